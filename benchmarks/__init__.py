@@ -1,0 +1,3 @@
+"""fastnn timed against its peers; README.md describes the method."""
+
+N_THREADS = 2

@@ -1,0 +1,78 @@
+"""The benchmarks' inputs, read from the folder in ``FASTNN_DATA`` or else from OpenML."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import fetch_openml, load_sample_images
+from sklearn.feature_extraction.image import extract_patches_2d
+
+MNIST_TRAINING_ROWS = 60_000
+PATCH_SHAPE = (12, 12)
+TRAINING_PATCHES = 20_480
+HELD_OUT_PATCHES = 20_000
+
+
+def _local_file(name: str) -> Path | None:
+    folder = os.environ.get("FASTNN_DATA")
+    return Path(folder, name) if folder else None
+
+
+@cache
+def _mnist() -> tuple[np.ndarray, np.ndarray]:
+    """Return all 70,000 images as rows of bytes, training set first, and their labels."""
+    if path := _local_file("mnist/mnist.npz"):
+        with np.load(path) as archive:
+            images = np.concatenate([archive["x_train"], archive["x_test"]])
+            labels = np.concatenate([archive["y_train"], archive["y_test"]])
+    else:
+        images, labels = fetch_openml("mnist_784", version=1, return_X_y=True, as_frame=False)
+    return images.reshape(len(images), -1).astype(np.uint8), labels.astype(np.int64)
+
+
+def grey_mnist() -> tuple[np.ndarray, np.ndarray]:
+    """Return the training and test images as float32 rows in [0, 1]."""
+    pixels = _mnist()[0] / np.float32(255)
+    return pixels[:MNIST_TRAINING_ROWS], pixels[MNIST_TRAINING_ROWS:]
+
+
+def binary_mnist() -> tuple[np.ndarray, np.ndarray]:
+    """Return the training and test images, thresholded at 127, as float32 rows."""
+    pixels = (_mnist()[0] > 127).astype(np.float32)
+    return pixels[:MNIST_TRAINING_ROWS], pixels[MNIST_TRAINING_ROWS:]
+
+
+def mnist_training_labels() -> np.ndarray:
+    """Return the digit that each training image shows."""
+    return _mnist()[1][:MNIST_TRAINING_ROWS]
+
+
+def diabetes() -> tuple[np.ndarray, np.ndarray]:
+    """Return the Pima diabetes set: 768 x 8 unscaled float32 features, and labels 0 or 1."""
+    if path := _local_file("tabular/diabetes.csv"):
+        table = np.loadtxt(path, delimiter=",", skiprows=1, dtype=str)
+        features, labels = table[:, :-1], table[:, -1]
+    else:
+        features, labels = fetch_openml("diabetes", version=1, return_X_y=True, as_frame=False)
+    return features.astype(np.float32), np.unique(labels, return_inverse=True)[1]
+
+
+@cache
+def image_patches() -> tuple[np.ndarray, np.ndarray]:
+    """Return training and held-out patches of scikit-learn's two photographs.
+
+    Each is a float32 row of grey levels with zero mean and unit norm.
+    """
+    greys = [photo.mean(axis=2) for photo in load_sample_images().images]
+    patches = np.concatenate(
+        [extract_patches_2d(g, PATCH_SHAPE, max_patches=25_000, random_state=0) for g in greys]
+    )
+    # Positions are drawn with replacement, and no patch should be in both sets.
+    patches = np.unique(patches.reshape(len(patches), -1), axis=0)
+    patches -= patches.mean(axis=1, keepdims=True)
+    norms = np.linalg.norm(patches, axis=1)
+    textured = norms > 1  # a flat patch has no direction
+    patches = (patches[textured] / norms[textured, None]).astype(np.float32)
+    np.random.default_rng(0).shuffle(patches)
+    return patches[:TRAINING_PATCHES], patches[-HELD_OUT_PATCHES:]

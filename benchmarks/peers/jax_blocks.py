@@ -1,0 +1,102 @@
+"""CD-1 and the denoising auto-encoder in JAX, with the signatures of ``fastnn.kernels``."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.nn import sigmoid
+
+Layer = tuple[Array, Array, Array]  # weights (hidden, visible), hidden biases, visible biases
+Step = Callable[..., tuple[Layer, Array]]  # returns the direction to move in and the summed loss
+
+GENERATOR = "philox2x32"  # the fastest of JAX's six on a CPU
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def cd_1(X: Array, *layer: np.ndarray, **settings: float) -> np.ndarray:
+    """Train an RBM in place and return each epoch's mean squared reconstruction error."""
+    return _train_in_place(_cd_1_step, X, layer, **settings)
+
+
+def masked_backprop(
+    X: Array, *layer: np.ndarray, noise_level: float, **settings: float
+) -> np.ndarray:
+    """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
+    return _train_in_place(_masked_backprop_step, X, layer, noise_level, **settings)
+
+
+def _cd_1_step(layer: Layer, v0: Array, key: Array) -> tuple[Layer, Array]:
+    W, b_hidden, b_visible = layer
+    hidden_key, visible_key = jax.random.split(key)
+    p0 = sigmoid(v0 @ W.T + b_hidden)
+    reconstruction = sigmoid(_sample(hidden_key, p0) @ W + b_visible)
+    v1 = _sample(visible_key, reconstruction)
+    p1 = sigmoid(v1 @ W.T + b_hidden)
+    direction = (p0.T @ v0 - p1.T @ v1, (p0 - p1).sum(0), (v0 - v1).sum(0))
+    return direction, jnp.square(v0 - reconstruction).sum()
+
+
+def _masked_backprop_step(
+    layer: Layer, x: Array, key: Array, noise_level: Array
+) -> tuple[Layer, Array]:
+    W, b_hidden, b_output = layer
+    masked = jnp.where(jax.random.uniform(key, x.shape) < noise_level, 0, x)
+    h = sigmoid(masked @ W.T + b_hidden)
+    logits = h @ W + b_output
+    output = sigmoid(logits)
+    output_error = x - output
+    hidden_error = (output_error @ W.T) * h * (1 - h)
+    direction = (
+        h.T @ output_error + hidden_error.T @ masked,
+        hidden_error.sum(0),
+        output_error.sum(0),
+    )
+    # The cross-entropy, in a form that needs one logarithm and no second exponential.
+    return direction, ((1 - x) * logits - jnp.log(output)).sum()
+
+
+def _sample(key: Array, probability: Array) -> Array:
+    return jax.random.bernoulli(key, probability).astype(probability.dtype)
+
+
+def _train_in_place(
+    step: Step,
+    X: Array,
+    layer: tuple[np.ndarray, ...],
+    *step_arguments: float,
+    learning_rate: float,
+    batch_size: int,
+    seed: int,
+    epochs: int,
+) -> np.ndarray:
+    rng = np.random.default_rng(seed)  # shuffles faster than JAX, which sorts random keys
+    batches = np.stack([rng.permutation(len(X)).reshape(-1, batch_size) for _ in range(epochs)])
+    keys = jax.random.split(jax.random.key(seed, impl=GENERATOR), batches.shape[:2])
+    trained, losses = _train(step, X, layer, batches, keys, learning_rate, step_arguments)
+    for array, values in zip(layer, trained, strict=True):
+        array[...] = values
+    return np.asarray(losses)
+
+
+@partial(jax.jit, static_argnames="step", compiler_options=COMPILER_OPTIONS)
+def _train(
+    step: Step,
+    X: Array,
+    layer: Layer,
+    batches: Array,  # (epochs, steps, batch) row numbers
+    keys: Array,  # (epochs, steps)
+    learning_rate: Array,
+    step_arguments: tuple[Array, ...],
+) -> tuple[Layer, Array]:
+    rate = learning_rate / batches.shape[-1]
+
+    def update(layer: Layer, batch: tuple[Array, Array]) -> tuple[Layer, Array]:
+        rows, key = batch
+        direction, loss = step(layer, X[rows], key, *step_arguments)
+        return jax.tree.map(lambda value, d: value + rate * d, layer, direction), loss
+
+    layer, losses = lax.scan(partial(lax.scan, update), layer, (batches, keys))
+    return layer, losses.sum(axis=1) / len(X)
