@@ -1,0 +1,83 @@
+"""What a back end provides, and what it is handed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from fastnn._kernels.ops import Array, Program
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Which rows each step sees: `per_epoch` batches whose sizes differ by at most one.
+
+    Epochs begin at `first_step`. An epoch's order depends on the seed and the number of its first
+    step alone, so any step can be replayed without those before it.
+    """
+
+    n_rows: int
+    per_epoch: int
+    seed: int = 0
+    shuffle: bool = False
+    first_step: int = 0
+    rows: Array | None = None
+    """The int64 numbers of the `n_rows` rows to use, when that is not all of them."""
+
+    @property
+    def largest(self) -> int:
+        return -(-self.n_rows // self.per_epoch)
+
+
+class Machine(Protocol):
+    """A program with its buffers laid out by one back end. Machines share no state."""
+
+    def load(self) -> None:
+        """Read every buffer that has a home from it."""
+
+    def store(self) -> None:
+        """Write the state back to its homes."""
+
+    def is_finite(self) -> bool:
+        """Whether the state is free of NaN and infinity."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Consecutive steps of one machine, beginning with step number `start`."""
+
+    machine: Machine
+    batches: Batches
+    start: int
+    rates: Array
+    """The float64 learning rate of each step."""
+    losses: Array
+    """Receives each step's float64 loss, summed over its rows."""
+
+
+class Backend(Protocol):
+    """Runs programs and the stand-alone kernels. Arguments are already checked.
+
+    No result may depend on `n_threads`, which is an upper limit (None: the machine's default).
+    """
+
+    name: str
+    instruction_set: str
+
+    def assemble(self, program: Program) -> Machine:
+        """Lay the program out and load its buffers."""
+
+    def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
+        """Run independent jobs: one is split among the threads, many are dealt out whole."""
+
+    def neighbor_sums(
+        self, X: Array, neighbors: Array, scale: float, within: bool, n_threads: int | None
+    ) -> tuple[Array, Array]:
+        """log C (n, M) and, if `within`, S (n,) of the entropy matrix; `scale` is 1 / 2h."""
+
+    def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
+        """The sum of exp(-‖scale (x_i - x_j)‖²) over the pairs j < i."""
+
+    def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
+        """Fill `scores` from the modules' outputs; return whether all of those were finite."""

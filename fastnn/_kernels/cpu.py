@@ -1,0 +1,96 @@
+"""What the CPU back ends share: cutting work into tasks and deciding how many threads it is worth."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from fastnn._kernels.contract import Job
+from fastnn._kernels.host import HostMachine, aligned_zeros
+from fastnn._kernels.ops import Array
+from fastnn._kernels.threads import WORK_TO_START_A_THREAD, over_rows, run_tasks, thread_count
+
+EXP_WORK = 32  # an exponential, in multiply-adds
+READ_WORK = 32  # an element streamed from main memory, likewise
+PAIR_TILE = 64  # `pair_sum_rows` may read this far past the last point
+
+
+class CpuBackend(ABC):
+    """A back end whose kernels release the GIL and take a block of rows at a time."""
+
+    step_work_per_thread: int
+    """Below this many multiply-adds per step, a thread loses more at barriers than it gives."""
+
+    def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
+        machines = [cast(HostMachine, job.machine) for job in jobs]
+        records = [machine.describe(job) for machine, job in zip(machines, jobs, strict=True)]
+        work = sum(m.work * len(job.rates) for m, job in zip(machines, jobs, strict=True))
+        shares = len(jobs) if len(jobs) > 1 else machines[0].work // self.step_work_per_thread
+        count = thread_count(n_threads, min(shares, work // WORK_TO_START_A_THREAD))
+        if len(jobs) == 1:
+            self.replay(machines[0], records[0], count)
+        else:
+            run_tasks(lambda i: self.replay(machines[i], records[i], 1), range(len(jobs)), count)
+
+    def neighbor_sums(
+        self, X: Array, neighbors: Array, scale: float, within: bool, n_threads: int | None
+    ) -> tuple[Array, Array]:
+        n, m = neighbors.shape
+        log_cross, inner = np.empty((n, m)), np.zeros(n)
+
+        def compute(rows: slice) -> None:
+            outputs = log_cross[rows], inner[rows]
+            self.neighbor_sums_rows(X, rows.start, neighbors[rows], scale, within, *outputs)
+
+        work = m * m * (4 * (m * m // 2 if within else m) + X.shape[1] + EXP_WORK)
+        over_rows(compute, n, work, n_threads)
+        return log_cross, inner
+
+    def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
+        n, features = X.shape
+        # Scaling the points by a power of two is exact, and keeps their squares in range.
+        mantissa, exponent = math.frexp(scale)
+        stride = PAIR_TILE * (n // PAIR_TILE + 1) + 16
+        columns = aligned_zeros(features * stride, X.dtype).reshape(features, stride)
+        np.ldexp(X.T, exponent, out=columns[:, :n])
+
+        def compute(rows: slice) -> float:
+            return self.pair_sum_rows(columns, rows.start, rows.stop, mantissa**2)
+
+        return math.fsum(over_rows(compute, n, n * (features + EXP_WORK), n_threads))
+
+    def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
+        def compute(rows: slice) -> bool:
+            block = np.ascontiguousarray(outputs[rows], scores.dtype)
+            return self.min_max_rows(block, parts, scores[rows])
+
+        return all(over_rows(compute, len(outputs), outputs.shape[1] * READ_WORK, n_threads))
+
+    @abstractmethod
+    def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
+        """Run the steps of a job's record on exactly this many threads."""
+
+    @abstractmethod
+    def neighbor_sums_rows(
+        self,
+        X: Array,
+        first: int,
+        neighbors: Array,
+        scale: float,
+        within: bool,
+        log_cross: Array,
+        inner: Array,
+    ) -> None:
+        """`neighbor_sums` for the points from `first` on."""
+
+    @abstractmethod
+    def pair_sum_rows(self, columns: Array, begin: int, end: int, precision: float) -> float:
+        """The sum of exp(-precision ‖x_i - x_j‖²) over begin <= i < end and j < i."""
+
+    @abstractmethod
+    def min_max_rows(self, outputs: Array, parts: Array, scores: Array) -> bool:
+        """`min_max` on contiguous rows."""

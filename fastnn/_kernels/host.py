@@ -1,0 +1,125 @@
+"""A program laid out in host memory, for both CPU back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels.contract import Job
+from fastnn._kernels.ops import Array, Buffer, Program, Source
+from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TABLE_DTYPES
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
+    itemsize = np.dtype(dtype).itemsize
+    block = np.zeros(size * itemsize + CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % CACHE_LINE :][: size * itemsize].view(dtype)
+
+
+class HostMachine:
+    """Owns a program's buffers and records. A back end subclasses it to pad or annotate them."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.work = program.work
+        self._alive: list[Array] = []  # everything that a record points at
+        self._views: dict[Buffer, Array] = {}
+        self._matrices = {buffer: self._allocate(buffer) for buffer in program.buffers}
+        self._header = (
+            self._list(map(self._encode, program.operations)),
+            self._list(self._matrices.values()),
+            self._address(np.zeros(program.batch_rows, np.int64)),
+            self._address(np.zeros(program.batch_rows, np.float64)),
+        )
+        self.load()
+
+    def padded_shape(self, buffer: Buffer) -> tuple[int, int]:
+        return buffer.rows, buffer.columns
+
+    def marks(self, buffer: Buffer) -> Array | None:
+        """Room for the back end's notes on where the buffer is zero."""
+        return None
+
+    def load(self) -> None:
+        for buffer, view in self._views.items():
+            if buffer.home is not None:
+                view[...] = buffer.home
+
+    def store(self) -> None:
+        for buffer, view in self._views.items():
+            if buffer.stored and buffer.home is not None:
+                buffer.home[...] = view
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(view).all() for buffer, view in self._views.items() if buffer.stored)
+
+    def describe(self, job: Job) -> Array:
+        """The job's record. It is valid for as long as `job` lives."""
+        batches = job.batches
+        fields = (
+            *self._header,
+            batches.n_rows,
+            batches.per_epoch,
+            np.uint64(batches.seed).view(np.int64),
+            batches.shuffle,
+            batches.first_step,
+            0 if batches.rows is None else batches.rows.ctypes.data,
+            job.start,
+            len(job.rates),
+            job.rates.ctypes.data,
+            job.losses.ctypes.data,
+        )
+        return np.array([fields], JOB)
+
+    def _allocate(self, buffer: Buffer) -> int:
+        rows, stride = self.padded_shape(buffer)
+        data = aligned_zeros(rows * stride, self.program.dtype).reshape(rows, stride)
+        self._views[buffer] = data[: buffer.rows, : buffer.columns]
+        marks = self._address(self.marks(buffer))
+        fields = (self._address(data), buffer.rows, buffer.columns, stride, buffer.batched, marks)
+        return self._address(np.array([fields], MATRIX))
+
+    def _encode(self, value: Any) -> int | float:
+        """A field's 8 bytes: a number as it is, anything else as the address of its record."""
+        match value:
+            case None:
+                return 0
+            case int() | float() | np.generic():
+                return value
+            case Buffer():
+                return self._matrices[value]
+            case Source():
+                return self._encode_source(value)
+            case tuple():
+                return self._list(map(self._encode, value))
+        kind = type(value)
+        opcode = [OPERATIONS.index(kind)] if kind in OPERATIONS else []
+        fields = (*opcode, *map(self._encode, vars(value).values()))
+        return self._address(np.array([fields], RECORDS[kind]))
+
+    def _encode_source(self, source: Source) -> int:
+        table = source.table
+        if isinstance(table, np.ndarray):
+            data, layout = table, (*(step // table.itemsize for step in table.strides), 0, 0)
+        else:
+            data = np.ascontiguousarray(table.data)
+            indptr = np.ascontiguousarray(table.indptr, np.int64)
+            indices = np.ascontiguousarray(table.indices, np.int32)
+            layout = (0, 0, self._address(indptr), self._address(indices))
+        scaling = (self._address(source.shift), self._address(source.scale), source.clip)
+        fields = (self._address(data), TABLE_DTYPES.index(data.dtype), table.shape[0])
+        return self._address(np.array([fields + layout + scaling], SOURCE))
+
+    def _list(self, addresses: Iterable[int | float]) -> int:
+        """A list of records, ended by a null."""
+        return self._address(np.array([*addresses, 0], np.int64))
+
+    def _address(self, array: Array | None) -> int:
+        if array is None:
+            return 0
+        self._alive.append(array)
+        return array.ctypes.data

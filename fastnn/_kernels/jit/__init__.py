@@ -1,0 +1,35 @@
+"""The Numba back end: the CPU fallback, on Python threads and single-threaded BLAS."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastnn._kernels.cpu import CpuBackend
+from fastnn._kernels.host import HostMachine
+from fastnn._kernels.jit import entropy, min_max
+from fastnn._kernels.jit.replay import replay
+from fastnn._kernels.jit.team import run_team, single_threaded_blas
+from fastnn._kernels.ops import Array, Program
+
+
+class NumbaBackend(CpuBackend):
+    name = "numba"
+    instruction_set = "host"
+    step_work_per_thread = 2_000_000
+
+    neighbor_sums_rows = staticmethod(entropy.neighbor_sums)
+    pair_sum_rows = staticmethod(entropy.pair_sum)
+    min_max_rows = staticmethod(min_max.min_max)
+
+    def assemble(self, program: Program) -> HostMachine:
+        # An empty job compiles the loop here, where Ctrl-C can stop it.
+        replay(0, program.dtype.type(0), 0, 1, np.zeros(1, np.int64), 0)
+        return HostMachine(program)
+
+    def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
+        zero, arrivals = machine.program.dtype.type(0), np.zeros(1, np.int64)
+        with single_threaded_blas:
+            run_team(
+                lambda rank, nap: replay(job.ctypes.data, zero, rank, n_threads, arrivals, nap),
+                n_threads,
+            )

@@ -1,0 +1,41 @@
+"""How this back end's functions are compiled and cached."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_HERE = Path(__file__).parent
+_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "ops.py", _HERE.parent / "records.py"]
+_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """A function that only other compiled functions call."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """The same, for the body of a loop that should vectorise."""
+    return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def spliced(function: Callable[..., Any]) -> Any:
+    """A function whose source is put in its caller's, which saves optimising its callees twice."""
+    return numba.njit(inline="always")(function)
+
+
+def entry_point(function: Callable[..., Any]) -> Any:
+    """A function that Python calls. It is cached on disk, if there is anywhere to write."""
+    # Numba names the cache after the function, and watches only the file that it is in.
+    function.__qualname__ += f"_{_DIGEST}"
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher

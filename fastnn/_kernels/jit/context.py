@@ -1,0 +1,68 @@
+"""What an operation knows about its step and thread, and how it reads the program's records."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import carray
+
+from fastnn._kernels.jit.compiler import compiled
+from fastnn._kernels.jit.intrinsics import pointer
+from fastnn._kernels.jit.scalar import DRAW_ROWS, random_words, uniform
+from fastnn._kernels.ops import Array
+from fastnn._kernels.records import MATRIX
+
+TILE_ROWS = 64  # fixed, because BLAS rounds a row according to its place in the call
+
+
+class Context(NamedTuple):
+    zero: Any  # of the program's dtype
+    rank: int
+    size: int
+    seed: int
+    step: int
+    rate: float
+    batch_start: int
+    batch_rows: int
+    indices: int
+    row_losses: int
+
+
+@compiled
+def record(address: int, dtype: Any) -> Any:
+    return carray(pointer(address, dtype), 1)[0]
+
+
+@compiled
+def matrix(address: int, context: Context) -> Array:
+    """The rows in use of the buffer at an address; none if it is null."""
+    if address == 0:
+        return carray(pointer(0, type(context.zero)), (0, 0))
+    found = record(address, MATRIX)
+    rows = context.batch_rows if found.batched else found.rows
+    return carray(pointer(found.data, type(context.zero)), (rows, found.columns))
+
+
+@compiled
+def my_rows(rows: int, context: Context, unit: int) -> tuple[int, int]:
+    """The ends of this thread's share of the rows, cut at multiples of `unit`."""
+    units = (rows + unit - 1) // unit
+    begin, end = units * context.rank // context.size, units * (context.rank + 1) // context.size
+    return min(rows, begin * unit), min(rows, end * unit)
+
+
+@compiled
+def add_loss(context: Context, row: int, loss: float) -> None:
+    pointer(context.row_losses, np.float64)[row] += loss
+
+
+@compiled
+def draw_uniforms(context: Context, stream: int, row: int, draws: Array) -> None:
+    """Fill (DRAW_ROWS, columns) with the numbers of the rows from `row` on."""
+    seed, step = context.seed, context.step
+    first, second, third, fourth = draws[0], draws[1], draws[2], draws[DRAW_ROWS - 1]
+    for column in range(len(first)):
+        a, b, c, d = random_words(seed, step, stream, row, column)
+        first[column], second[column] = uniform(a), uniform(b)
+        third[column], fourth[column] = uniform(c), uniform(d)

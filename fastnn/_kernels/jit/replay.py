@@ -1,0 +1,102 @@
+"""The loop that every thread of a team runs: each operation of each step, with a barrier between."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels import ops
+from fastnn._kernels.jit import products, rowwise
+from fastnn._kernels.jit.compiler import compiled, entry_point, spliced
+from fastnn._kernels.jit.context import Context, my_rows, record
+from fastnn._kernels.jit.intrinsics import FLUSH_SUBNORMALS, pointer, swap_float_mode
+from fastnn._kernels.jit.lasso import lasso
+from fastnn._kernels.jit.scalar import DRAW_ROWS, random_words, shuffled
+from fastnn._kernels.jit.team import wait_for_team
+from fastnn._kernels.ops import Array
+from fastnn._kernels.records import JOB, OPERATIONS, RECORDS
+
+KERNELS = {
+    ops.Gather: rowwise.gather,
+    ops.Scatter: rowwise.scatter,
+    ops.Affine: products.affine,
+    ops.Backpropagate: products.backpropagate,
+    ops.Accumulate: products.accumulate,
+    ops.Descend: products.descend,
+    ops.Corrupt: rowwise.corrupt,
+    ops.Loss: rowwise.loss,
+    ops.MultiplyAdd: rowwise.multiply_add,
+    ops.Center: rowwise.center,
+    ops.Normalize: rowwise.normalize,
+    ops.Lasso: lasso,
+}
+
+
+def _dispatcher(opcodes: range) -> Any:
+    """A function that runs any of these operations. Once spliced, it is a plain search tree."""
+    if len(opcodes) == 1:
+        kernel, dtype = KERNELS[OPERATIONS[opcodes[0]]], RECORDS[OPERATIONS[opcodes[0]]]
+        return spliced(lambda address, context: kernel(record(address, dtype), context))
+    half = len(opcodes) // 2
+    middle, lower, upper = opcodes[half], _dispatcher(opcodes[:half]), _dispatcher(opcodes[half:])
+
+    def run(address: int, context: Context) -> None:
+        if pointer(address, np.int64)[0] < middle:
+            lower(address, context)
+        else:
+            upper(address, context)
+
+    return spliced(run)
+
+
+_run_operation = _dispatcher(range(len(OPERATIONS)))
+
+
+@compiled
+def _begin_step(job: Any, zero: Any, rank: int, size: int, number: int) -> Context:
+    """Find the rows of a step's batch. A thread needs only those that it will gather."""
+    step = job.start + number
+    batch = (step - job.first_step) % job.per_epoch
+    smaller, larger_batches = divmod(job.n_rows, job.per_epoch)
+    first, rows = batch * smaller + min(batch, larger_batches), smaller + (batch < larger_batches)
+    rate = pointer(job.rates, np.float64)[number]
+    context = Context(
+        zero, rank, size, job.seed, step, rate, first, rows, job.indices, job.row_losses
+    )
+
+    keys = random_words(job.seed, step - batch, 0, 0, 0)
+    indices, subset = pointer(job.indices, np.int64), pointer(job.rows, np.int64)
+    for row in range(*my_rows(rows, context, DRAW_ROWS)):
+        position = shuffled(first + row, job.n_rows, keys) if job.shuffle else first + row
+        indices[row] = subset[position] if job.rows else position
+    return context
+
+
+@compiled
+def _collect_loss(context: Context) -> float:
+    total, row_losses = 0.0, pointer(context.row_losses, np.float64)
+    for row in range(context.batch_rows):
+        total += row_losses[row]
+        row_losses[row] = 0.0
+    return total
+
+
+@entry_point
+def replay(address: int, zero: Any, rank: int, size: int, arrivals: Array, nap: int) -> None:
+    if address == 0:
+        return
+    job, expected = record(address, JOB), 0
+    operations = pointer(job.operations, np.int64)
+    mode = swap_float_mode(-1, FLUSH_SUBNORMALS)
+    for number in range(job.n_steps):
+        context, position = _begin_step(job, zero, rank, size, number), 0
+        while operations[position]:
+            _run_operation(operations[position], context)
+            position, expected = position + 1, expected + size
+            if size > 1 and not wait_for_team(arrivals.ctypes.data, expected, nap):
+                return  # only a thread of the team's own pool gets here, and it is about to end
+        # No step opens with a cost, so the others cannot add to the losses before the next barrier.
+        if rank == 0:
+            pointer(job.losses, np.float64)[number] = _collect_loss(context)
+    swap_float_mode(0, mode)

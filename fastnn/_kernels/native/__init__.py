@@ -1,0 +1,64 @@
+"""The native back end: C++ SIMD kernels, compiled for several instruction sets."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastnn._kernels.cpu import CpuBackend
+from fastnn._kernels.host import HostMachine, aligned_zeros
+from fastnn._kernels.native._core import Kernels, instruction_sets
+from fastnn._kernels.ops import Array, Buffer, Program
+
+STRIP = 16  # columns; a whole number of vectors for every instruction set and dtype
+MARK_BITS = 64
+
+
+class NativeMachine(HostMachine):
+    def padded_shape(self, buffer: Buffer) -> tuple[int, int]:
+        # An odd number of strips per row spreads a column of rows over all the cache's sets.
+        return STRIP * -(-buffer.rows // STRIP), STRIP * (-(-buffer.columns // STRIP) | 1)
+
+    def marks(self, buffer: Buffer) -> Array | None:
+        if not buffer.sparse or buffer.columns <= STRIP:  # too narrow for skipping to pay
+            return None
+        return aligned_zeros(2 * buffer.rows * -(-buffer.columns // MARK_BITS), np.uint64)
+
+
+class NativeBackend(CpuBackend):
+    name = "native"
+    step_work_per_thread = 500_000
+
+    def __init__(self, instruction_set: str | None = None) -> None:
+        available = instruction_sets()
+        self.instruction_set = instruction_set or available[-1]
+        if self.instruction_set not in available:
+            raise ValueError(
+                f"FASTNN_INSTRUCTION_SET is {instruction_set!r}, but this machine runs {available}."
+            )
+
+    def assemble(self, program: Program) -> HostMachine:
+        return NativeMachine(program)
+
+    def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
+        self._kernels(machine.program.dtype).replay(job.ctypes.data, n_threads)
+
+    def neighbor_sums_rows(
+        self,
+        X: Array,
+        first: int,
+        neighbors: Array,
+        scale: float,
+        within: bool,
+        log_cross: Array,
+        inner: Array,
+    ) -> None:
+        self._kernels(X.dtype).neighbor_sums(X, first, neighbors, scale, within, log_cross, inner)
+
+    def pair_sum_rows(self, columns: Array, begin: int, end: int, precision: float) -> float:
+        return self._kernels(columns.dtype).pair_sum(columns, begin, end, precision)
+
+    def min_max_rows(self, outputs: Array, parts: Array, scores: Array) -> bool:
+        return self._kernels(outputs.dtype).min_max(outputs, parts, scores)
+
+    def _kernels(self, dtype: np.dtype) -> Kernels:
+        return Kernels(self.instruction_set, dtype == np.float64)

@@ -1,0 +1,106 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Hands arrays and scratch memory to the C++ kernels, with the GIL released."""
+
+from cython cimport floating
+from libc.stdint cimport int64_t
+
+import numpy as np
+
+
+cdef extern from "kernels.hpp" namespace "fastnn" nogil:
+    cppclass Job:
+        pass
+
+    cppclass Neighborhoods:
+        const double* X
+        const int64_t* neighbors
+        int64_t features, first, count, size
+        double scale
+        double* log_cross
+        double* inner
+
+    cppclass KernelTable:
+        size_t replay_scratch(const Job*)
+        size_t neighbor_scratch(int64_t)
+        void neighbor_sums(const Neighborhoods&, void*)
+        double pair_sum(const void*, int64_t, int64_t, int64_t, int64_t, double)
+        bint min_max(const void*, int64_t, int64_t, const int64_t*, int64_t, void*, void*)
+
+    const KernelTable* find_kernels(const char*, bint)
+    void replay_on_team(const KernelTable*, const Job*, int, char*, size_t)
+
+cdef enum:
+    CACHE_LINE = 64  # also the widest vector
+
+
+def instruction_sets():
+    """Those that this build has and this processor runs, the widest last."""
+    return [name for name in ("baseline", "avx2", "avx512") if find_kernels(name.encode(), False)]
+
+
+cdef class Scratch:
+    """Aligned, uninitialised memory. It comes from NumPy, so running out is a MemoryError."""
+
+    cdef unsigned char[::1] block
+    cdef char* data
+
+    def __init__(self, size_t size):
+        self.block = np.empty(size + CACHE_LINE, np.uint8)
+        self.data = <char*> &self.block[CACHE_LINE - <size_t> &self.block[0] % CACHE_LINE]
+
+
+cdef class Kernels:
+    """The kernels of one instruction set and precision."""
+
+    cdef const KernelTable* table
+
+    def __init__(self, str instruction_set, bint is_double):
+        self.table = find_kernels(instruction_set.encode(), is_double)
+        if not self.table:
+            raise ValueError(f"This processor cannot run {instruction_set!r}.")
+
+    def replay(self, size_t job, int n_threads):
+        cdef size_t per_thread = self.table.replay_scratch(<const Job*> job)
+        cdef Scratch scratch = Scratch(n_threads * per_thread)
+        with nogil:
+            replay_on_team(self.table, <const Job*> job, n_threads, scratch.data, per_thread)
+
+    def neighbor_sums(
+        self,
+        const double[:, ::1] X,
+        int64_t first,
+        const int64_t[:, ::1] neighbors,
+        double scale,
+        bint within,
+        double[:, ::1] log_cross,
+        double[::1] inner,
+    ):
+        cdef Neighborhoods task
+        task.X, task.features = &X[0, 0], X.shape[1]
+        task.neighbors, task.size = &neighbors[0, 0], neighbors.shape[1]
+        task.first, task.count, task.scale = first, neighbors.shape[0], scale
+        task.log_cross = &log_cross[0, 0]
+        task.inner = &inner[0] if within else NULL
+        cdef Scratch scratch = Scratch(self.table.neighbor_scratch(task.size))
+        with nogil:
+            self.table.neighbor_sums(task, scratch.data)
+
+    def pair_sum(self, const floating[:, ::1] columns, int64_t begin, int64_t end, double precision):
+        cdef double total
+        with nogil:
+            total = self.table.pair_sum(
+                &columns[0, 0], columns.shape[0], columns.shape[1], begin, end, precision
+            )
+        return total
+
+    def min_max(
+        self, const floating[:, ::1] outputs, const int64_t[::1] parts, floating[:, ::1] scores
+    ):
+        cdef Scratch scratch = Scratch(parts.shape[0] * CACHE_LINE)
+        cdef bint finite
+        with nogil:
+            finite = self.table.min_max(
+                &outputs[0, 0], outputs.shape[0], outputs.shape[1],
+                &parts[0], parts.shape[0], &scores[0, 0], scratch.data,
+            )
+        return finite

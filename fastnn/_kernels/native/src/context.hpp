@@ -1,0 +1,36 @@
+// What an operation knows about the step and the thread that it runs in.
+#pragma once
+
+#include "random.hpp"
+#include "records.hpp"
+
+namespace fastnn {
+namespace {
+
+struct Range {
+    Index begin, end;
+    Index size() const { return end - begin; }
+};
+
+// Part `part` of `parts` near-equal parts of a range, cut at multiples of `unit`.
+FASTNN_INLINE Range split(Range whole, Index unit, Index part, Index parts) {
+    if (parts == 1) return whole;
+    const Index units = ceil_div(whole.size(), unit);
+    const auto cut = [&](Index i) { return min(whole.end, whole.begin + units * i / parts * unit); };
+    return {cut(part), cut(part + 1)};
+}
+
+struct Context {
+    const Job& job;
+    const Worker& worker;
+    Index step, batch_start, batch_rows;  // `batch_start` counts from the start of the epoch
+    Real rate;
+
+    Index rows(const Matrix& matrix) const { return matrix.batched ? batch_rows : matrix.rows; }
+    Range my_rows(Index rows) const { return split({0, rows}, DRAW_ROWS, worker.rank, worker.size); }
+    Range my_rows(const Matrix& matrix) const { return my_rows(rows(matrix)); }
+    Stream stream(Index number) const { return {job.seed, number, step}; }
+};
+
+}  // namespace
+}  // namespace fastnn

@@ -1,0 +1,24 @@
+// Every kernel, compiled once per instruction set and precision (see setup.py).
+//
+// All of it has internal linkage and calls no library templates. Otherwise the linker could hand a
+// function built for a wide instruction set to a caller on a processor that lacks it.
+#include "kernels.hpp"
+
+#include "entropy.hpp"
+#include "min_max.hpp"
+#include "replay.hpp"
+
+namespace fastnn {
+
+constexpr bool is_double = sizeof(Real) == sizeof(double);
+
+extern const KernelTable FASTNN_KERNELS = {
+    replay_scratch,
+    replay,
+    neighbor_scratch,
+    is_double ? neighbor_sums : nullptr,  // its exponents need the range of a double
+    pair_sum,
+    min_max,
+};
+
+}  // namespace fastnn

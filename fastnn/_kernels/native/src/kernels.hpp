@@ -1,0 +1,50 @@
+// The boundary between the code that every processor runs and the code built per instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace fastnn {
+
+using Index = std::int64_t;
+
+struct Job;
+class Barrier;
+
+// One thread's place in the team that replays a job.
+struct Worker {
+    int rank, size;
+    Barrier* barrier;
+    char* scratch;
+};
+
+void wait_for_team(Barrier& barrier);
+
+// `count` points from `first` on, each with `size` neighbours. `inner` is null when not wanted.
+struct Neighborhoods {
+    const double* X;
+    const Index* neighbors;
+    Index features, first, count, size;
+    double scale;
+    double* log_cross;
+    double* inner;
+};
+
+struct KernelTable {
+    std::size_t (*replay_scratch)(const Job*);
+    void (*replay)(const Job*, const Worker&);
+    std::size_t (*neighbor_scratch)(Index size);
+    void (*neighbor_sums)(const Neighborhoods&, void* scratch);
+    double (*pair_sum)(const void* columns, Index features, Index stride, Index begin, Index end,
+                       double precision);
+    bool (*min_max)(const void* outputs, Index rows, Index modules, const Index* parts,
+                    Index classes, void* scores, void* scratch);
+};
+
+// Null if this build lacks the instruction set or this processor cannot run it.
+const KernelTable* find_kernels(const char* instruction_set, bool is_double);
+
+void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, char* scratch,
+                    std::size_t scratch_per_thread) noexcept;
+
+}  // namespace fastnn

@@ -1,0 +1,104 @@
+// Costs and their gradients.
+#pragma once
+
+#include "context.hpp"
+
+namespace fastnn {
+namespace {
+
+FASTNN_INLINE Real row_weight(const Loss& op, Index row) {
+    return op.row_weights ? op.row_weights->row(row)[0] : 1;
+}
+
+struct CostAndSlope {
+    Vec cost, slope;
+};
+
+// A cost that is a sum over independent units.
+template <class Unit>
+void unit_loss(const Loss& op, const Context& context, Unit unit) {
+    const Matrix prediction = *op.prediction, target = *op.target;
+    const Range rows = context.my_rows(prediction);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+        const Real weight = row_weight(op, row);
+        Vec* delta = op.delta ? &op.delta->at(row, 0) : nullptr;
+        Vec total = {};
+        for (Index column = 0; column < prediction.columns; column += LANES) {
+            const CostAndSlope result = unit(prediction.at(row, column), target.at(row, column));
+            total += prediction.unpadded(result.cost, column);
+            if (delta) *delta++ = prediction.unpadded(weight * result.slope, column);
+        }
+        context.job.row_losses[row] += op.scale * weight * sum_of(total);
+    }
+}
+
+// Calls visit(column, logits) for each class, with one of LANES rows in each lane.
+template <class Visit>
+FASTNN_INLINE void for_each_class(const Matrix& logits, Index row, Visit visit) {
+    for (Index column = 0; column < logits.columns; column += LANES) {
+        Vec square[LANES];
+        FASTNN_UNROLL
+        for (int r = 0; r < LANES; ++r) square[r] = logits.at(row + r, column);
+        transpose(square);
+        const int count = min<Index>(LANES, logits.columns - column);
+        for (int c = 0; c < count; ++c) visit(column + c, square[c]);
+    }
+}
+
+// Classes are often few, so the vectors run down the rows. The scratch holds a vector per class.
+void softmax_loss(const Loss& op, const Context& context) {
+    const Matrix logits = *op.prediction;
+    const Worker& worker = context.worker;
+    Vec* classes = reinterpret_cast<Vec*>(worker.scratch);
+    const Range rows = split({0, context.rows(logits)}, LANES, worker.rank, worker.size);
+    for (Index row = rows.begin; row < rows.end; row += LANES) {
+        Vec label, weight, top = splat(-INFINITE), total = {}, correct = {};
+        FASTNN_UNROLL
+        for (int r = 0; r < LANES; ++r) {
+            label[r] = op.target->row(row + r)[0];
+            weight[r] = row_weight(op, row + r);
+        }
+        for_each_class(logits, row, [&](Index c, Vec logit) {
+            classes[c] = logit;
+            top = max(top, logit);
+            correct = label == Real(c) ? logit : correct;
+        });
+        for (Index c = 0; c < logits.columns; ++c) total += classes[c] = exp(classes[c] - top);
+
+        const Vec cost = weight * (log(total) + (top - correct)), share = 1 / total;
+        const int count = min<Index>(LANES, rows.end - row);
+        for (int r = 0; r < count; ++r) context.job.row_losses[row + r] += op.scale * cost[r];
+        for (Index column = 0; op.delta && column < logits.columns; column += LANES) {
+            Vec square[LANES];
+            FASTNN_UNROLL
+            for (int i = 0; i < LANES; ++i) {
+                const Index c = column + i;
+                const Vec wanted = label == Real(c) ? splat(1) : Vec{};
+                square[i] = c < logits.columns ? weight * (classes[c] * share - wanted) : Vec{};
+            }
+            transpose(square);
+            for (int r = 0; r < count; ++r) op.delta->at(row + r, column) = square[r];
+        }
+    }
+}
+
+void run(const Loss& op, const Context& context) {
+    switch (op.cost) {
+        case Cost::squared_error:
+            return unit_loss(op, context, [](Vec output, Vec target) {
+                const Vec error = output - target;
+                return CostAndSlope{Real(0.5) * error * error, error};
+            });
+        case Cost::cross_entropy:
+            return unit_loss(op, context, [](Vec logit, Vec target) {
+                const Vec small = exp(-abs(logit)), total = 1 + small;
+                return CostAndSlope{max(Vec{}, logit) - target * logit + log(total),
+                                    (logit > 0 ? splat(1) : small) / total - target};
+            });
+        case Cost::softmax:
+            return softmax_loss(op, context);
+    }
+}
+
+}  // namespace
+}  // namespace fastnn

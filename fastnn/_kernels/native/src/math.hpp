@@ -1,0 +1,76 @@
+// Elementary functions on vectors: range reduction, then as much Taylor series as the dtype holds.
+#pragma once
+
+#include "simd.hpp"
+
+namespace fastnn {
+namespace {
+
+constexpr int MANTISSA_BITS = SINGLE ? 23 : 52;
+constexpr RealBits EXPONENT_BIAS = SINGLE ? 127 : 1023;
+constexpr Real EPSILON = 1.0 / (RealBits(1) << MANTISSA_BITS);
+// Adding this rounds to a whole number, and leaves that number in the low bits.
+constexpr Real ROUNDER = 1.5 * (RealBits(1) << MANTISSA_BITS);
+constexpr double LN2 = 0.693147180559945309417, PI = 3.14159265358979323846;
+
+constexpr double factorial(int n) { return n > 1 ? n * factorial(n - 1) : 1; }
+constexpr double exp_term(int i) { return 1 / factorial(i + 1); }
+constexpr double atanh_term(int i) { return 1.0 / (2 * i + 1); }
+constexpr double sine_term(int i) { return (i % 2 ? -1 : 1) / factorial(2 * i + 1); }
+
+// The sum of Term(i) x^i over i < Count.
+template <double (*Term)(int), int Count, int I = 0>
+FASTNN_INLINE Vec series(Vec x) {
+    constexpr Real term = Term(I);
+    if constexpr (I + 1 < Count) return series<Term, Count, I + 1>(x) * x + term;
+    return splat(term);
+}
+
+// exp(x) = power * (1 + excess). The power is zero at the low end of the range.
+struct Exponential {
+    Vec power, excess;
+
+    FASTNN_INLINE explicit Exponential(Vec x) {
+        constexpr Real limit = SINGLE ? 88 : 709;
+        // ln 2 in two parts, the first so short that its multiples are exact.
+        constexpr Real ln2_head = 0.693145751953125, ln2_tail = 1.42860682030941723212e-6;
+        x = clamp(x, -limit, limit);
+        const Vec shifted = x * Real(1 / LN2) + (ROUNDER + EXPONENT_BIAS);
+        const Vec n = shifted - (ROUNDER + EXPONENT_BIAS);
+        const Vec r = x - n * ln2_head - n * ln2_tail;
+        power = Vec(Bits(shifted) << MANTISSA_BITS);
+        excess = r * series<exp_term, SINGLE ? 6 : 12>(r);
+    }
+};
+
+FASTNN_INLINE Vec exp(Vec x) {
+    const Exponential e(x);
+    return e.power * e.excess + e.power;
+}
+
+FASTNN_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
+
+FASTNN_INLINE Vec tanh(Vec x) {
+    const Exponential e(x + x);
+    const Vec expm1 = e.power * e.excess + (e.power - 1);
+    return expm1 / (expm1 + 2);
+}
+
+// For positive normal x = 2^n m, with m within a factor √2 of 1: log m = 2 atanh((m-1) / (m+1)).
+FASTNN_INLINE Vec log(Vec x) {
+    const Bits exponent = Bits(x * Real(1.41421356237309504880)) >> MANTISSA_BITS;
+    const Vec m = Vec(Bits(x) - ((exponent - EXPONENT_BIAS) << MANTISSA_BITS));
+    const Vec n = Vec(Bits(splat(ROUNDER)) + exponent) - (ROUNDER + EXPONENT_BIAS);
+    const Vec s = (m - 1) / (m + 1);
+    return n * Real(LN2) + (s + s) * series<atanh_term, SINGLE ? 5 : 11>(s * s);
+}
+
+// sin(2π turns) for turns in [-3/4, 3/4].
+FASTNN_INLINE Vec sine_of_turns(Vec turns) {
+    const Vec folded = max(Real(-0.5) - turns, min(Real(0.5) - turns, turns));
+    const Vec angle = folded * Real(2 * PI);
+    return angle * series<sine_term, SINGLE ? 6 : 11>(angle * angle);
+}
+
+}  // namespace
+}  // namespace fastnn

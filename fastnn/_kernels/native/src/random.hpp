@@ -1,0 +1,103 @@
+// Counter-based random numbers. docs/engine.md defines the mapping that all back ends share.
+#pragma once
+
+#include "math.hpp"
+
+namespace fastnn {
+namespace {
+
+constexpr int DRAW_ROWS = 4;  // one counter's four words serve four rows of a column
+
+// Philox4x32-10 (Salmon et al., 2011) on the low halves of 64-bit words; the high halves are junk.
+template <class Word>
+FASTNN_INLINE void philox(Word (&counter)[4], std::uint64_t key) {
+    std::uint32_t key0 = key, key1 = key >> 32;
+    FASTNN_UNROLL
+    for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+        const Word first = widening_multiply(counter[0], 0xD2511F53);
+        const Word second = widening_multiply(counter[2], 0xCD9E8D57);
+        counter[0] = (second >> 32) ^ counter[1] ^ std::uint64_t(key0);
+        counter[1] = second;
+        counter[2] = (first >> 32) ^ counter[3] ^ std::uint64_t(key1);
+        counter[3] = first;
+    }
+}
+
+// The numbers of one operation in one step.
+struct Stream {
+    std::uint64_t key, stream, step;
+
+    Stream(std::uint64_t seed, Index stream, Index step)
+        : key(seed ^ (std::uint64_t(step) >> 32 << 32)), stream(stream), step(step) {}
+
+    // Uniforms in (0, 1) for a vector of columns in the DRAW_ROWS rows from `row` on.
+    FASTNN_INLINE void uniform(Index row, Index column, Vec (&draws)[DRAW_ROWS]) const {
+        Words columns;
+        for (int i = 0; i < VECTOR_BYTES / 8; ++i) columns[i] = SINGLE ? 2 * i : i;
+        Words even[4], odd[4];
+        words(row, columns + std::uint64_t(column), even);
+        if constexpr (SINGLE) words(row, columns + std::uint64_t(column + 1), odd);
+        FASTNN_UNROLL
+        for (int i = 0; i < DRAW_ROWS; ++i) {
+            Words merged = even[i] & 0xFFFFFFFF;
+            if constexpr (SINGLE) merged |= odd[i] << 32;
+            const Bits fraction = Bits(merged) >> 9 << (MANTISSA_BITS - 23);
+            draws[i] = Vec(fraction | Bits(splat(1))) - Real(1 - 0x1p-24);
+        }
+    }
+
+    // Box and Muller's transform, on pairs of rows.
+    FASTNN_INLINE void normal(Index row, Index column, Vec (&draws)[DRAW_ROWS]) const {
+        uniform(row, column, draws);
+        for (int i = 0; i < DRAW_ROWS; i += 2) {
+            const Vec radius = sqrt(-2 * log(draws[i])), turns = draws[i + 1];
+            draws[i] = radius * sine_of_turns(Real(0.25) - turns);
+            draws[i + 1] = radius * sine_of_turns(Real(0.5) - turns);
+        }
+    }
+
+    template <class Word>
+    FASTNN_INLINE void words(Index row, Word column, Word (&result)[4]) const {
+        result[0] = column;
+        result[1] = Word{} + std::uint64_t(row / DRAW_ROWS);
+        result[2] = Word{} + stream;
+        result[3] = Word{} + step;
+        philox(result, key);
+    }
+};
+
+// A permutation of [0, size) that needs no memory: a four-round Feistel network on a grid just big
+// enough, applied again whenever it lands outside.
+class Shuffle {
+  public:
+    Shuffle(Index size, const Stream& stream) : size_(size) {
+        height_ = std::uint64_t(__builtin_sqrt(double(size))) + 1;
+        width_ = ceil_div(size, height_);
+        stream.words(0, std::uint64_t(0), keys_);
+    }
+
+    FASTNN_INLINE Index operator()(std::uint64_t position) const {
+        std::uint64_t y = position / width_, x = position % width_;
+        do {
+            y = mix(y, x, keys_[0], height_);
+            x = mix(x, y, keys_[1], width_);
+            y = mix(y, x, keys_[2], height_);
+            x = mix(x, y, keys_[3], width_);
+        } while (y * width_ + x >= size_);
+        return y * width_ + x;
+    }
+
+  private:
+    FASTNN_INLINE static std::uint64_t mix(std::uint64_t value, std::uint32_t other,
+                                           std::uint32_t key, std::uint64_t modulus) {
+        std::uint32_t hash = (other ^ key) * 0xD2511F53;
+        hash = (hash ^ hash >> 16) * 0xCD9E8D57;
+        value += hash * modulus >> 32;
+        return min(value, value - modulus);  // the difference wraps around when value < modulus
+    }
+
+    std::uint64_t size_, height_, width_, keys_[4];
+};
+
+}  // namespace
+}  // namespace fastnn

@@ -1,0 +1,148 @@
+// The records that host.py writes. Each mirrors, field for field, its namesake in ops.py or
+// records.py, where it is documented. Lists end with a null.
+#pragma once
+
+#include "simd.hpp"
+
+namespace fastnn {
+namespace {
+
+using Flag = Index;
+enum class Activation : Index { identity, sigmoid, tanh, relu };
+enum class Noise : Index { gaussian, masking, salt_pepper, dropout, bernoulli };
+enum class Cost : Index { squared_error, cross_entropy, softmax };
+enum class Dtype : Index { uint8, float32, float64 };
+
+// Rows are padded with zeros to whole strips, and so is their number.
+constexpr int STRIP = 16;
+
+struct Matrix {
+    Real* data;
+    Index rows, columns, stride;
+    Flag batched;
+    std::uint64_t* marks;  // see marks.hpp
+
+    Real* row(Index r) const { return data + r * stride; }
+    Vec& at(Index r, Index column) const { return *reinterpret_cast<Vec*>(row(r) + column); }
+    Vec unpadded(Vec x, Index column) const { return first_lanes(x, columns - column); }
+};
+
+struct Source {
+    void* data;
+    Dtype dtype;
+    Index rows, row_stride, column_stride;
+    const Index* indptr;
+    const std::int32_t* indices;
+    const double *shift, *scale;
+    Flag clip;
+};
+
+struct Term {
+    const Matrix *left, *right;
+    double weight;
+};
+
+struct Operation {
+    enum class Code : Index {
+        gather, scatter, affine, backpropagate, accumulate, descend,
+        corrupt, loss, multiply_add, center, normalize, lasso,
+    } code;
+};
+
+struct Gather : Operation {
+    const Source* source;
+    Index first_row;
+    const Matrix* output;
+};
+
+struct Scatter : Operation {
+    const Matrix* input;
+    const Source* destination;
+};
+
+struct Affine : Operation {
+    const Matrix *input, *weights;
+    Flag transposed;
+    const Matrix* bias;
+    Activation activation;
+    const Matrix *output, *sample;
+    Index stream;
+};
+
+struct Backpropagate : Operation {
+    const Matrix *delta, *weights;
+    Flag transposed;
+    Activation activation;
+    const Matrix *values, *output;
+};
+
+struct Accumulate : Operation {
+    const Term* const* terms;
+    double keep;
+    const Matrix* output;
+};
+
+struct Descend : Operation {
+    const Term* const* terms;
+    const Matrix* parameter;
+    double decay;
+    const Matrix* velocity;
+    double momentum;
+    const Matrix* square;
+    double square_momentum, epsilon;
+};
+
+struct Corrupt : Operation {
+    const Matrix* input;
+    Noise noise;
+    double level, low, high;
+    Index stream;
+    const Matrix* output;
+};
+
+struct Loss : Operation {
+    Cost cost;
+    const Matrix *prediction, *target, *row_weights;
+    double scale;
+    const Matrix* delta;
+};
+
+struct MultiplyAdd : Operation {
+    double scale;
+    const Matrix *x, *y, *z;
+    double low, high;
+    const Matrix* output;
+};
+
+struct Center : Operation {
+    const Matrix *input, *offset, *output, *correction;
+};
+
+struct Normalize : Operation {
+    const Matrix* matrix;
+};
+
+struct Lasso : Operation {
+    const Matrix *correlations, *gram, *predicted;
+    double alpha, beta, tol;
+    const Matrix* output;
+};
+
+}  // namespace
+
+// Its lists are untyped because the records above have internal linkage.
+struct Job {
+    const void* const* operations;
+    const void* const* matrices;
+    Index* indices;
+    double* row_losses;
+    Index n_rows, per_epoch;
+    std::uint64_t seed;
+    Index shuffle, first_step;
+    const Index* rows;
+    Index start, n_steps;
+    const double* rates;
+    double* losses;
+};
+
+}  // namespace fastnn

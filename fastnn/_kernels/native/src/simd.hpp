@@ -1,0 +1,167 @@
+// The vector type, and the few helpers that need to know the instruction set.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "kernels.hpp"
+
+#define FASTNN_INLINE inline __attribute__((always_inline))
+#define FASTNN_UNROLL _Pragma("GCC unroll 16")
+
+namespace fastnn {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int VECTOR_BYTES = 64, REGISTERS = 32;
+#elif defined(__AVX2__)
+constexpr int VECTOR_BYTES = 32, REGISTERS = 16;
+#elif defined(__aarch64__)
+constexpr int VECTOR_BYTES = 16, REGISTERS = 32;
+#else
+constexpr int VECTOR_BYTES = 16, REGISTERS = 16;
+#endif
+
+using Real = FASTNN_REAL;
+constexpr bool SINGLE = sizeof(Real) == 4;
+constexpr int LANES = VECTOR_BYTES / sizeof(Real);
+constexpr Real INFINITE = __builtin_inf();
+
+using RealBits = std::conditional_t<SINGLE, std::uint32_t, std::uint64_t>;
+typedef Real Vec __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef RealBits Bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef std::uint64_t Words __attribute__((vector_size(VECTOR_BYTES)));
+using Mask = decltype(Vec{} < Vec{});
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+// For scalars and vectors alike. A NaN in `b` comes through.
+template <class T> FASTNN_INLINE T min(T a, T b) { return a < b ? a : b; }
+template <class T> FASTNN_INLINE T max(T a, T b) { return a > b ? a : b; }
+
+FASTNN_INLINE Vec splat(Real x) { return x - Vec{}; }
+FASTNN_INLINE Vec abs(Vec x) { return Vec(Bits(x) << 1 >> 1); }
+FASTNN_INLINE Vec clamp(Vec x, Real low, Real high) { return min(splat(high), max(splat(low), x)); }
+
+FASTNN_INLINE Vec load_unaligned(const Real* from) {
+    Vec x;
+    std::memcpy(&x, from, sizeof x);
+    return x;
+}
+
+FASTNN_INLINE Vec sqrt(Vec x) {
+    for (int i = 0; i < LANES; ++i) x[i] = SINGLE ? __builtin_sqrtf(x[i]) : __builtin_sqrt(x[i]);
+    return x;
+}
+
+template <int... I>
+constexpr Vec numbered(std::integer_sequence<int, I...>) { return Vec{Real(I)...}; }
+constexpr auto EACH_LANE = std::make_integer_sequence<int, LANES>();
+constexpr Vec LANE_NUMBERS = numbered(EACH_LANE);
+
+// The first `count` lanes of x, and `fill` in the rest.
+FASTNN_INLINE Vec first_lanes(Vec x, Index count, Real fill = 0) {
+    return count >= LANES ? x : LANE_NUMBERS < Real(count) ? x : splat(fill);
+}
+
+// Lane i of the result is lane I[i] of a followed by b.
+template <int... I>
+FASTNN_INLINE Vec shuffle(Vec a, Vec b) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, I...);
+#else
+    return __builtin_shuffle(a, b, Mask{I...});
+#endif
+}
+
+template <int Distance, int... I>
+FASTNN_INLINE Vec swap_lanes(Vec x, std::integer_sequence<int, I...>) {
+    return shuffle<(I ^ Distance)...>(x, x);
+}
+
+// Combines all lanes, and leaves the result in each.
+template <int Distance = LANES / 2, class Combine>
+FASTNN_INLINE Vec across(Vec x, Combine combine) {
+    x = combine(x, swap_lanes<Distance>(x, EACH_LANE));
+    if constexpr (Distance > 1) return across<Distance / 2>(x, combine);
+    return x;
+}
+FASTNN_INLINE Real sum_of(Vec x) { return across(x, [](Vec a, Vec b) { return a + b; })[0]; }
+FASTNN_INLINE Real max_of(Vec x) { return across(x, [](Vec a, Vec b) { return max(a, b); })[0]; }
+
+template <int Size, int... I>
+FASTNN_INLINE void swap_blocks(Vec& a, Vec& b, std::integer_sequence<int, I...>) {
+    const Vec upper = shuffle<(I & Size ? LANES + I - Size : I)...>(a, b);
+    b = shuffle<(I & Size ? LANES + I : I + Size)...>(a, b);
+    a = upper;
+}
+
+template <int Size = LANES / 2>
+FASTNN_INLINE void transpose(Vec (&square)[LANES]) {
+    FASTNN_UNROLL
+    for (int i = 0; i < LANES; ++i)
+        if (!(i & Size)) swap_blocks<Size>(square[i], square[i + Size], EACH_LANE);
+    if constexpr (Size > 1) transpose<Size / 2>(square);
+}
+
+// Bit i is set where a[i] != b[i].
+FASTNN_INLINE unsigned unequal(Vec a, Vec b) {
+#if defined(__AVX512F__)
+    return SINGLE ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_NEQ_UQ)
+                  : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+    return SINGLE ? _mm256_movemask_ps(__m256(a != b)) : _mm256_movemask_pd(__m256d(a != b));
+#elif defined(__SSE2__)
+    return SINGLE ? _mm_movemask_ps(__m128(a != b)) : _mm_movemask_pd(__m128d(a != b));
+#else
+    unsigned bits = 0;
+    for (int i = 0; i < LANES; ++i) bits |= unsigned(a[i] != b[i]) << i;
+    return bits;
+#endif
+}
+
+// The 64-bit product of each word's low half with `factor`.
+FASTNN_INLINE std::uint64_t widening_multiply(std::uint64_t a, std::uint32_t factor) {
+    return (a & 0xFFFFFFFF) * factor;
+}
+FASTNN_INLINE Words widening_multiply(Words a, std::uint32_t factor) {
+    const Words b = Words{} + factor;
+#if defined(__AVX512F__)
+    return Words(_mm512_maskz_mul_epu32(0xFF, __m512i(a), __m512i(b)));
+#elif defined(__AVX2__)
+    return Words(_mm256_mul_epu32(__m256i(a), __m256i(b)));
+#elif defined(__SSE2__)
+    return Words(_mm_mul_epu32(__m128i(a), __m128i(b)));
+#else
+    return (a & 0xFFFFFFFF) * b;
+#endif
+}
+
+// x86 takes a hundred cycles over a subnormal number. While this lives, they count as zero.
+struct FlushSubnormals {
+#ifdef __SSE2__
+    const unsigned saved = _mm_getcsr();
+    FlushSubnormals() { _mm_setcsr(saved | 0x8040); }
+    ~FlushSubnormals() { _mm_setcsr(saved); }
+#else
+    FlushSubnormals() {}
+#endif
+};
+
+// Calls body(std::integral_constant<int, n>()) for a run-time n from 1 to Most.
+template <int Most, class Body>
+FASTNN_INLINE void with_constant(int n, Body body) {
+    if constexpr (Most > 1)
+        if (n < Most) return with_constant<Most - 1>(n, body);
+    body(std::integral_constant<int, Most>());
+}
+
+}  // namespace
+}  // namespace fastnn

@@ -1,0 +1,86 @@
+// A private team of threads that lives for one job, so nothing is left to survive a fork.
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "kernels.hpp"
+
+namespace fastnn {
+
+class Barrier {
+  public:
+    explicit Barrier(int size) : size_(size), missing_(size) {}
+
+    int size() const { return size_; }
+
+    // Before the caller's first wait: go on without threads that could not be started.
+    void shrink_to(int size) {
+        missing_ -= size_ - size;
+        size_ = size;
+    }
+
+    void wait() {
+        const unsigned round = round_;
+        if (--missing_ == 0) return release();
+        const auto released = [&] { return round_ != round; };
+        if (spin_until(released)) return;
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        woken_.wait(lock, released);
+        --sleepers_;
+    }
+
+  private:
+    void release() {
+        missing_ = size_;
+        ++round_;
+        if (sleepers_ == 0) return;
+        std::lock_guard lock(mutex_);
+        woken_.notify_all();
+    }
+
+    // Most waits are over in a microsecond. After that, offer the core to whoever we wait for.
+    template <class Condition>
+    static bool spin_until(Condition done) {
+        for (int spin = 0; spin < 2000; ++spin)
+            if (done()) return true;
+        using Clock = std::chrono::steady_clock;
+        const auto deadline = Clock::now() + std::chrono::microseconds(300);
+        while (!done()) {
+            if (Clock::now() > deadline) return false;
+            std::this_thread::yield();
+        }
+        return true;
+    }
+
+    int size_;
+    std::atomic<int> missing_, sleepers_{0};
+    alignas(64) std::atomic<unsigned> round_{0};
+    std::mutex mutex_;
+    std::condition_variable woken_;
+};
+
+void wait_for_team(Barrier& barrier) { barrier.wait(); }
+
+void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, char* scratch,
+                    std::size_t scratch_per_thread) noexcept {
+    Barrier barrier(n_threads);
+    const auto work = [&](int rank) {
+        barrier.wait();
+        kernels->replay(job, {rank, barrier.size(), &barrier, scratch + rank * scratch_per_thread});
+    };
+    std::vector<std::thread> threads;
+    try {
+        for (int rank = 1; rank < n_threads; ++rank) threads.emplace_back(work, rank);
+    } catch (const std::exception&) {
+        barrier.shrink_to(int(threads.size()) + 1);  // a smaller team gives the same bits
+    }
+    work(0);
+    for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace fastnn

@@ -1,0 +1,49 @@
+"""How many CPU threads a call uses, and a pool that lasts for that call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+WORK_TO_START_A_THREAD = 8_000_000  # multiply-adds
+WORK_PER_TASK = 64_000_000  # a few milliseconds, so that Ctrl-C is heard and loads even out
+
+
+def default_threads() -> int:
+    """The cores that affinity and cgroup quota allow, and no more than OMP_NUM_THREADS."""
+    from joblib import cpu_count
+
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cpu_count(), int(limit)) if limit.isdigit() and int(limit) else cpu_count()
+
+
+def thread_count(n_threads: int | None, worthwhile: int) -> int:
+    """The caller's limit or the default, but no more threads than the work is worth."""
+    return 1 if worthwhile <= 1 else min(worthwhile, n_threads or default_threads())
+
+
+def run_tasks(
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
+) -> list[Result]:
+    """Map a function that releases the GIL over tasks, in order."""
+    if n_threads == 1:
+        return [function(task) for task in tasks]
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        return list(pool.map(function, tasks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def over_rows(
+    function: Callable[[slice], Result], n_rows: int, work_per_row: int, n_threads: int | None
+) -> list[Result]:
+    """Call `function` on blocks of rows whose size depends on the shapes alone."""
+    size = 16 * max(1, WORK_PER_TASK // (16 * work_per_row))  # whole vectors of rows
+    blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+    return run_tasks(function, blocks, thread_count(n_threads, len(blocks)))
