@@ -1,0 +1,118 @@
+"""The values that each setting may take. A name means the same throughout the library."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn._kernels import BACKENDS
+from fastnn._steps.optimizers import SCHEDULES, SOLVERS
+from fastnn._steps.step import ACTIVATIONS
+from fastnn._steps.tied import NOISES, RECONSTRUCTION_COSTS
+
+
+class Allowed(NamedTuple):
+    accepts: Callable[[Any], bool]
+    description: str
+
+    def __or__(self, other: Allowed) -> Allowed:
+        description = f"{self.description} or {other.description}"
+        return Allowed(lambda value: self.accepts(value) or other.accepts(value), description)
+
+
+def integer(low: int, high: int = 2**62) -> Allowed:
+    return Allowed(
+        lambda v: isinstance(v, Integral) and not isinstance(v, bool) and low <= int(v) <= high,
+        f"an integer of at least {low}" if high == 2**62 else f"an integer from {low} to {high}",
+    )
+
+
+def number(within: Callable[[float], bool], description: str) -> Allowed:
+    return Allowed(lambda v: isinstance(v, Real) and within(float(v)), description)
+
+
+def one_of(*options: str | None) -> Allowed:
+    return Allowed(
+        lambda v: (v is None or isinstance(v, str)) and v in options,
+        " or ".join(map(repr, options)),
+    )
+
+
+def _is_float_dtype(value: Any) -> bool:
+    options = ("float32", "float64", "f4", "f8", float, np.float32, np.float64)
+    return isinstance(value, str | type | np.dtype) and value in options
+
+
+def _are_sizes(value: Any) -> bool:
+    return isinstance(value, tuple | list | range | np.ndarray) and all(map(COUNT.accepts, value))
+
+
+COUNT = integer(1)
+FLAG = Allowed(lambda v: isinstance(v, bool | np.bool_), "True or False")
+AUTO, NONE = one_of("auto"), one_of(None)
+POSITIVE = number(lambda v: 0 < v < math.inf, "a finite number above 0")
+NON_NEGATIVE = number(lambda v: 0 <= v < math.inf, "a finite number of at least 0")
+BELOW_ONE = number(lambda v: 0 <= v < 1, "a number in [0, 1)")
+FRACTION = number(lambda v: 0 < v < 1, "a number in (0, 1)")
+
+SETTINGS: dict[str, Allowed] = {
+    "activation": one_of("auto", *ACTIVATIONS),
+    "algorithm": one_of("pcd", "cd"),
+    "alpha": NON_NEGATIVE,
+    "backend": one_of(*BACKENDS),
+    "bandwidth": POSITIVE,
+    "batch_size": COUNT,
+    "beta": NON_NEGATIVE,
+    "binarize": FLAG,
+    "callback": Allowed(callable, "a function") | NONE,
+    "centered": FLAG,
+    "class_weight": Allowed(lambda v: isinstance(v, dict | list), "a dict")
+    | one_of("balanced", None),
+    "dropout": BELOW_ONE,
+    "dtype": Allowed(_is_float_dtype, "float32 or float64"),
+    "early_stopping": FLAG | AUTO,
+    "epochs": integer(0),
+    "first_step": integer(0),
+    "hidden_layer_sizes": COUNT | Allowed(_are_sizes, "a sequence of them"),
+    "input_range": one_of("check", "scale"),
+    "k": integer(1, 10_000),
+    "learning_rate": NON_NEGATIVE,
+    "loss": one_of(*RECONSTRUCTION_COSTS),
+    "max_iter": COUNT,
+    "momentum": BELOW_ONE,
+    "n_chains": COUNT | NONE,
+    "n_components": COUNT,
+    "n_iter_no_change": COUNT,
+    "n_samples": COUNT,
+    "n_steps": COUNT,
+    "n_threads": integer(1, 4096) | NONE,
+    "noise": one_of(None, *NOISES),
+    "noise_level": NON_NEGATIVE,
+    "schedule": one_of(*SCHEDULES),
+    "seed": integer(0, 2**64 - 1),
+    "shuffle": FLAG,
+    "solver": one_of(*SOLVERS),
+    "sparsity_cost": NON_NEGATIVE,
+    "sparsity_target": FRACTION | NONE,
+    "standardize": FLAG | AUTO,
+    "step": integer(0),
+    "tol": NON_NEGATIVE,
+    "validation_fraction": FRACTION,
+    "verbose": FLAG | integer(0),
+    "warm_start": FLAG,
+    "weight_decay": NON_NEGATIVE,
+}
+
+
+def check(name: str, value: Any, allowed: Allowed) -> None:
+    if not allowed.accepts(value):
+        raise ValueError(f"{name} must be {allowed.description}, got {value!r}.")
+
+
+def check_settings(**values: Any) -> None:
+    for name, value in values.items():
+        check(name, value, SETTINGS[name])

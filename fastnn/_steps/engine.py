@@ -1,0 +1,157 @@
+"""Replays recorded steps on a back end, in slices short enough for Ctrl-C and progress bars."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastnn._kernels.contract import Backend, Batches, Job, Machine
+from fastnn._kernels.ops import Array, Buffer, Program
+from fastnn._steps.feed import Feed
+from fastnn._steps.optimizers import Descent
+from fastnn._steps.step import Optimizer, Step
+
+Rule: TypeAlias = Callable[[Step, Buffer], Any]
+"""Records what a step does with its batch."""
+
+SLICE_SECONDS = 0.1
+FIRST_SLICE_WORK = 200_000_000  # multiply-adds; until a slice has been timed
+STEP_OVERHEAD = 100_000  # likewise
+EVALUATION_ROWS = 256
+CHUNK_ELEMENTS = 2**16
+
+
+class DivergenceError(ValueError):
+    """Training blew up. Nothing that it had changed is kept."""
+
+    @classmethod
+    def at(cls, learning_rate: float) -> DivergenceError:
+        return cls(
+            f"Training diverged with learning_rate={learning_rate:g}. "
+            "Lower the learning rate, or scale the data."
+        )
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where, and in what precision, steps run."""
+
+    backend: Backend
+    n_threads: int | None
+    dtype: np.dtype[Any]
+
+    def record(
+        self, feed: Feed, rule: Rule, batch_rows: int, optimizer: Optimizer | None = None
+    ) -> Program:
+        step = Step(self.dtype, batch_rows, optimizer)
+        rule(step, feed.record(step))
+        return step.program()
+
+    def run_once(self, machine: Machine, batches: Batches, rate: float = 0.0) -> float:
+        """Run an epoch in one slice, and return its mean loss."""
+        rates, losses = np.full(batches.per_epoch, float(rate)), np.zeros(batches.per_epoch)
+        self.backend.run([Job(machine, batches, batches.first_step, rates, losses)], self.n_threads)
+        return float(losses.sum()) / batches.n_rows
+
+    def evaluate(self, feed: Feed, batch_size: int = EVALUATION_ROWS) -> Array:
+        """All the feed's rows."""
+        result = np.empty((feed.n_rows, feed.n_features), self.dtype)
+        batches = feed.batches(batch_size)
+        program = self.record(feed, lambda step, x: step.emit(x, result), batches.largest)
+        run = Run(self, program, batches, epochs=1)
+        run.finish()
+        extremes = result.min(), result.max(), *run.losses
+        if not np.isfinite(extremes).all():
+            raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
+        return result
+
+    def chunks(self, feed: Feed) -> Iterator[Array]:
+        """The feed's rows, a few at a time. Each chunk overwrites the one before."""
+        size = min(feed.n_rows, max(CHUNK_ELEMENTS // feed.n_features, 64 if feed.stages else 1))
+        chunk = np.empty((size, feed.n_features), self.dtype)
+        machine = self.backend.assemble(self.record(feed, lambda s, x: s.emit(x, chunk), size))
+        for start in range(0, feed.n_rows, size):
+            stop = min(start + size, feed.n_rows)
+            rows = np.arange(start, stop) if feed.rows is None else feed.rows[start:stop]
+            self.run_once(machine, Batches(len(rows), 1, rows=rows))
+            yield chunk[: len(rows)]
+
+
+class Run:
+    """Some epochs of one program. Where its slices end never changes a bit of the result."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        program: Program,
+        batches: Batches,
+        epochs: int,
+        descent: Descent | None = None,
+    ) -> None:
+        self.engine, self.batches, self.descent = engine, batches, descent
+        self.machine = engine.backend.assemble(program)
+        self.steps = range(batches.first_step, batches.first_step + int(epochs) * batches.per_epoch)
+        self.done = 0
+        self.losses: list[float] = []
+        """The mean loss of each finished epoch."""
+        self.first_loss = self.recent_loss = np.nan
+        """The mean loss of the first step, and of the latest slice."""
+        self._unfinished_loss = 0.0
+        self._slice_steps = max(1, FIRST_SLICE_WORK // (program.work + STEP_OVERHEAD))
+
+    @property
+    def remaining(self) -> int:
+        return self.steps.stop - self.steps.start - self.done
+
+    def finish(self) -> None:
+        with self.storing():
+            while self.remaining:
+                self.advance()
+
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        """Write the state back at the end, or on Ctrl-C, but not after an error."""
+        try:
+            yield
+            self.machine.store()
+        except KeyboardInterrupt:
+            if self.machine.is_finite():
+                self.machine.store()
+            raise
+
+    def advance(self, within_epoch: bool = False) -> None:
+        """Run one slice; with `within_epoch`, no further than the end of this epoch."""
+        per_epoch = self.batches.per_epoch
+        limit = per_epoch - self.done % per_epoch if within_epoch else self.remaining
+        count, start = min(limit, self._slice_steps), self.steps.start + self.done
+        losses = np.zeros(count)
+        steps = np.arange(start, start + count)
+        rates = self.descent.rates(steps, self.steps) if self.descent else np.zeros(count)
+
+        began = time.perf_counter()
+        job = Job(self.machine, self.batches, start, rates, losses)
+        self.engine.backend.run([job], self.engine.n_threads)
+        fitting = count * SLICE_SECONDS / max(time.perf_counter() - began, 1e-6)
+        self._slice_steps = max(1, int(min(fitting, 16 * self._slice_steps)))
+
+        self._count(losses)
+        if self.descent and not (np.isfinite(self.recent_loss) and self.machine.is_finite()):
+            raise DivergenceError.at(self.descent.learning_rate)
+
+    def _count(self, losses: Array) -> None:
+        per_epoch, n_rows = self.batches.per_epoch, self.batches.n_rows
+        if self.done == 0:
+            self.first_loss = float(losses[0]) / self.batches.largest
+        self.recent_loss = float(losses.sum()) * per_epoch / (len(losses) * n_rows)
+        # bincount adds in order, so an epoch's total does not depend on the slices.
+        losses[0] += self._unfinished_loss
+        epochs = (self.done % per_epoch + np.arange(len(losses))) // per_epoch
+        totals = np.bincount(epochs, losses).tolist()
+        self.done += len(losses)
+        self._unfinished_loss = totals.pop() if self.done % per_epoch else 0.0
+        self.losses += [total / n_rows for total in totals]

@@ -1,0 +1,84 @@
+"""What becomes of a gradient, and at what rate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastnn._kernels.ops import Array, Buffer, Descend, Term
+from fastnn._steps.step import Step
+
+SOLVERS = ("sgd", "adam")
+SCHEDULES = ("linear", "inverse_sqrt", "constant")
+ADAM_SQUARE_MOMENTUM = 0.999
+ADAM_EPSILON = 1e-8
+INVERSE_SQRT_STEPS = 1000  # when that schedule has fallen by a factor of √2
+
+
+@dataclass
+class Descent:
+    """SGD, with or without momentum, or Adam, whose first moment decays by `momentum`."""
+
+    learning_rate: float
+    solver: str = "sgd"
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    schedule: str = "constant"
+    state: dict[str, Array] = field(default_factory=dict)
+    """The moments by name. Missing ones start at zero."""
+
+    def descend(
+        self, step: Step, name: str, parameter: Buffer, terms: tuple[Term, ...], is_weight: bool
+    ) -> None:
+        def moment(kind: str) -> Buffer:
+            shape, key = (parameter.rows, parameter.columns), f"{name}.{kind}"
+            if key not in self.state or self.state[key].shape != shape:
+                self.state[key] = np.zeros(shape, step.dtype)
+            return step.state(self.state[key])
+
+        is_adam = self.solver == "adam"
+        step.record(
+            Descend(
+                terms,
+                parameter,
+                decay=self.weight_decay if is_weight else 0.0,
+                velocity=moment("velocity") if is_adam or self.momentum else None,
+                momentum=self.momentum,
+                square=moment("square") if is_adam else None,
+                square_momentum=ADAM_SQUARE_MOMENTUM,
+                epsilon=ADAM_EPSILON,
+            )
+        )
+
+    def rates(self, steps: Array, run: range) -> Array:
+        """The rate at each of these steps of a run."""
+        rates = np.full(len(steps), float(self.learning_rate))
+        if self.schedule == "linear":
+            rates *= (run.stop - steps) / (run.stop - run.start)
+        elif self.schedule == "inverse_sqrt":
+            rates /= np.sqrt(1 + steps / INVERSE_SQRT_STEPS)
+        if self.solver == "adam":
+            count = steps + 1.0
+            rates *= np.sqrt(_warmth(ADAM_SQUARE_MOMENTUM, count)) / _warmth(self.momentum, count)
+        return rates
+
+
+def _warmth(momentum: float, count: Array) -> Array | float:
+    """1 - momentum ** count, without the slow underflow of large powers."""
+    return -np.expm1(np.maximum(count * np.log(momentum), -50)) if momentum else 1.0
+
+
+@dataclass
+class GradientRecorder:
+    """Leaves the parameters alone, and writes each one's gradient to an array of its layout."""
+
+    gradients: dict[str, Array] = field(default_factory=dict)
+
+    def descend(
+        self, step: Step, name: str, parameter: Buffer, terms: tuple[Term, ...], is_weight: bool
+    ) -> None:
+        parameter.stored = False
+        gradient = np.zeros_like(parameter.home, step.dtype)
+        self.gradients[name] = gradient if is_weight else gradient[0]
+        step.total(*terms, into=step.state(gradient))

@@ -1,0 +1,110 @@
+"""Sparse coding and predictive sparse decomposition (Chen, Algorithm 28.2)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fastnn._kernels.ops import (
+    Activation,
+    Array,
+    Buffer,
+    Cost,
+    Lasso,
+    Normalize,
+    Source,
+    Table,
+    Term,
+)
+from fastnn._steps.engine import EVALUATION_ROWS, Engine
+from fastnn._steps.feed import Feed, Stage
+from fastnn._steps.step import Layer, Step
+
+CODE_TOL = 1e-4
+
+
+def _optimal_codes(
+    step: Step,
+    correlations: Buffer,
+    gram: Buffer,
+    predicted: Buffer | None,
+    alpha: float,
+    beta: float,
+    tol: float,
+) -> Buffer:
+    if predicted and predicted.columns != gram.columns:
+        raise ValueError(f"{predicted.columns} predicted codes do not match {gram.columns} atoms.")
+    codes = step.like(correlations, sparse=True)
+    step.record(Lasso(correlations, gram, predicted, alpha, beta, tol, codes))
+    return codes
+
+
+def encode_exactly(
+    engine: Engine,
+    feed: Feed,
+    dictionary: Array,
+    alpha: float,
+    beta: float,
+    predict: Stage | None,
+    tol: float = CODE_TOL,
+) -> Array:
+    """Each row's optimal code, drawn by `beta` toward the one that `predict` records."""
+
+    def correlate(step: Step, x: Buffer) -> Buffer:
+        return step.forward(x, Layer(step.constant(dictionary.T)))
+
+    def solve(step: Step, x: Buffer) -> Buffer:
+        predicted = predict(step, x) if predict else None
+        return _optimal_codes(
+            step, correlate(step, x), step.constant(gram), predicted, alpha, beta, tol
+        )
+
+    atoms = len(dictionary)
+    gram = engine.evaluate(Feed.of(dictionary).through(correlate, atoms))
+    # A batch is the least that Ctrl-C waits for, and dense codes cost the cube of their size.
+    batch_size = max(16, min(EVALUATION_ROWS, 2**32 // atoms**3))
+    return engine.evaluate(feed.through(solve, atoms), batch_size)
+
+
+def rows_of(table: Table) -> Stage:
+    """A stage that ignores its input, and reads the same rows of another table."""
+    return lambda step, _: step.batch(Source(table))
+
+
+@dataclass(frozen=True)
+class PredictiveSparseDecomposition:
+    """Find the optimal codes, then move the dictionary and the encoder toward them.
+
+    The encoder follows the gradient of ½‖code - prediction‖² without its factor β, so it also
+    learns when β = 0.
+    """
+
+    dictionary: Array
+    W: Array
+    bias: Array
+    gain: Array
+    alpha: float
+    beta: float
+    normalize: bool = True
+
+    def __call__(self, step: Step, x: Buffer) -> None:
+        atoms = step.parameter("dictionary", self.dictionary)
+        weights, bias = step.parameter("weights", self.W.T), step.parameter("bias", self.bias)
+        gain = step.parameter("gain", self.gain)
+        decoder, correlate = Layer(atoms), Layer(atoms, transposed=True)
+
+        t = step.forward(x, Layer(weights, bias, Activation.TANH))
+        predicted = step.multiply_add(t, gain)
+        gram, correlations = step.forward(atoms, correlate), step.forward(x, correlate)
+        codes = _optimal_codes(step, correlations, gram, predicted, self.alpha, self.beta, CODE_TOL)
+
+        residual = step.loss(Cost.SQUARED_ERROR, step.forward(codes, decoder), x)
+        step.descend(atoms, Term(codes, residual))
+        if self.normalize:
+            step.record(Normalize(atoms))
+
+        error = step.loss(Cost.SQUARED_ERROR, predicted, codes, scale=self.beta)
+        gain_error = step.multiply_add(error, t)
+        delta = step.multiply_add(step.multiply_add(gain_error, t, error, scale=-1), gain)
+        step.descend(weights, Term(x, delta))  # delta = error (1 - t²) gain
+        step.descend(bias, step.mean(delta))
+        step.descend(gain, step.mean(gain_error))

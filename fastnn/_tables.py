@@ -1,0 +1,132 @@
+"""Users' data as the engine reads it, and the checks on its values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels.ops import Array, Table
+from fastnn._kernels.threads import over_rows
+
+PREPARE = (
+    "Impute missing values and encode text first: docs/estimators.md has a ColumnTransformer "
+    "that does both."
+)
+SCAN_WORK = 256  # per element; it makes blocks that stay in cache between the two reductions
+
+
+def as_table(X: Any, name: str = "X") -> Table:
+    """A non-empty table. Float, uint8 and boolean arrays and CSR matrices are not copied."""
+    table = _as_csr(X, name) if hasattr(X, "tocsr") else as_numbers(X, name)
+    if table.ndim != 2:
+        raise ValueError(f"{name} must be 2-D, one row per sample, but has shape {table.shape}.")
+    if 0 in table.shape:
+        raise ValueError(f"{name} is empty: its shape is {table.shape}.")
+    return table
+
+
+def as_dense(X: Any, name: str = "X") -> Array:
+    table = as_table(X, name)
+    return table if isinstance(table, np.ndarray) else table.toarray()
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """An aligned array of uint8, float32 or float64 in this machine's byte order."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: its rows differ in length.") from error
+    refuse_masked(values, name)
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} is complex, and only real numbers are supported.")
+    if array.dtype.kind not in "biuf":
+        refuse_text(values, name)
+    if array.dtype == bool and array.view(np.uint8).max(initial=0) <= 1:  # Pillow's True is 255
+        return array.view(np.uint8)
+    is_single = array.dtype.kind == "f" and array.itemsize <= 4
+    dtype = np.uint8 if array.dtype in (np.uint8, bool) else np.float32 if is_single else np.float64
+    return np.require(array, dtype, "A")
+
+
+def _as_csr(X: Any, name: str) -> Table:
+    csr = X.tocsr()
+    if csr.ndim != 2 or csr.shape[1] >= 2**31:
+        raise ValueError(f"Sparse {name} must be 2-D with under 2**31 columns, not {csr.shape}.")
+    # A new matrix on the same arrays, because SciPy's checks tidy their subject in place.
+    table = type(csr)((as_numbers(csr.data, name), csr.indices, csr.indptr), shape=csr.shape)
+    table.check_format(full_check=True)
+    if table.has_canonical_format:
+        return table
+    table = csr.copy()
+    table.sum_duplicates()
+    return _as_csr(table, name)
+
+
+def refuse_masked(values: Any, name: str) -> None:
+    if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        raise ValueError(f"{name} has masked (missing) values. {PREPARE}")
+
+
+def refuse_text(values: Any, name: str) -> None:
+    """Name the first column that holds dates, or text that is not a number."""
+    if hasattr(values, "iloc") and values.ndim == 2:
+        columns = list(values.items())
+    else:
+        columns = list(enumerate(np.atleast_2d(np.asarray(values)).T))
+    for label, column in columns:
+        try:
+            if column.dtype.kind in "mMV":
+                raise ValueError(f"its dtype is {column.dtype}")
+            np.asarray(column, np.float64)
+        except (TypeError, ValueError) as error:
+            message = f"{name} has values that are not numbers in column {label!r} ({error})."
+            raise ValueError(f"{message} {PREPARE}") from error
+
+
+def finite_range(
+    table: Table,
+    name: str = "X",
+    labels: Sequence[Any] | None = None,
+    n_threads: int | None = 1,
+) -> tuple[float, float]:
+    """The lowest and highest value, after refusing NaN and infinity by column."""
+    if isinstance(table, np.ndarray):
+        lines = table.T if abs(table.strides[0]) < abs(table.strides[1]) else table
+        extremes = over_rows(
+            lambda rows: (lines[rows].min(), lines[rows].max()),
+            len(lines),
+            lines.shape[1] * SCAN_WORK,
+            n_threads,
+        )
+    else:
+        extremes = [(table.min(), table.max())]
+    low, high = float(np.min(extremes)), float(np.max(extremes))
+    if np.isfinite(low) and np.isfinite(high):
+        return low, high
+
+    found, is_bad = ("NaN (a missing value)", np.isnan) if np.isnan(low) else ("infinity", np.isinf)
+    if isinstance(table, np.ndarray):
+        column = int(is_bad(table).any(axis=0).argmax())
+    else:
+        column = int(table.indices[is_bad(table.data)].min())
+    label = column if labels is None else labels[column]
+    raise ValueError(f"{name} contains {found} in column {label!r}. {PREPARE}")
+
+
+def require_unit_range(low: float, high: float, remedy: str, name: str = "X") -> None:
+    slack = 1e-6  # scalers round, and often leave their maximum just above 1
+    if low < -slack or high > 1 + slack:
+        raise ValueError(
+            f"Binary units need values in [0, 1], but {name} ranges from {low:g} to {high:g}. "
+            f"{remedy}"
+        )
+
+
+def require_memory(n_bytes: int, purpose: str) -> None:
+    """Fail now, by name, rather than be killed once the pages are touched."""
+    try:
+        np.empty(n_bytes, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise MemoryError(f"{purpose} needs about {n_bytes / 2**30:,.1f} GiB of memory.") from None

@@ -1,0 +1,137 @@
+"""The tied-weight auto-encoder on bare arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn._settings import check_settings
+from fastnn._steps.tied import TiedBackprop
+from fastnn.kernels._arguments import make_engine, matrix_shape, parameter_arrays, require_shape
+from fastnn.kernels._training import Learner, Trainer
+
+
+def tied_backprop(
+    X: Any,
+    W: Array,
+    b_hidden: Array,
+    b_output: Array,
+    *,
+    loss: str = "cross_entropy",
+    noise: str | None = None,
+    noise_level: float = 0.0,
+    noise_range: tuple[float, float] = (0.0, 1.0),
+    learning_rate: float,
+    batch_size: int,
+    seed: int,
+    epochs: int = 1,
+    shuffle: bool = True,
+    first_step: int = 0,
+    out: Array | None = None,
+    check_input: bool = True,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> Array:
+    """Train an auto-encoder with tied weights and sigmoid hidden units in place, by plain SGD.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n, visible)
+    W, b_hidden, b_output : ndarrays of shape (hidden, visible), (hidden,) and (visible,)
+        Updated in place; all float32 or all float64.
+    loss : {"cross_entropy", "squared_error"}
+        Sigmoid outputs for data in [0, 1], or linear outputs and half the squared distance.
+    noise : {None, "gaussian", "masking", "salt_pepper"}
+    noise_level : float
+        The probability that an input is corrupted, or the standard deviation of Gaussian noise.
+    noise_range : (float, float)
+        The two values that salt-and-pepper noise writes.
+    learning_rate, batch_size, seed, epochs, shuffle, first_step, out
+        As in `cd_k`.
+    check_input, backend, n_threads
+        See `fastnn.kernels`.
+
+    Returns
+    -------
+    ndarray of shape (epochs,)
+        The mean over rows of the loss, which is summed over a row's features.
+    """
+    settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
+    learner = _learner(W, b_hidden, b_output, *settings)
+    return learner.train(X, learning_rate, batch_size, seed, epochs, shuffle, first_step, out)
+
+
+def tied_backprop_gradients(
+    X: Any,
+    W: Array,
+    b_hidden: Array,
+    b_output: Array,
+    *,
+    loss: str = "cross_entropy",
+    noise: str | None = None,
+    noise_level: float = 0.0,
+    noise_range: tuple[float, float] = (0.0, 1.0),
+    seed: int,
+    step: int = 0,
+    check_input: bool = True,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> tuple[float, tuple[Array, Array, Array]]:
+    """The loss of `tied_backprop` on one batch, and its gradients. No argument is changed.
+
+    Give each call its own `step`, or it draws the same noise.
+    """
+    settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
+    value, gradients = _learner(W, b_hidden, b_output, *settings, False).gradients(X, seed, step)
+    return value, (gradients["weights"].T, gradients["hidden_bias"], gradients["visible_bias"])
+
+
+def prepare_tied_backprop(
+    W: Array,
+    b_hidden: Array,
+    b_output: Array,
+    *,
+    loss: str = "cross_entropy",
+    noise: str | None = None,
+    noise_level: float = 0.0,
+    noise_range: tuple[float, float] = (0.0, 1.0),
+    batch_size: int,
+    seed: int,
+    first_step: int = 0,
+    check_input: bool = True,
+    backend: str = "auto",
+    n_threads: int | None = None,
+) -> Trainer:
+    """A `Trainer` that makes the updates of `tied_backprop` one batch at a time."""
+    settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
+    return Trainer(_learner(W, b_hidden, b_output, *settings), batch_size, seed, first_step)
+
+
+def _learner(
+    W: Array,
+    b_hidden: Array,
+    b_output: Array,
+    loss: str,
+    noise: str | None,
+    noise_level: float,
+    noise_range: tuple[float, float],
+    check_input: bool,
+    backend: str,
+    n_threads: int | None,
+    in_place: bool = True,
+) -> Learner:
+    check_settings(loss=loss, noise=noise, noise_level=noise_level)
+    if noise is None and noise_level:
+        raise ValueError(f"noise_level is {noise_level} but noise is None: name a kind of noise.")
+    if np.shape(noise_range) != (2,) or not np.isfinite(noise_range).all():
+        raise ValueError(f"noise_range must be two finite numbers, got {noise_range!r}.")
+    arrays = parameter_arrays(in_place, W=W, b_hidden=b_hidden, b_output=b_output)
+    W, b_hidden, b_output = arrays.values()
+    hidden, visible = matrix_shape(W, "W")
+    require_shape(b_hidden, "b_hidden", (hidden,))
+    require_shape(b_output, "b_output", (visible,))
+    rule = TiedBackprop(W, b_hidden, b_output, loss, noise, noise_level, noise_range)
+    engine = make_engine(backend, n_threads, W.dtype)
+    return Learner(engine, rule, arrays, visible, loss == "cross_entropy", check_input)
