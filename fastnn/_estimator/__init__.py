@@ -1,0 +1,1 @@
+"""What the estimators share: validation, scaling and the course of a fit."""

@@ -1,0 +1,71 @@
+"""The base of every estimator: checked settings, an engine, and fits that happen whole or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._estimator.validation import read_rows
+from fastnn._kernels import get_backend
+from fastnn._settings import SETTINGS, Allowed, check, check_settings
+from fastnn._steps.engine import Engine
+from fastnn._steps.feed import Feed
+
+
+class Estimator(BaseEstimator):
+    _also_allowed: ClassVar[dict[str, Allowed]] = {}
+    """Values that this class resolves itself, beyond those of the library's table."""
+
+    backend: str
+    n_threads: int | None
+    dtype: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        if tags.transformer_tags and SETTINGS["dtype"].accepts(self.dtype):
+            tags.transformer_tags.preserves_dtype = [np.dtype(self.dtype).name]
+        return tags
+
+    def _check_settings(self) -> None:
+        for name, value in self.get_params(deep=False).items():
+            if name in self._also_allowed:
+                check(name, value, SETTINGS[name] | self._also_allowed[name])
+            elif name in SETTINGS:
+                check(name, value, SETTINGS[name])
+
+    def _engine(self, dtype: Any = None) -> Engine:
+        check_settings(backend=self.backend, n_threads=self.n_threads, dtype=self.dtype)
+        n_threads = self.n_threads and int(self.n_threads)
+        return Engine(get_backend(self.backend), n_threads, np.dtype(dtype or self.dtype))
+
+    def _read(self, X: Any) -> Feed:
+        """New rows for a fitted model."""
+        check_is_fitted(self)
+        return Feed.of(read_rows(self, X, reset=False))
+
+    def _fitted_attributes(self) -> list[str]:
+        return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+
+    @contextmanager
+    def _fitting(self, resume: bool) -> Iterator[None]:
+        """Work on a copy of the fitted state, or on none, and put the old one back on an error."""
+        self._check_settings()
+        before = {name: vars(self).pop(name) for name in self._fitted_attributes()}
+        try:
+            if resume:
+                vars(self).update(deepcopy(before))
+            yield
+        except BaseException as error:
+            # Ctrl-C keeps the steps that were made.
+            if not (isinstance(error, KeyboardInterrupt) and getattr(self, "n_steps_", 0)):
+                for name in self._fitted_attributes():
+                    delattr(self, name)
+                vars(self).update(before)
+            raise

@@ -1,0 +1,117 @@
+"""Column statistics, gathered in float64 a few rows at a time, and the scalers made from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn._steps.engine import Engine
+from fastnn._steps.feed import Feed, Scaler
+
+ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
+
+
+class Extent(NamedTuple):
+    low: Array
+    high: Array
+    zero_share: float
+
+
+class Columns:
+    """Statistics of a feed's columns. Each takes a pass over the rows, when it is first used."""
+
+    def __init__(self, engine: Engine, feed: Feed) -> None:
+        self.feed = feed
+        self._engine = engine if feed.stages else replace(engine, dtype=np.dtype(np.float64))
+
+    def _chunks(self) -> Iterator[Array]:
+        return self._engine.chunks(self.feed)
+
+    @cached_property
+    def extent(self) -> Extent:
+        low, high = np.full(self.feed.n_features, np.inf), np.full(self.feed.n_features, -np.inf)
+        zeros = 0
+        for chunk in self._chunks():
+            np.minimum(low, chunk.min(axis=0), out=low)
+            np.maximum(high, chunk.max(axis=0), out=high)
+            zeros += int(np.count_nonzero(chunk == 0))
+        return Extent(low, high, zeros / (self.feed.n_rows * self.feed.n_features))
+
+    @cached_property
+    def mean(self) -> Array:
+        total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in self._chunks())
+        return np.asarray(total) / self.feed.n_rows
+
+    @cached_property
+    def span(self) -> Array:
+        """Each column's range, and 0 for a constant one."""
+        low, high, _ = self.extent
+        with np.errstate(over="ignore"):
+            span = high - low
+        if not np.isfinite(span).all():
+            raise ValueError("The data's range is too large for float64. Scale it down.")
+        varies = span > np.maximum(ROUNDING * np.maximum(-low, high), 1e-300)
+        return np.where(varies, span, 0.0)
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """Mean and standard deviation. Within [0, 1], sums of squares neither overflow nor cancel."""
+        low, unit = self.extent.low, _or_one(self.span)
+        sums, squares = np.zeros_like(low), np.zeros_like(low)
+        for chunk in self._chunks():
+            within = (chunk - low) / unit
+            sums += within.sum(axis=0)
+            squares += np.einsum("ij,ij->j", within, within)
+        mean = sums / self.feed.n_rows
+        variance = np.maximum(squares / self.feed.n_rows - mean**2, 0)
+        return low + unit * mean, self.span * np.sqrt(variance)
+
+
+def z_scores(columns: Columns) -> Scaler:
+    mean, deviation = columns.moments
+    return Scaler(mean, 1 / _or_one(deviation))
+
+
+def unit_range(columns: Columns) -> Scaler:
+    """Into [0, 1], for binary units."""
+    scaler = _keeping_zeros(columns) or Scaler(columns.extent.low, 1 / _or_one(columns.span))
+    return replace(scaler, clip=True)
+
+
+def automatic(columns: Columns) -> Scaler:
+    return _keeping_zeros(columns) or z_scores(columns)
+
+
+def common_scale(columns: Columns) -> Scaler:
+    """Centred, with a mean variance of 1. One factor for all keeps a squared error's meaning."""
+    mean, deviation = columns.moments
+    unit = np.hypot.reduce(deviation) / np.sqrt(len(mean))
+    return Scaler(mean, np.full(len(mean), 1 / (unit or 1)))
+
+
+def unit_length(columns: Columns) -> Scaler:
+    """Not centred, with a mean squared row length of 1."""
+    unit = np.hypot.reduce(np.hypot(*columns.moments))
+    return Scaler(
+        np.zeros(columns.feed.n_features), np.full(columns.feed.n_features, 1 / (unit or 1))
+    )
+
+
+def _keeping_zeros(columns: Columns) -> Scaler | None:
+    """Pixels and counts are divided by their maximum: that keeps the zeros, which are fast."""
+    low, high, zero_share = columns.extent
+    if zero_share < 0.5 or low.min() < 0 or not high.any():
+        return None
+    # One large column among indicators would shrink them all to nothing.
+    share_a_unit = high.max() <= 10 * np.median(high[high > 0])
+    unit = np.full_like(high, high.max()) if share_a_unit else _or_one(high)
+    return Scaler(np.zeros_like(high), 1 / unit)
+
+
+def _or_one(values: Array) -> Array:
+    return np.where(values > 0, values, 1.0)

@@ -1,0 +1,174 @@
+"""The course of a fit by mini-batch descent: schedule, progress, callbacks and stopping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from fastnn._estimator.base import Estimator
+from fastnn._estimator.validation import draw_seed
+from fastnn._kernels.ops import Array
+from fastnn._settings import AUTO, NONE, Allowed
+from fastnn._steps.engine import DivergenceError, Engine, Rule, Run
+from fastnn._steps.feed import Feed
+from fastnn._steps.optimizers import Descent
+from fastnn._tables import require_memory
+
+Stopper: TypeAlias = Callable[[], bool]
+"""Asked after each epoch, with the fitted attributes up to date, whether to stop."""
+
+# Estimators scale their data, so healthy weights are near 1 and the loss ends below its start.
+EXPLODED_WEIGHT = 1e6
+EXPLODED_LOSS_RATIO = 1e4
+
+
+def glorot_uniform(rng: np.random.Generator, rows: int, columns: int) -> Array:
+    bound = np.sqrt(6 / (int(rows) + columns))
+    return rng.uniform(-bound, bound, (rows, columns))
+
+
+class Patience:
+    """Runs out after so many epochs in a row fail to beat the best loss by `tol`."""
+
+    def __init__(self, epochs: int, tol: float) -> None:
+        self.epochs, self.tol = epochs, tol
+        self.best, self._waited = np.inf, 0
+
+    def is_over(self, loss: float) -> bool:
+        self._waited = 0 if loss < self.best - self.tol else self._waited + 1
+        self.best = min(self.best, loss)
+        return self._waited >= self.epochs
+
+
+class MiniBatchEstimator(Estimator):
+    _also_allowed: ClassVar[dict[str, Allowed]] = {
+        "batch_size": AUTO,
+        "learning_rate": AUTO,
+        "tol": NONE,
+    }
+    _auto_learning_rates: ClassVar[dict[str, float]]
+    """What ``learning_rate="auto"`` means for each solver."""
+
+    solver: str
+    learning_rate: float | str
+    schedule: str
+    momentum: float
+    weight_decay: float
+    batch_size: int | str
+    max_iter: int
+    tol: float | None
+    n_iter_no_change: int
+    warm_start: bool
+    callback: Callable[[Any], bool | None] | None
+    random_state: Any
+    verbose: bool | int
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_steps_")
+
+    def _parameters(self) -> Sequence[Array]:
+        """The fitted arrays that training moves."""
+        raise NotImplementedError
+
+    def _fitted_engine(self) -> Engine:
+        check_is_fitted(self)
+        return self._engine(self._parameters()[0].dtype)
+
+    def _resumes(self, partial: bool) -> bool:
+        return (partial or self.warm_start) and self.__sklearn_is_fitted__()
+
+    def _begin(self, n_weights: int) -> np.random.Generator:
+        """Start a model's history, and return the generator of its first weights."""
+        # Each weight has up to two moments, and all three have a copy in the back end.
+        require_memory(
+            8 * np.dtype(self.dtype).itemsize * n_weights, f"Training {n_weights:,} weights"
+        )
+        self.seed_ = draw_seed(self.random_state)
+        self.n_steps_ = self.n_iter_ = 0
+        self.loss_curve_: list[float] = []
+        self.optimizer_state_: dict[str, Array] = {}
+        return np.random.default_rng(self.seed_)
+
+    def _require_unchanged(self, name: str, fitted: object, asked: object) -> None:
+        if fitted != asked:
+            raise ValueError(
+                f"{name} is {asked}, but the model to be continued has {fitted}. "
+                "Call fit with warm_start=False to start again."
+            )
+
+    def _batch_size(self, n_rows: int) -> int:
+        # Small sets need many steps per epoch, and large ones the speed of large batches.
+        return (
+            min(max(n_rows // 128, 16), 128) if self.batch_size == "auto" else int(self.batch_size)
+        )
+
+    def _descent(self, partial: bool) -> Descent:
+        auto = self.learning_rate == "auto"
+        rate = self._auto_learning_rates[self.solver] if auto else float(self.learning_rate)
+        # A stream has no horizon for a linear schedule to aim at.
+        schedule = "inverse_sqrt" if partial and self.schedule == "linear" else self.schedule
+        settings = self.solver, self.momentum, self.weight_decay, schedule
+        return Descent(rate, *settings, self.optimizer_state_)
+
+    def _train(self, feed: Feed, rule: Rule, partial: bool, stopper: Stopper | None = None) -> None:
+        """Run `max_iter` epochs, or one if `partial`. A `stopper` replaces the test of `tol`."""
+        engine, descent = self._engine(), self._descent(partial)
+        self._require_unchanged("dtype", self._parameters()[0].dtype, engine.dtype)
+        batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
+        program = engine.record(feed, rule, batches.largest, descent)
+        run = Run(engine, program, batches, 1 if partial else self.max_iter, descent)
+        stoppers = self._stoppers(stopper)
+        with run.storing(), self._progress(run) as report:
+            while run.remaining:
+                try:
+                    run.advance(within_epoch=bool(stoppers))
+                finally:
+                    self._record_history(run)
+                report()
+                if stoppers and run.done % batches.per_epoch == 0:
+                    if stopper or self.callback:
+                        run.machine.store()
+                    if any([ask() for ask in stoppers]):  # noqa: C419  (each must hear every epoch)
+                        break
+        self._refuse_explosion(run, descent.learning_rate)
+
+    def _stoppers(self, stopper: Stopper | None) -> list[Stopper]:
+        stoppers = [stopper] if stopper else []
+        if self.tol is not None and not stopper:
+            patience = Patience(self.n_iter_no_change, self.tol)
+            stoppers.append(lambda: patience.is_over(self.loss_curve_[-1]))
+        if callback := self.callback:
+            stoppers.append(lambda: bool(callback(self)))
+        return stoppers
+
+    def _record_history(self, run: Run) -> None:
+        recorded = (self.n_steps_ - run.steps.start) // run.batches.per_epoch
+        self.loss_curve_ += run.losses[recorded:]
+        self.n_steps_, self.n_iter_ = run.steps.start + run.done, len(self.loss_curve_)
+
+    @contextmanager
+    def _progress(self, run: Run) -> Iterator[Callable[[], None]]:
+        if not self.verbose:
+            yield lambda: None
+            return
+        rows, per_epoch = run.batches.n_rows, run.batches.per_epoch
+        total = run.remaining // per_epoch * rows
+        with tqdm(desc=type(self).__name__, total=total, unit=" samples", unit_scale=True) as bar:
+
+            def report() -> None:
+                bar.set_postfix(epoch=self.n_iter_, loss=f"{run.recent_loss:.4g}", refresh=False)
+                bar.update(run.done * rows // per_epoch - bar.n)
+
+            yield report
+
+    def _refuse_explosion(self, run: Run, learning_rate: float) -> None:
+        """Saturating units can keep a run finite long after it has blown up."""
+        largest = max(max(array.max(), -array.min()) for array in self._parameters())
+        ceiling = EXPLODED_LOSS_RATIO * max(run.first_loss, 1) if run.steps.start == 0 else np.inf
+        if largest > EXPLODED_WEIGHT or run.losses[-1] > ceiling:
+            raise DivergenceError.at(learning_rate)

@@ -1,0 +1,50 @@
+"""scikit-learn's checks on input, then ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import validate_data
+
+from fastnn._kernels.ops import Array, Table
+from fastnn._tables import as_numbers, as_table, finite_range, refuse_masked, refuse_text
+
+
+def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
+    """Finite rows with the estimator's features, which `reset` defines."""
+    refuse_masked(X, name)
+    if hasattr(X, "iloc") and any(dtype.kind not in "biufc" for dtype in np.ravel(X.dtypes)):
+        refuse_text(X, name)
+    elif isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype.kind in "SUmM"):
+        X = as_numbers(X, name)
+    try:
+        checked = validate_data(
+            estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
+        )
+    except ValueError as error:
+        if "could not convert" in str(error):
+            refuse_text(X, name)
+        raise
+    table = as_table(checked, name)
+    finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
+    return table
+
+
+def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must be finite, and not negative.")
+    return np.broadcast_to(weights, n_rows)
+
+
+def draw_seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    try:
+        return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
+    except ValueError as error:
+        raise ValueError(f"random_state is not usable: {error}") from None

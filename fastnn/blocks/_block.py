@@ -1,0 +1,171 @@
+"""What the building blocks share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._estimator.scaling import Columns, unit_range
+from fastnn._estimator.training import MiniBatchEstimator
+from fastnn._estimator.validation import read_rows
+from fastnn._kernels.ops import Activation, Array, Buffer
+from fastnn._steps.engine import Rule
+from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.step import ACTIVATIONS, Layer, Step
+from fastnn._tables import as_table, finite_range, require_unit_range
+
+RANGE_REMEDY = 'Scale it first, or set input_range="scale".'
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A frozen layer: gain * activation(x @ weights + bias)."""
+
+    weights: Array
+    bias: Array | None = None
+    activation: Activation = Activation.IDENTITY
+    gain: Array | None = None
+
+    def __call__(self, step: Step, x: Buffer) -> Buffer:
+        bias = None if self.bias is None else step.constant(self.bias)
+        y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
+        return y if self.gain is None else step.multiply_add(y, step.constant(self.gain))
+
+    def after(self, feed: Feed) -> Feed:
+        return feed.through(self, self.weights.shape[1])
+
+
+class Block(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MiniBatchEstimator):
+    """A subclass gives its scaling, first weights, learning rule, encoder and decoder."""
+
+    _activation: ClassVar[str]
+    n_components: int
+    components_: Array
+    scaler_: Scaler | None
+
+    @property
+    def _is_binary(self) -> bool:
+        """Whether the input must lie in [0, 1]."""
+        return False
+
+    def _fit_scaler(self, columns: Columns) -> Scaler | None:
+        raise NotImplementedError
+
+    def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
+        raise NotImplementedError
+
+    def _rule(self, scaled: Feed) -> Rule:
+        raise NotImplementedError
+
+    def _encoder(self) -> Dense:
+        raise NotImplementedError
+
+    def _decode(self, codes: Feed) -> Array:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train for `max_iter` epochs on the rows of X. `y` is ignored."""
+        return self._fit(X, partial=False)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Train for one more epoch, on these rows. The first call fixes any scaling."""
+        return self._fit(X, partial=True)
+
+    def transform(self, X: Any) -> Array:
+        """The encoder's output, of shape (n, n_components)."""
+        return self._fitted_engine().evaluate(self._encode(self._read(X)))
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The decoder's output for these codes, in the units of the training data."""
+        check_is_fitted(self)
+        codes = as_table(X)
+        if codes.shape[1] != len(self.components_):
+            raise ValueError(
+                f"X has {codes.shape[1]} columns, but codes have {len(self.components_)}."
+            )
+        finite_range(codes)
+        return self._decode(Feed.of(codes))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _fit(self, X: Any, partial: bool) -> Self:
+        resume = self._resumes(partial)
+        with self._fitting(resume):
+            self._fit_feed(Feed.of(read_rows(self, X, reset=not resume)), resume, partial)
+        return self
+
+    def _fit_feed(self, feed: Feed, resume: bool = False, partial: bool = False) -> None:
+        if resume:
+            self._require_unchanged("n_components", len(self.components_), self.n_components)
+        else:
+            rng = self._begin(int(self.n_components) * feed.n_features)
+            self.n_features_in_ = feed.n_features
+            self.scaler_ = self._fit_scaler(Columns(self._engine(), feed))
+        scaled = self._scale(feed)
+        if not resume:
+            self._initialize(Columns(self._engine(), scaled), rng)
+        self._train(scaled, self._rule(scaled), partial)
+
+    def _scale(self, feed: Feed) -> Feed:
+        return feed.scaled(self.scaler_)
+
+    def _encode(self, feed: Feed) -> Feed:
+        return self._encoder().after(self._scale(feed))
+
+
+class TiedBlock(Block):
+    """A block with sigmoid hidden units, whose decoder is its encoder transposed."""
+
+    _activation = "sigmoid"
+    input_range: str
+    intercept_hidden_: Array
+    intercept_visible_: Array
+
+    @property
+    def _is_binary(self) -> bool:
+        return True
+
+    def _parameters(self) -> Sequence[Array]:
+        return self.components_, self.intercept_hidden_, self.intercept_visible_
+
+    def _fit_scaler(self, columns: Columns) -> Scaler | None:
+        return unit_range(columns) if self.input_range == "scale" else None
+
+    def _scale(self, feed: Feed) -> Feed:
+        if self.scaler_ is None and not feed.stages:  # a layer below has sigmoid units
+            require_unit_range(*self._range(feed), RANGE_REMEDY)
+        return super()._scale(feed)
+
+    def _range(self, feed: Feed) -> tuple[float, float]:
+        if feed.scaler is None and len(feed.tables) == 1:
+            return finite_range(feed.tables[0], n_threads=self.n_threads)
+        low, high, _ = Columns(self._engine(), feed).extent
+        return low.min(), high.max()
+
+    def _start_weights(self, weights: Array, scaled: Columns) -> None:
+        """Biases at the data's log-odds leave the weights to model what the means cannot."""
+        self.components_ = weights.astype(self.dtype)
+        self.intercept_hidden_ = np.zeros(len(weights), self.dtype)
+        self.intercept_visible_ = np.zeros(weights.shape[1], self.dtype)
+        if self._is_binary:
+            n = scaled.feed.n_rows
+            on = (n * scaled.mean.clip(0, 1) + 1) / (n + 2)
+            self.intercept_visible_[:] = np.log(on / (1 - on))
+
+    def _encoder(self) -> Dense:
+        return Dense(self.components_.T, self.intercept_hidden_, ACTIVATIONS[self._activation])
+
+    def _decode(self, codes: Feed) -> Array:
+        activation = Activation.SIGMOID if self._is_binary else Activation.IDENTITY
+        decoder = Dense(self.components_, self.intercept_visible_, activation)
+        return self._unscale(self._fitted_engine().evaluate(decoder.after(codes)))
+
+    def _unscale(self, values: Array) -> Array:
+        return values if self.scaler_ is None else self.scaler_.inverse_transform(values)

@@ -1,0 +1,319 @@
+"""What the deep classifier and regressor share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastnn._estimator import scaling
+from fastnn._estimator.training import MiniBatchEstimator, Patience, glorot_uniform
+from fastnn._estimator.validation import read_rows, read_sample_weight
+from fastnn._kernels.ops import Activation, Array, Cost, Source
+from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn._steps.step import ACTIVATIONS
+from fastnn.blocks._block import Block
+from fastnn.deep._holdout import Holdout, split_rows
+from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+
+
+class Examples(NamedTuple):
+    """Unscaled rows, with a target and perhaps a weight for each row of their table."""
+
+    feed: Feed
+    targets: Array
+    weights: Array | None
+
+    def only(self, rows: Array) -> Examples:
+        return self._replace(feed=replace(self.feed, rows=rows))
+
+    @property
+    def total_weight(self) -> float:
+        if self.weights is None:
+            return self.feed.n_rows
+        return float(self.weights[self.feed.rows].sum())
+
+
+class DeepNetwork(MiniBatchEstimator):
+    """A subclass says how `y` becomes targets, and what the outputs mean."""
+
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (128,),
+        *,
+        pretrain: Any = None,
+        activation: str = "auto",
+        dropout: float = 0.0,
+        standardize: bool | str = "auto",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        solver: str = "adam",
+        learning_rate: float | str = "auto",
+        schedule: str = "linear",
+        momentum: float = 0.9,
+        weight_decay: float = 1e-4,
+        batch_size: int | str = "auto",
+        max_iter: int = 100,
+        tol: float | None = None,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        callback: Callable[[Any], bool | None] | None = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.pretrain = pretrain
+        self.activation = activation
+        self.dropout = dropout
+        self.standardize = standardize
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.callback = callback
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+        self.dtype = dtype
+
+    @property
+    def _cost(self) -> Cost:
+        raise NotImplementedError
+
+    def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
+        """A table with a row per example. With `reset` this defines `n_outputs_`."""
+        raise NotImplementedError
+
+    def _target_weights(self, examples: Examples, partial: bool) -> Array | None:
+        return None
+
+    def _prepare_targets(self, train: Examples) -> None:
+        """Learn what is needed from the first training targets."""
+
+    def _target_source(self, targets: Array) -> Source:
+        return Source(targets)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        X_unlabeled: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Pre-train, if there is a block to do it, then train the whole network on `y`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,) or (n, n_outputs)
+        sample_weight : array-like of shape (n,), optional
+            Only their ratios matter. Rows of weight zero are left out.
+        X_unlabeled : array-like or sparse matrix of shape (m, n_features), optional
+            More rows for scaling and pre-training.
+        X_val, y_val, sample_weight_val : optional
+            Rows to stop early on, in place of a share of X.
+        """
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("X_val and y_val must be given together.")
+        resume = self._resumes(partial=False)
+        with self._fitting(resume):
+            train, validation = self._read_examples(X, y, sample_weight, not resume), None
+            if not resume:
+                rng = self._begin(sum(a * b for a, b in pairwise(self._layer_widths())))
+            if X_val is not None:
+                validation = self._read_examples(X_val, y_val, sample_weight_val, False, "X_val")
+            elif self.early_stopping != "auto" and self.early_stopping:
+                train, validation = self._hold_out(train)
+            if not resume:
+                self._initialize(train, X_unlabeled, rng)
+            self._fine_tune(train, validation, partial=False)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        resume = self._resumes(partial=True)
+        with self._fitting(resume):
+            if self.early_stopping != "auto" and self.early_stopping:
+                raise ValueError("partial_fit makes one epoch, and cannot use early_stopping=True.")
+            train = self._read_examples(
+                X, y, sample_weight, not resume, classes=classes, partial=True
+            )
+            if not resume:
+                rng = self._begin(sum(a * b for a, b in pairwise(self._layer_widths())))
+                self._initialize(train, None, rng)
+            self._fine_tune(train, None, partial=True)
+        return self
+
+    def _outputs(self, X: Any) -> Array:
+        feed = self._read(X).scaled(self.scaler_).through(self._network(), self.n_outputs_)
+        return self._fitted_engine().evaluate(feed).astype(np.float64)
+
+    def _parameters(self) -> Sequence[Array]:
+        return *self.coefs_, *self.intercepts_
+
+    def _layer_widths(self) -> list[int]:
+        return [self.n_features_in_, *layer_sizes(self.hidden_layer_sizes), self.n_outputs_]
+
+    def _network(self) -> Network:
+        hidden = [ACTIVATIONS[name] for name in self.activations_]
+        return Network(self.coefs_, self.intercepts_, [*hidden, Activation.IDENTITY])
+
+    # Examples
+
+    def _read_examples(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        reset: bool,
+        name: str = "X",
+        classes: Any = None,
+        partial: bool = False,
+    ) -> Examples:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        feed = Feed.of(read_rows(self, X, reset, name))
+        targets = self._read_targets(y, reset, classes)
+        if len(targets) != feed.n_rows:
+            raise ValueError(
+                f"Inconsistent numbers of samples: {feed.n_rows} in {name}, {len(targets)} targets."
+            )
+        given = None if sample_weight is None else read_sample_weight(sample_weight, feed.n_rows)
+        weights = self._target_weights(Examples(feed, targets, given), partial)
+        if given is not None:
+            weights = given if weights is None else weights * given
+        if weights is None:
+            return Examples(feed, targets, None)
+        if not weights.any():
+            raise ValueError("Every sample weight is zero: at least one must be positive.")
+        return Examples(feed, targets, weights).only(np.flatnonzero(weights))
+
+    def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
+        rows = (
+            np.arange(len(examples.targets)) if examples.feed.rows is None else examples.feed.rows
+        )
+        strata = examples.targets[:, 0] if self._cost == Cost.SOFTMAX else None
+        rng = np.random.default_rng([self.seed_, 1])  # a warm start holds out the same rows
+        train, validation = split_rows(rows, strata, self.validation_fraction, rng)
+        return examples.only(train), examples.only(validation)
+
+    def _targets(self, examples: Examples, mean_weight: float) -> Targets:
+        weights = None
+        if examples.weights is not None or mean_weight != 1:
+            given = 1.0 if examples.weights is None else examples.weights
+            column = np.broadcast_to(given, len(examples.targets))[:, None]
+            weights = Source(column, np.zeros(1), np.full(1, 1 / mean_weight))
+        return Targets(self._cost, self._target_source(examples.targets), weights)
+
+    # First weights
+
+    def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
+        blocks = [] if self.pretrain is None else make_blocks(self, self.pretrain, rng)
+        self.activations_ = self._choose_activations(blocks)
+        feed = train.feed
+        if X_unlabeled is not None:
+            if not blocks:
+                raise ValueError("X_unlabeled is for pre-training, but pretrain is None.")
+            feed = feed.followed_by(read_rows(self, X_unlabeled, False, "X_unlabeled"))
+        self.scaler_ = self._fit_scaler(feed, binary=bool(blocks) and blocks[0]._is_binary)
+        self._prepare_targets(train)
+        fit_blocks(blocks, feed.scaled(self.scaler_))
+        self.blocks_ = blocks
+
+        shapes = list(pairwise(self._layer_widths()))
+        layers, gain = _unroll(blocks)
+        layers += [
+            (glorot_uniform(rng, *shape), np.zeros(shape[1])) for shape in shapes[len(blocks) :]
+        ]
+        self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in layers]
+        self.intercepts_ = [np.array(b, self.dtype) for _, b in layers]
+        if gain is not None:
+            self.coefs_[-1] *= gain[:, None]
+        self.weight_seen_ = self.n_samples_seen_ = 0.0
+
+    def _choose_activations(self, blocks: Sequence[Block]) -> list[str]:
+        own = [block._activation for block in blocks]
+        if self.activation != "auto" and any(name != self.activation for name in own):
+            raise ValueError(
+                f"activation={self.activation!r} conflicts with the pre-trained layers' {own}. "
+                'Leave it at "auto".'
+            )
+        name = "relu" if self.activation == "auto" else self.activation
+        return own or [name] * len(layer_sizes(self.hidden_layer_sizes))
+
+    def _fit_scaler(self, feed: Feed, binary: bool) -> Scaler:
+        columns = scaling.Columns(self._engine(), feed)
+        if self.standardize == "auto":
+            return scaling.unit_range(columns) if binary else scaling.automatic(columns)
+        if self.standardize:
+            return scaling.z_scores(columns)
+        return Scaler(np.zeros(feed.n_features), np.ones(feed.n_features))
+
+    # Training
+
+    def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
+        fitted = [len(bias) for bias in self.intercepts_[:-1]]
+        self._require_unchanged("hidden_layer_sizes", fitted, layer_sizes(self.hidden_layer_sizes))
+        self._require_unchanged(
+            "activation", self.activations_, self._choose_activations(self.blocks_)
+        )
+        # Weights count against their mean, which for a stream is the mean of all so far.
+        self.weight_seen_ = partial * self.weight_seen_ + train.total_weight
+        self.n_samples_seen_ = partial * self.n_samples_seen_ + train.feed.n_rows
+        targets = self._targets(train, self.weight_seen_ / self.n_samples_seen_)
+        rule = Backpropagation(self._network(), targets, self.dropout)
+        holdout = self._holdout(validation) if validation else None
+        self.validation_loss_curve_ = holdout.losses if holdout else None
+        try:
+            self._train(
+                train.feed.scaled(self.scaler_), rule, partial, holdout and holdout.should_stop
+            )
+        finally:
+            if holdout:
+                holdout.restore_best()
+
+    def _holdout(self, validation: Examples) -> Holdout:
+        targets = self._targets(validation, validation.total_weight / validation.feed.n_rows)
+        patience = Patience(self.n_iter_no_change, self.tol or 0.0) if self.early_stopping else None
+        feed = validation.feed.scaled(self.scaler_)
+        return Holdout(self._engine(), feed, targets, self._network(), patience)
+
+
+def _unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | None]:
+    """The encoders as plain layers, with each scaler and gain folded into the weights after it.
+
+    Also returns the top encoder's gain, if it has one.
+    """
+    layers, gain = [], None
+    for block in blocks:
+        encoder = block._encoder()
+        W, b = encoder.weights.astype(np.float64), np.asarray(encoder.bias)
+        if block.scaler_:
+            W = block.scaler_.scale[:, None] * W
+            b = b - np.einsum("i,ij->j", block.scaler_.shift, W)
+        layers.append((W if gain is None else gain[:, None] * W, b))
+        gain = encoder.gain
+    return layers, gain

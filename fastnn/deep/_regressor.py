@@ -1,0 +1,60 @@
+"""The deep regressor."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from sklearn.base import RegressorMixin
+
+from fastnn._estimator.scaling import Columns, z_scores
+from fastnn._kernels.ops import Array, Cost, Source
+from fastnn._steps.feed import Feed
+from fastnn._tables import as_numbers, as_table, finite_range
+from fastnn.deep._network import DeepNetwork, Examples
+
+
+class DeepRegressor(RegressorMixin, DeepNetwork):
+    """A multi-layer perceptron for one or more real targets, optionally pre-trained.
+
+    Its parameters and attributes are those of `DeepClassifier`, less the ones about classes. The
+    targets are z-scored by `target_scaler_`, and the loss is half the squared error in those units.
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one more epoch. The first call fixes the scaling and does any pre-training."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        """Predictions in the units of y, of shape (n,) if y was flat and else (n, n_outputs)."""
+        outputs = self._outputs(X)
+        predictions = self.target_scaler_.inverse_transform(outputs)
+        return predictions[:, 0] if self.flat_target_ else predictions
+
+    @property
+    def _cost(self) -> Cost:
+        return Cost.SQUARED_ERROR
+
+    def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
+        values = as_numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
+        targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
+        finite_range(targets, "y", getattr(y, "columns", None))
+        if reset:
+            self.flat_target_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
+        elif targets.shape[1] != self.n_outputs_:
+            raise ValueError(
+                f"y has {targets.shape[1]} columns, but the model has {self.n_outputs_}."
+            )
+        return targets
+
+    def _prepare_targets(self, train: Examples) -> None:
+        self.target_scaler_ = z_scores(
+            Columns(self._engine(), Feed.of(train.targets, train.feed.rows))
+        )
+
+    def _target_source(self, targets: Array) -> Source:
+        return self.target_scaler_.source(targets)
