@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,36 @@ from fastnn._kernels.threads import WORK_TO_START_A_THREAD, over_rows, run_tasks
 EXP_WORK = 32  # an exponential, in multiply-adds
 READ_WORK = 32  # an element streamed from main memory, likewise
 PAIR_TILE = 64  # `pair_sum_rows` may read this far past the last point
+
+
+class Points(NamedTuple):
+    """Points a and b, stored a row per feature, in one of two forms.
+
+    With `half_squares` their kernel is 2^(a · b - ‖a‖²/2 - ‖b‖²/2), which takes half the arithmetic
+    but loses digits far from the centre. With none it is exp(-precision ‖a - b‖²).
+    """
+
+    columns: Array
+    half_squares: Array
+    precision: float
+
+    @classmethod
+    def of(cls, X: Array, scale: float) -> Points:
+        n, features = X.shape
+        stride = PAIR_TILE * (n // PAIR_TILE + 1) + 16  # off the strides that share cache sets
+        block = aligned_zeros((features + 1) * stride, X.dtype).reshape(-1, stride)
+        columns, half_squares = block[:-1], block[-1]
+        centered = np.array(X, np.float64, order="C")
+        centered -= centered.mean(axis=0)
+        centered *= scale * math.sqrt(2 / math.log(2))
+        halves = np.einsum("ij,ij->i", centered, centered) / 2
+        if halves.max() < np.finfo(X.dtype).maxexp / 2:  # 2^halves is in range; few digits go
+            columns[:, :n], half_squares[:n] = centered.T, halves
+            return cls(columns, half_squares, 0.0)
+        # Scaling by a power of two is exact, and keeps the squares in range.
+        mantissa, exponent = math.frexp(scale)
+        np.ldexp(X.T, exponent, out=columns[:, :n])
+        return cls(columns, half_squares[:0], mantissa**2)
 
 
 class CpuBackend(ABC):
@@ -51,17 +81,12 @@ class CpuBackend(ABC):
         return log_cross, inner
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
-        n, features = X.shape
-        # Scaling the points by a power of two is exact, and keeps their squares in range.
-        mantissa, exponent = math.frexp(scale)
-        stride = PAIR_TILE * (n // PAIR_TILE + 1) + 16
-        columns = aligned_zeros(features * stride, X.dtype).reshape(features, stride)
-        np.ldexp(X.T, exponent, out=columns[:, :n])
+        (n, features), points = X.shape, Points.of(X, scale)
 
         def compute(rows: slice) -> float:
-            return self.pair_sum_rows(columns, rows.start, rows.stop, mantissa**2)
+            return self.pair_sum_rows(*points, rows.start, rows.stop)
 
-        return math.fsum(over_rows(compute, n, n * (features + EXP_WORK), n_threads))
+        return math.fsum(over_rows(compute, n, n * (features + EXP_WORK) // 2, n_threads))
 
     def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
         def compute(rows: slice) -> bool:
@@ -88,8 +113,10 @@ class CpuBackend(ABC):
         """`neighbor_sums` for the points from `first` on."""
 
     @abstractmethod
-    def pair_sum_rows(self, columns: Array, begin: int, end: int, precision: float) -> float:
-        """The sum of exp(-precision ‖x_i - x_j‖²) over begin <= i < end and j < i."""
+    def pair_sum_rows(
+        self, columns: Array, half_squares: Array, precision: float, begin: int, end: int
+    ) -> float:
+        """The sum of the kernel of `Points` over begin <= i < end and j < i."""
 
     @abstractmethod
     def min_max_rows(self, outputs: Array, parts: Array, scores: Array) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,23 @@ from fastnn._kernels.ops import Array, Buffer, Program, Source
 from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TABLE_DTYPES
 
 CACHE_LINE = 64
+HUGE_PAGE = 2**21
 
 
 def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
-    itemsize = np.dtype(dtype).itemsize
-    block = np.zeros(size * itemsize + CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % CACHE_LINE :][: size * itemsize].view(dtype)
+    """Large blocks fill whole huge pages, which spread evenly over L2, and which NumPy asks for."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    unit = HUGE_PAGE if n_bytes > HUGE_PAGE else CACHE_LINE
+    block = np.zeros(unit * (n_bytes // unit + 2), np.uint8)
+    return block[-block.ctypes.data % unit :][:n_bytes].view(dtype)
+
+
+class Layout(NamedTuple):
+    """A buffer is cut into panels of `width` columns, each stored as (rows, stride)."""
+
+    width: int
+    rows: int
+    stride: int
 
 
 class HostMachine:
@@ -27,8 +38,8 @@ class HostMachine:
         self.program = program
         self.work = program.work
         self._alive: list[Array] = []  # everything that a record points at
-        self._views: dict[Buffer, Array] = {}
-        self._matrices = {buffer: self._allocate(buffer) for buffer in program.buffers}
+        self._panels: list[tuple[Buffer, Array, Array]] = []  # with a part of its home
+        self._matrices = self._allocate(program)
         self._header = (
             self._list(map(self._encode, program.operations)),
             self._list(self._matrices.values()),
@@ -37,25 +48,24 @@ class HostMachine:
         )
         self.load()
 
-    def padded_shape(self, buffer: Buffer) -> tuple[int, int]:
-        return buffer.rows, buffer.columns
+    def layout(self, buffer: Buffer) -> Layout:
+        return Layout(buffer.columns, buffer.rows, buffer.columns)
 
     def marks(self, buffer: Buffer) -> Array | None:
         """Room for the back end's notes on where the buffer is zero."""
         return None
 
     def load(self) -> None:
-        for buffer, view in self._views.items():
-            if buffer.home is not None:
-                view[...] = buffer.home
+        for _, panel, home in self._panels:
+            panel[...] = home
 
     def store(self) -> None:
-        for buffer, view in self._views.items():
-            if buffer.stored and buffer.home is not None:
-                buffer.home[...] = view
+        for buffer, panel, home in self._panels:
+            if buffer.stored:
+                home[...] = panel
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(view).all() for buffer, view in self._views.items() if buffer.stored)
+        return all(np.isfinite(panel).all() for buffer, panel, _ in self._panels if buffer.stored)
 
     def describe(self, job: Job) -> Array:
         """The job's record. It is valid for as long as `job` lives."""
@@ -75,13 +85,23 @@ class HostMachine:
         )
         return np.array([fields], JOB)
 
-    def _allocate(self, buffer: Buffer) -> int:
-        rows, stride = self.padded_shape(buffer)
-        data = aligned_zeros(rows * stride, self.program.dtype).reshape(rows, stride)
-        self._views[buffer] = data[: buffer.rows, : buffer.columns]
-        marks = self._address(self.marks(buffer))
-        fields = (self._address(data), buffer.rows, buffer.columns, stride, buffer.batched, marks)
-        return self._address(np.array([fields], MATRIX))
+    def _allocate(self, program: Program) -> dict[Buffer, int]:
+        """Place the buffers in one block, and return the address of each one's record."""
+        layouts = {buffer: self.layout(buffer) for buffer in program.buffers}
+        sizes = [
+            -(-b.columns // width) * rows * stride for b, (width, rows, stride) in layouts.items()
+        ]
+        free, matrices = aligned_zeros(sum(sizes), program.dtype), {}
+        for (buffer, (width, rows, stride)), size in zip(layouts.items(), sizes, strict=True):
+            data, free = free[:size].reshape(-1, rows, stride), free[size:]
+            for number, panel in enumerate(data):
+                if buffer.home is not None:
+                    home = buffer.home[:, number * width : (number + 1) * width]
+                    self._panels.append((buffer, panel[: buffer.rows, : home.shape[1]], home))
+            shape = buffer.rows, buffer.columns, stride, rows * stride, buffer.batched
+            fields = self._address(data), *shape, self._address(self.marks(buffer))
+            matrices[buffer] = self._address(np.array([fields], MATRIX))
+        return matrices
 
     def _encode(self, value: Any) -> int | float:
         """A field's 8 bytes: a number as it is, anything else as the address of its record."""

@@ -87,7 +87,7 @@ class Gather:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Copy the batch out to a dense array of the program's dtype, at its place in the epoch."""
+    """Copy the batch out to a C-ordered array of the program's dtype, at its place in the epoch."""
 
     input: Buffer
     destination: Source

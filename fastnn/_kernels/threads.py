@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from queue import Empty, SimpleQueue
+from threading import Event
 from typing import TypeVar
 
 Task = TypeVar("Task")
@@ -33,11 +35,28 @@ def run_tasks(
     """Map a function that releases the GIL over tasks, in order."""
     if n_threads == 1:
         return [function(task) for task in tasks]
-    pool = ThreadPoolExecutor(n_threads)
-    try:
-        return list(pool.map(function, tasks))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    waiting: SimpleQueue[int] = SimpleQueue()
+    for number in range(len(tasks)):
+        waiting.put(number)
+    results, finished = {}, Event()
+
+    def work() -> None:
+        try:
+            while not finished.is_set():
+                number = waiting.get_nowait()
+                results[number] = function(tasks[number])
+        except Empty:
+            pass
+        finally:
+            finished.set()  # after an error or Ctrl-C, the others stop too
+
+    # The caller works as well: waking it for each result would take a core from a worker.
+    with ThreadPoolExecutor(n_threads - 1) as pool:
+        helpers = [pool.submit(work) for _ in range(n_threads - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
+    return [results[number] for number in range(len(tasks))]
 
 
 def over_rows(

@@ -20,7 +20,7 @@ Rule: TypeAlias = Callable[[Step, Buffer], Any]
 """Records what a step does with its batch."""
 
 SLICE_SECONDS = 0.1
-FIRST_SLICE_WORK = 200_000_000  # multiply-adds; until a slice has been timed
+FIRST_SLICE_WORK = 2_000_000_000  # multiply-adds; until a slice has been timed
 STEP_OVERHEAD = 100_000  # likewise
 EVALUATION_ROWS = 256
 CHUNK_ELEMENTS = 2**16

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Noise, Source, Term
+from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Noise, Source
 from fastnn._steps.step import Layer, Step
+
+FEW_OUTPUTS = 12
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,8 @@ class Backpropagation:
 
     def __call__(self, step: Step, x: Buffer) -> None:
         net = self.network
-        weights = [step.parameter(f"coefs.{i}", W) for i, W in enumerate(net.coefs)]
-        biases = [step.parameter(f"intercepts.{i}", b) for i, b in enumerate(net.intercepts)]
-        layers = [Layer(*parts) for parts in zip(weights, biases, net.activations, strict=True)]
+        parts = zip(net.coefs, net.intercepts, net.activations, strict=True)
+        layers = [_trainable(step, number, *layer) for number, layer in enumerate(parts)]
         streams = [step.new_stream() for _ in layers[:-1]]
 
         inputs, hidden = [x], []
@@ -57,13 +58,19 @@ class Backpropagation:
             inputs.append(self._drop(step, hidden[-1], stream))
         delta = self.targets.error(step, step.forward(inputs[-1], layers[-1]))
 
-        for i in reversed(range(len(layers))):
-            gradients = Term(inputs[i], delta), step.mean(delta)
+        for i, layer in reversed(list(enumerate(layers))):
+            error = delta
             if i > 0:  # before this layer's weights move
-                delta = step.backward(delta, layers[i], hidden[i - 1], layers[i - 1].activation)
+                delta = step.backward(error, layer, hidden[i - 1], layers[i - 1].activation)
                 delta = self._drop(step, delta, streams[i - 1])
-            step.descend(weights[i], gradients[0])
-            step.descend(biases[i], gradients[1])
+            step.descend_layer(layer, inputs[i], error)
 
     def _drop(self, step: Step, x: Buffer, stream: int) -> Buffer:
         return step.corrupt(x, Noise.DROPOUT, self.dropout, stream=stream) if self.dropout else x
+
+
+def _trainable(step: Step, number: int, W: Array, b: Array, activation: Activation) -> Layer:
+    # A layer with few outputs is held a row per output, which leaves fewer, fuller rows to update.
+    transposed = W.shape[1] < min(W.shape[0], FEW_OUTPUTS)
+    weights = step.parameter(f"coefs.{number}", W.T if transposed else W)
+    return Layer(weights, step.parameter(f"intercepts.{number}", b), activation, transposed)

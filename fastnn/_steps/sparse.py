@@ -91,8 +91,9 @@ class PredictiveSparseDecomposition:
         weights, bias = step.parameter("weights", self.W.T), step.parameter("bias", self.bias)
         gain = step.parameter("gain", self.gain)
         decoder, correlate = Layer(atoms), Layer(atoms, transposed=True)
+        encoder = Layer(weights, bias, Activation.TANH)
 
-        t = step.forward(x, Layer(weights, bias, Activation.TANH))
+        t = step.forward(x, encoder)
         predicted = step.multiply_add(t, gain)
         gram, correlations = step.forward(atoms, correlate), step.forward(x, correlate)
         codes = _optimal_codes(step, correlations, gram, predicted, self.alpha, self.beta, CODE_TOL)
@@ -105,6 +106,5 @@ class PredictiveSparseDecomposition:
         error = step.loss(Cost.SQUARED_ERROR, predicted, codes, scale=self.beta)
         gain_error = step.multiply_add(error, t)
         delta = step.multiply_add(step.multiply_add(gain_error, t, error, scale=-1), gain)
-        step.descend(weights, Term(x, delta))  # delta = error (1 - t²) gain
-        step.descend(bias, step.mean(delta))
+        step.descend_layer(encoder, x, delta)  # delta = error (1 - t²) gain
         step.descend(gain, step.mean(gain_error))

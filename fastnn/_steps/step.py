@@ -218,6 +218,12 @@ class Step:
         name, is_weight = self._parameters[parameter]
         self._optimizer.descend(self, name, parameter, terms, is_weight)
 
+    def descend_layer(self, layer: Layer, x: Buffer, delta: Buffer) -> None:
+        """Hand it a layer's gradients, given its input and the error before its activation."""
+        self.descend(layer.weights, Term(delta, x) if layer.transposed else Term(x, delta))
+        if layer.bias:
+            self.descend(layer.bias, self.mean(delta))
+
 
 def _require_width(buffer: Buffer, columns: int) -> None:
     if buffer.columns != columns:

@@ -36,7 +36,7 @@ def renyi_entropy(
     points = _points(X, bandwidth, check_input)
     engine = make_engine(backend, n_threads, float_dtype(points))
     n, n_features = points.shape
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         points = points.astype(engine.dtype, copy=False)
         pairs = engine.backend.pair_sum(points, 0.5 / float(bandwidth), engine.n_threads)
     _require_finite(pairs, bandwidth)

@@ -103,9 +103,10 @@ def neighbor_sums(
 
 
 @entry_point
-def pair_sum(columns: Array, begin: int, end: int, precision: float) -> float:
+def pair_sum(columns: Array, half_squares: Array, precision: float, begin: int, end: int) -> float:
     total, distances = 0.0, np.empty(end, columns.dtype)
-    factor = columns.dtype.type(-precision)
+    # Differences serve for both forms of the points.
+    factor = columns.dtype.type(-math.log(2) / 2 if len(half_squares) else -precision)
     for i in range(begin, end):
         distances[:i].fill(0)
         for x in columns:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from fastnn._kernels.cpu import CpuBackend
-from fastnn._kernels.host import HostMachine, aligned_zeros
+from fastnn._kernels.host import HostMachine, Layout, aligned_zeros
 from fastnn._kernels.native._core import Kernels, instruction_sets
 from fastnn._kernels.ops import Array, Buffer, Program
 
-STRIP = 16  # columns; a whole number of vectors for every instruction set and dtype
-MARK_BITS = 64
+PANEL, STRIP, MARK_BITS = 128, 16, 64  # as in src/records.hpp and src/marks.hpp
 
 
 class NativeMachine(HostMachine):
-    def padded_shape(self, buffer: Buffer) -> tuple[int, int]:
+    def layout(self, buffer: Buffer) -> Layout:
         # An odd number of strips per row spreads a column of rows over all the cache's sets.
-        return STRIP * -(-buffer.rows // STRIP), STRIP * (-(-buffer.columns // STRIP) | 1)
+        strips = -(-min(buffer.columns, PANEL) // STRIP) | 1
+        return Layout(PANEL, STRIP * -(-buffer.rows // STRIP), STRIP * strips)
 
     def marks(self, buffer: Buffer) -> Array | None:
         if not buffer.sparse or buffer.columns <= STRIP:  # too narrow for skipping to pay
@@ -54,8 +54,10 @@ class NativeBackend(CpuBackend):
     ) -> None:
         self._kernels(X.dtype).neighbor_sums(X, first, neighbors, scale, within, log_cross, inner)
 
-    def pair_sum_rows(self, columns: Array, begin: int, end: int, precision: float) -> float:
-        return self._kernels(columns.dtype).pair_sum(columns, begin, end, precision)
+    def pair_sum_rows(
+        self, columns: Array, half_squares: Array, precision: float, begin: int, end: int
+    ) -> float:
+        return self._kernels(columns.dtype).pair_sum(columns, half_squares, precision, begin, end)
 
     def min_max_rows(self, outputs: Array, parts: Array, scores: Array) -> bool:
         return self._kernels(outputs.dtype).min_max(outputs, parts, scores)

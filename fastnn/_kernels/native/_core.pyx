@@ -19,11 +19,17 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         double* log_cross
         double* inner
 
+    cppclass Pairs:
+        const void* columns
+        const void* half_squares
+        int64_t features, stride, begin, end
+        double precision
+
     cppclass KernelTable:
         size_t replay_scratch(const Job*)
         size_t neighbor_scratch(int64_t)
         void neighbor_sums(const Neighborhoods&, void*)
-        double pair_sum(const void*, int64_t, int64_t, int64_t, int64_t, double)
+        double pair_sum(const Pairs&)
         bint min_max(const void*, int64_t, int64_t, const int64_t*, int64_t, void*, void*)
 
     const KernelTable* find_kernels(const char*, bint)
@@ -85,12 +91,22 @@ cdef class Kernels:
         with nogil:
             self.table.neighbor_sums(task, scratch.data)
 
-    def pair_sum(self, const floating[:, ::1] columns, int64_t begin, int64_t end, double precision):
+    def pair_sum(
+        self,
+        const floating[:, ::1] columns,
+        const floating[::1] half_squares,
+        double precision,
+        int64_t begin,
+        int64_t end,
+    ):
+        cdef Pairs task
+        task.columns = &columns[0, 0]
+        task.half_squares = &half_squares[0] if half_squares.shape[0] else NULL
+        task.features, task.stride = columns.shape[0], columns.shape[1]
+        task.begin, task.end, task.precision = begin, end, precision
         cdef double total
         with nogil:
-            total = self.table.pair_sum(
-                &columns[0, 0], columns.shape[0], columns.shape[1], begin, end, precision
-            )
+            total = self.table.pair_sum(task)
         return total
 
     def min_max(

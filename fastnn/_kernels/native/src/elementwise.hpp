@@ -25,7 +25,7 @@ void corrupt(const Corrupt& op, const Context& context, Apply apply) {
     }
 }
 
-void run(const Corrupt& op, const Context& context) {
+FASTNN_APART void run(const Corrupt& op, const Context& context) {
     const Real level = op.level, gain = op.noise == Noise::dropout ? 1 / (1 - op.level) : 1;
     const Vec low = splat(op.low), high = splat(op.high);
     switch (op.noise) {
@@ -44,23 +44,22 @@ void run(const Corrupt& op, const Context& context) {
     }
 }
 
-void run(const MultiplyAdd& op, const Context& context) {
+FASTNN_APART void run(const MultiplyAdd& op, const Context& context) {
     const Matrix output = *op.output;
     const Real scale = op.scale, low = op.low, high = op.high;
     const Range rows = context.my_rows(output);
     for (Index row = rows.begin; row < rows.end; ++row) {
-        const auto operand = [&](const Matrix* matrix) {
-            return matrix ? &matrix->at(matrix->rows == 1 ? 0 : row, 0) : nullptr;
-        };
-        const Vec *x = operand(op.x), *y = operand(op.y), *z = operand(op.z);
-        for (Index v = 0, column = 0; column < output.columns; ++v, column += LANES) {
-            const Vec value = scale * x[v] * (y ? y[v] : splat(1)) + (z ? z[v] : Vec{});
+        for (Index column = 0; column < output.columns; column += LANES) {
+            const auto operand = [&](const Matrix* matrix, Real absent) {
+                return matrix ? matrix->at(matrix->rows == 1 ? 0 : row, column) : splat(absent);
+            };
+            const Vec value = scale * operand(op.x, 1) * operand(op.y, 1) + operand(op.z, 0);
             output.at(row, column) = output.unpadded(clamp(value, low, high), column);
         }
     }
 }
 
-void run(const Center& op, const Context& context) {
+FASTNN_APART void run(const Center& op, const Context& context) {
     const Matrix input = *op.input, offset = *op.offset, output = *op.output;
     const Range rows = context.my_rows(output);
     for (Index row = rows.begin; row < rows.end; ++row) {
@@ -70,11 +69,11 @@ void run(const Center& op, const Context& context) {
             output.at(row, column) = centered;
             dot += centered * offset.at(0, column);
         }
-        op.correction->row(row)[0] = 1 - sum_of(dot);
+        *op.correction->entry(row, 0) = 1 - sum_of(dot);
     }
 }
 
-void run(const Normalize& op, const Context& context) {
+FASTNN_APART void run(const Normalize& op, const Context& context) {
     const Matrix matrix = *op.matrix;
     const Range rows = context.my_rows(matrix);
     for (Index row = rows.begin; row < rows.end; ++row) {

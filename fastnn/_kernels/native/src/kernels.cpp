@@ -4,8 +4,9 @@
 // function built for a wide instruction set to a caller on a processor that lacks it.
 #include "kernels.hpp"
 
-#include "entropy.hpp"
 #include "min_max.hpp"
+#include "neighbor_sums.hpp"
+#include "pair_sum.hpp"
 #include "replay.hpp"
 
 namespace fastnn {

@@ -30,13 +30,19 @@ struct Neighborhoods {
     double* inner;
 };
 
+// The pairs (i, j) with begin <= i < end and j < i. `half_squares` may be null.
+struct Pairs {
+    const void *columns, *half_squares;
+    Index features, stride, begin, end;
+    double precision;
+};
+
 struct KernelTable {
     std::size_t (*replay_scratch)(const Job*);
     void (*replay)(const Job*, const Worker&);
     std::size_t (*neighbor_scratch)(Index size);
     void (*neighbor_sums)(const Neighborhoods&, void* scratch);
-    double (*pair_sum)(const void* columns, Index features, Index stride, Index begin, Index end,
-                       double precision);
+    double (*pair_sum)(const Pairs&);
     bool (*min_max)(const void* outputs, Index rows, Index modules, const Index* parts,
                     Index classes, void* scores, void* scratch);
 };

@@ -10,7 +10,7 @@ namespace {
 // matrix. Each one's correlation with the residual is exactly alpha.
 class ActiveSet {
   public:
-    static Index bytes(Index atoms) { return (atoms + 6) * padded(atoms) * sizeof(double); }
+    static Index bytes(Index atoms) { return (atoms + 5) * padded(atoms) * sizeof(double); }
 
     ActiveSet(const Lasso& op, char* scratch)
         : gram_(*op.gram), beta_(op.beta), stride_(padded(gram_.columns)) {
@@ -54,16 +54,15 @@ class ActiveSet {
     // Expresses the atom in the active ones, and returns the squared length of what is left over.
     // Like the inverse's rows, the direction is zero from `size_` to the end of its vector.
     double find_direction(Index atom, double sign) {
-        const Real* overlaps = gram_.row(atom);
         const Index size = size_;
-        for (Index i = 0; i < size; ++i) overlaps_[i] = sign * signs_[i] * overlaps[atoms_[i]];
+        for (Index i = 0; i < size; ++i) overlaps_[i] = sign * signs_[i] * *gram_.entry(atom, atoms_[i]);
         at(direction_, size / WIDTH * WIDTH) = Doubles{};
         for (Index j = 0; j < size; j += WIDTH) {
             Doubles sum = {};
             for (Index i = 0; i < size; ++i) sum += overlaps_[i] * at(inverse_row(i), j);
             at(direction_, j) = sum;
         }
-        const double length = overlaps[atom] + beta_;
+        const double length = *gram_.entry(atom, atom) + beta_;
         double left = length;
         for (Index i = 0; i < size; ++i) left -= overlaps_[i] * direction_[i];
         // An atom within the others' span has none, and can only replace one of them.
@@ -148,33 +147,35 @@ Index largest_entry(const Vec* values, Index count) {
     return 0;
 }
 
+Index residual_bytes(Index atoms) { return round_up(atoms, STRIP) * sizeof(Real); }
+
 void solve_row(const Lasso& op, Index row, const Context& context) {
     const Index atoms = op.gram->columns;
-    ActiveSet active(op, context.worker.scratch);
-    Real* code = op.output->row(row);  // holds the correlations until the code is known
-    Vec* residual = &op.output->at(row, 0);
+    ActiveSet active(op, context.worker.scratch + residual_bytes(atoms));
+    Vec* residual = reinterpret_cast<Vec*>(context.worker.scratch);
     double rounding = 0;
     // Every admission lowers the cost, so only rounding could keep this going to the limit.
     for (Index round = 0; round < 20 * atoms + 100; ++round) {
         correlate(op, row, active, residual);
         const Index atom = largest_entry(residual, atoms);
-        const double correlation = __builtin_fabs(code[atom]), excess = correlation - op.alpha;
-        if (round == 0) rounding = 4 * EPSILON * correlation;
+        const double correlation = reinterpret_cast<Real*>(residual)[atom];
+        const double excess = __builtin_fabs(correlation) - op.alpha;
+        if (round == 0) rounding = 4 * EPSILON * __builtin_fabs(correlation);
         if (!(excess > max(op.tol * op.alpha, rounding)) || active.size() == atoms) break;
-        active.admit(atom, code[atom] < 0 ? -1 : 1, excess);
+        active.admit(atom, correlation < 0 ? -1 : 1, excess);
     }
     // Correlations that overflowed make the loss NaN.
     Vec overflow = {};
-    for (Index v = 0; v * LANES < atoms; ++v) overflow += 0 * residual[v], residual[v] = Vec{};
+    for (Index v = 0; v * LANES < atoms; ++v) overflow += 0 * residual[v], op.output->at(row, v * LANES) = Vec{};
     double norm = sum_of(overflow);
     for (Index i = 0; i < active.size(); ++i) {
-        code[active.atom(i)] = active.coefficient(i);
+        *op.output->entry(row, active.atom(i)) = active.coefficient(i);
         norm += __builtin_fabs(active.coefficient(i));
     }
     context.job.row_losses[row] += op.alpha * norm;
 }
 
-void run(const Lasso& op, const Context& context) {
+FASTNN_APART void run(const Lasso& op, const Context& context) {
     const Range rows = context.my_rows(*op.output);
     for (Index row = rows.begin; row < rows.end; ++row) {
         solve_row(op, row, context);

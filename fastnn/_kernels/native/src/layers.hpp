@@ -6,6 +6,8 @@
 namespace fastnn {
 namespace {
 
+constexpr SumRow NO_BIAS = {};
+
 template <Activation Kind>
 FASTNN_INLINE Vec activate(Vec x) {
     if constexpr (Kind == Activation::sigmoid) return sigmoid(x);
@@ -30,59 +32,58 @@ FASTNN_INLINE void with_activation(Activation activation, Body body) {
     });
 }
 
-// Stores value(row, vector) throughout the tile's place in a matrix.
-template <class Value>
-FASTNN_INLINE void write_tile(const Tile tile, const Matrix matrix, Value value) {
-    for (Index row = tile.rows.begin; row < tile.rows.end; ++row)
-        for (int v = 0; v < tile.width(); ++v)
-            matrix.at(row, tile.column(v)) = matrix.unpadded(value(row, v), tile.column(v));
-    renew_marks(matrix, tile.rows, tile.columns);
+// Writes finish(row, vector, sum) for each of the tile's sums to `output`, or else in their place.
+template <class Finish>
+FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix* output, Finish finish) {
+    const Window sums(tile, nullptr), results(tile, output);
+    const Index rows = tile.rows.size(), last = tile.width() - 1;
+    const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - last * LANES);
+    for (Index r = 0; r < rows; ++r) {
+        for (int v = 0; v < last; ++v) results[r][v] = finish(r, v, sums[r][v]);
+        results[r][last] = unpadded ? finish(r, last, sums[r][last]) : Vec{};
+    }
+    if (output) renew_marks(*output, tile.rows, tile.columns);
 }
 
-// Replaces the tile's sums by their activations, and copies those to the output if there is one.
-template <Activation Kind>
-void activate_tile(const Affine& op, const Tile tile) {
-    Vec bias[PANEL] = {};
-    for (int v = 0; op.bias && v < tile.width(); ++v) bias[v] = op.bias->at(0, tile.column(v));
-    const auto value = [&](Index row, int v) {
-        return tile.at(row, v) = activate<Kind>(tile.at(row, v) + bias[v]);
-    };
-    if (op.output) return write_tile(tile, *op.output, value);
-    for (Index row = tile.rows.begin; row < tile.rows.end; ++row)
-        for (int v = 0; v < tile.width(); ++v) value(row, v);
-}
-
-void sample_tile(const Tile tile, const Stream stream, const Matrix sample) {
-    for (Index row = tile.rows.begin; row < tile.rows.end; row += DRAW_ROWS) {
-        const Range rows{row, min(tile.rows.end, row + DRAW_ROWS)};
+// Rows past the end fall in the padding or beyond the batch, where nobody reads them.
+void sample_tile(const Tile tile, const Window means, const Stream stream, const Matrix& sample) {
+    const Window states(tile, &sample);
+    for (Index row = 0; row < tile.rows.size(); row += DRAW_ROWS) {
+        const Index first = tile.rows.begin + row;
         for (int v = 0; v < tile.width(); ++v) {
-            const Index column = tile.column(v);
             Vec draws[DRAW_ROWS];
-            stream.uniform(row, column, draws);
-            const Vec ones = sample.unpadded(splat(1), column);
-            for (int r = 0; r < rows.size(); ++r)
-                sample.at(row + r, column) = draws[r] < tile.at(row + r, v) ? ones : Vec{};
+            stream.uniform(first, tile.column(v), draws);
+            FASTNN_UNROLL
+            for (int r = 0; r < DRAW_ROWS; ++r)
+                states[row + r][v] = draws[r] < means[row + r][v] ? splat(1) : Vec{};
         }
-        renew_marks(sample, rows, tile.columns);
+        renew_marks(sample, {first, min(tile.rows.end, first + DRAW_ROWS)}, tile.columns);
     }
 }
 
-void run(const Affine& op, const Context& context) {
+FASTNN_APART void run(const Affine& op, const Context& context) {
     const Matrix& result = op.output ? *op.output : *op.sample;
+    const Product product({*op.input, false}, {*op.weights, bool(op.transposed)}, context);
     for_my_tiles(context, context.rows(result), result.columns, [&](const Tile& tile) {
-        multiply(tile, {*op.input, false}, {*op.weights, bool(op.transposed)}, op.input->columns);
-        with_activation(op.activation, [&](auto kind) { activate_tile<kind>(op, tile); });
-        if (op.sample) sample_tile(tile, context.stream(op.stream), *op.sample);
+        product.multiply(tile);
+        const Vec* bias = op.bias ? &op.bias->at(0, tile.columns.begin) : NO_BIAS;
+        with_activation(op.activation, [&](auto kind) {
+            finish_tile(tile, op.output, [=](Index, int v, Vec sum) FASTNN_ALWAYS {
+                return activate<decltype(kind)::value>(sum + bias[v]);
+            });
+        });
+        if (op.sample) sample_tile(tile, {tile, op.output}, context.stream(op.stream), *op.sample);
     });
 }
 
-void run(const Backpropagate& op, const Context& context) {
-    const Matrix values = *op.values;
-    for_my_tiles(context, context.rows(values), values.columns, [&](const Tile tile) {
-        multiply(tile, {*op.delta, false}, {*op.weights, bool(op.transposed)}, op.delta->columns);
+FASTNN_APART void run(const Backpropagate& op, const Context& context) {
+    const Product product({*op.delta, false}, {*op.weights, bool(op.transposed)}, context);
+    for_my_tiles(context, context.rows(*op.output), op.output->columns, [&](const Tile& tile) {
+        product.multiply(tile);
+        const Window values(tile, op.values);
         with_activation(op.activation, [&](auto kind) {
-            write_tile(tile, *op.output, [&](Index row, int v) {
-                return chain<decltype(kind)::value>(tile.at(row, v), values.at(row, tile.column(v)));
+            finish_tile(tile, op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
+                return chain<decltype(kind)::value>(sum, values[r][v]);
             });
         });
     });

@@ -7,7 +7,7 @@ namespace fastnn {
 namespace {
 
 FASTNN_INLINE Real row_weight(const Loss& op, Index row) {
-    return op.row_weights ? op.row_weights->row(row)[0] : 1;
+    return op.row_weights ? *op.row_weights->entry(row, 0) : 1;
 }
 
 struct CostAndSlope {
@@ -18,15 +18,15 @@ struct CostAndSlope {
 template <class Unit>
 void unit_loss(const Loss& op, const Context& context, Unit unit) {
     const Matrix prediction = *op.prediction, target = *op.target;
+    const Matrix delta = op.delta ? *op.delta : Matrix{};
     const Range rows = context.my_rows(prediction);
     for (Index row = rows.begin; row < rows.end; ++row) {
         const Real weight = row_weight(op, row);
-        Vec* delta = op.delta ? &op.delta->at(row, 0) : nullptr;
         Vec total = {};
         for (Index column = 0; column < prediction.columns; column += LANES) {
             const CostAndSlope result = unit(prediction.at(row, column), target.at(row, column));
             total += prediction.unpadded(result.cost, column);
-            if (delta) *delta++ = prediction.unpadded(weight * result.slope, column);
+            if (delta.data) delta.at(row, column) = prediction.unpadded(weight * result.slope, column);
         }
         context.job.row_losses[row] += op.scale * weight * sum_of(total);
     }
@@ -55,7 +55,7 @@ void softmax_loss(const Loss& op, const Context& context) {
         Vec label, weight, top = splat(-INFINITE), total = {}, correct = {};
         FASTNN_UNROLL
         for (int r = 0; r < LANES; ++r) {
-            label[r] = op.target->row(row + r)[0];
+            label[r] = *op.target->entry(row + r, 0);
             weight[r] = row_weight(op, row + r);
         }
         for_each_class(logits, row, [&](Index c, Vec logit) {
@@ -82,7 +82,7 @@ void softmax_loss(const Loss& op, const Context& context) {
     }
 }
 
-void run(const Loss& op, const Context& context) {
+FASTNN_APART void run(const Loss& op, const Context& context) {
     switch (op.cost) {
         case Cost::squared_error:
             return unit_loss(op, context, [](Vec output, Vec target) {
@@ -91,7 +91,7 @@ void run(const Loss& op, const Context& context) {
             });
         case Cost::cross_entropy:
             return unit_loss(op, context, [](Vec logit, Vec target) {
-                const Vec small = exp(-abs(logit)), total = 1 + small;
+                const Vec small = exp2(-LOG2_E * abs(logit)), total = 1 + small;
                 return CostAndSlope{max(Vec{}, logit) - target * logit + log(total),
                                     (logit > 0 ? splat(1) : small) / total - target};
             });

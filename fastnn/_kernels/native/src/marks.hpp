@@ -20,39 +20,71 @@ FASTNN_INLINE Marks* grey_marks(const Matrix& matrix, Index column) {
 }
 
 // Writes a strip's worth at a time, so that threads can share a word. `columns` begins on a strip.
-void renew_marks(const Matrix& target, Range rows, Range columns) {
+FASTNN_INLINE void renew_marks(const Matrix matrix, Range rows, Range columns) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-    if (!target.marks) return;
-    const Matrix matrix = target;  // a copy, which the stores below cannot alias
+    typedef std::uint16_t StripMarks __attribute__((may_alias));
+    if (!matrix.marks) return;
     for (Index column = columns.begin; column < columns.end; column += STRIP) {
-        const auto write = [&](Marks* word, std::uint16_t bits) {
-            std::memcpy(reinterpret_cast<char*>(word) + column % MARK_BITS / 8, &bits, sizeof bits);
+        const auto place = [&](Marks* plane, Index row) -> StripMarks& {
+            return reinterpret_cast<StripMarks*>(plane + row)[std::uint64_t(column) % MARK_BITS / STRIP];
         };
         for (Index row = rows.begin; row < rows.end; ++row) {
             unsigned nonzero = 0, not_one = 0;
             for (int i = 0; i < STRIP; i += LANES) {
-                nonzero |= unequal(matrix.at(row, column + i), Vec{}) << i;
-                not_one |= unequal(matrix.at(row, column + i), splat(1)) << i;
+                const Vec values = matrix.at(row, column + i);
+                nonzero |= unequal(values, Vec{}) << i;
+                not_one |= unequal(values, splat(1)) << i;
             }
-            write(nonzero_marks(matrix, column) + row, nonzero);
-            write(grey_marks(matrix, column) + row, nonzero & not_one);
+            place(nonzero_marks(matrix, column), row) = nonzero;
+            place(grey_marks(matrix, column), row) = nonzero & not_one;
         }
     }
 }
 
-void renew_marks(const Matrix& matrix, Range rows) { renew_marks(matrix, rows, {0, matrix.columns}); }
+FASTNN_INLINE void renew_marks(const Matrix& matrix, Range rows) { renew_marks(matrix, rows, {0, matrix.columns}); }
+
+// Whether the first `rows` rows are known to hold only zeros and ones.
+bool is_binary(const Matrix& matrix, Index rows) {
+    if (!matrix.marks) return false;
+    Marks grey = 0;
+    for (Index column = 0; column < matrix.columns && !grey; column += MARK_BITS)
+        for (Index row = 0; row < rows; ++row) grey |= grey_marks(matrix, column)[row];
+    return !grey;
+}
 
 // Transposes 64 × 64 bits by swapping ever smaller blocks.
 template <int Size = MARK_BITS / 2>
-FASTNN_INLINE void transpose_bits(Marks* square) {
+FASTNN_INLINE void transpose_bits(Words* square) {
     constexpr Marks low_blocks = ~Marks(0) / ((Marks(1) << Size) + 1);
-    for (int block = 0; block < MARK_BITS; block += 2 * Size)
-        for (int i = block; i < block + Size; ++i) {
-            const Marks swapped = (square[i] >> Size ^ square[i + Size]) & low_blocks;
-            square[i] ^= swapped << Size;
-            square[i + Size] ^= swapped;
+    Words is_upper;
+    for (int lane = 0; lane < WORDS; ++lane) is_upper[lane] = !(lane & Size);
+    FASTNN_UNROLL
+    for (int i = 0; i < MARK_BITS / WORDS; ++i) {
+        const Words x = square[i];
+        if constexpr (Size < WORDS) {
+            const Words other = swap_lanes<Size>(x, std::make_integer_sequence<int, WORDS>());
+            square[i] = is_upper ? (x & low_blocks) | (other << Size & ~low_blocks)
+                                 : (x & ~low_blocks) | (other >> Size & low_blocks);
+        } else if (!(i & Size / WORDS)) {
+            const Words swapped = (x >> Size ^ square[i + Size / WORDS]) & low_blocks;
+            square[i] = x ^ swapped << Size;
+            square[i + Size / WORDS] ^= swapped;
         }
+    }
     if constexpr (Size > 1) transpose_bits<Size / 2>(square);
+}
+
+// For each of `columns`, which of at most 64 `rows` are not zero there. `room` holds the answer.
+const Marks* column_marks(const Matrix& matrix, Range rows, Range columns, Marks* room) {
+    const Index first = columns.begin / MARK_BITS * MARK_BITS;
+    for (Index column = first; column < columns.end; column += MARK_BITS) {
+        Marks* square = room + (column - first);
+        const Marks* words = nonzero_marks(matrix, column) + rows.begin;
+        for (Index i = 0; i < rows.size(); ++i) square[i] = words[i];
+        for (Index i = rows.size(); i < MARK_BITS; ++i) square[i] = 0;
+        transpose_bits(reinterpret_cast<Words*>(square));
+    }
+    return room + (columns.begin - first);
 }
 
 }  // namespace

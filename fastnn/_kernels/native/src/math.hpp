@@ -12,6 +12,7 @@ constexpr Real EPSILON = 1.0 / (RealBits(1) << MANTISSA_BITS);
 // Adding this rounds to a whole number, and leaves that number in the low bits.
 constexpr Real ROUNDER = 1.5 * (RealBits(1) << MANTISSA_BITS);
 constexpr double LN2 = 0.693147180559945309417, PI = 3.14159265358979323846;
+constexpr Real LOG2_E = 1 / LN2;
 
 constexpr double factorial(int n) { return n > 1 ? n * factorial(n - 1) : 1; }
 constexpr double exp_term(int i) { return 1 / factorial(i + 1); }
@@ -48,7 +49,36 @@ FASTNN_INLINE Vec exp(Vec x) {
     return e.power * e.excess + e.power;
 }
 
-FASTNN_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
+constexpr double exp2_term(int i) { return i ? exp2_term(i - 1) * LN2 / i : 1; }
+
+constexpr double exp2_fraction(double x, int i = 20, double sum = 0) {
+    return i < 0 ? sum : exp2_fraction(x, i - 1, sum * x + exp2_term(i));
+}
+
+template <int... I>
+constexpr Vec sixteenths(int first, std::integer_sequence<int, I...>) {
+    return Vec{Real(exp2_fraction((first + I) / 16.0))...};
+}
+
+// 2^x for finite x. With AVX-512, a table of 2^(i/16) in registers halves the work.
+FASTNN_INLINE Vec exp2(Vec x) {
+#ifdef __AVX512F__
+    constexpr Vec low = sixteenths(0, EACH_LANE), high = sixteenths(LANES, EACH_LANE);
+    const Vec shifted = x + ROUNDER / 16, near = shifted - ROUNDER / 16;
+    const Vec rest = series<exp2_term, SINGLE ? 4 : 7>(x - near);
+    const __m512i index = __m512i(shifted);
+    if constexpr (SINGLE) {
+        const __m512 entry = _mm512_permutex2var_ps(__m512(low), index, __m512(low));
+        return rest * Vec(_mm512_maskz_scalef_ps(0xFFFF, entry, __m512(near)));
+    }
+    const __m512d entry = _mm512_permutex2var_pd(__m512d(low), index, __m512d(high));
+    return rest * Vec(_mm512_maskz_scalef_pd(0xFF, entry, __m512d(near)));
+#else
+    return exp(x * Real(LN2));
+#endif
+}
+
+FASTNN_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp2(-LOG2_E * x)); }
 
 FASTNN_INLINE Vec tanh(Vec x) {
     const Exponential e(x + x);

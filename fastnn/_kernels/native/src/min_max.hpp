@@ -21,7 +21,7 @@ class ColumnReader {
     bool all_finite() const { return !unequal(zero_if_finite_, Vec{}); }
 
   private:
-    __attribute__((noinline)) void read_square(Index column) {
+    FASTNN_APART void read_square(Index column) {
         Vec square[LANES], check = {};
         if (column + LANES <= columns_) {
             FASTNN_UNROLL

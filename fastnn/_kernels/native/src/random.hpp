@@ -33,7 +33,7 @@ struct Stream {
     // Uniforms in (0, 1) for a vector of columns in the DRAW_ROWS rows from `row` on.
     FASTNN_INLINE void uniform(Index row, Index column, Vec (&draws)[DRAW_ROWS]) const {
         Words columns;
-        for (int i = 0; i < VECTOR_BYTES / 8; ++i) columns[i] = SINGLE ? 2 * i : i;
+        for (int i = 0; i < WORDS; ++i) columns[i] = SINGLE ? 2 * i : i;
         Words even[4], odd[4];
         words(row, columns + std::uint64_t(column), even);
         if constexpr (SINGLE) words(row, columns + std::uint64_t(column + 1), odd);
@@ -76,23 +76,38 @@ class Shuffle {
         stream.words(0, std::uint64_t(0), keys_);
     }
 
-    FASTNN_INLINE Index operator()(std::uint64_t position) const {
-        std::uint64_t y = position / width_, x = position % width_;
-        do {
-            y = mix(y, x, keys_[0], height_);
-            x = mix(x, y, keys_[1], width_);
-            y = mix(y, x, keys_[2], height_);
-            x = mix(x, y, keys_[3], width_);
-        } while (y * width_ + x >= size_);
-        return y * width_ + x;
+    // The images of `count` positions from `first` on.
+    FASTNN_INLINE void apply(Index first, Index count, Index* images) const {
+        Words y = Words{} + first / width_, x = Words{} + first % width_;
+        for (int lane = 0; lane < WORDS; ++lane) x[lane] += lane;
+        for (Index done = 0; done < count; done += WORDS, x += WORDS) {
+            for (Index carries = ceil_div(WORDS, width_); carries > 0; --carries) {
+                y = x >= width_ ? y + 1 : y;
+                x = x >= width_ ? x - width_ : x;
+            }
+            const Words image = scramble(y, x);
+            if (count - done >= WORDS) std::memcpy(images + done, &image, sizeof image);
+            else for (Index i = 0; i < count - done; ++i) images[done + i] = image[i];
+        }
+        for (Index i = 0; i < count; ++i)
+            while (std::uint64_t(images[i]) >= size_) images[i] = scramble(images[i] / width_, images[i] % width_);
     }
 
   private:
-    FASTNN_INLINE static std::uint64_t mix(std::uint64_t value, std::uint32_t other,
-                                           std::uint32_t key, std::uint64_t modulus) {
-        std::uint32_t hash = (other ^ key) * 0xD2511F53;
-        hash = (hash ^ hash >> 16) * 0xCD9E8D57;
-        value += hash * modulus >> 32;
+    template <class Word>
+    FASTNN_INLINE Word scramble(Word y, Word x) const {
+        y = mix(y, x, keys_[0], height_);
+        x = mix(x, y, keys_[1], width_);
+        y = mix(y, x, keys_[2], height_);
+        x = mix(x, y, keys_[3], width_);
+        return widening_multiply(y, width_) + x;
+    }
+
+    template <class Word>
+    FASTNN_INLINE static Word mix(Word value, Word other, std::uint64_t key, std::uint64_t modulus) {
+        Word hash = widening_multiply(other ^ key, 0xD2511F53) & 0xFFFFFFFF;
+        hash = widening_multiply(hash ^ hash >> 16, 0xCD9E8D57);
+        value += widening_multiply(hash, modulus) >> 32;
         return min(value, value - modulus);  // the difference wraps around when value < modulus
     }
 

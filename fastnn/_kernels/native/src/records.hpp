@@ -13,17 +13,21 @@ enum class Noise : Index { gaussian, masking, salt_pepper, dropout, bernoulli };
 enum class Cost : Index { squared_error, cross_entropy, softmax };
 enum class Dtype : Index { uint8, float32, float64 };
 
-// Rows are padded with zeros to whole strips, and so is their number.
-constexpr int STRIP = 16;
+// A matrix is stored as panels of columns, one after another, so that a thread that works on some
+// columns has pages of its own, and the hardware does not prefetch those of another. Rows and
+// columns are both padded to whole strips; the padding columns hold zeros.
+constexpr int PANEL = 128, STRIP = 16;
 
 struct Matrix {
     Real* data;
-    Index rows, columns, stride;
+    Index rows, columns, stride, panel_stride;
     Flag batched;
     std::uint64_t* marks;  // see marks.hpp
 
-    Real* row(Index r) const { return data + r * stride; }
-    Vec& at(Index r, Index column) const { return *reinterpret_cast<Vec*>(row(r) + column); }
+    Real* entry(Index row, std::uint64_t column) const {
+        return data + column / PANEL * panel_stride + row * stride + column % PANEL;
+    }
+    Vec& at(Index row, Index column) const { return *reinterpret_cast<Vec*>(entry(row, column)); }
     Vec unpadded(Vec x, Index column) const { return first_lanes(x, columns - column); }
 };
 

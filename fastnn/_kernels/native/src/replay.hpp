@@ -36,7 +36,7 @@ FASTNN_INLINE void for_each_operation(const Job& job, Visitor visitor) {
 
 Index scratch_bytes(const Operation&) { return sizeof(ProductScratch); }
 Index scratch_bytes(const Gather& op) { return op.output->columns * sizeof(double); }
-Index scratch_bytes(const Lasso& op) { return ActiveSet::bytes(op.gram->columns); }
+Index scratch_bytes(const Lasso& op) { return residual_bytes(op.gram->columns) + ActiveSet::bytes(op.gram->columns); }
 Index scratch_bytes(const Loss& op) { return op.prediction->columns * sizeof(Vec); }
 
 std::size_t replay_scratch(const Job* job) {
@@ -45,22 +45,39 @@ std::size_t replay_scratch(const Job* job) {
     return round_up(most, 64);
 }
 
-// Finds the rows of a step's batch. A thread needs only those that it will gather.
-Context begin_step(const Job& job, const Worker& worker, Index number) {
-    const Index step = job.start + number, batch = (step - job.first_step) % job.per_epoch;
-    const Index smaller = job.n_rows / job.per_epoch, larger_batches = job.n_rows % job.per_epoch;
-    const Index first = batch * smaller + min(batch, larger_batches);
-    const Context context{job, worker, step, first, smaller + (batch < larger_batches),
-                          Real(job.rates[number])};
+// Walks through a job's batches.
+class Epochs {
+  public:
+    explicit Epochs(const Job& job)
+        : job_(job), smaller_(job.n_rows / job.per_epoch), larger_batches_(job.n_rows % job.per_epoch),
+          batch_((job.start - job.first_step) % job.per_epoch), shuffle_(order_from(job.start - batch_)) {}
 
-    const Shuffle shuffle(job.n_rows, Stream(job.seed, 0, step - batch));
-    const Range rows = context.my_rows(context.batch_rows);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        const Index position = job.shuffle ? shuffle(first + row) : first + row;
-        job.indices[row] = job.rows ? job.rows[position] : position;
+    // Finds the rows of the next batch. A thread needs only those that it will gather.
+    Context begin_step(const Worker& worker, Index number) {
+        const Index step = job_.start + number;
+        if (batch_ == job_.per_epoch) batch_ = 0, shuffle_ = order_from(step);
+        const Index start = batch_ * smaller_ + min(batch_, larger_batches_);
+        const Index size = smaller_ + (batch_++ < larger_batches_);
+        const Context context{job_, worker, step, start, size, Real(job_.rates[number])};
+
+        const Range rows = context.my_rows(size);
+        Index* indices = job_.indices + rows.begin;
+        if (job_.shuffle)
+            shuffle_.apply(start + rows.begin, rows.size(), indices);
+        else
+            for (Index i = 0; i < rows.size(); ++i) indices[i] = start + rows.begin + i;
+        for (Index i = 0; job_.rows && i < rows.size(); ++i) indices[i] = job_.rows[indices[i]];
+        return context;
     }
-    return context;
-}
+
+  private:
+    Shuffle order_from(Index step) const { return {job_.n_rows, Stream(job_.seed, 0, step)}; }
+
+    const Job& job_;
+    const Index smaller_, larger_batches_;
+    Index batch_;
+    Shuffle shuffle_;
+};
 
 double collect_loss(const Context& context) {
     double total = 0;
@@ -83,8 +100,9 @@ void replay(const Job* job, const Worker& worker) {
     }
     synchronize();
 
+    Epochs epochs(*job);
     for (Index number = 0; number < job->n_steps; ++number) {
-        const Context context = begin_step(*job, worker, number);
+        const Context context = epochs.begin_step(worker, number);
         for_each_operation(*job, [&](const auto& op) {
             run(op, context);
             synchronize();

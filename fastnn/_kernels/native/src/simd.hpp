@@ -12,7 +12,9 @@
 
 #include "kernels.hpp"
 
-#define FASTNN_INLINE inline __attribute__((always_inline))
+#define FASTNN_ALWAYS __attribute__((always_inline))
+#define FASTNN_INLINE inline FASTNN_ALWAYS
+#define FASTNN_APART __attribute__((noinline))  // a hot loop keeps its registers to itself
 #define FASTNN_UNROLL _Pragma("GCC unroll 16")
 
 namespace fastnn {
@@ -36,7 +38,8 @@ constexpr Real INFINITE = __builtin_inf();
 using RealBits = std::conditional_t<SINGLE, std::uint32_t, std::uint64_t>;
 typedef Real Vec __attribute__((vector_size(VECTOR_BYTES), may_alias));
 typedef RealBits Bits __attribute__((vector_size(VECTOR_BYTES)));
-typedef std::uint64_t Words __attribute__((vector_size(VECTOR_BYTES)));
+typedef std::uint64_t Words __attribute__((vector_size(VECTOR_BYTES), may_alias));
+constexpr int WORDS = VECTOR_BYTES / 8;
 using Mask = decltype(Vec{} < Vec{});
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
@@ -56,9 +59,37 @@ FASTNN_INLINE Vec load_unaligned(const Real* from) {
     return x;
 }
 
+// Both are good to a unit or two in the last place, for positive normal x. AVX-512's estimates with
+// Newton's steps take a third of the time of its exact instructions.
 FASTNN_INLINE Vec sqrt(Vec x) {
+#ifdef __AVX512F__
+    if constexpr (SINGLE) {
+        const Vec inverse = Vec(_mm512_maskz_rsqrt14_ps(0xFFFF, __m512(max(splat(1e-37), x))));
+        const Vec root = x * inverse;
+        return root + (x - root * root) * (Real(0.5) * inverse);
+    }
+#endif
     for (int i = 0; i < LANES; ++i) x[i] = SINGLE ? __builtin_sqrtf(x[i]) : __builtin_sqrt(x[i]);
     return x;
+}
+
+FASTNN_INLINE Vec reciprocal(Vec x) {
+#ifdef __AVX512F__
+    if constexpr (!SINGLE) {
+        Vec inverse = Vec(_mm512_maskz_rcp14_pd(0xFF, __m512d(x)));
+        for (int step = 0; step < 2; ++step) inverse += inverse * (1 - x * inverse);
+        return inverse;
+    }
+#endif
+    return 1 / x;
+}
+
+// Hides how an address was made, so that it stays in one register. As base plus index, it would
+// cost an operation at each use.
+template <class T>
+FASTNN_INLINE T* in_register(T* address) {
+    asm("" : "+r"(address));
+    return address;
 }
 
 template <int... I>
@@ -72,17 +103,17 @@ FASTNN_INLINE Vec first_lanes(Vec x, Index count, Real fill = 0) {
 }
 
 // Lane i of the result is lane I[i] of a followed by b.
-template <int... I>
-FASTNN_INLINE Vec shuffle(Vec a, Vec b) {
+template <int... I, class Vector>
+FASTNN_INLINE Vector shuffle(Vector a, Vector b) {
 #ifdef __clang__
     return __builtin_shufflevector(a, b, I...);
 #else
-    return __builtin_shuffle(a, b, Mask{I...});
+    return __builtin_shuffle(a, b, decltype(a < b){I...});
 #endif
 }
 
-template <int Distance, int... I>
-FASTNN_INLINE Vec swap_lanes(Vec x, std::integer_sequence<int, I...>) {
+template <int Distance, class Vector, int... I>
+FASTNN_INLINE Vector swap_lanes(Vector x, std::integer_sequence<int, I...>) {
     return shuffle<(I ^ Distance)...>(x, x);
 }
 

@@ -6,51 +6,97 @@
 namespace fastnn {
 namespace {
 
-// Scaling comes before the cast, so that a large offset costs no precision.
-template <class Stored>
-FASTNN_INLINE void convert_row(const Source& source, const Stored* __restrict from, Index stride,
-                               Index columns, Real* __restrict to) {
-    if (!source.scale) {
-        for (Index c = 0; c < columns; ++c) to[c] = from[c * stride];
-        return;
-    }
-    const double *__restrict shift = source.shift, *__restrict scale = source.scale;
-    for (Index c = 0; c < columns; ++c) to[c] = (from[c * stride] - shift[c]) * scale[c];
-    if (source.clip)
-        for (Index c = 0; c < columns; ++c) to[c] = min(Real(1), max(Real(0), to[c]));
+// Converts `Count` values. Scaling comes before the cast, so that a large offset costs no precision.
+template <int Count, bool Scaled, class Stored>
+FASTNN_INLINE void convert(const Source& source, const Stored* from, Index column, Real* to) {
+    Real values[Count];
+    _Pragma("GCC unroll 1")  // kept as a loop, it becomes vector instructions
+    for (int i = 0; i < Count; ++i)
+        values[i] = Scaled ? Real((from[i] - source.shift[column + i]) * source.scale[column + i])
+                           : Real(from[i]);
+    std::memcpy(to, values, sizeof values);
 }
 
-template <class Stored>
-FASTNN_INLINE void gather_row(const Source& source, Index index, Index columns, Real* to,
-                              double* scratch) {
-    const Stored* data = static_cast<const Stored*>(source.data);
-    if (source.indptr) {
-        std::memset(scratch, 0, columns * sizeof(double));
-        for (Index i = source.indptr[index]; i < source.indptr[index + 1]; ++i)
-            scratch[source.indices[i]] += data[i];
-        convert_row(source, scratch, 1, columns, to);
-    } else if (source.column_stride == 1) {
-        convert_row(source, data + index * source.row_stride, 1, columns, to);
-    } else {
-        convert_row(source, data + index * source.row_stride, source.column_stride, columns, to);
+template <class Stored, bool Scaled>
+class Gatherer {
+  public:
+    Gatherer(const Gather& op, const Context& context)
+        : source_(*op.source), output_(*op.output), rows_(context.my_rows(output_)),
+          data_(static_cast<const Stored*>(source_.data)), indices_(context.job.indices),
+          first_row_(op.first_row) {}
+
+    FASTNN_INLINE void run(double* scratch) const {
+        source_.indptr ? from_sparse(scratch) : from_dense();
+        if (source_.clip)
+            for_my_rows([&](Index row, Index) {
+                for (Index c = 0; c < output_.columns; c += LANES)
+                    output_.at(row, c) = clamp(output_.at(row, c), 0, 1);
+            });
+        renew_marks(output_, rows_);
     }
-}
+
+  private:
+    // Calls visit(row of the batch, row of the source) wherever this source has the row.
+    template <class Visit>
+    FASTNN_INLINE void for_my_rows(Visit visit) const {
+        for (Index row = rows_.begin; row < rows_.end; ++row)
+            if (const Index index = indices_[row] - first_row_; std::uint64_t(index) < std::uint64_t(source_.rows))
+                visit(row, index);
+    }
+
+    // Whole strips go row by row. What is left goes down the rows, which suits narrow tables.
+    FASTNN_INLINE void from_dense() const {
+        const Index stride = source_.column_stride;
+        const Index whole = stride == 1 ? output_.columns / STRIP * STRIP : 0;
+        if (whole)
+            for_my_rows([&](Index row, Index index) {
+                const Index later = indices_[min(row + 2, rows_.end - 1)] - first_row_;
+                for (Index c = 0; c < whole; c += STRIP) {
+                    __builtin_prefetch(data_ + later * source_.row_stride + c, 0, 2);
+                    convert<STRIP, Scaled>(source_, data_ + index * source_.row_stride + c, c, output_.entry(row, c));
+                }
+            });
+        Index column = whole;
+        if (stride == 1 && column + 8 <= output_.columns) down_rows<8>(column), column += 8;
+        if (stride == 1 && column + 4 <= output_.columns) down_rows<4>(column), column += 4;
+        for (; column < output_.columns; ++column) down_rows<1>(column);
+    }
+
+    template <int Count>
+    FASTNN_INLINE void down_rows(Index column) const {
+        const Stored* top = data_ + column * source_.column_stride;
+        for_my_rows([&](Index row, Index index) {
+            convert<Count, Scaled>(source_, top + index * source_.row_stride, column, output_.entry(row, column));
+        });
+    }
+
+    FASTNN_INLINE void from_sparse(double* dense) const {
+        for_my_rows([&](Index row, Index index) {
+            std::memset(dense, 0, output_.columns * sizeof(double));
+            for (Index i = source_.indptr[index]; i < source_.indptr[index + 1]; ++i)
+                dense[source_.indices[i]] += data_[i];
+            Index c = 0;
+            for (; c + STRIP <= output_.columns; c += STRIP) convert<STRIP, Scaled>(source_, dense + c, c, output_.entry(row, c));
+            for (; c < output_.columns; ++c) convert<1, Scaled>(source_, dense + c, c, output_.entry(row, c));
+        });
+    }
+
+    const Source source_;
+    const Matrix output_;
+    const Range rows_;
+    const Stored* const data_;
+    const Index* const indices_;
+    const Index first_row_;
+};
 
 template <class Stored>
-void gather(const Gather& op, const Context& context) {
-    const Source source = *op.source;
-    const Matrix output = *op.output;
-    const Range rows = context.my_rows(output);
-    auto* scratch = reinterpret_cast<double*>(context.worker.scratch);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        const Index index = context.job.indices[row] - op.first_row;
-        if (index < 0 || index >= source.rows) continue;
-        gather_row<Stored>(source, index, output.columns, output.row(row), scratch);
-        renew_marks(output, {row, row + 1});
-    }
+FASTNN_APART void gather(const Gather& op, const Context& context) {
+    double* scratch = reinterpret_cast<double*>(context.worker.scratch);
+    if (op.source->scale) return Gatherer<Stored, true>(op, context).run(scratch);
+    Gatherer<Stored, false>(op, context).run(scratch);
 }
 
-void run(const Gather& op, const Context& context) {
+FASTNN_APART void run(const Gather& op, const Context& context) {
     switch (op.source->dtype) {
         case Dtype::uint8: return gather<std::uint8_t>(op, context);
         case Dtype::float32: return gather<float>(op, context);
@@ -58,14 +104,13 @@ void run(const Gather& op, const Context& context) {
     }
 }
 
-void run(const Scatter& op, const Context& context) {
+FASTNN_APART void run(const Scatter& op, const Context& context) {
     const Source& destination = *op.destination;
     const Range rows = context.my_rows(*op.input);
     for (Index row = rows.begin; row < rows.end; ++row) {
-        const Real* from = op.input->row(row);
-        Real* to = static_cast<Real*>(destination.data) +
-                   (context.batch_start + row) * destination.row_stride;
-        for (Index c = 0; c < op.input->columns; ++c) to[c * destination.column_stride] = from[c];
+        Real* to = static_cast<Real*>(destination.data) + (context.batch_start + row) * destination.row_stride;
+        for (Index c = 0; c < op.input->columns; c += PANEL)
+            std::memcpy(to + c, op.input->entry(row, c), min<Index>(PANEL, op.input->columns - c) * sizeof(Real));
     }
 }
 

@@ -15,64 +15,60 @@ Real sum_terms(const Term* const* terms, const Tile tile, const Context& context
         const Index rows = context.rows(*term.right);
         const Real ratio = factor / (term.weight / rows);
         if (next != terms && ratio != 1)
-            for (Index row = tile.rows.begin; row < tile.rows.end; ++row)
-                for (int v = 0; v < tile.width(); ++v) tile.at(row, v) *= ratio;
-        multiply(tile, {*term.left, true}, {*term.right, false}, rows, next != terms);
+            for (Index r = 0; r < tile.rows.size(); ++r)
+                for (int v = 0; v < tile.width(); ++v) tile.scratch.sums[r][v] *= ratio;
+        Product({*term.left, true}, {*term.right, false}, context)
+            .multiply(tile, next != terms);
         factor = term.weight / rows;
     }
     return factor;
 }
 
-// Calls apply(row, column, sum of the terms) on this thread's part of the target.
+// Calls apply(target's value, its place, sum of the terms) on this thread's part of the target. The
+// place is the same in any matrix of that shape.
 template <class Apply>
 FASTNN_INLINE void for_my_sums(const Term* const* terms, const Matrix& target,
                                const Context& context, Apply apply) {
+    Vec* const origin = &target.at(0, 0);
     for_my_tiles(context, target.rows, target.columns, [&](const Tile tile) {
         const Real factor = sum_terms(terms, tile, context);
-        // The sign of a zero sum depends on which kernel made it; adding zero removes that.
-        for (Index row = tile.rows.begin; row < tile.rows.end; ++row)
+        const Window sums(tile, nullptr), values(tile, &target);
+        // The sign of a zero sum depends on which pass made it; adding zero removes that.
+        for (Index r = 0; r < tile.rows.size(); ++r)
             for (int v = 0; v < tile.width(); ++v)
-                apply(row, tile.column(v), tile.at(row, v) * factor + Real(0));
+                apply(values[r][v], values[r] + v - origin, sums[r][v] * factor + Real(0));
     });
 }
 
-void run(const Accumulate& op, const Context& context) {
-    const Matrix output = *op.output;
+FASTNN_APART void run(const Accumulate& op, const Context& context) {
     const Real keep = op.keep;
-    for_my_sums(op.terms, output, context, [=](Index row, Index column, Vec sum) {
-        Vec& value = output.at(row, column);
+    for_my_sums(op.terms, *op.output, context, [=](Vec& value, Index, Vec sum) {
         value = keep == 0 ? sum : keep * value + sum;
     });
 }
 
-// Moves the parameter against direction(row, column, gradient).
+// Moves the parameter against direction(place, gradient).
 template <class Direction>
 FASTNN_INLINE void descend(const Descend& op, const Context& context, Direction direction) {
-    const Matrix parameter = *op.parameter;
     const Real rate = context.rate, decay = op.decay;
-    for_my_sums(op.terms, parameter, context, [=](Index row, Index column, Vec sum) {
-        Vec& value = parameter.at(row, column);
-        value -= rate * direction(row, column, sum + decay * value);
+    for_my_sums(op.terms, *op.parameter, context, [=](Vec& value, Index place, Vec sum) {
+        value -= rate * direction(place, sum + decay * value);
     });
 }
 
-void run(const Descend& op, const Context& context) {
-    if (!op.velocity) return descend(op, context, [](Index, Index, Vec g) { return g; });
+FASTNN_APART void run(const Descend& op, const Context& context) {
+    if (!op.velocity) return descend(op, context, [](Index, Vec g) { return g; });
 
-    const Matrix velocity = *op.velocity;
+    Vec* const velocity = &op.velocity->at(0, 0);
     const Real momentum = op.momentum;
     if (!op.square)
-        return descend(op, context, [=](Index row, Index column, Vec g) {
-            return velocity.at(row, column) = momentum * velocity.at(row, column) + g;
-        });
+        return descend(op, context, [=](Index i, Vec g) { return velocity[i] = momentum * velocity[i] + g; });
 
-    const Matrix square = *op.square;
+    Vec* const square = &op.square->at(0, 0);
     const Real pull = 1 - op.momentum, square_pull = 1 - op.square_momentum, epsilon = op.epsilon;
-    descend(op, context, [=](Index row, Index column, Vec g) {
-        Vec &mean = velocity.at(row, column), &mean_square = square.at(row, column);
-        mean += pull * (g - mean);
-        mean_square += square_pull * (g * g - mean_square);
-        return mean / (sqrt(mean_square) + epsilon);
+    descend(op, context, [=](Index i, Vec g) {
+        const Vec mean = velocity[i] += pull * (g - velocity[i]);
+        return mean / (sqrt(square[i] += square_pull * (g * g - square[i])) + epsilon);
     });
 }
 
