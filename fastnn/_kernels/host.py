@@ -98,7 +98,14 @@ class HostMachine:
                 if buffer.home is not None:
                     home = buffer.home[:, number * width : (number + 1) * width]
                     self._panels.append((buffer, panel[: buffer.rows, : home.shape[1]], home))
-            shape = buffer.rows, buffer.columns, stride, rows * stride, buffer.batched
+            shape = (
+                buffer.rows,
+                buffer.columns,
+                stride,
+                rows * stride,
+                buffer.batched,
+                buffer.sparse,
+            )
             fields = self._address(data), *shape, self._address(self.marks(buffer))
             matrices[buffer] = self._address(np.array([fields], MATRIX))
         return matrices

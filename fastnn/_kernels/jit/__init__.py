@@ -1,4 +1,4 @@
-"""The Numba back end: the CPU fallback, on Python threads and single-threaded BLAS."""
+"""The Numba back end: the CPU fallback, on Python threads."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.host import HostMachine
 from fastnn._kernels.jit import entropy, min_max
 from fastnn._kernels.jit.replay import replay
-from fastnn._kernels.jit.team import run_team, single_threaded_blas
+from fastnn._kernels.jit.team import run_team
 from fastnn._kernels.ops import Array, Program
 
 
@@ -28,8 +28,7 @@ class NumbaBackend(CpuBackend):
 
     def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
         zero, arrivals = machine.program.dtype.type(0), np.zeros(1, np.int64)
-        with single_threaded_blas:
-            run_team(
-                lambda rank, nap: replay(job.ctypes.data, zero, rank, n_threads, arrivals, nap),
-                n_threads,
-            )
+        run_team(
+            lambda rank, nap: replay(job.ctypes.data, zero, rank, n_threads, arrivals, nap),
+            n_threads,
+        )

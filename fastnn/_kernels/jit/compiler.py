@@ -21,8 +21,13 @@ def compiled(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
+def summing(function: Callable[..., Any]) -> Any:
+    """The same, free to take a sum in any order so that it vectorises. The order is then fixed."""
+    return numba.njit(**{**_OPTIONS, "fastmath": {"contract", "reassoc"}})(function)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
-    """The same, for the body of a loop that should vectorise."""
+    """A function for the body of a loop that should vectorise."""
     return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
 
 

@@ -13,8 +13,6 @@ from fastnn._kernels.jit.scalar import DRAW_ROWS, random_words, uniform
 from fastnn._kernels.ops import Array
 from fastnn._kernels.records import MATRIX
 
-TILE_ROWS = 64  # fixed, because BLAS rounds a row according to its place in the call
-
 
 class Context(NamedTuple):
     zero: Any  # of the program's dtype
@@ -58,11 +56,10 @@ def add_loss(context: Context, row: int, loss: float) -> None:
 
 
 @compiled
-def draw_uniforms(context: Context, stream: int, row: int, draws: Array) -> None:
-    """Fill (DRAW_ROWS, columns) with the numbers of the rows from `row` on."""
+def draw_uniforms(context: Context, stream: int, row: int, column: int, draws: Array) -> None:
+    """Fill (DRAW_ROWS, columns) with the numbers from that row and column on."""
     seed, step = context.seed, context.step
     first, second, third, fourth = draws[0], draws[1], draws[2], draws[DRAW_ROWS - 1]
-    for column in range(len(first)):
-        a, b, c, d = random_words(seed, step, stream, row, column)
-        first[column], second[column] = uniform(a), uniform(b)
-        third[column], fourth[column] = uniform(c), uniform(d)
+    for i in range(len(first)):
+        a, b, c, d = random_words(seed, step, stream, row, column + i)
+        first[i], second[i], third[i], fourth[i] = uniform(a), uniform(b), uniform(c), uniform(d)

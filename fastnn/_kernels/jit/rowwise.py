@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.jit.compiler import compiled
+from fastnn._kernels.jit.compiler import compiled, summing
 from fastnn._kernels.jit.context import Context, add_loss, draw_uniforms, matrix, my_rows, record
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.scalar import DRAW_ROWS, exp
@@ -80,7 +80,7 @@ def corrupt(op: Any, context: Context) -> None:
     draws = np.empty((DRAW_ROWS, values.shape[1]), values.dtype)
     for row in range(*my_rows(len(values), context, DRAW_ROWS)):
         if row % DRAW_ROWS == 0:
-            draw_uniforms(context, op.stream, row, draws)
+            draw_uniforms(context, op.stream, row, np.int64(0), draws)
             if noise == Noise.GAUSSIAN:
                 _make_normal(draws)
         x, u, out = values[row], draws[row % DRAW_ROWS], output[row]
@@ -98,7 +98,7 @@ def corrupt(op: Any, context: Context) -> None:
                 out[c] = real(u[c] >= level) * gain * x[c]
 
 
-@compiled
+@summing
 def _squared_error(output: Array, target: Array, slopes: Array) -> float:
     total = 0.0
     for c in range(len(output)):
@@ -109,17 +109,24 @@ def _squared_error(output: Array, target: Array, slopes: Array) -> float:
 
 @compiled
 def _cross_entropy(logits: Array, target: Array, slopes: Array) -> float:
-    zero, one = logits.dtype.type(0), logits.dtype.type(1)
+    zero, one, total = logits.dtype.type(0), logits.dtype.type(1), 0.0
     for c in range(len(logits)):
         slopes[c] = exp(-abs(logits[c]))
-    total, product = 0.0, 1.0
-    for c in range(len(logits)):
-        total += max(logits[c], zero) - target[c] * logits[c]
-        product *= one + slopes[c]
-        if product > 1e300:  # one logarithm serves a thousand factors
-            total, product = total + math.log(product), 1.0
+    for start in range(0, len(logits), 1000):
+        part = slice(start, start + 1000)
+        total += _softplus_cost(logits[part], target[part], slopes[part])
     for c in range(len(logits)):
         slopes[c] = (one if logits[c] > zero else slopes[c]) / (one + slopes[c]) - target[c]
+    return total
+
+
+@summing
+def _softplus_cost(logits: Array, target: Array, exponentials: Array) -> float:
+    """One logarithm serves all: a product of a thousand factors below 2 cannot overflow."""
+    total, product = 0.0, 1.0
+    for c in range(len(logits)):
+        total += logits[c] * ((logits[c] > 0) - np.float64(target[c]))
+        product *= 1.0 + exponentials[c]
     return total + math.log(product)
 
 

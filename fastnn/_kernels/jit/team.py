@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-
-import scipy.linalg.cython_blas  # noqa: F401  (the BLAS that Numba calls must be loaded to be found)
-from threadpoolctl import ThreadpoolController
 
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import atomic_add, call
 
-SPINS = 20_000
-NAP_SECONDS = 5e-5
+SPINS = 4096  # between one offer of the core and the next
+YIELDS = 64  # before the offers become naps
+NAP_SECONDS = 1e-4
+_yield_core = getattr(os, "sched_yield", lambda: None)
 
 
 @compiled
@@ -25,7 +24,7 @@ def wait_for_team(arrivals: int, expected: int, nap: int) -> bool:
     spins = 0
     while atomic_add(arrivals, 0) < expected:
         spins += 1
-        if spins > SPINS and call(nap):
+        if spins % SPINS == 0 and call(nap, spins // SPINS):
             return False
     return True
 
@@ -35,7 +34,11 @@ def run_team(work: Callable[[int, int], None], size: int) -> None:
     if size == 1:
         return work(0, 0)
     broken = threading.Event()
-    nap = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: broken.wait(NAP_SECONDS))
+
+    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+    def nap(count: int) -> bool:
+        _yield_core()
+        return count > YIELDS and broken.wait(NAP_SECONDS)
 
     def member(rank: int) -> None:
         try:
@@ -54,27 +57,3 @@ def run_team(work: Callable[[int, int], None], size: int) -> None:
         for future in members:
             future.result()
     return None
-
-
-class SingleThreadedBlas:
-    """Holds BLAS to one thread while any job runs; its own threads would change the bits."""
-
-    def __init__(self) -> None:
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._lock, self._users = threading.Lock(), 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:
-                self._limit = self._blas.limit(limits=1)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._limit.restore_original_limits()
-
-
-single_threaded_blas = SingleThreadedBlas()

@@ -21,7 +21,7 @@ constexpr int PANEL = 128, STRIP = 16;
 struct Matrix {
     Real* data;
     Index rows, columns, stride, panel_stride;
-    Flag batched;
+    Flag batched, sparse;
     std::uint64_t* marks;  // see marks.hpp
 
     Real* entry(Index row, std::uint64_t column) const {
