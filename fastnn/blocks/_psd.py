@@ -37,7 +37,7 @@ class PSD(Block):
         How strongly the codes are drawn toward what the encoder can predict.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.01 for Adam.
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.02 for Adam.
 
     Attributes
     ----------
@@ -53,7 +53,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     _activation = "tanh"
     _also_allowed: ClassVar[dict[str, Allowed]] = {**Block._also_allowed, "alpha": AUTO}
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 1.0, "adam": 0.01}
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 1.0, "adam": 0.02}
 
     scaler_: Scaler
 

@@ -49,7 +49,7 @@ class RBM(TiedBlock):
         Refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.05 for SGD.
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD.
 
     Attributes
     ----------
@@ -64,7 +64,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         Each epoch's mean squared reconstruction error. It is a rough guide, not the likelihood.
     """
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.05, "adam": 0.003}
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.1, "adam": 0.003}
 
     def __init__(
         self,

@@ -71,7 +71,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         learning_rate: float | str = "auto",
         schedule: str = "linear",
         momentum: float = 0.9,
-        weight_decay: float = 1e-4,
+        weight_decay: float = 0.0,
         batch_size: int | str = "auto",
         max_iter: int = 100,
         tol: float | None = None,

@@ -57,7 +57,7 @@ class DeepNetwork(MiniBatchEstimator):
         learning_rate: float | str = "auto",
         schedule: str = "linear",
         momentum: float = 0.9,
-        weight_decay: float = 1e-4,
+        weight_decay: float = 0.0,
         batch_size: int | str = "auto",
         max_iter: int = 100,
         tol: float | None = None,

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastnn._kernels.ops import Activation, Source, Term
+from fastnn._steps.feed import Feed
+from fastnn._steps.step import ACTIVATIONS, Layer
+
+from ..reference import rules
+from ..support import assert_close, make_engine, seeds, sizes, textures, unit_rows
+
+threads = st.sampled_from([1, 3])
+pytestmark = pytest.mark.usefixtures("eager_threads")
+
+
+@settings(max_examples=80)
+@given(st.tuples(sizes, sizes, sizes), textures, st.booleans(), threads, seeds)
+def test_forward_product(backend, dtype, shape, texture, transposed, n_threads, seed):
+    (n, inputs, outputs), rng = shape, np.random.default_rng(seed)
+    X, W, b = unit_rows(rng, (n, inputs), texture), rng.normal(size=(inputs, outputs)), rng.normal(size=outputs)
+
+    def layer(step, x):
+        weights = step.constant(W.T if transposed else W)
+        return step.forward(x, Layer(weights, step.constant(b), transposed=transposed))
+
+    result = make_engine(backend, dtype, n_threads).evaluate(Feed.of(X).through(layer, outputs), n)
+    assert_close([result], [X @ W + b], dtype)
+
+
+@settings(max_examples=80)
+@given(st.tuples(sizes, sizes, sizes), textures, textures, threads, seeds)
+def test_sum_of_outer_products(backend, dtype, shape, texture, other_texture, n_threads, seed):
+    (n, height, width), rng = shape, np.random.default_rng(seed)
+    A, B = unit_rows(rng, (n, height), texture), rng.normal(size=(n, width))
+    C, D = unit_rows(rng, (5, height), other_texture), rng.normal(size=(5, width))
+    total = rng.normal(size=(height, width)).astype(dtype)
+    expected = 0.5 * total + A.T @ B / n - 3 * C.T @ D / 5
+
+    def rule(step, a):
+        terms = Term(a, step.batch(Source(B))), Term(step.state(C, True), step.constant(D), -3)
+        step.total(*terms, into=step.state(total), keep=0.5)
+
+    engine, feed = make_engine(backend, dtype, n_threads), Feed.of(A)
+    machine = engine.backend.assemble(engine.record(feed, rule, n))
+    engine.run_once(machine, feed.batches(n))
+    machine.store()
+    assert_close([total], [expected], dtype)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_keep_their_relative_precision(backend, dtype, name):
+    magnitudes = np.r_[np.geomspace(1e-20, 1, 200), np.linspace(1, 60, 999), 1e3, 1e7, 1e30, 0]
+    x = np.r_[magnitudes, -magnitudes].astype(dtype)[:, None]
+    layer = lambda step, x: step.forward(x, Layer(step.constant(np.eye(1)), None, ACTIVATIONS[name]))  # noqa: E731
+    result = make_engine(backend, dtype).evaluate(Feed.of(x).through(layer, 1))
+    expected = rules.ACTIVATIONS[name][0](x.astype(float))
+    allowed = (4 + np.abs(x).clip(max=60)) * np.finfo(dtype).eps * np.abs(expected) + 1e-37
+    assert (np.abs(result - expected) <= allowed).all()
+
+
+def test_mismatched_shapes_never_reach_compiled_code():
+    layer = lambda step, x: step.forward(x, Layer(step.constant(np.ones((4, 2))), None, Activation.RELU))  # noqa: E731
+    with pytest.raises(ValueError, match="Shapes do not match"):
+        make_engine("native", np.float32).evaluate(Feed.of(np.ones((3, 5))).through(layer, 2))

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from fastnn._kernels.ops import Noise
+from fastnn._steps.feed import Feed
+
+from ..reference import random
+from ..support import assert_close, make_engine, seeds, sizes
+
+steps = st.sampled_from([0, 1, 1000, 2**32 - 1, 2**32, 2**45 + 7])
+
+
+def one_epoch(engine, X, stage, batch_size, **plan):
+    out, feed = np.empty(X.shape, engine.dtype), Feed.of(X)
+    batches = feed.batches(batch_size, **plan)
+    program = engine.record(feed, lambda step, x: step.emit(stage(step, x), out), batches.largest)
+    engine.run_once(engine.backend.assemble(program), batches)
+    return out
+
+
+def order(engine, n, batch_size=7, **plan):
+    rows = np.arange(n, dtype=float)[:, None]
+    return one_epoch(engine, rows, lambda _, x: x, batch_size, shuffle=True, **plan)[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("counter", "key", "expected"),
+    [
+        ((0, 0, 0, 0), (0, 0), (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)),
+        ((2**32 - 1,) * 4, (2**32 - 1,) * 2, (0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD)),
+        (
+            (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344),
+            (0xA4093822, 0x299F31D0),
+            (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1),
+        ),
+    ],
+)
+def test_reference_gives_the_known_answers_of_random123(counter, key, expected):
+    assert tuple(map(int, random.philox(counter, key))) == expected
+
+
+@given(rows=sizes, columns=sizes, seed=seeds, step=steps)
+def test_uniforms_are_exactly_the_reference(backend, dtype, rows, columns, seed, step):
+    u = random.Draws(seed, step).uniform((rows, columns))
+
+    def below(thresholds):
+        draw = lambda step, x: step.corrupt(x, Noise.BERNOULLI)  # noqa: E731
+        return one_epoch(make_engine(backend, dtype), thresholds, draw, rows, seed=seed, first_step=step)
+
+    assert not below(u).any()
+    assert below(u + 2**-24).all()
+
+
+@given(rows=sizes, columns=sizes, seed=seeds)
+def test_normals_match_the_reference(backend, dtype, rows, columns, seed):
+    draw = lambda step, x: step.corrupt(x, Noise.GAUSSIAN, 1.0)  # noqa: E731
+    z = one_epoch(make_engine(backend, dtype), np.zeros((rows, columns)), draw, rows, seed=seed)
+    assert_close([z], [random.Draws(seed, 0).normal(z.shape)], dtype)
+
+
+def test_reference_normals_are_normal():
+    assert stats.kstest(random.Draws(1, 0).normal((300, 300)).ravel(), "norm").pvalue > 0.01
+
+
+@given(n=sizes, batch_size=sizes, seed=seeds, step=steps)
+def test_an_epoch_is_the_reference_permutation(backend, n, batch_size, seed, step):
+    rows = order(make_engine(backend, np.float32), n, batch_size, seed=seed, first_step=step)
+    assert sorted(rows) == list(range(n))
+    assert list(rows) == list(random.permutation(n, seed, step))
+
+
+def test_shuffles_spread_rows_and_separate_neighbours():
+    engine, n = make_engine("native", np.float32), 200
+    orders = np.array([order(engine, n, first_step=step) for step in range(1000)], int)
+    places = np.bincount((orders // 20 * 10 + np.arange(n) // 20).ravel())
+    assert stats.chisquare(places, ddof=18).pvalue > 0.001
+    gaps = np.bincount(np.diff(orders).ravel() % n)[1:]
+    assert gaps.max() < 1.3 * gaps.mean()

@@ -1,0 +1,148 @@
+"""The steps that only estimators use: supervised learning, and the RBM with all its options."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from fastnn._kernels.ops import Activation, Cost, Source
+from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
+from fastnn._steps.engine import Run
+from fastnn._steps.feed import Feed
+from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn._steps.optimizers import Descent, GradientRecorder
+from fastnn._steps.step import ACTIVATIONS
+
+from ..reference import rules
+from ..support import (
+    assert_close,
+    assert_gradients,
+    make_engine,
+    seeds,
+    sizes,
+    small_sizes,
+    textures,
+    tied_layer,
+    unit_rows,
+)
+
+COSTS = ["softmax", "cross_entropy", "squared_error"]
+optimizers = st.sampled_from(
+    [
+        {"learning_rate": 0.05},
+        {"learning_rate": 0.02, "momentum": 0.8, "weight_decay": 0.1},
+        {"learning_rate": 0.001, "solver": "adam", "momentum": 0.9, "weight_decay": 0.1},
+    ]
+)
+
+
+def train(engine, X, rule, optimizer, batch_size, seed, epochs):
+    feed, descent = Feed.of(X), Descent(**optimizer)
+    batches = feed.batches(batch_size, seed, shuffle=True)
+    run = Run(engine, engine.record(feed, rule, batches.largest, descent), batches, epochs, descent)
+    run.finish()
+    return np.array(run.losses)
+
+
+def supervised_problem(rng, n, widths, cost, dtype):
+    shapes = [*zip(widths, widths[1:], strict=False), *((width,) for width in widths[1:])]
+    parameters = [rng.normal(0, shape[0] ** -0.5, shape).astype(dtype) for shape in shapes]
+    y = rng.integers(widths[-1], size=(n, 1)) * 1.0 if cost == "softmax" else rng.random((n, widths[-1]))
+    return parameters, y, rng.uniform(0, 2, n)
+
+
+def supervised_rule(parameters, y, weights, activation, cost, dropout):
+    depth = len(parameters) // 2
+    activations = [ACTIVATIONS[activation]] * (depth - 1) + [Activation.IDENTITY]
+    targets = Targets(Cost[cost.upper()], Source(y), Source(weights[:, None]))
+    return Backpropagation(Network(parameters[:depth], parameters[depth:], activations), targets, dropout)
+
+
+@pytest.mark.parametrize("cost", COSTS)
+@given(
+    widths=st.lists(sizes, min_size=2, max_size=4),
+    n=small_sizes,
+    activation=st.sampled_from(list(ACTIVATIONS)),
+    dropout=st.sampled_from([0, 0.25]),
+    texture=textures,
+    optimizer=optimizers,
+    seed=seeds,
+)
+def test_backpropagation(backend, dtype, cost, widths, n, activation, dropout, texture, optimizer, seed):
+    rng, plan = np.random.default_rng(seed), {"batch_size": 20, "seed": seed, "epochs": 2}
+    X = unit_rows(rng, (n, widths[0]), texture)
+    parameters, y, weights = supervised_problem(rng, n, widths, cost, dtype)
+    optimizer = optimizer | {"learning_rate": optimizer["learning_rate"] / 10}
+
+    def reference(rows, values, draws):
+        return rules.backpropagation(X[rows], y[rows], weights[rows], values, draws, activation, cost, dropout)
+
+    losses, expected, closest_call = rules.train(reference, n, parameters, **optimizer, **plan)
+    assume(closest_call > 1e-6)
+    rule = supervised_rule(parameters, y, weights, activation, cost, dropout)
+    ours = train(make_engine(backend, dtype), X, rule, optimizer, **plan)
+    assert_close([ours, *parameters], [losses, *expected], dtype, slack=5)
+
+
+@pytest.mark.parametrize("cost", COSTS)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_backpropagation_passes_finite_differences(backend, cost, activation):
+    rng, engine = np.random.default_rng(0), make_engine(backend, np.float64)
+    feed = Feed.of(rng.normal(size=(9, 5)))
+    parameters, y, weights = supervised_problem(rng, 9, [5, 19, 7, 3], cost, np.float64)
+
+    def evaluate(values):
+        recorder, rule = GradientRecorder(), supervised_rule(values, y, weights, activation, cost, 0.25)
+        machine = engine.backend.assemble(engine.record(feed, rule, 9, recorder))
+        loss = engine.run_once(machine, feed.batches(9))
+        machine.store()
+        return loss, [gradient for _, gradient in sorted(recorder.gradients.items())]
+
+    found = evaluate(parameters)[1]
+    gradients = [g if g.shape == p.shape else g.T for g, p in zip(found, parameters, strict=True)]
+    assert_gradients(lambda values: evaluate(values)[0], parameters, gradients, rng)
+
+
+@given(
+    shape=st.tuples(small_sizes, sizes, sizes),
+    n_chains=st.none() | small_sizes,
+    centered=st.booleans(),
+    sparsity=st.sampled_from([None, (0.1, 0.7)]),
+    binarize=st.booleans(),
+    texture=textures,
+    optimizer=optimizers,
+    seed=seeds,
+)
+def test_contrastive_divergence(
+    backend, dtype, shape, n_chains, centered, sparsity, binarize, texture, optimizer, seed
+):
+    (n, visible, hidden), rng = shape, np.random.default_rng(seed)
+    X, parameters = unit_rows(rng, (n, visible), texture), tied_layer(rng, hidden, visible, dtype)
+    plan = {"batch_size": 12, "seed": seed, "epochs": 2}
+    optimizer = optimizer | {"learning_rate": optimizer["learning_rate"] / 10}
+    chains = n_chains and unit_rows(rng, (n_chains, visible), "binary")
+    offsets = [X.mean(axis=0), np.full(hidden, 0.5)]
+    our_chains, our_offsets = n_chains and chains.astype(dtype), [o.astype(dtype) for o in offsets]
+
+    def reference(rows, values, draws):
+        options = chains, offsets if centered else None, sparsity, binarize
+        return rules.contrastive_divergence(X[rows], values, draws, 2, *options)
+
+    losses, expected, closest_call = rules.train(reference, n, parameters, **optimizer, **plan)
+    assume(closest_call > 2e-6)
+    options = Offsets(*our_offsets) if centered else None, *(sparsity or (None, 0)), binarize
+    rule = ContrastiveDivergence(*parameters, 2, our_chains, *options)
+    ours = train(make_engine(backend, dtype), X, rule, optimizer, **plan)
+    # Adam magnifies the rounding of a gradient that is nearly zero.
+    slack = 100 if "solver" in optimizer else 1
+    assert_close([ours, *parameters, *our_offsets], [losses, *expected, *offsets], dtype, slack)
+    np.testing.assert_array_equal(our_chains, chains)
+
+
+def test_schedules():
+    def rates(schedule, steps):
+        return Descent(2.0, schedule=schedule).rates(np.array(steps), range(10, 14))
+
+    assert list(rates("constant", [10, 13])) == [2, 2]
+    assert list(rates("linear", [10, 11, 12, 13])) == [2, 1.5, 1, 0.5]
+    assert list(rates("inverse_sqrt", [0, 3000])) == [2, 1]

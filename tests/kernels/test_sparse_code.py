@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastnn import kernels
+
+from ..reference.coding import lasso, lasso_cost
+from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, seeds, sizes, small_sizes, unit_rows
+
+
+def assert_optimal(X, D, alpha, slack=1e-4, **options):
+    codes = kernels.sparse_code(X, D, alpha, **options)
+    assert codes.dtype == D.dtype
+    best = lasso_cost(X, D, lasso(X, D, alpha), alpha)
+    assert lasso_cost(X, D, codes, alpha).mean() <= (1 + slack) * best.mean()
+
+
+@given(small_sizes, sizes, sizes, st.sampled_from([0.05, 0.5]), st.sampled_from([0, 0.3]), seeds)
+def test_codes_meet_the_optimality_conditions(backend, dtype, n, features, atoms, alpha, beta, seed):
+    rng = np.random.default_rng(seed)
+    X, D = (rng.normal(0, features**-0.5, (rows, features)).astype(dtype) for rows in (n, atoms))
+    predicted = rng.normal(0, 0.2, (n, atoms)).astype(dtype)
+    H = kernels.sparse_code(X, D, alpha, beta=beta, predicted=predicted, tol=0, backend=backend)
+
+    H64, slack = H.astype(float), 2e-5 if dtype == np.float32 else 1e-11
+    pull = (X - H64 @ D) @ D.T + beta * (predicted - H64)
+    assert np.abs(pull).max() <= alpha + slack
+    assert np.abs(pull - alpha * np.sign(H64))[H != 0].max(initial=0) <= slack
+
+
+@given(small_sizes, small_sizes, st.sampled_from([0.02, 0.3]), seeds)
+def test_codes_match_the_reference(backend, features, atoms, alpha, seed):
+    rng = np.random.default_rng(seed)
+    X, D = rng.normal(size=(4, features)), rng.normal(size=(atoms, features))
+    codes = kernels.sparse_code(X, D, alpha, tol=1e-9, backend=backend)
+    np.testing.assert_allclose(codes, lasso(X, D, alpha), atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-3, 1, 1e9])
+def test_default_tolerance_holds_in_any_units(backend, dtype, unit, digits):
+    X, D = (unit * digits[0][:12]).astype(dtype), digits[0][100:250].astype(dtype)
+    assert_optimal(X, D, 0.1 * unit, backend=backend)
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.1, 2])
+@pytest.mark.parametrize("flaw", ["repeats", "zeros", "near repeats", "low rank", "unequal lengths"])
+def test_degenerate_dictionaries(backend, dtype, flaw, alpha):
+    rng = np.random.default_rng(0)
+    X, D = rng.normal(size=(20, 12)), rng.normal(size=(20, 12))
+    D = {
+        "repeats": np.vstack([D, D, -D]),
+        "zeros": np.vstack([0 * D, D]),
+        "near repeats": np.vstack([D, D + 1e-4 * rng.normal(size=D.shape)]),
+        "low rank": D[:, :3] @ D[:3],
+        "unequal lengths": D * np.geomspace(0.1, 10, 20)[:, None],
+    }[flaw]
+    assert_optimal(X.astype(dtype), D.astype(dtype), alpha, backend=backend)
+
+
+def test_no_penalty_is_least_squares_and_a_large_one_gives_zeros(backend):
+    rng = np.random.default_rng(0)
+    X, D = rng.normal(size=(5, 12)), rng.normal(size=(30, 12))
+    np.testing.assert_allclose(kernels.sparse_code(X, D[:7], 0, backend=backend), X @ np.linalg.pinv(D[:7]))
+    np.testing.assert_allclose(kernels.sparse_code(X, D, 0, backend=backend) @ D, X, atol=1e-8)
+    assert not kernels.sparse_code(X, D, 1e3, backend=backend).any()
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_any_container_gives_the_same_bits(container, tmp_path):
+    rng = np.random.default_rng(0)
+    X, D, out = unit_rows(rng, (9, 20), "binary"), rng.normal(size=(40, 20)), np.zeros((40, 9)).T
+    assert kernels.sparse_code(CONTAINERS[container](X, tmp_path), D, 0.5, out=out) is out
+    assert_same_bits([out], [kernels.sparse_code(X, D, 0.5)])
+
+
+@pytest.mark.parametrize("case", BAD_ROWS)
+def test_bad_rows_in_either_argument(case):
+    (spoil, match), good = BAD_ROWS[case], np.eye(5)
+    for X, D in (spoil(good), good), (good, spoil(good)):
+        with pytest.raises(ValueError, match=match):
+            kernels.sparse_code(X, D, 0.1)
+
+
+def test_bad_arguments(backend):
+    X, out = np.eye(5, dtype=np.float32), np.ones((5, 5), np.float32)
+    for match, arguments, options in [
+        ("alpha", (X, X, -1), {}),
+        ("features", (X, X[:, 1:], 1), {}),
+        ("predicted must have shape", (X, X, 1), {"beta": 1, "predicted": X[1:]}),
+        ("too large for float32", (1e30 * X, 1e10 * X, 1), {}),
+    ]:
+        with pytest.raises(ValueError, match=match):
+            kernels.sparse_code(*arguments, **options, out=out, backend=backend)
+    assert (out == 1).all()
+    with pytest.raises(MemoryError, match="GiB"):
+        kernels.sparse_code(X, np.broadcast_to(X[0], (10**7, 5)), 1)

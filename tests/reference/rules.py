@@ -1,0 +1,121 @@
+"""Chen's learning rules. Each gives a batch's mean loss, and the gradients to subtract."""
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, softmax
+
+from .coding import lasso, lasso_cost
+from .random import batches
+
+ACTIVATIONS = {
+    "sigmoid": (expit, lambda u: expit(u) * expit(-u)),
+    "tanh": (np.tanh, lambda u: 1 / np.cosh(u) ** 2),
+    "relu": (lambda u: np.maximum(u, 0), lambda u: u > 0),
+}
+
+
+def contrastive_divergence(
+    v0, parameters, draws, k=1, chains=None, offsets=None, sparsity=None, binarize=False
+):
+    """Algorithm 28.1, with the centred gradient of Melchior, Fischer and Wiskott (2016)."""
+    W, c, b = parameters
+    v0 = draws.bernoulli(v0) if binarize else v0
+    p0 = expit(v0 @ W.T + c)
+    reconstruction = expit(draws.bernoulli(p0) @ W + b)
+    v = draws.bernoulli(reconstruction) if chains is None else chains
+    for _ in range(k - 1 if chains is None else k):
+        v = draws.bernoulli(expit(draws.bernoulli(expit(v @ W.T + c)) @ W + b))
+    if chains is not None:
+        chains[...] = v
+    p = expit(v @ W.T + c)
+
+    target, cost = sparsity or (0, 0)
+    pulled = p0 + cost * (target - p0.mean(axis=0))
+    mu, lam = offsets or (np.zeros_like(b), np.zeros_like(c))
+    dW = (p - lam).T @ (v - mu) / len(v) - (pulled - lam).T @ (v0 - mu) / len(v0)
+    dc = p.mean(axis=0) - pulled.mean(axis=0) - dW @ mu
+    db = v.mean(axis=0) - v0.mean(axis=0) - lam @ dW
+    lam += 0.01 * (p0.mean(axis=0) - lam)
+    return np.square(v0 - reconstruction).sum(axis=1).mean(), (dW, dc, db)
+
+
+def corrupt(x, draws, noise, level, bounds):
+    if noise is None:
+        return x
+    if noise == "gaussian":
+        return x + level * draws.normal(x.shape)
+    u = draws.uniform(x.shape)
+    replacement = 0 if noise == "masking" else np.where(u < level / 2, *bounds)
+    return np.where(u < level, replacement, x)
+
+
+def cost_and_gradient(cost, u, y):
+    if cost == "squared_error":
+        return np.square(u - y).sum(axis=1) / 2, u - y
+    if cost == "cross_entropy":
+        return -(y * log_expit(u) + (1 - y) * log_expit(-u)).sum(axis=1), expit(u) - y
+    wanted = np.eye(u.shape[1])[y.astype(int).ravel()]
+    return -(wanted * log_softmax(u, axis=1)).sum(axis=1), softmax(u, axis=1) - wanted
+
+
+def tied_backprop(x, parameters, draws, loss, noise=None, noise_level=0, noise_range=(0, 1)):
+    W, c, b = parameters
+    z = corrupt(x, draws, noise, noise_level, noise_range)
+    h = expit(z @ W.T + c)
+    costs, output_error = cost_and_gradient(loss, h @ W + b, x)
+    hidden_error = output_error @ W.T * h * (1 - h)
+    dW = (hidden_error.T @ z + h.T @ output_error) / len(x)
+    return costs.mean(), (dW, hidden_error.mean(axis=0), output_error.mean(axis=0))
+
+
+def psd(x, parameters, draws, alpha, beta):
+    D, W, b, gain = parameters
+    t = np.tanh(x @ W.T + b)
+    codes = lasso(x, D, alpha, beta, gain * t)
+    error = gain * t - codes
+    delta = error * gain * (1 - t**2)
+    gradients = codes.T @ (codes @ D - x), delta.T @ x, delta.sum(axis=0), (error * t).sum(axis=0)
+    return lasso_cost(x, D, codes, alpha, beta, gain * t).mean(), [g / len(x) for g in gradients]
+
+
+def backpropagation(x, y, weights, parameters, draws, activation, cost, dropout=0):
+    """Algorithm 28.4. `parameters` is all the weights, then all the biases."""
+    f, slope = ACTIVATIONS[activation]
+    coefs, biases = parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
+    inputs, slopes = [x], []
+    for W, b in zip(coefs[:-1], biases[:-1], strict=True):
+        u = inputs[-1] @ W + b
+        kept = (draws.uniform(u.shape) >= dropout) / (1 - dropout)
+        draws.closest_call = min(draws.closest_call, np.abs(u).min() if activation == "relu" else 1)
+        inputs.append(f(u) * kept)
+        slopes.append(slope(u) * kept)
+    costs, delta = cost_and_gradient(cost, inputs[-1] @ coefs[-1] + biases[-1], y)
+    deltas = [delta * weights[:, None] / len(x)]
+    for W, local in zip(coefs[:0:-1], slopes[::-1], strict=True):
+        deltas.insert(0, deltas[0] @ W.T * local)
+    gradients = [a.T @ d for a, d in zip(inputs, deltas, strict=True)]
+    return np.mean(weights * costs), gradients + [d.sum(axis=0) for d in deltas]
+
+
+def train(rule, n, parameters, learning_rate, solver="sgd", momentum=0, weight_decay=0, after=None, **plan):
+    """Apply rule(rows, parameters, draws) to each batch.
+
+    Returns the losses, the parameters, and how near any discrete choice came to going the other way.
+    """
+    parameters = [np.array(p, float) for p in parameters]
+    first, second = ([np.zeros_like(p) for p in parameters] for _ in range(2))
+    losses, closest_call = np.zeros(plan["epochs"]), np.inf
+    for epoch, rows, draws in batches(n, **plan):
+        loss, gradients = rule(rows, parameters, draws)
+        losses[epoch] += loss * len(rows) / n
+        closest_call, t = min(closest_call, draws.closest_call), draws.step + 1
+        for p, g, m, v in zip(parameters, gradients, first, second, strict=True):
+            g = g + weight_decay * p * (p.ndim == 2)
+            if solver == "adam":  # the form at the end of Kingma and Ba's section 2
+                m[...], v[...] = momentum * m + (1 - momentum) * g, 0.999 * v + 0.001 * g**2
+                p -= learning_rate * np.sqrt(1 - 0.999**t) / (1 - momentum**t) * m / (np.sqrt(v) + 1e-8)
+            else:
+                m[...] = momentum * m + g
+                p -= learning_rate * m
+        if after:
+            after(parameters)
+    return losses, parameters, closest_call
