@@ -12,8 +12,9 @@ demo: $(VENV)/.built
 	$(BIN)/python -m fastnn demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2
 
+lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

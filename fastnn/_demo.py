@@ -54,7 +54,9 @@ def demo() -> None:
     print(f"Digits: {len(X)} training and {len(X_test)} test images of 8 x 8 pixels\n")
 
     network = fastnn.DeepClassifier(LAYERS, pretrain=fastnn.RBM(), random_state=0).fit(X, y)
-    print(f"Pre-trained by RBMs, then fine-tuned: test accuracy {network.score(X_test, y_test):.1%}")
+    print(
+        f"Pre-trained by RBMs, then fine-tuned: test accuracy {network.score(X_test, y_test):.1%}"
+    )
 
     print(f"\n{'rows per second':<22}{'fastnn':>12}{'scikit-learn':>14}{'ratio':>8}")
     with warnings.catch_warnings():
@@ -80,7 +82,9 @@ def show_blocks(X: Array) -> None:
     def train(kernel: Callable[..., Array], **options: Any) -> Array:
         W = np.random.default_rng(0).normal(0, 0.01, (LAYERS[0], X.shape[1])).astype(np.float32)
         biases = np.zeros(LAYERS[0], np.float32), np.zeros(X.shape[1], np.float32)
-        return kernel(X, W, *biases, learning_rate=RATE, batch_size=BATCH, seed=0, epochs=EPOCHS, **options)
+        return kernel(
+            X, W, *biases, learning_rate=RATE, batch_size=BATCH, seed=0, epochs=EPOCHS, **options
+        )
 
     rows = EPOCHS * len(X)
     counterpart = BernoulliRBM(LAYERS[0], learning_rate=RATE, batch_size=BATCH, n_iter=EPOCHS)
@@ -94,11 +98,15 @@ def show_sparse_code(X: Array) -> None:
     atoms, rows = X[:128] / np.linalg.norm(X[:128], axis=1, keepdims=True), X[128:]
 
     def cost(codes: Array) -> float:
-        return float(np.square(codes @ atoms - rows).sum() / 2 + ALPHA * abs(codes).sum()) / len(rows)
+        return float(np.square(codes @ atoms - rows).sum() / 2 + ALPHA * abs(codes).sum()) / len(
+            rows
+        )
 
     ours = timed(lambda: kernels.sparse_code(rows, atoms, ALPHA), len(rows))
     peer = timed(lambda: sparse_encode(rows, atoms, alpha=ALPHA), len(rows))
-    report("sparse_code", f"cost {cost(ours.result):.4f} against {cost(peer.result):.4f}", ours, peer)
+    report(
+        "sparse_code", f"cost {cost(ours.result):.4f} against {cost(peer.result):.4f}", ours, peer
+    )
 
 
 def show_entropies(X: Array, y: Array) -> None:
@@ -110,9 +118,13 @@ def show_entropies(X: Array, y: Array) -> None:
 
     distances, neighbors = NearestNeighbors(n_neighbors=NEIGHBORS).fit(X).kneighbors()
     bandwidth = float(np.median(distances[:, -1]))
-    ours = timed(lambda: kernels.renyi_entropy_matrix(X, neighbors, bandwidth, cross_only=True), len(X))
+    ours = timed(
+        lambda: kernels.renyi_entropy_matrix(X, neighbors, bandwidth, cross_only=True), len(X)
+    )
     best = neighbors[np.arange(len(X)), ours.result.argmin(axis=1)]
-    report("renyi_entropy_matrix", f"{np.mean(y[best] == y):.1%} of first links keep the class", ours)
+    report(
+        "renyi_entropy_matrix", f"{np.mean(y[best] == y):.1%} of first links keep the class", ours
+    )
 
 
 def show_min_max(probabilities: Array, y: Array) -> None:

@@ -1,4 +1,4 @@
-"""The base of every estimator: checked settings, an engine, and fits that happen whole or not at all."""
+"""The base of every estimator: checked settings, an engine, and all-or-nothing fits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from copy import deepcopy
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.validation import read_rows
@@ -16,6 +16,18 @@ from fastnn._kernels import get_backend
 from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """A transformer whose output has the model's dtype, whatever its input's."""
+
+    dtype: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if SETTINGS["dtype"].accepts(self.dtype):
+            tags.transformer_tags.preserves_dtype = [np.dtype(self.dtype).name]
+        return tags
 
 
 class Estimator(BaseEstimator):
@@ -29,8 +41,6 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        if tags.transformer_tags and SETTINGS["dtype"].accepts(self.dtype):
-            tags.transformer_tags.preserves_dtype = [np.dtype(self.dtype).name]
         return tags
 
     def _check_settings(self) -> None:
@@ -57,15 +67,15 @@ class Estimator(BaseEstimator):
     def _fitting(self, resume: bool) -> Iterator[None]:
         """Work on a copy of the fitted state, or on none, and put the old one back on an error."""
         self._check_settings()
-        before = {name: vars(self).pop(name) for name in self._fitted_attributes()}
+        before = {name: self.__dict__.pop(name) for name in self._fitted_attributes()}
         try:
             if resume:
-                vars(self).update(deepcopy(before))
+                self.__dict__.update(deepcopy(before))
             yield
         except BaseException as error:
             # Ctrl-C keeps the steps that were made.
-            if not (isinstance(error, KeyboardInterrupt) and getattr(self, "n_steps_", 0)):
+            if not (isinstance(error, KeyboardInterrupt) and getattr(self, "n_steps_", 0) > 0):
                 for name in self._fitted_attributes():
                     delattr(self, name)
-                vars(self).update(before)
+                self.__dict__.update(before)
             raise

@@ -60,7 +60,7 @@ class Columns:
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
-        """Mean and standard deviation. Within [0, 1], sums of squares neither overflow nor cancel."""
+        """Mean and standard deviation, summed within [0, 1] where squares cannot overflow."""
         low, unit = self.extent.low, _or_one(self.span)
         sums, squares = np.zeros_like(low), np.zeros_like(low)
         for chunk in self._chunks():
@@ -87,11 +87,11 @@ def automatic(columns: Columns) -> Scaler:
     return _keeping_zeros(columns) or z_scores(columns)
 
 
-def common_scale(columns: Columns) -> Scaler:
-    """Centred, with a mean variance of 1. One factor for all keeps a squared error's meaning."""
+def common_scale(columns: Columns, spread: float) -> Scaler:
+    """Centred, with a mean variance of spread². One factor keeps a squared error's meaning."""
     mean, deviation = columns.moments
     unit = np.hypot.reduce(deviation) / np.sqrt(len(mean))
-    return Scaler(mean, np.full(len(mean), 1 / (unit or 1)))
+    return Scaler(mean, np.full(len(mean), spread / (unit or 1)))
 
 
 def unit_length(columns: Columns) -> Scaler:

@@ -1,4 +1,4 @@
-"""What the CPU back ends share: cutting work into tasks and deciding how many threads it is worth."""
+"""What the CPU back ends share: cutting work into tasks, and choosing how many threads."""
 
 from __future__ import annotations
 

@@ -110,7 +110,7 @@ class HostMachine:
             matrices[buffer] = self._address(np.array([fields], MATRIX))
         return matrices
 
-    def _encode(self, value: Any) -> int | float:
+    def _encode(self, value: Any) -> Any:
         """A field's 8 bytes: a number as it is, anything else as the address of its record."""
         match value:
             case None:
@@ -141,7 +141,7 @@ class HostMachine:
         fields = (self._address(data), TABLE_DTYPES.index(data.dtype), table.shape[0])
         return self._address(np.array([fields + layout + scaling], SOURCE))
 
-    def _list(self, addresses: Iterable[int | float]) -> int:
+    def _list(self, addresses: Iterable[int]) -> int:
         """A list of records, ended by a null."""
         return self._address(np.array([*addresses, 0], np.int64))
 

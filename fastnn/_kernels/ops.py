@@ -78,7 +78,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Gather:
-    """Copy in those rows of the batch that `source` holds; its own are numbered from `first_row`."""
+    """Copy in the batch's rows that `source` holds. Its own are numbered from `first_row`."""
 
     source: Source
     first_row: int

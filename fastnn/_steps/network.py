@@ -6,9 +6,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Noise, Source
+from fastnn._steps.feed import Feed
 from fastnn._steps.step import Layer, Step
 
 FEW_OUTPUTS = 12
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A frozen layer: gain * activation(x @ weights + bias)."""
+
+    weights: Array
+    bias: Array | None = None
+    activation: Activation = Activation.IDENTITY
+    gain: Array | None = None
+
+    def __call__(self, step: Step, x: Buffer) -> Buffer:
+        bias = None if self.bias is None else step.constant(self.bias)
+        y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
+        return y if self.gain is None else step.multiply_add(y, step.constant(self.gain))
+
+    def after(self, feed: Feed) -> Feed:
+        return feed.through(self, self.weights.shape[1])
 
 
 @dataclass(frozen=True)
@@ -20,8 +39,8 @@ class Network:
     activations: Sequence[Activation]
 
     def __call__(self, step: Step, x: Buffer) -> Buffer:
-        for W, b, activation in zip(self.coefs, self.intercepts, self.activations, strict=True):
-            x = step.forward(x, Layer(step.constant(W), step.constant(b), activation))
+        for layer in zip(self.coefs, self.intercepts, self.activations, strict=True):
+            x = Dense(*layer)(step, x)
         return x
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fastnn._kernels.ops import (
     Activation,
@@ -20,6 +22,7 @@ from fastnn._steps.feed import Feed, Stage
 from fastnn._steps.step import Layer, Step
 
 CODE_TOL = 1e-4
+FLOAT32_ALPHA = 1e-4  # as a share of the largest correlation; below it, rounding hides alpha
 
 
 def _optimal_codes(
@@ -45,9 +48,13 @@ def encode_exactly(
     alpha: float,
     beta: float,
     predict: Stage | None,
+    row_length: float,
     tol: float = CODE_TOL,
 ) -> Array:
-    """Each row's optimal code, drawn by `beta` toward the one that `predict` records."""
+    """Each row's optimal code, drawn by `beta` toward the one that `predict` records.
+
+    `row_length` is about that of the longest row. It decides whether float32 is precise enough.
+    """
 
     def correlate(step: Step, x: Buffer) -> Buffer:
         return step.forward(x, Layer(step.constant(dictionary.T)))
@@ -58,11 +65,17 @@ def encode_exactly(
             step, correlate(step, x), step.constant(gram), predicted, alpha, beta, tol
         )
 
-    atoms = len(dictionary)
+    atoms, dtype = len(dictionary), engine.dtype
+    atom_length = np.linalg.norm(np.asarray(dictionary, np.float64), axis=1).max()
+    if alpha < FLOAT32_ALPHA * row_length * atom_length:
+        engine = replace(engine, dtype=np.dtype(np.float64))
     gram = engine.evaluate(Feed.of(dictionary).through(correlate, atoms))
     # A batch is the least that Ctrl-C waits for, and dense codes cost the cube of their size.
     batch_size = max(16, min(EVALUATION_ROWS, 2**32 // atoms**3))
-    return engine.evaluate(feed.through(solve, atoms), batch_size)
+    codes = engine.evaluate(feed.through(solve, atoms), batch_size)
+    if codes.dtype != dtype and np.abs(codes).max() > np.finfo(dtype).max:
+        raise ValueError(f"The codes are too large for {dtype}.")
+    return codes.astype(dtype, copy=False)
 
 
 def rows_of(table: Table) -> Stage:

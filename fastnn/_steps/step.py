@@ -63,12 +63,12 @@ class Step:
     def constant(self, array: Array) -> Buffer:
         """A copy of a matrix, or of a vector as one row."""
         home = np.atleast_2d(array)
-        return self._add(Buffer(*home.shape, home=home))
+        return self._add(Buffer(len(home), home.shape[1], home=home))
 
     def state(self, array: Array, sparse: bool = False) -> Buffer:
         """A matrix or vector that the step changes, and that is written back."""
         home = np.atleast_2d(array)
-        return self._add(Buffer(*home.shape, sparse=sparse, home=home, stored=True))
+        return self._add(Buffer(len(home), home.shape[1], sparse=sparse, home=home, stored=True))
 
     def parameter(self, name: str, array: Array) -> Buffer:
         """State for the optimiser to move. Matrices count as weights, and vectors as biases."""

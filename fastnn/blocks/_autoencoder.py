@@ -14,6 +14,8 @@ from fastnn._steps.feed import Feed, Scaler
 from fastnn._steps.tied import TiedBackprop
 from fastnn.blocks._block import TiedBlock
 
+SPREAD = 0.25  # of scaled real data: as for pixels in [0, 1], and more would saturate tied sigmoids
+
 
 class AutoEncoder(TiedBlock):
     """Auto-encoder with tied weights and sigmoid hidden units; denoising, if given a noise.
@@ -47,7 +49,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         Each epoch's mean loss per row, on scaled data.
     """
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.002, "adam": 0.01}
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.005, "adam": 0.01}
 
     def __init__(
         self,
@@ -105,7 +107,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.noise_range_ = (0.0, 1.0)
         if self._is_binary:
             return super()._fit_scaler(columns)
-        scaler, (low, high, _) = common_scale(columns), columns.extent
+        scaler, (low, high, _) = common_scale(columns, SPREAD), columns.extent
         self.noise_range_ = float(scaler.transform(low).min()), float(scaler.transform(high).max())
         return scaler
 

@@ -3,44 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator.base import Transformer
 from fastnn._estimator.scaling import Columns, unit_range
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_rows
-from fastnn._kernels.ops import Activation, Array, Buffer
+from fastnn._kernels.ops import Activation, Array
 from fastnn._steps.engine import Rule
 from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.step import ACTIVATIONS, Layer, Step
+from fastnn._steps.network import Dense
+from fastnn._steps.step import ACTIVATIONS
 from fastnn._tables import as_table, finite_range, require_unit_range
 
 RANGE_REMEDY = 'Scale it first, or set input_range="scale".'
 
 
-@dataclass(frozen=True)
-class Dense:
-    """A frozen layer: gain * activation(x @ weights + bias)."""
-
-    weights: Array
-    bias: Array | None = None
-    activation: Activation = Activation.IDENTITY
-    gain: Array | None = None
-
-    def __call__(self, step: Step, x: Buffer) -> Buffer:
-        bias = None if self.bias is None else step.constant(self.bias)
-        y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
-        return y if self.gain is None else step.multiply_add(y, step.constant(self.gain))
-
-    def after(self, feed: Feed) -> Feed:
-        return feed.through(self, self.weights.shape[1])
-
-
-class Block(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MiniBatchEstimator):
+class Block(Transformer, MiniBatchEstimator):
     """A subclass gives its scaling, first weights, learning rule, encoder and decoder."""
 
     _activation: ClassVar[str]

@@ -13,10 +13,11 @@ from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, Allowed
 from fastnn._steps.engine import Rule
 from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.network import Dense
 from fastnn._steps.sparse import PredictiveSparseDecomposition, encode_exactly
 from fastnn._steps.step import ACTIVATIONS
 from fastnn._tables import require_memory
-from fastnn.blocks._block import Block, Dense
+from fastnn.blocks._block import Block
 
 AUTO_ALPHA = 0.1  # of the rows' root-mean-square length
 
@@ -105,7 +106,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         feed, predict = self._scale(self._read(X)), replace(self._encoder(), gain=self.gain_)
         self._check_settings()
         settings = self.components_, self._scaled_alpha, self.beta, predict
-        codes = encode_exactly(self._fitted_engine(), feed, *settings)
+        codes = encode_exactly(self._fitted_engine(), feed, *settings, row_length=3.0)
         return np.divide(codes, self._factor, out=codes)
 
     @property

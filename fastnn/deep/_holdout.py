@@ -56,13 +56,23 @@ class Holdout:
         self._best: list[Array] = []
 
     def should_stop(self) -> bool:
+        self.losses.append(self._measure())
+        return self._is_over(self.losses[-1])
+
+    def count_present_weights(self) -> None:
+        """Let the weights from before any new epoch compete for the best."""
+        self._is_over(self._measure())
+
+    def _measure(self) -> float:
         self._machine.load()
         loss = self._engine.run_once(self._machine, self._batches)
         if not np.isfinite(loss):
             raise ValueError(
                 "The validation loss is not finite: its rows are too large, or learning_rate is."
             )
-        self.losses.append(loss)
+        return loss
+
+    def _is_over(self, loss: float) -> bool:
         if self._patience is None:
             return False
         if loss < self._patience.best:

@@ -141,10 +141,10 @@ class DeepNetwork(MiniBatchEstimator):
         with self._fitting(resume):
             train, validation = self._read_examples(X, y, sample_weight, not resume), None
             if not resume:
-                rng = self._begin(sum(a * b for a, b in pairwise(self._layer_widths())))
+                rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
             if X_val is not None:
                 validation = self._read_examples(X_val, y_val, sample_weight_val, False, "X_val")
-            elif self.early_stopping != "auto" and self.early_stopping:
+            elif self._must_stop_early:
                 train, validation = self._hold_out(train)
             if not resume:
                 self._initialize(train, X_unlabeled, rng)
@@ -154,13 +154,13 @@ class DeepNetwork(MiniBatchEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         resume = self._resumes(partial=True)
         with self._fitting(resume):
-            if self.early_stopping != "auto" and self.early_stopping:
+            if self._must_stop_early:
                 raise ValueError("partial_fit makes one epoch, and cannot use early_stopping=True.")
             train = self._read_examples(
                 X, y, sample_weight, not resume, classes=classes, partial=True
             )
             if not resume:
-                rng = self._begin(sum(a * b for a, b in pairwise(self._layer_widths())))
+                rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
                 self._initialize(train, None, rng)
             self._fine_tune(train, None, partial=True)
         return self
@@ -169,11 +169,16 @@ class DeepNetwork(MiniBatchEstimator):
         feed = self._read(X).scaled(self.scaler_).through(self._network(), self.n_outputs_)
         return self._fitted_engine().evaluate(feed).astype(np.float64)
 
+    @property
+    def _must_stop_early(self) -> bool:
+        return self.early_stopping != "auto" and bool(self.early_stopping)
+
     def _parameters(self) -> Sequence[Array]:
         return *self.coefs_, *self.intercepts_
 
-    def _layer_widths(self) -> list[int]:
-        return [self.n_features_in_, *layer_sizes(self.hidden_layer_sizes), self.n_outputs_]
+    def _layer_shapes(self) -> list[tuple[int, int]]:
+        hidden = layer_sizes(self.hidden_layer_sizes)
+        return list(pairwise([self.n_features_in_, *hidden, self.n_outputs_]))
 
     def _network(self) -> Network:
         hidden = [ACTIVATIONS[name] for name in self.activations_]
@@ -243,7 +248,7 @@ class DeepNetwork(MiniBatchEstimator):
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
 
-        shapes = list(pairwise(self._layer_widths()))
+        shapes = self._layer_shapes()
         layers, gain = _unroll(blocks)
         layers += [
             (glorot_uniform(rng, *shape), np.zeros(shape[1])) for shape in shapes[len(blocks) :]
@@ -287,10 +292,11 @@ class DeepNetwork(MiniBatchEstimator):
         rule = Backpropagation(self._network(), targets, self.dropout)
         holdout = self._holdout(validation) if validation else None
         self.validation_loss_curve_ = holdout.losses if holdout else None
+        stopper = holdout.should_stop if holdout else None
+        if holdout and self.n_steps_:
+            holdout.count_present_weights()
         try:
-            self._train(
-                train.feed.scaled(self.scaler_), rule, partial, holdout and holdout.should_stop
-            )
+            self._train(train.feed.scaled(self.scaler_), rule, partial, stopper)
         finally:
             if holdout:
                 holdout.restore_best()

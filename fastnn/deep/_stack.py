@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._estimator.base import Estimator
+from fastnn._estimator.base import Estimator, Transformer
 from fastnn._estimator.validation import draw_seed, read_rows
 from fastnn._kernels.ops import Array
 from fastnn._steps.feed import Feed
@@ -55,7 +55,7 @@ def fit_blocks(blocks: Sequence[Block], feed: Feed) -> None:
         feed = block._encode(feed)
 
 
-class StackedEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class StackedEncoder(Transformer, Estimator):
     """A deep encoder, trained without labels one layer at a time.
 
     Parameters

@@ -122,7 +122,7 @@ def _neighbor_indices(neighbors: Any, n: int, least: int) -> Array:
         raise ValueError(
             f"neighbors index {low if low < 0 else high} is out of range for {n} rows."
         )
-    return np.require(indices, np.int64, "CA")
+    return np.require(indices, np.int64, ["C", "A"])
 
 
 def _log_normalizer(n: int, n_features: int, bandwidth: float) -> float:

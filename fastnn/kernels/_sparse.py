@@ -43,7 +43,8 @@ def sparse_code(
     dictionary : array-like of shape (atoms, features)
         D. Its atoms need not have unit length or be independent.
     alpha, beta : float
-        With ``beta=0`` this is the lasso.
+        With ``beta=0`` this is the lasso. If alpha is too small beside the correlations for
+        float32 to resolve, the work is done in float64.
     predicted : array-like of shape (n, atoms), optional
         Zero by default, which makes this the elastic net.
     tol : float
@@ -68,14 +69,13 @@ def sparse_code(
     engine = make_engine(backend, n_threads, float_dtype(inputs["dictionary"]))
     check_out(out, shape, engine.dtype)
     require_memory(engine.dtype.itemsize * atoms * (3 * atoms + shape[0]), f"Coding {shape}")
-    for name, table in inputs.items() if check_input else ():
-        finite_range(table, name, n_threads=n_threads)
+    for name in inputs.keys() - {"X"} if check_input else ():
+        finite_range(inputs[name], name, n_threads=n_threads)
+    low, high = finite_range(inputs["X"], n_threads=n_threads)  # the precision depends on it
 
     predict = rows_of(inputs["predicted"]) if predicted is not None and beta else None
-    feed = Feed.of(inputs["X"])
-    return deliver(
-        encode_exactly(engine, feed, inputs["dictionary"], alpha, beta, predict, tol), out
-    )
+    problem = inputs["dictionary"], alpha, beta, predict, max(-low, high) * n_features**0.5
+    return deliver(encode_exactly(engine, Feed.of(inputs["X"]), *problem, tol), out)
 
 
 def psd_train(

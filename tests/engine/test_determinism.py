@@ -27,24 +27,35 @@ MODELS = [
 
 
 def uneven_rows(dtype):
-    """Binary, sparse and dense stretches, so that tiles and batches differ in the kernel they take."""
+    """Binary but for part of one row, so that tiles and batches differ in their kernel."""
     rng = np.random.default_rng(0)
-    X = np.hstack([unit_rows(rng, (301, 100), texture) for texture in ("binary", "sparse", "binary")])
+    X = np.hstack(
+        [unit_rows(rng, (301, 100), texture) for texture in ("binary", "sparse", "binary")]
+    )
     X[:, 100:200] = X[:, 100:200] > 0
     X[7, :150] = rng.random(150)
     return X.astype(dtype), rng.integers(3, size=len(X))
 
 
 def outcome(model, X, y, **settings):
-    model = clone(model).set_params(max_iter=2, batch_size=140, random_state=0, **settings).fit(X, y)
+    model = (
+        clone(model).set_params(max_iter=2, batch_size=140, random_state=0, **settings).fit(X, y)
+    )
     outputs = model.transform(X) if hasattr(model, "transform") else model.predict(X)
-    return [*model._parameters(), *model.optimizer_state_.values(), np.array(model.loss_curve_), outputs]
+    return [
+        *model._parameters(),
+        *model.optimizer_state_.values(),
+        np.array(model.loss_curve_),
+        outputs,
+    ]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_fits_ignore_the_thread_count(backend, dtype, model):
     X, y = uneven_rows(dtype)
-    one, *more = (outcome(model, X, y, backend=backend, dtype=dtype, n_threads=n) for n in (1, 2, 5))
+    one, *more = (
+        outcome(model, X, y, backend=backend, dtype=dtype, n_threads=n) for n in (1, 2, 5)
+    )
     for result in more:
         assert_same_bits(result, one)
 
@@ -72,7 +83,9 @@ def test_stand_alone_kernels_ignore_the_thread_count(backend, dtype):
         ]
 
     for n_threads in 2, 5:
-        assert_same_bits(results(backend=backend, n_threads=n_threads), results(backend=backend, n_threads=1))
+        assert_same_bits(
+            results(backend=backend, n_threads=n_threads), results(backend=backend, n_threads=1)
+        )
 
 
 def test_many_jobs_in_one_call_equal_each_alone(backend):
@@ -85,7 +98,9 @@ def test_many_jobs_in_one_call_equal_each_alone(backend):
             feed = Feed.of(X, np.arange(member, len(X), 2))
             batches = feed.batches(32, member, shuffle=True)
             rule = TiedBackprop(*layers[-1], "cross_entropy", "masking", 0.5, (0, 1))
-            machine = engine.backend.assemble(engine.record(feed, rule, batches.largest, Descent(0)))
+            machine = engine.backend.assemble(
+                engine.record(feed, rule, batches.largest, Descent(0))
+            )
             jobs.append(Job(machine, batches, 0, np.full(12, 0.1), np.zeros(12)))
         for group in [jobs] if together else [[job] for job in jobs]:
             engine.backend.run(group, 3)

@@ -103,7 +103,11 @@ def test_fit_then_fork_then_fit(name):
 
 def test_python_threads_fit_at_once(backend, digits, eager_threads):
     def fit(seed):
-        return RBM(40, max_iter=1, random_state=seed, n_threads=2, backend=backend).fit(digits[0]).components_
+        return (
+            RBM(40, max_iter=1, random_state=seed, n_threads=2, backend=backend)
+            .fit(digits[0])
+            .components_
+        )
 
     with ThreadPoolExecutor(3) as pool:
         assert_same_bits(list(pool.map(fit, range(3))), [fit(seed) for seed in range(3)])
@@ -129,7 +133,13 @@ def test_ctrl_c_leaves_whole_steps_and_no_thread(backend, eager_threads, monkeyp
     rng = np.random.default_rng(0)
     X, layer = unit_rows(rng, (64, 50), "binary"), tied_layer(rng, 40, 50)
     expected = [array.copy() for array in layer]
-    settings = {"learning_rate": 0.01, "batch_size": 64, "seed": 0, "backend": backend, "n_threads": 2}
+    settings = {
+        "learning_rate": 0.01,
+        "batch_size": 64,
+        "seed": 0,
+        "backend": backend,
+        "n_threads": 2,
+    }
     monkeypatch.setattr(engine_module, "FIRST_SLICE_WORK", 0)
     threads = set(os.listdir("/proc/self/task"))
     with monkeypatch.context() as patch:

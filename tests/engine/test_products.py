@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastnn._kernels.ops import Activation, Source, Term
+from fastnn._kernels.ops import Source, Term
 from fastnn._steps.feed import Feed
+from fastnn._steps.network import Dense
 from fastnn._steps.step import ACTIVATIONS, Layer
 
 from ..reference import rules
@@ -18,7 +19,11 @@ pytestmark = pytest.mark.usefixtures("eager_threads")
 @given(st.tuples(sizes, sizes, sizes), textures, st.booleans(), threads, seeds)
 def test_forward_product(backend, dtype, shape, texture, transposed, n_threads, seed):
     (n, inputs, outputs), rng = shape, np.random.default_rng(seed)
-    X, W, b = unit_rows(rng, (n, inputs), texture), rng.normal(size=(inputs, outputs)), rng.normal(size=outputs)
+    X, W, b = (
+        unit_rows(rng, (n, inputs), texture),
+        rng.normal(size=(inputs, outputs)),
+        rng.normal(size=outputs),
+    )
 
     def layer(step, x):
         weights = step.constant(W.T if transposed else W)
@@ -52,7 +57,7 @@ def test_sum_of_outer_products(backend, dtype, shape, texture, other_texture, n_
 def test_activations_keep_their_relative_precision(backend, dtype, name):
     magnitudes = np.r_[np.geomspace(1e-20, 1, 200), np.linspace(1, 60, 999), 1e3, 1e7, 1e30, 0]
     x = np.r_[magnitudes, -magnitudes].astype(dtype)[:, None]
-    layer = lambda step, x: step.forward(x, Layer(step.constant(np.eye(1)), None, ACTIVATIONS[name]))  # noqa: E731
+    layer = Dense(np.eye(1), None, ACTIVATIONS[name])
     result = make_engine(backend, dtype).evaluate(Feed.of(x).through(layer, 1))
     expected = rules.ACTIVATIONS[name][0](x.astype(float))
     allowed = (4 + np.abs(x).clip(max=60)) * np.finfo(dtype).eps * np.abs(expected) + 1e-37
@@ -60,6 +65,6 @@ def test_activations_keep_their_relative_precision(backend, dtype, name):
 
 
 def test_mismatched_shapes_never_reach_compiled_code():
-    layer = lambda step, x: step.forward(x, Layer(step.constant(np.ones((4, 2))), None, Activation.RELU))  # noqa: E731
+    layer = Dense(np.ones((4, 2)))
     with pytest.raises(ValueError, match="Shapes do not match"):
         make_engine("native", np.float32).evaluate(Feed.of(np.ones((3, 5))).through(layer, 2))

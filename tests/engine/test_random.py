@@ -48,7 +48,9 @@ def test_uniforms_are_exactly_the_reference(backend, dtype, rows, columns, seed,
 
     def below(thresholds):
         draw = lambda step, x: step.corrupt(x, Noise.BERNOULLI)  # noqa: E731
-        return one_epoch(make_engine(backend, dtype), thresholds, draw, rows, seed=seed, first_step=step)
+        return one_epoch(
+            make_engine(backend, dtype), thresholds, draw, rows, seed=seed, first_step=step
+        )
 
     assert not below(u).any()
     assert below(u + 2**-24).all()
@@ -78,4 +80,5 @@ def test_shuffles_spread_rows_and_separate_neighbours():
     places = np.bincount((orders // 20 * 10 + np.arange(n) // 20).ravel())
     assert stats.chisquare(places, ddof=18).pvalue > 0.001
     gaps = np.bincount(np.diff(orders).ravel() % n)[1:]
-    assert gaps.max() < 1.3 * gaps.mean()
+    assert gaps[1:].max() < 1.3 * gaps.mean()
+    assert gaps[0] < 2 * gaps.mean()  # four rounds leave about one extra pair together per epoch

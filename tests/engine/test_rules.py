@@ -1,5 +1,7 @@
 """The steps that only estimators use: supervised learning, and the RBM with all its options."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -45,9 +47,13 @@ def train(engine, X, rule, optimizer, batch_size, seed, epochs):
 
 
 def supervised_problem(rng, n, widths, cost, dtype):
-    shapes = [*zip(widths, widths[1:], strict=False), *((width,) for width in widths[1:])]
+    shapes = [*pairwise(widths), *((width,) for width in widths[1:])]
     parameters = [rng.normal(0, shape[0] ** -0.5, shape).astype(dtype) for shape in shapes]
-    y = rng.integers(widths[-1], size=(n, 1)) * 1.0 if cost == "softmax" else rng.random((n, widths[-1]))
+    y = (
+        rng.integers(widths[-1], size=(n, 1)) * 1.0
+        if cost == "softmax"
+        else rng.random((n, widths[-1]))
+    )
     return parameters, y, rng.uniform(0, 2, n)
 
 
@@ -55,7 +61,9 @@ def supervised_rule(parameters, y, weights, activation, cost, dropout):
     depth = len(parameters) // 2
     activations = [ACTIVATIONS[activation]] * (depth - 1) + [Activation.IDENTITY]
     targets = Targets(Cost[cost.upper()], Source(y), Source(weights[:, None]))
-    return Backpropagation(Network(parameters[:depth], parameters[depth:], activations), targets, dropout)
+    return Backpropagation(
+        Network(parameters[:depth], parameters[depth:], activations), targets, dropout
+    )
 
 
 @pytest.mark.parametrize("cost", COSTS)
@@ -68,14 +76,18 @@ def supervised_rule(parameters, y, weights, activation, cost, dropout):
     optimizer=optimizers,
     seed=seeds,
 )
-def test_backpropagation(backend, dtype, cost, widths, n, activation, dropout, texture, optimizer, seed):
+def test_backpropagation(
+    backend, dtype, cost, widths, n, activation, dropout, texture, optimizer, seed
+):
     rng, plan = np.random.default_rng(seed), {"batch_size": 20, "seed": seed, "epochs": 2}
     X = unit_rows(rng, (n, widths[0]), texture)
     parameters, y, weights = supervised_problem(rng, n, widths, cost, dtype)
     optimizer = optimizer | {"learning_rate": optimizer["learning_rate"] / 10}
 
     def reference(rows, values, draws):
-        return rules.backpropagation(X[rows], y[rows], weights[rows], values, draws, activation, cost, dropout)
+        return rules.backpropagation(
+            X[rows], y[rows], weights[rows], values, draws, activation, cost, dropout
+        )
 
     losses, expected, closest_call = rules.train(reference, n, parameters, **optimizer, **plan)
     assume(closest_call > 1e-6)
@@ -92,7 +104,10 @@ def test_backpropagation_passes_finite_differences(backend, cost, activation):
     parameters, y, weights = supervised_problem(rng, 9, [5, 19, 7, 3], cost, np.float64)
 
     def evaluate(values):
-        recorder, rule = GradientRecorder(), supervised_rule(values, y, weights, activation, cost, 0.25)
+        recorder, rule = (
+            GradientRecorder(),
+            supervised_rule(values, y, weights, activation, cost, 0.25),
+        )
         machine = engine.backend.assemble(engine.record(feed, rule, 9, recorder))
         loss = engine.run_once(machine, feed.batches(9))
         machine.store()

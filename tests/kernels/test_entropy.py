@@ -17,7 +17,9 @@ bandwidths = st.sampled_from([30, 1, 0.2, 0.08, 0.05, 0.003])
 def test_entropy(backend, dtype, n, features, bandwidth, seed):
     X = np.random.default_rng(seed).normal(0, features**-0.5, (n, features)).astype(dtype)
     ours = kernels.renyi_entropy(X, bandwidth, backend=backend)
-    assert ours == pytest.approx(reference.entropy(X, bandwidth), abs=1e-5 if dtype == np.float32 else 1e-11)
+    assert ours == pytest.approx(
+        reference.entropy(X, bandwidth), abs=1e-5 if dtype == np.float32 else 1e-11
+    )
 
 
 @pytest.mark.parametrize("cross_only", [False, True])
@@ -25,7 +27,9 @@ def test_entropy(backend, dtype, n, features, bandwidth, seed):
 def test_entropy_matrix(backend, dtype, cross_only, shape, m, bandwidth, seed):
     (n, features), rng = shape, np.random.default_rng(seed)
     X, neighbors = rng.normal(0, features**-0.5, shape).astype(dtype), rng.integers(n, size=(n, m))
-    ours = kernels.renyi_entropy_matrix(X, neighbors, bandwidth, cross_only=cross_only, backend=backend)
+    ours = kernels.renyi_entropy_matrix(
+        X, neighbors, bandwidth, cross_only=cross_only, backend=backend
+    )
     assert ours.dtype == dtype
     expected = reference.entropy_matrix(X, neighbors, bandwidth, cross_only)
     assert_close([ours], [expected], dtype, slack=1 if dtype == np.float32 else 100)
@@ -37,7 +41,9 @@ def test_opposite_neighbours_at_the_edge_of_the_fast_form(backend, cross_only, l
     X = 2 * np.sqrt(longest) * np.array([[0], [1], [-1], [0.999], [-0.999], [0.5], [0.001]])
     neighbors = np.tile(np.arange(1, 7), (7, 1))
     ours = kernels.renyi_entropy_matrix(X, neighbors, 1, cross_only=cross_only, backend=backend)
-    np.testing.assert_allclose(ours, reference.entropy_matrix(X, neighbors, 1, cross_only), atol=1e-10)
+    np.testing.assert_allclose(
+        ours, reference.entropy_matrix(X, neighbors, 1, cross_only), atol=1e-10
+    )
 
 
 def test_two_rows_of_points_give_the_known_values(backend):

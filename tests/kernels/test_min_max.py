@@ -14,7 +14,9 @@ def test_scores_equal_the_reference(backend, dtype, n, parts, seed):
     modules = (sum(parts) ** 2 - sum(p * p for p in parts)) // 2
     outputs = np.random.default_rng(seed).normal(0.5, 1, (n, modules)).astype(dtype)
     scores = kernels.min_max_combine(outputs, parts, backend=backend)
-    np.testing.assert_array_equal(scores, combine(outputs.astype(float), parts).astype(dtype), strict=True)
+    np.testing.assert_array_equal(
+        scores, combine(outputs.astype(float), parts).astype(dtype), strict=True
+    )
 
 
 def test_a_worked_example(backend):
@@ -23,14 +25,21 @@ def test_a_worked_example(backend):
     assert scores.tolist() == [[0.625, 0.375]]
 
 
-@given(row=st.integers(0, 36), column=st.integers(0, 53), value=st.sampled_from([np.nan, np.inf, -np.inf]))
+@given(
+    row=st.integers(0, 36),
+    column=st.integers(0, 53),
+    value=st.sampled_from([np.nan, np.inf, -np.inf]),
+)
 def test_one_bad_value_anywhere_is_found(backend, dtype, row, column, value):
     outputs, out = np.full((37, 54), 0.5, dtype), np.ones((37, 4), dtype)
     outputs[row, column] = value
     with pytest.raises(ValueError, match=f"(NaN|infinity).*column {column}"):
         kernels.min_max_combine(outputs, [3] * 4, out=out, backend=backend)
     assert (out == 1).all()
-    assert kernels.min_max_combine(outputs, [3] * 4, out=out, check_input=False, backend=backend) is out
+    assert (
+        kernels.min_max_combine(outputs, [3] * 4, out=out, check_input=False, backend=backend)
+        is out
+    )
 
 
 @pytest.mark.parametrize("container", CONTAINERS)

@@ -17,7 +17,9 @@ def assert_optimal(X, D, alpha, slack=1e-4, **options):
 
 
 @given(small_sizes, sizes, sizes, st.sampled_from([0.05, 0.5]), st.sampled_from([0, 0.3]), seeds)
-def test_codes_meet_the_optimality_conditions(backend, dtype, n, features, atoms, alpha, beta, seed):
+def test_codes_meet_the_optimality_conditions(
+    backend, dtype, n, features, atoms, alpha, beta, seed
+):
     rng = np.random.default_rng(seed)
     X, D = (rng.normal(0, features**-0.5, (rows, features)).astype(dtype) for rows in (n, atoms))
     predicted = rng.normal(0, 0.2, (n, atoms)).astype(dtype)
@@ -44,7 +46,9 @@ def test_default_tolerance_holds_in_any_units(backend, dtype, unit, digits):
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 0.1, 2])
-@pytest.mark.parametrize("flaw", ["repeats", "zeros", "near repeats", "low rank", "unequal lengths"])
+@pytest.mark.parametrize(
+    "flaw", ["repeats", "zeros", "near repeats", "low rank", "unequal lengths"]
+)
 def test_degenerate_dictionaries(backend, dtype, flaw, alpha):
     rng = np.random.default_rng(0)
     X, D = rng.normal(size=(20, 12)), rng.normal(size=(20, 12))
@@ -58,10 +62,20 @@ def test_degenerate_dictionaries(backend, dtype, flaw, alpha):
     assert_optimal(X.astype(dtype), D.astype(dtype), alpha, backend=backend)
 
 
+@pytest.mark.parametrize(
+    ("offset", "alpha"), [(0, 1e-5), (0, 1e-3), (0, 0.005), (10, 0.1), (10, 1)]
+)
+def test_penalties_near_the_rounding_of_float32(backend, dtype, digits, offset, alpha):
+    X = (digits[0] + offset).astype(dtype)
+    assert_optimal(X[:10], X[100:300], alpha, backend=backend)
+
+
 def test_no_penalty_is_least_squares_and_a_large_one_gives_zeros(backend):
     rng = np.random.default_rng(0)
     X, D = rng.normal(size=(5, 12)), rng.normal(size=(30, 12))
-    np.testing.assert_allclose(kernels.sparse_code(X, D[:7], 0, backend=backend), X @ np.linalg.pinv(D[:7]))
+    np.testing.assert_allclose(
+        kernels.sparse_code(X, D[:7], 0, backend=backend), X @ np.linalg.pinv(D[:7])
+    )
     np.testing.assert_allclose(kernels.sparse_code(X, D, 0, backend=backend) @ D, X, atol=1e-8)
     assert not kernels.sparse_code(X, D, 1e3, backend=backend).any()
 
@@ -88,7 +102,7 @@ def test_bad_arguments(backend):
         ("alpha", (X, X, -1), {}),
         ("features", (X, X[:, 1:], 1), {}),
         ("predicted must have shape", (X, X, 1), {"beta": 1, "predicted": X[1:]}),
-        ("too large for float32", (1e30 * X, 1e10 * X, 1), {}),
+        ("too large for float32", (1e30 * X, 1e-10 * X, 1), {}),
     ]:
         with pytest.raises(ValueError, match=match):
             kernels.sparse_code(*arguments, **options, out=out, backend=backend)

@@ -42,7 +42,13 @@ def psd_arrays(rng, atoms, features, dtype=np.float32):
     return [D.astype(dtype), W, bias, rng.uniform(0.5, 1, atoms).astype(dtype)]
 
 
-@given(st.tuples(small_sizes, sizes, sizes), st.integers(1, 3), st.none() | small_sizes, textures, plans)
+@given(
+    st.tuples(small_sizes, sizes, sizes),
+    st.integers(1, 3),
+    st.none() | small_sizes,
+    textures,
+    plans,
+)
 def test_cd_k(backend, dtype, shape, k, n_chains, texture, plan):
     (n, visible, hidden), rng = shape, np.random.default_rng(plan["seed"])
     X, layer = unit_rows(rng, (n, visible), texture), tied_layer(rng, hidden, visible, dtype)
@@ -54,7 +60,9 @@ def test_cd_k(backend, dtype, shape, k, n_chains, texture, plan):
 
     losses, expected, closest_call = rules.train(rule, n, layer, 0.02, **plan)
     assume(closest_call > 1e-6)  # a draw within rounding of its probability may go either way
-    ours = kernels.cd_k(X, *layer, k=k, chains=our_chains, learning_rate=0.02, backend=backend, **plan)
+    ours = kernels.cd_k(
+        X, *layer, k=k, chains=our_chains, learning_rate=0.02, backend=backend, **plan
+    )
     assert_close([ours, *layer], [losses, *expected], dtype)
     np.testing.assert_array_equal(our_chains, chains)
 
@@ -64,7 +72,12 @@ def test_cd_k(backend, dtype, shape, k, n_chains, texture, plan):
 def test_tied_backprop(backend, dtype, loss, shape, noise, texture, plan):
     (n, visible, hidden), rng = shape, np.random.default_rng(plan["seed"])
     X, layer = unit_rows(rng, (n, visible), texture), tied_layer(rng, hidden, visible, dtype)
-    options = {"loss": loss, "noise": noise, "noise_level": 0.25 * bool(noise), "noise_range": (-1, 2)}
+    options = {
+        "loss": loss,
+        "noise": noise,
+        "noise_level": 0.25 * bool(noise),
+        "noise_range": (-1, 2),
+    }
 
     def rule(rows, values, draws):
         return rules.tied_backprop(X[rows], values, draws, **options)
@@ -86,8 +99,12 @@ def test_psd_train(backend, dtype, shape, beta, plan):
         return rules.psd(X[rows], values, draws, 0.5, beta)
 
     losses, expected, _ = rules.train(rule, n, arrays, 0.01, after=normalize, **plan)
-    ours = kernels.psd_train(X, *arrays, alpha=0.5, beta=beta, learning_rate=0.01, backend=backend, **plan)
-    assert_close([ours, *arrays], [losses, *expected], np.float32, slack=5)  # codes stop at their tol
+    ours = kernels.psd_train(
+        X, *arrays, alpha=0.5, beta=beta, learning_rate=0.01, backend=backend, **plan
+    )
+    assert_close(
+        [ours, *arrays], [losses, *expected], np.float32, slack=5
+    )  # codes stop at their tol
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -118,7 +135,9 @@ def test_psd_gradients_pass_finite_differences(backend):
 def test_long_cd_gives_the_gradient_of_the_likelihood(backend):
     rng = np.random.default_rng(0)
     X, layer = unit_rows(rng, (5, 4), "binary"), [3 * a for a in tied_layer(rng, 3, 4, np.float64)]
-    _, gradients = kernels.cd_k_gradients(X.repeat(8000, axis=0), *layer, k=12, seed=0, backend=backend)
+    _, gradients = kernels.cd_k_gradients(
+        X.repeat(8000, axis=0), *layer, k=12, seed=0, backend=backend
+    )
     loss = lambda values: -boltzmann.log_probability(X, *values).mean()  # noqa: E731
     assert_gradients(loss, layer, gradients, rng, tolerance=0.02)
 
@@ -153,7 +172,9 @@ RULES = {
         noise="masking",
         noise_level=0.3,
     ),
-    "psd": Rule(kernels.psd_train, kernels.psd_gradients, kernels.prepare_psd, psd_arrays, False, alpha=0.3),
+    "psd": Rule(
+        kernels.psd_train, kernels.psd_gradients, kernels.prepare_psd, psd_arrays, False, alpha=0.3
+    ),
 }
 
 
@@ -287,7 +308,9 @@ def test_a_csr_index_out_of_range_is_refused():
 
 def test_divergence_names_the_rate_and_keeps_the_weights(backend):
     rule, options = RULES["tied"], {"loss": "squared_error", "backend": backend}
-    assert_refused(rule, "learning_rate=1000", error=DivergenceError, learning_rate=1e3, epochs=50, **options)
+    assert_refused(
+        rule, "learning_rate=1000", error=DivergenceError, learning_rate=1e3, epochs=50, **options
+    )
 
     arrays = rule.arrays()
     with pytest.raises(DivergenceError), rule.prepare(arrays, **options) as trainer:  # noqa: PT012

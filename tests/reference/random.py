@@ -12,7 +12,12 @@ def philox(counter, key):
     k0, k1 = key
     for _ in range(10):
         first, second = c0 * 0xD2511F53, c2 * 0xCD9E8D57
-        c0, c1, c2, c3 = (second >> 32) ^ c1 ^ k0, second & WORD, (first >> 32) ^ c3 ^ k1, first & WORD
+        c0, c1, c2, c3 = (
+            (second >> 32) ^ c1 ^ k0,
+            second & WORD,
+            (first >> 32) ^ c3 ^ k1,
+            first & WORD,
+        )
         k0, k1 = (k0 + 0x9E3779B9) & WORD, (k1 + 0xBB67AE85) & WORD
     return c0, c1, c2, c3
 

@@ -96,10 +96,12 @@ def backpropagation(x, y, weights, parameters, draws, activation, cost, dropout=
     return np.mean(weights * costs), gradients + [d.sum(axis=0) for d in deltas]
 
 
-def train(rule, n, parameters, learning_rate, solver="sgd", momentum=0, weight_decay=0, after=None, **plan):
+def train(
+    rule, n, parameters, learning_rate, solver="sgd", momentum=0, weight_decay=0, after=None, **plan
+):
     """Apply rule(rows, parameters, draws) to each batch.
 
-    Returns the losses, the parameters, and how near any discrete choice came to going the other way.
+    Returns the losses, the parameters, and how near any discrete choice came to flipping.
     """
     parameters = [np.array(p, float) for p in parameters]
     first, second = ([np.zeros_like(p) for p in parameters] for _ in range(2))
@@ -112,7 +114,13 @@ def train(rule, n, parameters, learning_rate, solver="sgd", momentum=0, weight_d
             g = g + weight_decay * p * (p.ndim == 2)
             if solver == "adam":  # the form at the end of Kingma and Ba's section 2
                 m[...], v[...] = momentum * m + (1 - momentum) * g, 0.999 * v + 0.001 * g**2
-                p -= learning_rate * np.sqrt(1 - 0.999**t) / (1 - momentum**t) * m / (np.sqrt(v) + 1e-8)
+                p -= (
+                    learning_rate
+                    * np.sqrt(1 - 0.999**t)
+                    / (1 - momentum**t)
+                    * m
+                    / (np.sqrt(v) + 1e-8)
+                )
             else:
                 m[...] = momentum * m + g
                 p -= learning_rate * m

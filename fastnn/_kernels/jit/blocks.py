@@ -1,4 +1,4 @@
-"""The inner loops of a product, written as LLVM vectors because Numba keeps no sums in registers."""
+"""The inner loops of a product, as LLVM vectors: Numba itself keeps no row of sums in registers."""
 
 from __future__ import annotations
 

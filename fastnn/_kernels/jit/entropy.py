@@ -1,4 +1,4 @@
-"""The Gaussian kernel sums behind Rényi's quadratic entropy. docs/algorithms.md has the notation."""
+"""The Gaussian kernel sums behind Rényi's entropy. docs/algorithms.md has the notation."""
 
 from __future__ import annotations
 

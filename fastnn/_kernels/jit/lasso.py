@@ -84,8 +84,13 @@ def _admit(
 
 
 @compiled
-def _correlate(active: ActiveSet, count: int, gram: Array, target: Array, residual: Array) -> None:
-    """Each idle atom's correlation with what the active ones leave unexplained."""
+def _correlate(
+    op: Any, active: ActiveSet, count: int, gram: Array, target: Array, residual: Array
+) -> float:
+    """Each idle atom's correlation with what the active ones leave unexplained.
+
+    Returns the largest error in theirs, which are known, as a measure of the rounding so far.
+    """
     atoms, signs, sizes, real = active.atoms, active.signs, active.sizes, gram.dtype.type
     for c in range(len(residual)):
         residual[c] = target[c]
@@ -93,8 +98,11 @@ def _correlate(active: ActiveSet, count: int, gram: Array, target: Array, residu
         atom, coefficient = np.uint64(atoms[i]), real(signs[i] * sizes[i])
         for c in range(len(residual)):
             residual[c] -= coefficient * gram[atom, c]
+    error = 0.0
     for i in range(count):
+        error = max(error, abs(residual[atoms[i]] - signs[i] * (op.beta * sizes[i] + op.alpha)))
         residual[atoms[i]] = 0
+    return error
 
 
 @compiled
@@ -132,13 +140,13 @@ def lasso(op: Any, context: Context) -> None:
             )
         code, count = output[row], 0  # it holds the correlations until the code is known
         largest = abs(target[_largest_entry(target)])
-        enough = max(op.tol * op.alpha, 4 * np.finfo(gram.dtype).eps * largest)
+        rounding = np.finfo(gram.dtype).eps * largest
         # Every admission lowers the cost, so only rounding could keep this going to the limit.
         for _ in range(20 * m + 100):
-            _correlate(active, count, gram, target, code)
+            error = _correlate(op, active, count, gram, target, code)
             atom = _largest_entry(code)
             excess = abs(code[atom]) - op.alpha
-            if not excess > enough or count == m:
+            if not excess > max(op.tol * op.alpha, 4 * (rounding + error)) or count == m:
                 break
             count = _admit(
                 active, count, gram, op.beta, atom, -1.0 if code[atom] < 0 else 1.0, excess

@@ -1,4 +1,4 @@
-"""The loop that every thread of a team runs: each operation of each step, with a barrier between."""
+"""The loop that every thread of a team runs: each operation of each step, then a barrier."""
 
 from __future__ import annotations
 

@@ -16,7 +16,9 @@ struct Range {
 FASTNN_INLINE Range split(Range whole, Index unit, Index part, Index parts) {
     if (parts == 1) return whole;
     const Index units = ceil_div(whole.size(), unit);
-    const auto cut = [&](Index i) { return min(whole.end, whole.begin + units * i / parts * unit); };
+    const auto cut = [&](Index i) {
+        return min(whole.end, whole.begin + units * i / parts * unit);
+    };
     return {cut(part), cut(part + 1)};
 }
 
@@ -27,7 +29,9 @@ struct Context {
     Real rate;
 
     Index rows(const Matrix& matrix) const { return matrix.batched ? batch_rows : matrix.rows; }
-    Range my_rows(Index rows) const { return split({0, rows}, DRAW_ROWS, worker.rank, worker.size); }
+    Range my_rows(Index rows) const {
+        return split({0, rows}, DRAW_ROWS, worker.rank, worker.size);
+    }
     Range my_rows(const Matrix& matrix) const { return my_rows(rows(matrix)); }
     Stream stream(Index number) const { return {job.seed, number, step}; }
 };

@@ -40,7 +40,8 @@ FASTNN_APART void run(const Corrupt& op, const Context& context) {
                 return u < level / 2 ? low : u < level ? high : x;
             });
         case Noise::bernoulli:
-            return corrupt<false>(op, context, [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
+            return corrupt<false>(op, context,
+                                  [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
     }
 }
 
@@ -78,7 +79,8 @@ FASTNN_APART void run(const Normalize& op, const Context& context) {
     const Range rows = context.my_rows(matrix);
     for (Index row = rows.begin; row < rows.end; ++row) {
         Vec squares = {};
-        for (Index c = 0; c < matrix.columns; c += LANES) squares += matrix.at(row, c) * matrix.at(row, c);
+        for (Index c = 0; c < matrix.columns; c += LANES)
+            squares += matrix.at(row, c) * matrix.at(row, c);
         const Real length = __builtin_sqrt(sum_of(squares));
         if (length == 0) continue;
         // An overflowing length must show as divergence, not as a row of zeros.

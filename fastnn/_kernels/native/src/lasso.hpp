@@ -24,6 +24,7 @@ class ActiveSet {
 
     Index size() const { return size_; }
     Index atom(Index i) const { return atoms_[i]; }
+    double sign(Index i) const { return signs_[i]; }
     Real coefficient(Index i) const { return signs_[i] * sizes_[i]; }
 
     // Raises an atom whose correlation is `excess` beyond alpha until that excess is gone, moving
@@ -35,7 +36,8 @@ class ActiveSet {
             Index blocker = -1;
             for (Index i = 0; i < size_; ++i)
                 if (sizes_[i] < step * direction_[i]) step = sizes_[blocker = i] / direction_[i];
-            for (Index i = 0; i < size_; ++i) sizes_[i] = max(0.0, sizes_[i] - step * direction_[i]);
+            for (Index i = 0; i < size_; ++i)
+                sizes_[i] = max(0.0, sizes_[i] - step * direction_[i]);
             raised += step;
             if (blocker < 0) return append(atom, sign, raised, curvature);
             excess = max(0.0, excess - step * curvature);
@@ -55,7 +57,8 @@ class ActiveSet {
     // Like the inverse's rows, the direction is zero from `size_` to the end of its vector.
     double find_direction(Index atom, double sign) {
         const Index size = size_;
-        for (Index i = 0; i < size; ++i) overlaps_[i] = sign * signs_[i] * *gram_.entry(atom, atoms_[i]);
+        for (Index i = 0; i < size; ++i)
+            overlaps_[i] = sign * signs_[i] * *gram_.entry(atom, atoms_[i]);
         at(direction_, size / WIDTH * WIDTH) = Doubles{};
         for (Index j = 0; j < size; j += WIDTH) {
             Doubles sum = {};
@@ -94,7 +97,8 @@ class ActiveSet {
         add_outer(-1 / direction_[gone]);
         const Index last = --size_;
         atoms_[gone] = atoms_[last], signs_[gone] = signs_[last], sizes_[gone] = sizes_[last];
-        for (Index j = 0; j <= last; j += WIDTH) at(inverse_row(gone), j) = at(inverse_row(last), j);
+        for (Index j = 0; j <= last; j += WIDTH)
+            at(inverse_row(gone), j) = at(inverse_row(last), j);
         for (Index i = 0; i < last; ++i) {
             inverse_row(i)[gone] = inverse_row(i)[last];
             inverse_row(i)[last] = 0;
@@ -110,7 +114,8 @@ class ActiveSet {
 };
 
 // Sets `residual` to each idle atom's correlation with what the active ones leave unexplained.
-void correlate(const Lasso& op, Index row, const ActiveSet& active, Vec* residual) {
+// Returns the largest error in theirs, which are known, as a measure of the rounding so far.
+double correlate(const Lasso& op, Index row, const ActiveSet& active, Vec* residual) {
     const Matrix gram = *op.gram;
     const Index vectors = ceil_div(gram.columns, LANES);
     for (Index first = 0; first < vectors; first += 8)
@@ -118,21 +123,26 @@ void correlate(const Lasso& op, Index row, const ActiveSet& active, Vec* residua
             constexpr int width = constant;
             const Index column = first * LANES;
             Vec sum[width];
-            FASTNN_UNROLL
-            for (int v = 0; v < width; ++v) {
+            FOR_UNROLLED (v, width) {
                 sum[v] = op.correlations->at(row, column + v * LANES);
-                if (op.predicted) sum[v] += Real(op.beta) * op.predicted->at(row, column + v * LANES);
+                if (op.predicted)
+                    sum[v] += Real(op.beta) * op.predicted->at(row, column + v * LANES);
             }
             for (Index i = 0; i < active.size(); ++i) {
                 const Vec* overlaps = &gram.at(active.atom(i), column);
                 const Real coefficient = active.coefficient(i);
-                FASTNN_UNROLL
-                for (int v = 0; v < width; ++v) sum[v] -= coefficient * overlaps[v];
+                FOR_UNROLLED (v, width) sum[v] -= coefficient * overlaps[v];
             }
-            FASTNN_UNROLL
-            for (int v = 0; v < width; ++v) residual[first + v] = sum[v];
+            FOR_UNROLLED (v, width) residual[first + v] = sum[v];
         });
-    for (Index i = 0; i < active.size(); ++i) reinterpret_cast<Real*>(residual)[active.atom(i)] = 0;
+    double error = 0;
+    for (Index i = 0; i < active.size(); ++i) {
+        Real& correlation = reinterpret_cast<Real*>(residual)[active.atom(i)];
+        const double due = op.beta * active.coefficient(i) + op.alpha * active.sign(i);
+        error = max(error, __builtin_fabs(correlation - due));
+        correlation = 0;
+    }
+    return error;
 }
 
 // The place of the entry of largest magnitude; 0 if all are NaN.
@@ -156,17 +166,19 @@ void solve_row(const Lasso& op, Index row, const Context& context) {
     double rounding = 0;
     // Every admission lowers the cost, so only rounding could keep this going to the limit.
     for (Index round = 0; round < 20 * atoms + 100; ++round) {
-        correlate(op, row, active, residual);
+        const double error = correlate(op, row, active, residual);
         const Index atom = largest_entry(residual, atoms);
         const double correlation = reinterpret_cast<Real*>(residual)[atom];
         const double excess = __builtin_fabs(correlation) - op.alpha;
         if (round == 0) rounding = 4 * EPSILON * __builtin_fabs(correlation);
-        if (!(excess > max(op.tol * op.alpha, rounding)) || active.size() == atoms) break;
+        if (!(excess > max(op.tol * op.alpha, rounding + 4 * error)) || active.size() == atoms)
+            break;
         active.admit(atom, correlation < 0 ? -1 : 1, excess);
     }
     // Correlations that overflowed make the loss NaN.
     Vec overflow = {};
-    for (Index v = 0; v * LANES < atoms; ++v) overflow += 0 * residual[v], op.output->at(row, v * LANES) = Vec{};
+    for (Index v = 0; v * LANES < atoms; ++v)
+        overflow += 0 * residual[v], op.output->at(row, v * LANES) = Vec{};
     double norm = sum_of(overflow);
     for (Index i = 0; i < active.size(); ++i) {
         *op.output->entry(row, active.atom(i)) = active.coefficient(i);

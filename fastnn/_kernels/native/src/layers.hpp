@@ -53,8 +53,7 @@ void sample_tile(const Tile tile, const Window means, const Stream stream, const
         for (int v = 0; v < tile.width(); ++v) {
             Vec draws[DRAW_ROWS];
             stream.uniform(first, tile.column(v), draws);
-            FASTNN_UNROLL
-            for (int r = 0; r < DRAW_ROWS; ++r)
+            FOR_UNROLLED (r, DRAW_ROWS)
                 states[row + r][v] = draws[r] < means[row + r][v] ? splat(1) : Vec{};
         }
         renew_marks(sample, {first, min(tile.rows.end, first + DRAW_ROWS)}, tile.columns);

@@ -26,7 +26,8 @@ void unit_loss(const Loss& op, const Context& context, Unit unit) {
         for (Index column = 0; column < prediction.columns; column += LANES) {
             const CostAndSlope result = unit(prediction.at(row, column), target.at(row, column));
             total += prediction.unpadded(result.cost, column);
-            if (delta.data) delta.at(row, column) = prediction.unpadded(weight * result.slope, column);
+            if (delta.data)
+                delta.at(row, column) = prediction.unpadded(weight * result.slope, column);
         }
         context.job.row_losses[row] += op.scale * weight * sum_of(total);
     }
@@ -37,8 +38,7 @@ template <class Visit>
 FASTNN_INLINE void for_each_class(const Matrix& logits, Index row, Visit visit) {
     for (Index column = 0; column < logits.columns; column += LANES) {
         Vec square[LANES];
-        FASTNN_UNROLL
-        for (int r = 0; r < LANES; ++r) square[r] = logits.at(row + r, column);
+        FOR_UNROLLED (r, LANES) square[r] = logits.at(row + r, column);
         transpose(square);
         const int count = min<Index>(LANES, logits.columns - column);
         for (int c = 0; c < count; ++c) visit(column + c, square[c]);
@@ -53,8 +53,7 @@ void softmax_loss(const Loss& op, const Context& context) {
     const Range rows = split({0, context.rows(logits)}, LANES, worker.rank, worker.size);
     for (Index row = rows.begin; row < rows.end; row += LANES) {
         Vec label, weight, top = splat(-INFINITE), total = {}, correct = {};
-        FASTNN_UNROLL
-        for (int r = 0; r < LANES; ++r) {
+        FOR_UNROLLED (r, LANES) {
             label[r] = *op.target->entry(row + r, 0);
             weight[r] = row_weight(op, row + r);
         }
@@ -70,8 +69,7 @@ void softmax_loss(const Loss& op, const Context& context) {
         for (int r = 0; r < count; ++r) context.job.row_losses[row + r] += op.scale * cost[r];
         for (Index column = 0; op.delta && column < logits.columns; column += LANES) {
             Vec square[LANES];
-            FASTNN_UNROLL
-            for (int i = 0; i < LANES; ++i) {
+            FOR_UNROLLED (i, LANES) {
                 const Index c = column + i;
                 const Vec wanted = label == Real(c) ? splat(1) : Vec{};
                 square[i] = c < logits.columns ? weight * (classes[c] * share - wanted) : Vec{};

@@ -26,7 +26,8 @@ FASTNN_INLINE void renew_marks(const Matrix matrix, Range rows, Range columns) {
     if (!matrix.marks) return;
     for (Index column = columns.begin; column < columns.end; column += STRIP) {
         const auto place = [&](Marks* plane, Index row) -> StripMarks& {
-            return reinterpret_cast<StripMarks*>(plane + row)[std::uint64_t(column) % MARK_BITS / STRIP];
+            return reinterpret_cast<StripMarks*>(plane +
+                                                 row)[std::uint64_t(column) % MARK_BITS / STRIP];
         };
         for (Index row = rows.begin; row < rows.end; ++row) {
             unsigned nonzero = 0, not_one = 0;
@@ -41,7 +42,9 @@ FASTNN_INLINE void renew_marks(const Matrix matrix, Range rows, Range columns) {
     }
 }
 
-FASTNN_INLINE void renew_marks(const Matrix& matrix, Range rows) { renew_marks(matrix, rows, {0, matrix.columns}); }
+FASTNN_INLINE void renew_marks(const Matrix& matrix, Range rows) {
+    renew_marks(matrix, rows, {0, matrix.columns});
+}
 
 // Whether the first `rows` rows are known to hold only zeros and ones.
 bool is_binary(const Matrix& matrix, Index rows) {
@@ -58,8 +61,7 @@ FASTNN_INLINE void transpose_bits(Words* square) {
     constexpr Marks low_blocks = ~Marks(0) / ((Marks(1) << Size) + 1);
     Words is_upper;
     for (int lane = 0; lane < WORDS; ++lane) is_upper[lane] = !(lane & Size);
-    FASTNN_UNROLL
-    for (int i = 0; i < MARK_BITS / WORDS; ++i) {
+    FOR_UNROLLED (i, MARK_BITS / WORDS) {
         const Words x = square[i];
         if constexpr (Size < WORDS) {
             const Words other = swap_lanes<Size>(x, std::make_integer_sequence<int, WORDS>());

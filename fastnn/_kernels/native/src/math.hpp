@@ -40,7 +40,7 @@ struct Exponential {
         const Vec n = shifted - (ROUNDER + EXPONENT_BIAS);
         const Vec r = x - n * ln2_head - n * ln2_tail;
         power = Vec(Bits(shifted) << MANTISSA_BITS);
-        excess = r * series<exp_term, SINGLE ? 6 : 12>(r);
+        excess = r * series < exp_term, SINGLE ? 6 : 12 > (r);
     }
 };
 
@@ -64,8 +64,9 @@ constexpr Vec sixteenths(int first, std::integer_sequence<int, I...>) {
 FASTNN_INLINE Vec exp2(Vec x) {
 #ifdef __AVX512F__
     constexpr Vec low = sixteenths(0, EACH_LANE), high = sixteenths(LANES, EACH_LANE);
+    asm("" : "+v"(x));  // fused into both uses, a huge product would leave a huge remainder
     const Vec shifted = x + ROUNDER / 16, near = shifted - ROUNDER / 16;
-    const Vec rest = series<exp2_term, SINGLE ? 4 : 7>(x - near);
+    const Vec rest = series < exp2_term, SINGLE ? 4 : 7 > (x - near);
     const __m512i index = __m512i(shifted);
     if constexpr (SINGLE) {
         const __m512 entry = _mm512_permutex2var_ps(__m512(low), index, __m512(low));
@@ -92,14 +93,14 @@ FASTNN_INLINE Vec log(Vec x) {
     const Vec m = Vec(Bits(x) - ((exponent - EXPONENT_BIAS) << MANTISSA_BITS));
     const Vec n = Vec(Bits(splat(ROUNDER)) + exponent) - (ROUNDER + EXPONENT_BIAS);
     const Vec s = (m - 1) / (m + 1);
-    return n * Real(LN2) + (s + s) * series<atanh_term, SINGLE ? 5 : 11>(s * s);
+    return n * Real(LN2) + (s + s) * series < atanh_term, SINGLE ? 5 : 11 > (s * s);
 }
 
 // sin(2π turns) for turns in [-3/4, 3/4].
 FASTNN_INLINE Vec sine_of_turns(Vec turns) {
     const Vec folded = max(Real(-0.5) - turns, min(Real(0.5) - turns, turns));
     const Vec angle = folded * Real(2 * PI);
-    return angle * series<sine_term, SINGLE ? 6 : 11>(angle * angle);
+    return angle * series < sine_term, SINGLE ? 6 : 11 > (angle * angle);
 }
 
 }  // namespace

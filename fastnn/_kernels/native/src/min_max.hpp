@@ -24,8 +24,7 @@ class ColumnReader {
     FASTNN_APART void read_square(Index column) {
         Vec square[LANES], check = {};
         if (column + LANES <= columns_) {
-            FASTNN_UNROLL
-            for (int r = 0; r < LANES; ++r) {
+            FOR_UNROLLED (r, LANES) {
                 __builtin_prefetch(rows_[r] + column + 256 / sizeof(Real));
                 square[r] = load_unaligned(rows_[r] + column);
             }
@@ -33,12 +32,10 @@ class ColumnReader {
             std::memset(square_, 0, sizeof square_);
             for (int r = 0; r < LANES; ++r)
                 std::memcpy(square_ + r, rows_[r] + column, (columns_ - column) * sizeof(Real));
-            FASTNN_UNROLL
-            for (int r = 0; r < LANES; ++r) square[r] = square_[r];
+            FOR_UNROLLED (r, LANES) square[r] = square_[r];
         }
         transpose(square);
-        FASTNN_UNROLL
-        for (int c = 0; c < LANES; ++c) check += 0 * (square_[c] = square[c]);
+        FOR_UNROLLED (c, LANES) check += 0 * (square_[c] = square[c]);
         zero_if_finite_ += check;
     }
 

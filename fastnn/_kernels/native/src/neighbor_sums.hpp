@@ -12,7 +12,9 @@ constexpr int FORMS = REGISTERS / 8;  // bilinear forms that share each load of 
 // LANES points at once, one in each lane, with their m neighbours' offsets y_a.
 class Neighborhood {
   public:
-    static std::size_t bytes(Index m) { return m * (2 * m + FEATURE_BLOCK + FORMS + 2) * sizeof(Vec); }
+    static std::size_t bytes(Index m) {
+        return m * (2 * m + FEATURE_BLOCK + FORMS + 2) * sizeof(Vec);
+    }
 
     Neighborhood(Index m, void* scratch) : m_(m), lower_(static_cast<Vec*>(scratch)) {
         A_ = lower_ + m * (m + 1) / 2, g_ = A_ + m * m, decay_ = g_ + m;
@@ -92,7 +94,9 @@ class Neighborhood {
     Vec U(Index a, Index b) const { return symmetric(a, b); }  // after it
     Vec g(Index a) const { return g_[a]; }
     // (y_a - y_b) · (y_c - y_d)
-    Vec dot(Index a, Index b, Index c, Index d) const { return (G(a, c) - G(a, d)) - (G(b, c) - G(b, d)); }
+    Vec dot(Index a, Index b, Index c, Index d) const {
+        return (G(a, c) - G(a, d)) - (G(b, c) - G(b, d));
+    }
 
     template <class Visit>
     FASTNN_INLINE void for_each_difference(Visit visit) const {
@@ -107,15 +111,14 @@ class Neighborhood {
         const auto load = [&](Vec* to, auto row_of) {
             const Real* rows[LANES];
             for (int lane = 0; lane < LANES; ++lane)
-                rows[lane] = reinterpret_cast<const Real*>(task.X) + row_of(points[lane]) * task.features + feature;
+                rows[lane] = reinterpret_cast<const Real*>(task.X) +
+                             row_of(points[lane]) * task.features + feature;
             Index f = 0;
             for (; f + LANES <= count; f += LANES) {
                 Vec square[LANES];
-                FASTNN_UNROLL
-                for (int lane = 0; lane < LANES; ++lane) square[lane] = load_unaligned(rows[lane] + f);
+                FOR_UNROLLED (lane, LANES) square[lane] = load_unaligned(rows[lane] + f);
                 transpose(square);
-                FASTNN_UNROLL
-                for (int i = 0; i < LANES; ++i) to[f + i] = square[i];
+                FOR_UNROLLED (i, LANES) to[f + i] = square[i];
             }
             for (; f < count; ++f)
                 for (int lane = 0; lane < LANES; ++lane) to[f][lane] = rows[lane][f];
@@ -139,10 +142,10 @@ class Neighborhood {
                     constexpr int width = constant;
                     Vec sums[width] = {};
                     for (Index f = 0; f < count; ++f)
-                        FASTNN_UNROLL
-                        for (int i = 0; i < width; ++i) sums[i] += y[a * count + f] * y[(b + i) * count + f];
-                    FASTNN_UNROLL
-                    for (int i = 0; i < width; ++i, ++G) *G = first ? sums[i] : *G + sums[i];
+                        FOR_UNROLLED (i, width)
+                            sums[i] += y[a * count + f] * y[(b + i) * count + f];
+                    FOR_UNROLLED (i, width) G[i] = first ? sums[i] : G[i] + sums[i];
+                    G += width;
                 });
     }
 
@@ -155,7 +158,8 @@ class Neighborhood {
                     left_[c * FORMS + i] = entry(form, c);
             Vec forms[FORMS] = {};
             for (Index b = 0; b < m_; b += 5)
-                with_constant<5>(min<Index>(5, m_ - b), [&](auto width) FASTNN_ALWAYS { add_columns<width>(b, forms); });
+                with_constant<5>(min<Index>(5, m_ - b),
+                                 [&](auto width) FASTNN_ALWAYS { add_columns<width>(b, forms); });
             for (int i = 0; i < FORMS && first + i < count; ++i) visit(first + i, forms[i]);
         }
     }
@@ -165,14 +169,11 @@ class Neighborhood {
         Vec sums[FORMS][Width] = {};
         const Vec *r = left_, *A = A_ + first;
         for (Index a = m_; a > 0; --a, r += FORMS, A += m_)
-            FASTNN_UNROLL
-            for (int b = 0; b < Width; ++b)
-                FASTNN_UNROLL
-                for (int i = 0; i < FORMS; ++i) sums[i][b] += r[i] * A[b];
-        FASTNN_UNROLL
-        for (int b = 0; b < Width; ++b)
-            FASTNN_UNROLL
-            for (int i = 0; i < FORMS; ++i) forms[i] += sums[i][b] * reciprocal(left_[(first + b) * FORMS + i]);
+            FOR_UNROLLED (b, Width)
+                FOR_UNROLLED (i, FORMS) sums[i][b] += r[i] * A[b];
+        FOR_UNROLLED (b, Width)
+            FOR_UNROLLED (i, FORMS)
+                forms[i] += sums[i][b] * reciprocal(left_[(first + b) * FORMS + i]);
     }
 
     const Index m_;
@@ -207,7 +208,8 @@ void neighbor_sums(const Neighborhoods& task, void* scratch) {
         }
         prefetch_neighbors(task, first + LANES);
         points.factorise();
-        points.log_cross([&](Index j, Vec value) { write(task.log_cross + j, task.size, value, false); });
+        points.log_cross(
+            [&](Index j, Vec value) { write(task.log_cross + j, task.size, value, false); });
         if (task.inner) write(task.inner, 1, points.inner(), false);
     }
 }

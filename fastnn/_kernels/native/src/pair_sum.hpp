@@ -16,23 +16,16 @@ FASTNN_INLINE void add_pairs(const Pairs& task, Index i, Index j, Vec (&totals)[
     const Real* halves = static_cast<const Real*>(task.half_squares);
     const auto partners = [&](const Real* row) { return reinterpret_cast<const Vec*>(row + j); };
     Vec sums[PAIR_ROWS][PAIR_WIDTH];
-    FASTNN_UNROLL
-    for (int r = 0; r < PAIR_ROWS; ++r)
-        FASTNN_UNROLL
-        for (int v = 0; v < PAIR_WIDTH; ++v)
-            sums[r][v] = ByDots ? -partners(halves)[v] : Vec{};
+    FOR_UNROLLED (r, PAIR_ROWS)
+        FOR_UNROLLED (v, PAIR_WIDTH) sums[r][v] = ByDots ? -partners(halves)[v] : Vec{};
     for (Index f = task.features; f > 0; --f, x += task.stride)
-        FASTNN_UNROLL
-        for (int r = 0; r < PAIR_ROWS; ++r)
-            FASTNN_UNROLL
-            for (int v = 0; v < PAIR_WIDTH; ++v) {
+        FOR_UNROLLED (r, PAIR_ROWS)
+            FOR_UNROLLED (v, PAIR_WIDTH) {
                 const Vec difference = partners(x)[v] - x[i + r];
                 sums[r][v] += ByDots ? partners(x)[v] * x[i + r] : difference * difference;
             }
-    FASTNN_UNROLL
-    for (int r = 0; r < PAIR_ROWS; ++r)
-        FASTNN_UNROLL
-        for (int v = 0; v < PAIR_WIDTH; ++v) {
+    FOR_UNROLLED (r, PAIR_ROWS)
+        FOR_UNROLLED (v, PAIR_WIDTH) {
             const Vec kernel = ByDots ? exp2(sums[r][v]) : exp(Real(-task.precision) * sums[r][v]);
             const Index below = i + r < task.end ? i + r - j - v * LANES : 0;
             totals[r] += NearDiagonal ? first_lanes(kernel, below) : kernel;

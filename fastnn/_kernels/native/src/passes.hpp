@@ -6,10 +6,10 @@
 namespace fastnn {
 namespace {
 
-constexpr int TILE_WIDTH = 8;  // vectors across a tile: enough independent sums to hide their latency
+constexpr int TILE_WIDTH = 8;  // vectors: enough independent sums to hide their latency
 using SumRow = Vec[TILE_WIDTH];
 
-// At most 64 rows of the right factor, which stay in L1, and the columns of the left that meet them.
+// At most 64 rows of the right factor, which stay in L1, and the left's columns that meet them.
 struct Slab {
     const Real* left;
     Index left_stride;
@@ -26,34 +26,31 @@ struct Slab {
 template <int Rows, int Width, bool Transposed, bool Narrow = false>
 FASTNN_APART void dense_blocks(const Slab& slab, Index row, int vector) {
     const Index left_stride = Narrow ? STRIP : slab.left_stride;
- const Index right_stride = slab.right_stride, depth = slab.depth;
+    const Index right_stride = slab.right_stride, depth = slab.depth;
     // Running on into the padding is quicker than two more blocks, whose few sums wait on latency.
     const Index rows = slab.rows % 4 == 3 ? slab.rows + 1 : slab.rows;
     for (; row + Rows <= rows; row += Rows) {
         Vec* sums = slab.sums[row] + vector;
         Vec block[Rows][Width];
         const Real* left[Rows];
-        FASTNN_UNROLL
-        for (int r = 0; r < Rows; ++r) {
+        FOR_UNROLLED (r, Rows) {
             left[r] = slab.left + (row + r) * (Transposed ? 1 : left_stride);
             if (!Transposed && !Narrow) left[r] = in_register(left[r]);
-            FASTNN_UNROLL
-            for (int v = 0; v < Width; ++v) block[r][v] = slab.first ? Vec{} : sums[r * TILE_WIDTH + v];
+            FOR_UNROLLED (v, Width) block[r][v] = slab.first ? Vec{} : sums[r * TILE_WIDTH + v];
         }
         const Vec* right = slab.right + vector;
         const Real* column = left[0];
-        for (Index k = 0; k < depth; ++k, right += right_stride, column += Transposed ? left_stride : 1) {
-            FASTNN_UNROLL
-            for (int r = 0; r < Rows; ++r) {
-                const Vec factor = splat(Transposed ? column[r] : Narrow ? column[r * STRIP] : left[r][k]);
-                FASTNN_UNROLL
-                for (int v = 0; v < Width; ++v) block[r][v] += factor * right[v];
+        for (Index k = 0; k < depth;
+             ++k, right += right_stride, column += Transposed ? left_stride : 1) {
+            FOR_UNROLLED (r, Rows) {
+                const Vec factor = splat(Transposed ? column[r]
+                                         : Narrow   ? column[r * STRIP]
+                                                    : left[r][k]);
+                FOR_UNROLLED (v, Width) block[r][v] += factor * right[v];
             }
         }
-        FASTNN_UNROLL
-        for (int r = 0; r < Rows; ++r)
-            FASTNN_UNROLL
-            for (int v = 0; v < Width; ++v) sums[r * TILE_WIDTH + v] = block[r][v];
+        FOR_UNROLLED (r, Rows)
+            FOR_UNROLLED (v, Width) sums[r * TILE_WIDTH + v] = block[r][v];
     }
     constexpr int fewer = Rows == 6 ? 4 : Rows / 2;
     if constexpr (Rows > 1)
@@ -63,12 +60,14 @@ FASTNN_APART void dense_blocks(const Slab& slab, Index row, int vector) {
 FASTNN_INLINE void dense_pass(const Slab& slab, int width) {
     constexpr int widest = REGISTERS / 8, tall = REGISTERS / 2;
     if (width == 1 && slab.left_transposed) return dense_blocks<tall, 1, true>(slab, 0, 0);
-    if (width == 1 && slab.left_stride == STRIP) return dense_blocks<tall, 1, false, true>(slab, 0, 0);
+    if (width == 1 && slab.left_stride == STRIP)
+        return dense_blocks<tall, 1, false, true>(slab, 0, 0);
     for (int vector = 0, left = width; left > 0;) {
         const int part = left > widest && left < 2 * widest ? (left + 1) / 2 : min(left, widest);
         with_constant<widest>(part, [&](auto w) FASTNN_ALWAYS {
             constexpr int rows = w == widest ? 6 : 8;
-            (slab.left_transposed ? dense_blocks<rows, w, true> : dense_blocks<rows, w, false>)(slab, 0, vector);
+            (slab.left_transposed ? dense_blocks<rows, w, true>
+                                  : dense_blocks<rows, w, false>)(slab, 0, vector);
         });
         vector += part;
         left -= part;
@@ -92,42 +91,35 @@ FASTNN_APART void sparse_pass(Slab slab, const Marks* marks) {
     for (Index row = 0; row < slab.rows; ++row) {
         if (!marks[row] && !slab.first) continue;
         Vec sum[Width];
-        FASTNN_UNROLL
-        for (int v = 0; v < Width; ++v) sum[v] = slab.first ? Vec{} : slab.sums[row][v];
+        FOR_UNROLLED (v, Width) sum[v] = slab.first ? Vec{} : slab.sums[row][v];
         const Real* left = slab.left + row * row_stride;
         for_each_marked(slab, marks[row], [&](Index k, const Vec* right) {
             const Vec factor = splat(left[k * depth_stride]);
-            FASTNN_UNROLL
-            for (int v = 0; v < Width; ++v) sum[v] += factor * right[v];
+            FOR_UNROLLED (v, Width) sum[v] += factor * right[v];
         });
-        FASTNN_UNROLL
-        for (int v = 0; v < Width; ++v) slab.sums[row][v] = sum[v];
+        FOR_UNROLLED (v, Width) slab.sums[row][v] = sum[v];
     }
 }
 
 // Sums of rows. Loads are what limits this, so two rows go together and share what both need.
 template <int Width>
 FASTNN_APART void binary_pass(Slab slab, const Marks* marks) {
-    const auto add_marked = [&](Vec (&sum)[Width], Marks which) {
+    const auto add_marked = [&](Vec(&sum)[Width], Marks which) {
         for_each_marked(slab, which, [&](Index, const Vec* right) {
-            FASTNN_UNROLL
-            for (int v = 0; v < Width; ++v) sum[v] += right[v];
+            FOR_UNROLLED (v, Width) sum[v] += right[v];
         });
     };
     for (Index row = 0; row < slab.rows; row += 2) {
         const Marks pair[] = {marks[row], row + 1 < slab.rows ? marks[row + 1] : 0};
         Vec shared[Width] = {};
         add_marked(shared, pair[0] & pair[1]);
-        FASTNN_UNROLL
-        for (int r = 0; r < 2; ++r) {
+        FOR_UNROLLED (r, 2) {
             if (!pair[r] && !slab.first) continue;
             Vec sum[Width];
-            FASTNN_UNROLL
-            for (int v = 0; v < Width; ++v)
+            FOR_UNROLLED (v, Width)
                 sum[v] = slab.first ? shared[v] : shared[v] + slab.sums[row + r][v];
             add_marked(sum, pair[r] & ~pair[1 - r]);
-            FASTNN_UNROLL
-            for (int v = 0; v < Width; ++v) slab.sums[row + r][v] = sum[v];
+            FOR_UNROLLED (v, Width) slab.sums[row + r][v] = sum[v];
         }
     }
 }

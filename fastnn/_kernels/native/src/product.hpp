@@ -47,7 +47,8 @@ struct Factor {
 class Product {
   public:
     FASTNN_INLINE Product(Factor left, Factor right, const Context& context)
-        : left_(left), right_(right),
+        : left_(left),
+          right_(right),
           depth_(left.transposed ? context.rows(left.matrix) : left.matrix.columns) {
         const Index columns = right.transposed ? right.matrix.rows : right.matrix.columns;
         binary_ = columns > 2 * LANES && is_binary(left.matrix, context.rows(left.matrix));
@@ -77,12 +78,14 @@ class Product {
     static bool skipping_pays(const Slab& slab, const Marks* marks, int width) {
         Index nonzeros = 0;
         for (Index r = 0; r < slab.rows; ++r) nonzeros += __builtin_popcountll(marks[r]);
-        return 200 * slab.rows + nonzeros * max(40, 12 * width) < 6 * slab.rows * slab.depth * width;
+        return 200 * slab.rows + nonzeros * max(40, 12 * width) <
+               6 * slab.rows * slab.depth * width;
     }
 
     // For each row of the tile, the depths at which the left factor is not zero.
     const Marks* marks(const Tile& tile, Range depths) const {
-        if (left_.transposed) return column_marks(left_.matrix, depths, tile.rows, tile.scratch.marks);
+        if (left_.transposed)
+            return column_marks(left_.matrix, depths, tile.rows, tile.scratch.marks);
         return nonzero_marks(left_.matrix, depths.begin) + tile.rows.begin;
     }
 
@@ -102,17 +105,17 @@ class Product {
         return slab;
     }
 
-    FASTNN_APART static const Vec* pack_transposed(const Matrix matrix, const Tile tile, Range depths) {
+    FASTNN_APART static const Vec* pack_transposed(const Matrix matrix, const Tile tile,
+                                                   Range depths) {
         for (int vector = 0; vector < tile.width(); ++vector)
             for (Index k = depths.begin; k < depths.end; k += LANES) {
                 Vec square[LANES];
                 const Vec* row = &matrix.at(tile.column(vector), k);
-                FASTNN_UNROLL
-                for (int i = 0; i < LANES; ++i, row = in_register(row + matrix.stride / LANES)) square[i] = *row;
+                FOR_UNROLLED (i, LANES)
+                    square[i] = *row, row = in_register(row + matrix.stride / LANES);
                 transpose(square);
                 SumRow* packed = tile.scratch.packed + (k - depths.begin);
-                FASTNN_UNROLL
-                for (int i = 0; i < LANES; ++i) packed[i][vector] = square[i];
+                FOR_UNROLLED (i, LANES) packed[i][vector] = square[i];
             }
         return tile.scratch.packed[0];
     }

@@ -12,14 +12,14 @@ constexpr int DRAW_ROWS = 4;  // one counter's four words serve four rows of a c
 template <class Word>
 FASTNN_INLINE void philox(Word (&counter)[4], std::uint64_t key) {
     std::uint32_t key0 = key, key1 = key >> 32;
-    FASTNN_UNROLL
-    for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+    FOR_UNROLLED (round, 10) {
         const Word first = widening_multiply(counter[0], 0xD2511F53);
         const Word second = widening_multiply(counter[2], 0xCD9E8D57);
         counter[0] = (second >> 32) ^ counter[1] ^ std::uint64_t(key0);
         counter[1] = second;
         counter[2] = (first >> 32) ^ counter[3] ^ std::uint64_t(key1);
         counter[3] = first;
+        key0 += 0x9E3779B9, key1 += 0xBB67AE85;
     }
 }
 
@@ -37,8 +37,7 @@ struct Stream {
         Words even[4], odd[4];
         words(row, columns + std::uint64_t(column), even);
         if constexpr (SINGLE) words(row, columns + std::uint64_t(column + 1), odd);
-        FASTNN_UNROLL
-        for (int i = 0; i < DRAW_ROWS; ++i) {
+        FOR_UNROLLED (i, DRAW_ROWS) {
             Words merged = even[i] & 0xFFFFFFFF;
             if constexpr (SINGLE) merged |= odd[i] << 32;
             const Bits fraction = Bits(merged) >> 9 << (MANTISSA_BITS - 23);
@@ -86,11 +85,14 @@ class Shuffle {
                 x = x >= width_ ? x - width_ : x;
             }
             const Words image = scramble(y, x);
-            if (count - done >= WORDS) std::memcpy(images + done, &image, sizeof image);
-            else for (Index i = 0; i < count - done; ++i) images[done + i] = image[i];
+            if (count - done >= WORDS)
+                std::memcpy(images + done, &image, sizeof image);
+            else
+                for (Index i = 0; i < count - done; ++i) images[done + i] = image[i];
         }
         for (Index i = 0; i < count; ++i)
-            while (std::uint64_t(images[i]) >= size_) images[i] = scramble(images[i] / width_, images[i] % width_);
+            while (std::uint64_t(images[i]) >= size_)
+                images[i] = scramble(images[i] / width_, images[i] % width_);
     }
 
   private:
@@ -104,7 +106,8 @@ class Shuffle {
     }
 
     template <class Word>
-    FASTNN_INLINE static Word mix(Word value, Word other, std::uint64_t key, std::uint64_t modulus) {
+    FASTNN_INLINE static Word mix(Word value, Word other, std::uint64_t key,
+                                  std::uint64_t modulus) {
         Word hash = widening_multiply(other ^ key, 0xD2511F53) & 0xFFFFFFFF;
         hash = widening_multiply(hash ^ hash >> 16, 0xCD9E8D57);
         value += widening_multiply(hash, modulus) >> 32;

@@ -48,8 +48,18 @@ struct Term {
 
 struct Operation {
     enum class Code : Index {
-        gather, scatter, affine, backpropagate, accumulate, descend,
-        corrupt, loss, multiply_add, center, normalize, lasso,
+        gather,
+        scatter,
+        affine,
+        backpropagate,
+        accumulate,
+        descend,
+        corrupt,
+        loss,
+        multiply_add,
+        center,
+        normalize,
+        lasso,
     } code;
 };
 

@@ -18,25 +18,51 @@ FASTNN_INLINE void for_each_operation(const Job& job, Visitor visitor) {
     for (auto* next = job.operations; *next; ++next) {
         const Operation& op = *static_cast<const Operation*>(*next);
         switch (op.code) {
-            case Code::gather: visitor(static_cast<const Gather&>(op)); break;
-            case Code::scatter: visitor(static_cast<const Scatter&>(op)); break;
-            case Code::affine: visitor(static_cast<const Affine&>(op)); break;
-            case Code::backpropagate: visitor(static_cast<const Backpropagate&>(op)); break;
-            case Code::accumulate: visitor(static_cast<const Accumulate&>(op)); break;
-            case Code::descend: visitor(static_cast<const Descend&>(op)); break;
-            case Code::corrupt: visitor(static_cast<const Corrupt&>(op)); break;
-            case Code::loss: visitor(static_cast<const Loss&>(op)); break;
-            case Code::multiply_add: visitor(static_cast<const MultiplyAdd&>(op)); break;
-            case Code::center: visitor(static_cast<const Center&>(op)); break;
-            case Code::normalize: visitor(static_cast<const Normalize&>(op)); break;
-            case Code::lasso: visitor(static_cast<const Lasso&>(op)); break;
+            case Code::gather:
+                visitor(static_cast<const Gather&>(op));
+                break;
+            case Code::scatter:
+                visitor(static_cast<const Scatter&>(op));
+                break;
+            case Code::affine:
+                visitor(static_cast<const Affine&>(op));
+                break;
+            case Code::backpropagate:
+                visitor(static_cast<const Backpropagate&>(op));
+                break;
+            case Code::accumulate:
+                visitor(static_cast<const Accumulate&>(op));
+                break;
+            case Code::descend:
+                visitor(static_cast<const Descend&>(op));
+                break;
+            case Code::corrupt:
+                visitor(static_cast<const Corrupt&>(op));
+                break;
+            case Code::loss:
+                visitor(static_cast<const Loss&>(op));
+                break;
+            case Code::multiply_add:
+                visitor(static_cast<const MultiplyAdd&>(op));
+                break;
+            case Code::center:
+                visitor(static_cast<const Center&>(op));
+                break;
+            case Code::normalize:
+                visitor(static_cast<const Normalize&>(op));
+                break;
+            case Code::lasso:
+                visitor(static_cast<const Lasso&>(op));
+                break;
         }
     }
 }
 
 Index scratch_bytes(const Operation&) { return sizeof(ProductScratch); }
 Index scratch_bytes(const Gather& op) { return op.output->columns * sizeof(double); }
-Index scratch_bytes(const Lasso& op) { return residual_bytes(op.gram->columns) + ActiveSet::bytes(op.gram->columns); }
+Index scratch_bytes(const Lasso& op) {
+    return residual_bytes(op.gram->columns) + ActiveSet::bytes(op.gram->columns);
+}
 Index scratch_bytes(const Loss& op) { return op.prediction->columns * sizeof(Vec); }
 
 std::size_t replay_scratch(const Job* job) {
@@ -49,8 +75,11 @@ std::size_t replay_scratch(const Job* job) {
 class Epochs {
   public:
     explicit Epochs(const Job& job)
-        : job_(job), smaller_(job.n_rows / job.per_epoch), larger_batches_(job.n_rows % job.per_epoch),
-          batch_((job.start - job.first_step) % job.per_epoch), shuffle_(order_from(job.start - batch_)) {}
+        : job_(job),
+          smaller_(job.n_rows / job.per_epoch),
+          larger_batches_(job.n_rows % job.per_epoch),
+          batch_((job.start - job.first_step) % job.per_epoch),
+          shuffle_(order_from(job.start - batch_)) {}
 
     // Finds the rows of the next batch. A thread needs only those that it will gather.
     Context begin_step(const Worker& worker, Index number) {
@@ -96,7 +125,8 @@ void replay(const Job* job, const Worker& worker) {
     // State may have been loaded since the last job.
     for (auto* next = job->matrices; *next; ++next) {
         const Matrix& matrix = *static_cast<const Matrix*>(*next);
-        if (!matrix.batched) renew_marks(matrix, split({0, matrix.rows}, 1, worker.rank, worker.size));
+        if (!matrix.batched)
+            renew_marks(matrix, split({0, matrix.rows}, 1, worker.rank, worker.size));
     }
     synchronize();
 
@@ -107,7 +137,7 @@ void replay(const Job* job, const Worker& worker) {
             run(op, context);
             synchronize();
         });
-        // No step opens with a cost, so the others cannot add to the losses before the next barrier.
+        // No step opens with a cost, so nobody adds to the losses before the next barrier.
         if (worker.rank == 0) job->losses[number] = collect_loss(context);
     }
 }

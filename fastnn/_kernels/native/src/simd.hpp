@@ -15,7 +15,10 @@
 #define FASTNN_ALWAYS __attribute__((always_inline))
 #define FASTNN_INLINE inline FASTNN_ALWAYS
 #define FASTNN_APART __attribute__((noinline))  // a hot loop keeps its registers to itself
-#define FASTNN_UNROLL _Pragma("GCC unroll 16")
+// A loop that is always unrolled, so that the arrays it indexes can live in registers.
+#define FOR_UNROLLED(i, count) \
+    _Pragma("GCC unroll 16")   \
+    for (int i = 0; i < (count); ++i)
 
 namespace fastnn {
 namespace {
@@ -46,8 +49,14 @@ constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // For scalars and vectors alike. A NaN in `b` comes through.
-template <class T> FASTNN_INLINE T min(T a, T b) { return a < b ? a : b; }
-template <class T> FASTNN_INLINE T max(T a, T b) { return a > b ? a : b; }
+template <class T>
+FASTNN_INLINE T min(T a, T b) {
+    return a < b ? a : b;
+}
+template <class T>
+FASTNN_INLINE T max(T a, T b) {
+    return a > b ? a : b;
+}
 
 FASTNN_INLINE Vec splat(Real x) { return x - Vec{}; }
 FASTNN_INLINE Vec abs(Vec x) { return Vec(Bits(x) << 1 >> 1); }
@@ -93,7 +102,9 @@ FASTNN_INLINE T* in_register(T* address) {
 }
 
 template <int... I>
-constexpr Vec numbered(std::integer_sequence<int, I...>) { return Vec{Real(I)...}; }
+constexpr Vec numbered(std::integer_sequence<int, I...>) {
+    return Vec{Real(I)...};
+}
 constexpr auto EACH_LANE = std::make_integer_sequence<int, LANES>();
 constexpr Vec LANE_NUMBERS = numbered(EACH_LANE);
 
@@ -124,8 +135,12 @@ FASTNN_INLINE Vec across(Vec x, Combine combine) {
     if constexpr (Distance > 1) return across<Distance / 2>(x, combine);
     return x;
 }
-FASTNN_INLINE Real sum_of(Vec x) { return across(x, [](Vec a, Vec b) { return a + b; })[0]; }
-FASTNN_INLINE Real max_of(Vec x) { return across(x, [](Vec a, Vec b) { return max(a, b); })[0]; }
+FASTNN_INLINE Real sum_of(Vec x) {
+    return across(x, [](Vec a, Vec b) { return a + b; })[0];
+}
+FASTNN_INLINE Real max_of(Vec x) {
+    return across(x, [](Vec a, Vec b) { return max(a, b); })[0];
+}
 
 template <int Size, int... I>
 FASTNN_INLINE void swap_blocks(Vec& a, Vec& b, std::integer_sequence<int, I...>) {
@@ -136,8 +151,7 @@ FASTNN_INLINE void swap_blocks(Vec& a, Vec& b, std::integer_sequence<int, I...>)
 
 template <int Size = LANES / 2>
 FASTNN_INLINE void transpose(Vec (&square)[LANES]) {
-    FASTNN_UNROLL
-    for (int i = 0; i < LANES; ++i)
+    FOR_UNROLLED (i, LANES)
         if (!(i & Size)) swap_blocks<Size>(square[i], square[i + Size], EACH_LANE);
     if constexpr (Size > 1) transpose<Size / 2>(square);
 }

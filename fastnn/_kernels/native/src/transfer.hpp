@@ -6,7 +6,7 @@
 namespace fastnn {
 namespace {
 
-// Converts `Count` values. Scaling comes before the cast, so that a large offset costs no precision.
+// Converts `Count` values. Scaling before the cast keeps a large offset from costing precision.
 template <int Count, bool Scaled, class Stored>
 FASTNN_INLINE void convert(const Source& source, const Stored* from, Index column, Real* to) {
     Real values[Count];
@@ -21,8 +21,11 @@ template <class Stored, bool Scaled>
 class Gatherer {
   public:
     Gatherer(const Gather& op, const Context& context)
-        : source_(*op.source), output_(*op.output), rows_(context.my_rows(output_)),
-          data_(static_cast<const Stored*>(source_.data)), indices_(context.job.indices),
+        : source_(*op.source),
+          output_(*op.output),
+          rows_(context.my_rows(output_)),
+          data_(static_cast<const Stored*>(source_.data)),
+          indices_(context.job.indices),
           first_row_(op.first_row) {}
 
     FASTNN_INLINE void run(double* scratch) const {
@@ -40,7 +43,8 @@ class Gatherer {
     template <class Visit>
     FASTNN_INLINE void for_my_rows(Visit visit) const {
         for (Index row = rows_.begin; row < rows_.end; ++row)
-            if (const Index index = indices_[row] - first_row_; std::uint64_t(index) < std::uint64_t(source_.rows))
+            if (const Index index = indices_[row] - first_row_;
+                std::uint64_t(index) < std::uint64_t(source_.rows))
                 visit(row, index);
     }
 
@@ -53,7 +57,8 @@ class Gatherer {
                 const Index later = indices_[min(row + 2, rows_.end - 1)] - first_row_;
                 for (Index c = 0; c < whole; c += STRIP) {
                     __builtin_prefetch(data_ + later * source_.row_stride + c, 0, 2);
-                    convert<STRIP, Scaled>(source_, data_ + index * source_.row_stride + c, c, output_.entry(row, c));
+                    convert<STRIP, Scaled>(source_, data_ + index * source_.row_stride + c, c,
+                                           output_.entry(row, c));
                 }
             });
         Index column = whole;
@@ -66,7 +71,8 @@ class Gatherer {
     FASTNN_INLINE void down_rows(Index column) const {
         const Stored* top = data_ + column * source_.column_stride;
         for_my_rows([&](Index row, Index index) {
-            convert<Count, Scaled>(source_, top + index * source_.row_stride, column, output_.entry(row, column));
+            convert<Count, Scaled>(source_, top + index * source_.row_stride, column,
+                                   output_.entry(row, column));
         });
     }
 
@@ -76,8 +82,10 @@ class Gatherer {
             for (Index i = source_.indptr[index]; i < source_.indptr[index + 1]; ++i)
                 dense[source_.indices[i]] += data_[i];
             Index c = 0;
-            for (; c + STRIP <= output_.columns; c += STRIP) convert<STRIP, Scaled>(source_, dense + c, c, output_.entry(row, c));
-            for (; c < output_.columns; ++c) convert<1, Scaled>(source_, dense + c, c, output_.entry(row, c));
+            for (; c + STRIP <= output_.columns; c += STRIP)
+                convert<STRIP, Scaled>(source_, dense + c, c, output_.entry(row, c));
+            for (; c < output_.columns; ++c)
+                convert<1, Scaled>(source_, dense + c, c, output_.entry(row, c));
         });
     }
 
@@ -98,9 +106,12 @@ FASTNN_APART void gather(const Gather& op, const Context& context) {
 
 FASTNN_APART void run(const Gather& op, const Context& context) {
     switch (op.source->dtype) {
-        case Dtype::uint8: return gather<std::uint8_t>(op, context);
-        case Dtype::float32: return gather<float>(op, context);
-        case Dtype::float64: return gather<double>(op, context);
+        case Dtype::uint8:
+            return gather<std::uint8_t>(op, context);
+        case Dtype::float32:
+            return gather<float>(op, context);
+        case Dtype::float64:
+            return gather<double>(op, context);
     }
 }
 
@@ -108,9 +119,11 @@ FASTNN_APART void run(const Scatter& op, const Context& context) {
     const Source& destination = *op.destination;
     const Range rows = context.my_rows(*op.input);
     for (Index row = rows.begin; row < rows.end; ++row) {
-        Real* to = static_cast<Real*>(destination.data) + (context.batch_start + row) * destination.row_stride;
+        Real* to = static_cast<Real*>(destination.data) +
+                   (context.batch_start + row) * destination.row_stride;
         for (Index c = 0; c < op.input->columns; c += PANEL)
-            std::memcpy(to + c, op.input->entry(row, c), min<Index>(PANEL, op.input->columns - c) * sizeof(Real));
+            std::memcpy(to + c, op.input->entry(row, c),
+                        min<Index>(PANEL, op.input->columns - c) * sizeof(Real));
     }
 }
 

@@ -17,8 +17,7 @@ Real sum_terms(const Term* const* terms, const Tile tile, const Context& context
         if (next != terms && ratio != 1)
             for (Index r = 0; r < tile.rows.size(); ++r)
                 for (int v = 0; v < tile.width(); ++v) tile.scratch.sums[r][v] *= ratio;
-        Product({*term.left, true}, {*term.right, false}, context)
-            .multiply(tile, next != terms);
+        Product({*term.left, true}, {*term.right, false}, context).multiply(tile, next != terms);
         factor = term.weight / rows;
     }
     return factor;
@@ -42,9 +41,8 @@ FASTNN_INLINE void for_my_sums(const Term* const* terms, const Matrix& target,
 
 FASTNN_APART void run(const Accumulate& op, const Context& context) {
     const Real keep = op.keep;
-    for_my_sums(op.terms, *op.output, context, [=](Vec& value, Index, Vec sum) {
-        value = keep == 0 ? sum : keep * value + sum;
-    });
+    for_my_sums(op.terms, *op.output, context,
+                [=](Vec& value, Index, Vec sum) { value = keep == 0 ? sum : keep * value + sum; });
 }
 
 // Moves the parameter against direction(place, gradient).
@@ -62,7 +60,8 @@ FASTNN_APART void run(const Descend& op, const Context& context) {
     Vec* const velocity = &op.velocity->at(0, 0);
     const Real momentum = op.momentum;
     if (!op.square)
-        return descend(op, context, [=](Index i, Vec g) { return velocity[i] = momentum * velocity[i] + g; });
+        return descend(op, context,
+                       [=](Index i, Vec g) { return velocity[i] = momentum * velocity[i] + g; });
 
     Vec* const square = &op.square->at(0, 0);
     const Real pull = 1 - op.momentum, square_pull = 1 - op.square_momentum, epsilon = op.epsilon;

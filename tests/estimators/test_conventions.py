@@ -1,0 +1,32 @@
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor, StackedEncoder
+
+MINI_BATCHES = "a repeated row changes how mini-batches fall, and a weight does not"
+
+
+def expected_failures(estimator):
+    if not isinstance(estimator, DeepClassifier | DeepRegressor):
+        return {}
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": MINI_BATCHES
+        for kind in ("dense", "sparse")
+    }
+
+
+@parametrize_with_checks(
+    [
+        RBM(16, input_range="scale", max_iter=5),
+        AutoEncoder(16, input_range="scale", max_iter=5),
+        AutoEncoder(16, loss="squared_error", noise="gaussian", max_iter=5, dtype="float64"),
+        PSD(16, max_iter=5),
+        StackedEncoder((16, 8)),
+        DeepClassifier(),
+        DeepClassifier((16,), pretrain=RBM(max_iter=2)),
+        DeepRegressor(),
+    ],
+    expected_failed_checks=expected_failures,
+    xfail_strict=False,  # on some data the two agree
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)

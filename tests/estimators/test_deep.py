@@ -1,0 +1,231 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.datasets import make_friedman1, make_multilabel_classification
+from sklearn.metrics import log_loss
+
+from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor, DivergenceError
+
+from ..reference.rules import ACTIVATIONS
+from ..support import assert_same_bits
+
+
+def top_hidden_layer(model, X):
+    h = model.scaler_.transform(X)
+    for W, b, name in zip(model.coefs_, model.intercepts_, model.activations_, strict=False):
+        h = ACTIVATIONS[name][0](h @ W + b)
+    return h
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"hidden_layer_sizes": ()},
+        {"activation": "tanh", "solver": "sgd"},
+        {"activation": "sigmoid", "dropout": 0.3, "weight_decay": 1e-4},
+        {"pretrain": RBM(), "hidden_layer_sizes": (64, 64)},
+        {"pretrain": AutoEncoder(noise="masking")},
+        {"pretrain": PSD(max_iter=5)},
+    ],
+    ids=str,
+)
+def test_digits_are_learned_and_coefs_give_the_predictions(digits, settings):
+    X, y = 16 * digits[0], digits[1]
+    model = DeepClassifier(random_state=0, **settings).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.94
+    expected = softmax(
+        top_hidden_layer(model, X) @ model.coefs_[-1] + model.intercepts_[-1], axis=1
+    )
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-4)
+
+
+def test_fine_tuning_starts_from_the_blocks_with_gains_and_scalers_folded_in(digits):
+    blocks = [PSD(max_iter=2), RBM(max_iter=2), AutoEncoder(loss="squared_error", max_iter=2)]
+    X, y = digits[0][:300], digits[1][:300]
+    model = DeepClassifier(
+        (20, 15, 9), pretrain=blocks, learning_rate=0, max_iter=1, dtype="float64"
+    )
+    codes = model.fit(X, y).scaler_.transform(X)
+    for block in model.blocks_:
+        codes = block.transform(codes)
+    assert model.activations_ == ["tanh", "sigmoid", "sigmoid"]
+    np.testing.assert_allclose(top_hidden_layer(model, X), codes, atol=1e-9)
+
+
+def test_unlabelled_rows_join_pre_training(digits):
+    X, y = 16 * digits[0], digits[1]
+    settings = {"pretrain": RBM(max_iter=2), "max_iter": 1, "random_state": 0}
+    split = DeepClassifier(**settings).fit(X[:50], y[:50], X_unlabeled=sparse.csr_array(X[50:]))
+    whole = DeepClassifier(**settings).fit(X, y)
+    assert_same_bits(split.blocks_[0]._parameters(), whole.blocks_[0]._parameters())
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "match"),
+    [
+        ({"pretrain": RBM(), "activation": "relu"}, {}, "conflicts"),
+        ({"pretrain": [RBM(), RBM()]}, {}, "one for each"),
+        ({"pretrain": RBM(), "standardize": True}, {}, r"\[0, 1\]"),
+        ({}, {"X_unlabeled": np.eye(4)}, "pretrain is None"),
+        ({"pretrain": RBM()}, {"X_unlabeled": np.eye(3)}, "3 features"),
+        ({}, {"X_val": np.eye(4)}, "together"),
+        ({}, {"X_val": np.eye(4), "y_val": [0, 1, 2, 9]}, r"\[9\] that are not among"),
+        ({"early_stopping": True}, {}, "leaves none"),
+        ({}, {"sample_weight": [1, 1, -1, 1]}, "negative"),
+        ({"class_weight": {"0": 2}}, {}, "not among the classes"),
+    ],
+)
+def test_conflicts_are_named(settings, options, match):
+    with pytest.raises(ValueError, match=match):
+        DeepClassifier(**settings).fit(np.eye(4), range(4), **options)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["no", "yes"]),
+        np.array([False, True]),
+        np.array([-7, 2**60]),
+        np.array([3.0, 5.0]),
+        np.array([3, 5], object),
+        pd.Series(["1", "2"]),
+        pd.Series(["b", "a"], dtype="category"),
+        pd.Series([4, 2], dtype="Int64"),
+        pd.Series([True, False], dtype="boolean"),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_come_back_as_given(labels):
+    codes = np.arange(60) % 2
+    X, y = codes[:, None] + np.random.default_rng(0).normal(0, 0.05, (60, 2)), labels[codes]
+    model = DeepClassifier(early_stopping=True, class_weight={labels[0]: 2}, random_state=0).fit(
+        X, y
+    )
+    predicted = model.predict(X).tolist()
+    assert predicted == y.tolist()
+    assert type(predicted[0]) is type(y.tolist()[0])
+
+
+@pytest.mark.parametrize(
+    "y", [["a", None, "b"], ["a", np.nan, "b"], ["a", 1, "b"], [0, np.nan, 1]], ids=str
+)
+def test_missing_or_mixed_labels_are_refused(y):
+    with pytest.raises(ValueError, match="NaN"):
+        DeepClassifier().fit(np.eye(3), y)
+
+
+def test_a_class_of_one_row_stays_in_training():
+    X, y = np.r_[np.zeros(20), np.ones(20), 5][:, None], ["a"] * 20 + ["b"] * 20 + ["rare"]
+    for seed in range(5):
+        model = DeepClassifier(early_stopping=True, validation_fraction=0.5, random_state=seed).fit(
+            X, y
+        )
+        assert list(model.predict(X)) == y
+
+
+def test_probabilities_sum_to_one_and_agree_with_predict(digits):
+    model = DeepClassifier(max_iter=1, random_state=0).partial_fit(*digits, classes=range(12))
+    X = np.vstack([digits[0], 1e6 * digits[0]])
+    probabilities = model.predict_proba(X)
+    assert probabilities.shape[1] == 12
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    np.testing.assert_array_equal(model.predict(X), probabilities.argmax(axis=1))
+
+
+def test_early_stopping_restores_the_best_weights(backend):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 10))
+    y = X[:, 0] + rng.normal(size=400) > 0
+    model = DeepClassifier(n_iter_no_change=5, random_state=0, backend=backend)
+    curve = model.fit(X[:100], y[:100], X_val=X[100:], y_val=y[100:]).validation_loss_curve_
+    assert len(curve) == model.n_iter_ == np.argmin(curve) + 6
+    assert log_loss(y[100:], model.predict_proba(X[100:])) == pytest.approx(min(curve), rel=1e-5)
+
+    model.set_params(early_stopping=False).fit(X[:100], y[:100], X_val=X[100:], y_val=y[100:])
+    assert len(model.validation_loss_curve_) == 100
+    assert model.set_params(early_stopping=True).fit(X, y).n_iter_ < 100
+
+
+def test_a_warm_start_never_ends_worse_on_the_validation_rows(digits):
+    X, y = digits
+    model = DeepClassifier(warm_start=True, max_iter=10, random_state=0)
+    rows = {"X": X[::2], "y": y[::2], "X_val": X[1::2], "y_val": y[1::2]}
+    before = model.fit(**rows).predict_proba(X)
+    assert_same_bits([model.set_params(learning_rate=1.0).fit(**rows).predict_proba(X)], [before])
+
+
+def test_weights_move_the_answer_to_the_weighted_mean():
+    X, y, weights = np.zeros((200, 1)), np.arange(200) % 2, np.tile([1, 3], 100)
+    settings = {"random_state": 0, "learning_rate": 0.02}
+    assert DeepRegressor(**settings).fit(X, y, weights).predict(X[:1]) == pytest.approx(
+        0.75, abs=0.02
+    )
+    for model, sample_weight, expected in [
+        (DeepClassifier(**settings), weights, 0.75),
+        (DeepClassifier(class_weight={0: 9}, **settings), weights, 0.25),
+        (DeepClassifier(class_weight="balanced", **settings), weights, 0.5),
+    ]:
+        assert model.fit(X, y, sample_weight).predict_proba(X[:1])[0, 1] == pytest.approx(
+            expected, abs=0.02
+        )
+
+
+def test_weights_count_across_partial_fits():
+    model = DeepClassifier(random_state=0, learning_rate=0.01)
+    for label in [0, 1] * 300:
+        model.partial_fit([[0.0]], [label], classes=[0, 1], sample_weight=[1 + 2 * label])
+    assert model.predict_proba([[0.0]])[0, 1] == pytest.approx(0.75, abs=0.03)
+
+
+def test_rows_of_weight_zero_are_absent_and_the_scale_of_weights_is_nothing(digits):
+    X, y = digits[0][:200].copy(), digits[1][:200]
+    X[150:] *= 1e9
+    models = (DeepRegressor(max_iter=3, random_state=0) for _ in range(2))
+    weighted = next(models).fit(X, y, 2.0**-70 * (np.arange(200) < 150))
+    assert_same_bits(weighted._parameters(), next(models).fit(X[:150], y[:150])._parameters())
+
+
+def test_multilabel_targets():
+    X, Y = make_multilabel_classification(900, n_classes=4, length=200, random_state=0)
+    model = DeepClassifier(random_state=0).fit(X[:600], sparse.csr_array(Y[:600]))
+    predicted = model.predict(X[600:])
+    assert np.mean(predicted == Y[600:]) > 0.9
+    np.testing.assert_array_equal(predicted, model.predict_proba(X[600:]) > 0.5)
+    model.set_params(early_stopping=True, class_weight="balanced")
+    assert model.fit(X, Y.astype(bool)).predict(X).dtype == bool
+
+
+def test_several_targets_in_very_different_units():
+    X, y = make_friedman1(1500, random_state=0)
+    Y = np.c_[1e8 + 1e-3 * y, 1e12 * X[:, 0], np.full(len(y), 7.0)]
+    predicted = DeepRegressor(random_state=0).fit(X[:1000], Y[:1000]).predict(X[1000:])
+    assert (np.square(predicted - Y[1000:]).mean(axis=0)[:2] < 0.03 * Y.var(axis=0)[:2]).all()
+    np.testing.assert_allclose(predicted[:, 2], 7, atol=0.2)
+
+
+@pytest.mark.parametrize("rate", [0.5, 5, 500])
+def test_a_blown_up_regressor_is_an_error_even_if_it_ends_finite(rate):
+    with pytest.raises(DivergenceError, match="learning_rate"):
+        DeepRegressor(solver="sgd", learning_rate=rate, random_state=0).fit(
+            *make_friedman1(random_state=0)
+        )
+
+
+def test_automatic_scaling(digits):
+    def scaled(X, **settings):
+        return DeepRegressor(max_iter=1, **settings).fit(X, np.zeros(len(X))).scaler_.transform(X)
+
+    dense = 3 + 10 * digits[0][:, 1:8]
+    np.testing.assert_allclose(scaled(dense), (dense - dense.mean(0)) / dense.std(0), atol=1e-12)
+    np.testing.assert_allclose(
+        scaled(dense, pretrain=RBM(max_iter=1)), (dense - 3) / np.ptp(dense, axis=0)
+    )
+    np.testing.assert_array_equal(scaled(dense, standardize=False), dense)
+
+    pixels = 255 * digits[0] * (digits[0] > 0.5)
+    np.testing.assert_allclose(scaled(pixels), pixels / 255)
+    indicators_and_income = np.c_[np.eye(10), np.linspace(1e4, 1e5, 10)]
+    np.testing.assert_allclose(scaled(indicators_and_income).max(axis=0), 1)

@@ -1,0 +1,259 @@
+"""Faults of comparable libraries, tried on every estimator that they could touch."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone, is_regressor
+from sklearn.exceptions import NotFittedError
+
+from fastnn import (
+    PSD,
+    RBM,
+    AutoEncoder,
+    DeepClassifier,
+    DeepRegressor,
+    DivergenceError,
+    StackedEncoder,
+)
+
+from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, unit_rows
+
+SHORT = {"max_iter": 4, "random_state": 0}
+LEARNERS = {
+    "rbm": RBM(24, **SHORT),
+    "autoencoder": AutoEncoder(24, noise="masking", **SHORT),
+    "linear autoencoder": AutoEncoder(24, loss="squared_error", **SHORT),
+    "psd": PSD(24, **SHORT),
+    "classifier": DeepClassifier((24,), dropout=0.1, **SHORT),
+    "regressor": DeepRegressor((24,), **SHORT),
+}
+MODELS = LEARNERS | {
+    "stack": StackedEncoder(
+        (24, 9), pretrain=[AutoEncoder(max_iter=2), PSD(max_iter=2)], random_state=0
+    ),
+    "pre-trained": DeepClassifier((24,), pretrain=RBM(max_iter=2), **SHORT),
+}
+
+
+@pytest.fixture(params=MODELS)
+def model(request):
+    return clone(MODELS[request.param])
+
+
+@pytest.fixture(params=LEARNERS)
+def learner(request):
+    return clone(LEARNERS[request.param])
+
+
+@pytest.fixture
+def rows():
+    rng = np.random.default_rng(0)
+    return unit_rows(rng, (50, 21), "binary"), rng.integers(3, size=50)
+
+
+def outputs(model, X):
+    method = next(m for m in ("transform", "predict_proba", "predict") if hasattr(model, m))
+    return getattr(model, method)(X)
+
+
+def error(model, X, y):
+    if hasattr(model, "transform"):
+        return np.square(model.inverse_transform(model.transform(X)) - X).mean()
+    if is_regressor(model):
+        return np.square(model.predict(X) - y).mean()
+    return -np.log(model.predict_proba(X)[np.arange(len(y)), y]).mean()
+
+
+def stream(model, X, y):
+    options = {"classes": range(10)} if isinstance(model, DeepClassifier) else {}
+    assert model.partial_fit(X, y, **options) is model
+    return model
+
+
+def typical_error(model, X, y, test):
+    return np.mean([error(model.set_params(random_state=s).fit(X, y), *test) for s in range(4)])
+
+
+def test_one_row_past_a_whole_batch_does_no_harm(learner, digits):
+    (X, y), _ = digits, learner.set_params(batch_size=64, max_iter=20, schedule="constant")
+    even, odd = (typical_error(learner, X[:n], y[:n], digits) for n in (1280, 1281))
+    assert odd < 1.1 * even
+
+
+def test_rows_sorted_by_label_do_no_harm(learner, digits):
+    (X, y), order = digits, np.argsort(digits[1])
+    assert typical_error(learner, X[order], y[order], digits) < 1.1 * typical_error(
+        learner, X, y, digits
+    )
+
+
+def test_partial_fit_on_chunks_is_about_as_good_as_fit(learner, digits):
+    X, y = digits
+    fitted = clone(learner).set_params(max_iter=10).fit(X, y)
+    for _ in range(10):
+        for chunk in np.array_split(np.arange(len(X)), 3):
+            stream(learner, X[chunk], y[chunk])
+    assert error(learner, X, y) < 1.2 * error(fitted, X, y)
+    assert {array.dtype for array in learner._parameters()} == {np.dtype(np.float32)}
+
+
+def test_partial_fit_and_warm_start_keep_all_state(learner, digits, backend):
+    X, y = digits[0][:200], digits[1][:200]
+    learner.set_params(schedule="constant", momentum=0.5, backend=backend)
+    whole = clone(learner).fit(X, y)
+    warm = clone(learner).set_params(max_iter=2, warm_start=True).fit(X, y).fit(X, y)
+    for _ in range(4):
+        learner = pickle.loads(pickle.dumps(stream(learner, X, y)))
+    for resumed in warm, learner:
+        assert_same_bits(resumed._parameters(), whole._parameters())
+        assert (resumed.loss_curve_, resumed.n_iter_) == (whole.loss_curve_, 4)
+
+
+def test_a_model_cannot_be_continued_at_another_size_or_dtype(learner, rows):
+    learner.set_params(warm_start=True).fit(*rows)
+    size = "n_components" if hasattr(learner, "transform") else "hidden_layer_sizes"
+    for name, value in (size, 5), ("dtype", "float64"):
+        with pytest.raises(ValueError, match=name):
+            copy.deepcopy(learner).set_params(**{name: value}).fit(*rows)
+
+
+def test_callback_sees_each_epoch_and_can_stop(learner, rows):
+    seen = []
+
+    def watch(model):
+        seen.append((model.n_iter_, outputs(model, rows[0])))
+        return model.n_iter_ == 3
+
+    learner.set_params(callback=watch, max_iter=10).fit(*rows)
+    assert [epoch for epoch, _ in seen] == [1, 2, 3]
+    assert not np.array_equal(seen[0][1], seen[1][1])
+    assert_same_bits([outputs(learner, rows[0])], [seen[-1][1]])
+
+
+def test_tol_stops_a_stalled_fit(learner, rows):
+    assert learner.set_params(tol=1e9, n_iter_no_change=3, max_iter=50).fit(*rows).n_iter_ == 4
+
+
+def test_verbose_shows_loss_and_rate(model, rows, capsys):
+    model.fit(*rows)
+    assert capsys.readouterr() == ("", "")
+    model.set_params(verbose=True).fit(*rows)
+    shown = capsys.readouterr().err
+    assert all(part in shown for part in ("100%", "samples/s", "loss="))
+
+
+@pytest.mark.parametrize("name", ["rbm", "autoencoder", "stack"])
+@pytest.mark.parametrize("top", [16, 255])
+def test_raw_pixels_get_the_range_and_the_remedy(name, top, rows):
+    match = rf'\[0, 1\].*from 0 to {top}.*input_range="scale"'
+    with pytest.raises(ValueError, match=match):
+        clone(MODELS[name]).fit(top * rows[0])
+    with pytest.raises(ValueError, match=match):
+        clone(MODELS[name]).fit(rows[0]).transform(top * rows[0])
+
+
+@pytest.mark.parametrize("rate", [1e9, 1e38])
+def test_divergence_is_an_error_that_keeps_the_old_model(learner, rows, backend, rate):
+    before = outputs(learner.set_params(backend=backend).fit(*rows), rows[0])
+    for warm_start in False, True:
+        with pytest.raises(DivergenceError, match="learning_rate=1e"):
+            learner.set_params(learning_rate=rate, warm_start=warm_start).fit(*rows)
+        assert_same_bits([outputs(learner, rows[0])], [before])
+
+
+@pytest.mark.parametrize(("n", "features", "width"), [(1, 5, 3), (7, 1, 3), (7, 5, 1), (1, 1, 1)])
+def test_the_smallest_sizes(learner, backend, n, features, width):
+    X, y = np.random.default_rng(0).random((n, features)), np.arange(n) % 2
+    size = "n_components" if hasattr(learner, "transform") else "hidden_layer_sizes"
+    learner.set_params(**{size: width}, batch_size=10**9, backend=backend).fit(X, y)
+    assert np.isfinite(outputs(learner, X)).all()
+    assert learner.n_steps_ == 4
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_any_container_gives_the_same_bits(model, rows, container, tmp_path):
+    X, y = rows
+    held = CONTAINERS[container](X, tmp_path)
+    assert_same_bits([outputs(clone(model).fit(held, y), held)], [outputs(model.fit(X, y), X)])
+    np.testing.assert_array_equal(
+        held.toarray() if hasattr(held, "nnz") else np.array(held, float), X
+    )
+
+
+@pytest.mark.parametrize("case", BAD_ROWS)
+def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
+    (X, y), (spoil, match) = rows, BAD_ROWS[case]
+    with pytest.raises(ValueError, match=match):
+        model.fit(spoil(X), y)
+    with pytest.raises(NotFittedError):
+        outputs(model, X)
+    before = outputs(model.fit(X, y), X)
+    for call in (lambda: model.fit(spoil(X[:, :5]), y), lambda: outputs(model, spoil(X))):
+        with pytest.raises(ValueError, match=match):
+            call()
+    assert_same_bits([outputs(model, X)], [before])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["a", "b"],
+        pd.Categorical(["a", "b"]),
+        [0.5, np.nan],
+        pd.array([1, None], "Int64"),
+        pd.to_datetime([0, 1]),
+    ],
+    ids=["text", "category", "nan", "na", "dates"],
+)
+def test_text_and_missing_values_are_refused_by_column_name(model, column):
+    with pytest.raises(ValueError, match=r"column 'colour'.*ColumnTransformer"):
+        model.fit(pd.DataFrame({"size": [0.1, 0.2], "colour": column}), [0, 1])
+
+
+def test_wrong_feature_count(model, rows):
+    with pytest.raises(ValueError, match="20 features"):
+        outputs(model.fit(*rows), rows[0][:, 1:])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RBM(8, input_range="scale", **SHORT),
+        AutoEncoder(8, input_range="scale", **SHORT),
+        *(
+            MODELS[name]
+            for name in ("linear autoencoder", "classifier", "regressor", "pre-trained")
+        ),
+    ],
+    ids=str,
+)
+def test_a_large_offset_and_a_constant_column_change_nothing(model):
+    rng = np.random.default_rng(0)
+    X, y = np.c_[rng.integers(-99, 99, (60, 4)) / 2**14, np.zeros(60)], rng.integers(2, size=60)
+    plain, shifted = (outputs(clone(model).fit(X + offset, y), X + offset) for offset in (0, 1e8))
+    np.testing.assert_allclose(shifted, plain, atol=1e-4)
+
+
+def test_every_bad_setting_is_named(model, rows):
+    for name in model.get_params(deep=False):
+        with pytest.raises(ValueError, match=name):
+            clone(model).set_params(**{name: -1.5}).fit(*rows)
+
+
+def test_a_model_too_large_for_memory_is_refused(model, rows):
+    size = (
+        "n_components" if "n_components" in model.get_params(deep=False) else "hidden_layer_sizes"
+    )
+    huge = (10**12, 9) if isinstance(model, StackedEncoder) else 10**12
+    with pytest.raises(MemoryError, match="GiB"):
+        model.set_params(**{size: huge}).fit(*rows)
+
+
+def test_fitting_again_leaves_earlier_arrays_alone(learner, rows):
+    arrays = learner.set_params(warm_start=True).fit(*rows)._parameters()
+    before = [array.copy() for array in arrays]
+    learner.fit(*rows)
+    assert_same_bits(arrays, before)
