@@ -3,6 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 
+from fastnn import kernels
 from fastnn._kernels import cpu, threads
 from fastnn._kernels.jit import NumbaBackend
 from fastnn._kernels.native import NativeBackend
@@ -20,10 +21,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def _compile_numba(worker_id):
+    """Neighbouring workers each compile one precision, and find the other in the cache."""
+    dtype = np.float64 if worker_id.endswith(tuple("13579")) else np.float32
+    kernels.sparse_code(np.eye(1), np.eye(1, dtype=dtype), 0.5, backend="numba")
+
+
 @pytest.fixture(params=[*instruction_sets(), "numba"])
 def backend(request, monkeypatch):
     """The Numba back end, and the native one on each instruction set that this machine has."""
     if request.param == "numba":
+        request.getfixturevalue("_compile_numba")
         return "numba"
     monkeypatch.setenv("FASTNN_INSTRUCTION_SET", request.param)
     return "native"
