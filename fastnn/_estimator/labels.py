@@ -20,8 +20,8 @@ def read_labels(y: Any) -> Array:
     labels = np.asarray(
         y.toarray() if hasattr(y, "toarray") else y, object if isinstance(y, list) else None
     )
-    if labels.dtype == object:
-        labels = _of_one_type(labels)
+    if labels.dtype.kind in "OT":
+        labels = _of_one_type(labels.astype(object))
     labels = check_array(labels, dtype=None, ensure_2d=False, input_name="y")
     if labels.ndim == 2 and labels.shape[1] > 1:
         if not np.isin(labels, (0, 1)).all():
@@ -39,8 +39,12 @@ def _of_one_type(labels: Array) -> Array:
         return labels
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
         return np.array(labels.tolist())
+    if len(kinds) == 1 and hasattr(labels.flat[0], "left"):  # intervals, from pandas.cut
+        return labels
     names = ", ".join(sorted(kind.__name__ for kind in kinds))
-    raise ValueError(f"Unknown label type: y has missing values (NaN), or mixes types: {names}.")
+    raise ValueError(
+        f"Unknown label type: y holds {names}, but must be all text or all numbers, with no NaN."
+    )
 
 
 def encode_labels(labels: Array, classes: Array) -> Array:

@@ -14,6 +14,7 @@ from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed, Scaler
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
+TINY = 1e-300  # and so is one whose range is too small to divide by
 
 
 class Extent(NamedTuple):
@@ -55,7 +56,7 @@ class Columns:
             span = high - low
         if not np.isfinite(span).all():
             raise ValueError("The data's range is too large for float64. Scale it down.")
-        varies = span > np.maximum(ROUNDING * np.maximum(-low, high), 1e-300)
+        varies = span > np.maximum(ROUNDING * np.maximum(-low, high), TINY)
         return np.where(varies, span, 0.0)
 
     @cached_property
@@ -74,7 +75,8 @@ class Columns:
 
 def z_scores(columns: Columns) -> Scaler:
     mean, deviation = columns.moments
-    return Scaler(mean, 1 / _or_one(deviation))
+    # A constant, such as the first row of a stream, still shows the column's unit.
+    return Scaler(mean, 1 / _or_one(np.where(deviation > 0, deviation, np.abs(mean))))
 
 
 def unit_range(columns: Columns) -> Scaler:
@@ -114,4 +116,4 @@ def _keeping_zeros(columns: Columns) -> Scaler | None:
 
 
 def _or_one(values: Array) -> Array:
-    return np.where(values > 0, values, 1.0)
+    return np.where(values > TINY, values, 1.0)

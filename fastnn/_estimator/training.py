@@ -14,7 +14,7 @@ from fastnn._estimator.base import Estimator
 from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, NONE, Allowed
-from fastnn._steps.engine import DivergenceError, Engine, Rule, Run
+from fastnn._steps.engine import DivergenceError, Engine, Rule, Run, refuse_explosion
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
 from fastnn._tables import require_memory
@@ -107,9 +107,11 @@ class MiniBatchEstimator(Estimator):
             min(max(n_rows // 128, 16), 128) if self.batch_size == "auto" else int(self.batch_size)
         )
 
+    def _auto_rate(self) -> float:
+        return self._auto_learning_rates[self.solver]
+
     def _descent(self, partial: bool) -> Descent:
-        auto = self.learning_rate == "auto"
-        rate = self._auto_learning_rates[self.solver] if auto else float(self.learning_rate)
+        rate = self._auto_rate() if self.learning_rate == "auto" else float(self.learning_rate)
         # A stream has no horizon for a linear schedule to aim at.
         schedule = "inverse_sqrt" if partial and self.schedule == "linear" else self.schedule
         settings = self.solver, self.momentum, self.weight_decay, schedule
@@ -167,8 +169,7 @@ class MiniBatchEstimator(Estimator):
             yield report
 
     def _refuse_explosion(self, run: Run, learning_rate: float) -> None:
-        """Saturating units can keep a run finite long after it has blown up."""
         largest = max(max(array.max(), -array.min()) for array in self._parameters())
-        ceiling = EXPLODED_LOSS_RATIO * max(run.first_loss, 1) if run.steps.start == 0 else np.inf
-        if largest > EXPLODED_WEIGHT or run.losses[-1] > ceiling:
+        refuse_explosion(run.first_loss, run.losses[-1], learning_rate, EXPLODED_LOSS_RATIO)
+        if largest > EXPLODED_WEIGHT:
             raise DivergenceError.at(learning_rate)

@@ -26,6 +26,8 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
     except ValueError as error:
         if "could not convert" in str(error):
             refuse_text(X, name)
+        if name != "X":
+            raise ValueError(f"In {name}: {error}") from error
         raise
     table = as_table(checked, name)
     finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)

@@ -53,7 +53,8 @@ class Job:
     rates: Array
     """The float64 learning rate of each step."""
     losses: Array
-    """Receives each step's float64 loss, summed over its rows."""
+    """Receives each step's float64 loss, summed over its rows. After Ctrl-C, the entries of steps
+    that were not made are untouched."""
 
 
 class Backend(Protocol):
@@ -74,7 +75,10 @@ class Backend(Protocol):
     def neighbor_sums(
         self, X: Array, neighbors: Array, scale: float, within: bool, n_threads: int | None
     ) -> tuple[Array, Array]:
-        """log C (n, M) and, if `within`, S (n,) of the entropy matrix; `scale` is 1 / 2h."""
+        """log C (n, M) and, if `within`, S (n,) of the entropy matrix; `scale` is 1 / 2h.
+
+        A point with ‖y‖² > 10⁵, where dot products are too coarse, gets NaN in its first column.
+        """
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
         """The sum of exp(-‖scale (x_i - x_j)‖²) over the pairs j < i."""

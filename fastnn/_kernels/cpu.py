@@ -11,8 +11,14 @@ import numpy as np
 
 from fastnn._kernels.contract import Job
 from fastnn._kernels.host import HostMachine, aligned_zeros
-from fastnn._kernels.ops import Array
-from fastnn._kernels.threads import WORK_TO_START_A_THREAD, over_rows, run_tasks, thread_count
+from fastnn._kernels.ops import Array, Lasso
+from fastnn._kernels.threads import (
+    WORK_TO_START_A_THREAD,
+    over_rows,
+    run_interruptibly,
+    run_tasks,
+    thread_count,
+)
 
 EXP_WORK = 32  # an exponential, in multiply-adds
 READ_WORK = 32  # an element streamed from main memory, likewise
@@ -61,10 +67,24 @@ class CpuBackend(ABC):
         work = sum(m.work * len(job.rates) for m, job in zip(machines, jobs, strict=True))
         shares = len(jobs) if len(jobs) > 1 else machines[0].work // self.step_work_per_thread
         count = thread_count(n_threads, min(shares, work // WORK_TO_START_A_THREAD))
-        if len(jobs) == 1:
-            self.replay(machines[0], records[0], count)
+
+        def replay_all() -> None:
+            if len(jobs) == 1:
+                self.replay(machines[0], records[0], count)
+            else:
+                run_tasks(
+                    lambda i: self.replay(machines[i], records[i], 1), range(len(jobs)), count
+                )
+
+        def cancel() -> None:
+            for record in records:
+                record["cancel"] = True
+
+        codes = any(isinstance(op, Lasso) for m in machines for op in m.program.operations)
+        if codes and work > WORK_TO_START_A_THREAD:
+            run_interruptibly(replay_all, cancel)
         else:
-            run_tasks(lambda i: self.replay(machines[i], records[i], 1), range(len(jobs)), count)
+            replay_all()
 
     def neighbor_sums(
         self, X: Array, neighbors: Array, scale: float, within: bool, n_threads: int | None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TA
 
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
+OVERREAD = 4  # elements that a kernel may load, and ignore, past the end of a buffer
 
 
 def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
@@ -46,7 +48,7 @@ class HostMachine:
             self._address(np.zeros(program.batch_rows, np.int64)),
             self._address(np.zeros(program.batch_rows, np.float64)),
         )
-        self.load()
+        self._read_homes()
 
     def layout(self, buffer: Buffer) -> Layout:
         return Layout(buffer.columns, buffer.rows, buffer.columns)
@@ -56,6 +58,10 @@ class HostMachine:
         return None
 
     def load(self) -> None:
+        self._block.fill(0)  # a run that diverged may have left NaN even in the padding
+        self._read_homes()
+
+    def _read_homes(self) -> None:
         for _, panel, home in self._panels:
             panel[...] = home
 
@@ -82,6 +88,8 @@ class HostMachine:
             len(job.rates),
             job.rates.ctypes.data,
             job.losses.ctypes.data,
+            False,
+            0,
         )
         return np.array([fields], JOB)
 
@@ -91,7 +99,8 @@ class HostMachine:
         sizes = [
             -(-b.columns // width) * rows * stride for b, (width, rows, stride) in layouts.items()
         ]
-        free, matrices = aligned_zeros(sum(sizes), program.dtype), {}
+        self._block = aligned_zeros(sum(sizes) + OVERREAD, program.dtype)
+        free, matrices = self._block, {}
         for (buffer, (width, rows, stride)), size in zip(layouts.items(), sizes, strict=True):
             data, free = free[:size].reshape(-1, rows, stride), free[size:]
             for number, panel in enumerate(data):
@@ -115,7 +124,7 @@ class HostMachine:
         match value:
             case None:
                 return 0
-            case int() | float() | np.generic():
+            case Number() | np.generic():
                 return value
             case Buffer():
                 return self._matrices[value]

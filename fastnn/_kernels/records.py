@@ -30,7 +30,8 @@ MATRIX = _integers("data rows columns stride panel_stride batched sparse marks")
 SOURCE = _integers("data dtype rows row_stride column_stride indptr indices shift scale clip")
 JOB = _integers(
     "operations matrices indices row_losses "
-    "n_rows per_epoch seed shuffle first_step rows start n_steps rates losses"
+    "n_rows per_epoch seed shuffle first_step rows start n_steps rates losses "
+    "cancel stop_at"
 )
 RECORDS: dict[type, np.dtype[Any]] = {
     Term: np.dtype(_fields(Term)),

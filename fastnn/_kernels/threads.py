@@ -59,6 +59,16 @@ def run_tasks(
     return [results[number] for number in range(len(tasks))]
 
 
+def run_interruptibly(function: Callable[[], None], cancel: Callable[[], None]) -> None:
+    """Call a function on another thread, so that this one can hear Ctrl-C and `cancel` it."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(function).result()
+        except KeyboardInterrupt:
+            cancel()
+            raise
+
+
 def over_rows(
     function: Callable[[slice], Result], n_rows: int, work_per_row: int, n_threads: int | None
 ) -> list[Result]:

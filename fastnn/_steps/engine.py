@@ -24,6 +24,7 @@ FIRST_SLICE_WORK = 2_000_000_000  # multiply-adds; until a slice has been timed
 STEP_OVERHEAD = 100_000  # likewise
 EVALUATION_ROWS = 256
 CHUNK_ELEMENTS = 2**16
+NOT_MADE = -np.inf  # the loss of a step, until it is
 
 
 class DivergenceError(ValueError):
@@ -35,6 +36,14 @@ class DivergenceError(ValueError):
             f"Training diverged with learning_rate={learning_rate:g}. "
             "Lower the learning rate, or scale the data."
         )
+
+
+def refuse_explosion(
+    first_loss: float, loss: float, learning_rate: float, ratio: float = 1e8
+) -> None:
+    """A run can stay finite long after it has blown up. The default allows for unscaled data."""
+    if not (np.isfinite(loss) and loss <= ratio * max(first_loss, 1)):
+        raise DivergenceError.at(learning_rate)
 
 
 @dataclass(frozen=True)
@@ -52,9 +61,9 @@ class Engine:
         rule(step, feed.record(step))
         return step.program()
 
-    def run_once(self, machine: Machine, batches: Batches, rate: float = 0.0) -> float:
-        """Run an epoch in one slice, and return its mean loss."""
-        rates, losses = np.full(batches.per_epoch, float(rate)), np.zeros(batches.per_epoch)
+    def run_once(self, machine: Machine, batches: Batches) -> float:
+        """Run an epoch in one slice, at a rate of zero, and return its mean loss."""
+        rates, losses = np.zeros(batches.per_epoch), np.zeros(batches.per_epoch)
         self.backend.run([Job(machine, batches, batches.first_step, rates, losses)], self.n_threads)
         return float(losses.sum()) / batches.n_rows
 
@@ -112,6 +121,8 @@ class Run:
         with self.storing():
             while self.remaining:
                 self.advance()
+            if self.descent and self.losses:
+                refuse_explosion(self.first_loss, self.losses[-1], self.descent.learning_rate)
 
     @contextmanager
     def storing(self) -> Iterator[None]:
@@ -129,21 +140,25 @@ class Run:
         per_epoch = self.batches.per_epoch
         limit = per_epoch - self.done % per_epoch if within_epoch else self.remaining
         count, start = min(limit, self._slice_steps), self.steps.start + self.done
-        losses = np.zeros(count)
+        losses = np.full(count, NOT_MADE)
         steps = np.arange(start, start + count)
         rates = self.descent.rates(steps, self.steps) if self.descent else np.zeros(count)
 
         began = time.perf_counter()
         job = Job(self.machine, self.batches, start, rates, losses)
-        self.engine.backend.run([job], self.engine.n_threads)
+        try:
+            self.engine.backend.run([job], self.engine.n_threads)
+        finally:
+            self._count(losses[losses != NOT_MADE])
         fitting = count * SLICE_SECONDS / max(time.perf_counter() - began, 1e-6)
         self._slice_steps = max(1, int(min(fitting, 16 * self._slice_steps)))
 
-        self._count(losses)
         if self.descent and not (np.isfinite(self.recent_loss) and self.machine.is_finite()):
             raise DivergenceError.at(self.descent.learning_rate)
 
     def _count(self, losses: Array) -> None:
+        if len(losses) == 0:
+            return
         per_epoch, n_rows = self.batches.per_epoch, self.batches.n_rows
         if self.done == 0:
             self.first_loss = float(losses[0]) / self.batches.largest

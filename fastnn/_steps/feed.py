@@ -24,7 +24,8 @@ class Scaler:
     clip: bool = False
 
     def transform(self, X: Any) -> Array:
-        scaled = (np.asarray(X, np.float64) - self.shift) * self.scale
+        dense = X.toarray() if hasattr(X, "toarray") else X
+        scaled = (np.asarray(dense, np.float64) - self.shift) * self.scale
         return np.clip(scaled, 0, 1) if self.clip else scaled
 
     def inverse_transform(self, X: Any) -> Array:

@@ -22,7 +22,7 @@ from fastnn._steps.feed import Feed, Stage
 from fastnn._steps.step import Layer, Step
 
 CODE_TOL = 1e-4
-FLOAT32_ALPHA = 1e-4  # as a share of the largest correlation; below it, rounding hides alpha
+FLOAT32_ALPHA = 2e-3  # as a share of the largest correlation; below it, rounding hides alpha
 
 
 def _optimal_codes(
@@ -66,8 +66,13 @@ def encode_exactly(
         )
 
     atoms, dtype = len(dictionary), engine.dtype
-    atom_length = np.linalg.norm(np.asarray(dictionary, np.float64), axis=1).max()
-    if alpha < FLOAT32_ALPHA * row_length * atom_length:
+    atom_length = np.hypot.reduce(dictionary, axis=1, dtype=np.float64, initial=0).max()
+    if atom_length and not 1e-100 < atom_length < 1e100:
+        raise ValueError(
+            f"The dictionary's longest atom is {atom_length:g} long. Scale it nearer 1."
+        )
+    in_range = 1e-12 < atom_length < 1e12 and alpha > 1e-24
+    if not in_range or alpha < FLOAT32_ALPHA * row_length * atom_length:
         engine = replace(engine, dtype=np.dtype(np.float64))
     gram = engine.evaluate(Feed.of(dictionary).through(correlate, atoms))
     # A batch is the least that Ctrl-C waits for, and dense codes cost the cube of their size.

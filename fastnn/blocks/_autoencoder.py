@@ -32,7 +32,7 @@ class AutoEncoder(TiedBlock):
         and pepper are the ends of the data's range.
     noise_level : float, default=0.25
         The probability that an input is corrupted, or the standard deviation of Gaussian noise:
-        on the scale of [0, 1] for cross-entropy, and in the data's own units for squared error.
+        on the scale of [0, 1] for cross-entropy, and in the input's units for squared error.
     input_range : {"check", "scale"}, default="check"
         For cross-entropy: refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
@@ -100,7 +100,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     @property
     def _is_binary(self) -> bool:
-        return self.loss == "cross_entropy"
+        return getattr(self, "loss_", self.loss) == "cross_entropy"
 
     def _fit_scaler(self, columns: Columns) -> Scaler | None:
         self.loss_ = self.loss

@@ -19,7 +19,7 @@ from fastnn._steps.network import Dense
 from fastnn._steps.step import ACTIVATIONS
 from fastnn._tables import as_table, finite_range, require_unit_range
 
-RANGE_REMEDY = 'Scale it first, or set input_range="scale".'
+RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does.'
 
 
 class Block(Transformer, MiniBatchEstimator):

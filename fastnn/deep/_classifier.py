@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -36,10 +37,12 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
     validation_fraction : float, default=0.1
         The share of rows held out for early stopping when there is no `X_val`.
     class_weight : dict or "balanced", optional
-        For multilabel targets, "balanced" or a list with a dict per label.
+        For multilabel targets, a list with a dict per label, whose weights multiply; or "balanced",
+        which gives a row the mean of its labels' weights.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam.
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam, and up to
+        ten times that for sigmoid units on few rows.
 
     Attributes
     ----------
@@ -142,7 +145,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         labels = read_labels(y)
         multilabel = labels.ndim == 2
-        named = None if classes is None or multilabel else np.unique(read_labels(classes))
+        named = None if classes is None or multilabel else np.unique(read_labels(list(classes)))
         if reset:
             self.multilabel_, self.label_dtype_ = multilabel, labels.dtype.name
             found = np.arange(labels.shape[1]) if multilabel else np.unique(labels)
@@ -173,7 +176,11 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
             raise ValueError(
                 f"class_weight must have a dict for each of the {len(columns)} labels."
             )
-        weights = np.ones(len(examples.targets))
-        for spec, column in zip(specs, columns, strict=True):
-            weights *= class_weights(spec, np.arange(2), column, examples.weights)
-        return weights
+        per_label = (
+            class_weights(spec, np.arange(2), column, examples.weights)
+            for spec, column in zip(specs, columns, strict=True)
+        )
+        # A product of many balancing factors would leave all the weight to a handful of rows.
+        return functools.reduce(
+            np.add if self.class_weight == "balanced" else np.multiply, per_label
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -19,6 +20,8 @@ from fastnn._steps.step import ACTIVATIONS
 from fastnn.blocks._block import Block
 from fastnn.deep._holdout import Holdout, split_rows
 from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+
+SIGMOID_ROWS = 20_000
 
 
 class Examples(NamedTuple):
@@ -146,6 +149,9 @@ class DeepNetwork(MiniBatchEstimator):
                 validation = self._read_examples(X_val, y_val, sample_weight_val, False, "X_val")
             elif self._must_stop_early:
                 train, validation = self._hold_out(train)
+            if X_unlabeled is not None and (resume or not self.pretrain):
+                warnings.warn("X_unlabeled is unused: this fit does no pre-training.", stacklevel=2)
+                X_unlabeled = None
             if not resume:
                 self._initialize(train, X_unlabeled, rng)
             self._fine_tune(train, validation, partial=False)
@@ -162,7 +168,8 @@ class DeepNetwork(MiniBatchEstimator):
             if not resume:
                 rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
                 self._initialize(train, None, rng)
-            self._fine_tune(train, None, partial=True)
+            if train.feed.n_rows:
+                self._fine_tune(train, None, partial=True)
         return self
 
     def _outputs(self, X: Any) -> Array:
@@ -212,7 +219,7 @@ class DeepNetwork(MiniBatchEstimator):
             weights = given if weights is None else weights * given
         if weights is None:
             return Examples(feed, targets, None)
-        if not weights.any():
+        if not weights.any() and (reset or not partial):  # a later chunk of a stream may be idle
             raise ValueError("Every sample weight is zero: at least one must be positive.")
         return Examples(feed, targets, weights).only(np.flatnonzero(weights))
 
@@ -240,8 +247,6 @@ class DeepNetwork(MiniBatchEstimator):
         self.activations_ = self._choose_activations(blocks)
         feed = train.feed
         if X_unlabeled is not None:
-            if not blocks:
-                raise ValueError("X_unlabeled is for pre-training, but pretrain is None.")
             feed = feed.followed_by(read_rows(self, X_unlabeled, False, "X_unlabeled"))
         self.scaler_ = self._fit_scaler(feed, binary=bool(blocks) and blocks[0]._is_binary)
         self._prepare_targets(train)
@@ -257,7 +262,8 @@ class DeepNetwork(MiniBatchEstimator):
         self.intercepts_ = [np.array(b, self.dtype) for _, b in layers]
         if gain is not None:
             self.coefs_[-1] *= gain[:, None]
-        self.weight_seen_ = self.n_samples_seen_ = 0.0
+        if self._cost == Cost.SQUARED_ERROR:
+            self.coefs_[-1][:] = 0  # start from the mean, which for a constant target is the answer
 
     def _choose_activations(self, blocks: Sequence[Block]) -> list[str]:
         own = [block._activation for block in blocks]
@@ -274,10 +280,19 @@ class DeepNetwork(MiniBatchEstimator):
         if self.standardize == "auto":
             return scaling.unit_range(columns) if binary else scaling.automatic(columns)
         if self.standardize:
+            if binary:
+                raise ValueError(
+                    'standardize=True leaves the [0, 1] that a binary block needs. Use "auto".'
+                )
             return scaling.z_scores(columns)
         return Scaler(np.zeros(feed.n_features), np.ones(feed.n_features))
 
     # Training
+
+    def _auto_rate(self) -> float:
+        """Sigmoids are flat, and need larger steps where the data gives them few."""
+        boost = np.clip(np.sqrt(SIGMOID_ROWS / self.n_samples_seen_), 1, 10)
+        return super()._auto_rate() * (float(boost) if "sigmoid" in self.activations_ else 1)
 
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
         fitted = [len(bias) for bias in self.intercepts_[:-1]]
@@ -286,8 +301,10 @@ class DeepNetwork(MiniBatchEstimator):
             "activation", self.activations_, self._choose_activations(self.blocks_)
         )
         # Weights count against their mean, which for a stream is the mean of all so far.
-        self.weight_seen_ = partial * self.weight_seen_ + train.total_weight
-        self.n_samples_seen_ = partial * self.n_samples_seen_ + train.feed.n_rows
+        if not (partial and self.n_steps_):
+            self.weight_seen_, self.n_samples_seen_ = 0.0, 0
+        self.weight_seen_ += train.total_weight
+        self.n_samples_seen_ += train.feed.n_rows
         targets = self._targets(train, self.weight_seen_ / self.n_samples_seen_)
         rule = Backpropagation(self._network(), targets, self.dropout)
         holdout = self._holdout(validation) if validation else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from fastnn._estimator.scaling import Columns, z_scores
@@ -34,6 +35,11 @@ class DeepRegressor(RegressorMixin, DeepNetwork):
         outputs = self._outputs(X)
         predictions = self.target_scaler_.inverse_transform(outputs)
         return predictions[:, 0] if self.flat_target_ else predictions
+
+    def _auto_rate(self) -> float:
+        """A squared error's gradient is unbounded, and sums over the inputs and the outputs."""
+        size = np.sqrt(self.n_outputs_ * max(self.n_features_in_ / 16, 1))
+        return super()._auto_rate() / (float(size) if self.solver == "sgd" else 1)
 
     @property
     def _cost(self) -> Cost:

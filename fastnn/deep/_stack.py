@@ -13,7 +13,7 @@ from fastnn._estimator.base import Estimator, Transformer
 from fastnn._estimator.validation import draw_seed, read_rows
 from fastnn._kernels.ops import Array
 from fastnn._steps.feed import Feed
-from fastnn.blocks import RBM
+from fastnn.blocks import AutoEncoder
 from fastnn.blocks._block import Block
 
 
@@ -64,7 +64,7 @@ class StackedEncoder(Transformer, Estimator):
     pretrain : block or sequence of blocks, optional
         An `RBM`, `AutoEncoder` or `PSD` for every layer, or one per layer. They are cloned, and
         take their sizes, their dtype and any unset seed, back end or thread count from here.
-        By default, RBMs on input scaled into [0, 1].
+        By default, denoising auto-encoders on input scaled into [0, 1].
     random_state, verbose, backend, n_threads, dtype
         Common to all models; see docs/estimators.md.
 
@@ -99,7 +99,8 @@ class StackedEncoder(Transformer, Estimator):
             depth = len(layer_sizes(self.hidden_layer_sizes))
             if depth == 0:
                 raise ValueError("hidden_layer_sizes must have at least one layer.")
-            default = [RBM(input_range="scale")] + [RBM()] * (depth - 1)
+            default = [AutoEncoder(noise="masking", input_range="scale")]
+            default += [AutoEncoder(noise="masking")] * (depth - 1)
             rng = np.random.default_rng(draw_seed(self.random_state))
             blocks = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
             fit_blocks(blocks, Feed.of(read_rows(self, X, reset=True)))

@@ -1,7 +1,7 @@
 """The library's kernels as plain functions on arrays. docs/kernels.md is their manual.
 
 Every function takes ``backend`` ("auto", "native" or "numba") and ``n_threads`` (an upper limit
-that never changes a result), and computes in float32 or float64 as its weights, or else its input,
+that never changes a result), and gives float32 or float64 as its weights, or else its input,
 are. Inputs may have any layout and be read-only. Shapes, dtypes and indices are always checked;
 ``check_input=False`` skips only the scan of the values.
 """

@@ -53,7 +53,7 @@ def cd_k(
     first_step : int
         The steps that earlier calls have made. Given that, two calls equal one longer call.
     chains : ndarray of shape (n_chains, visible), optional
-        The visible states of persistent chains, advanced in place. They have the dtype of `W`.
+        The visible states of persistent chains, advanced in place; of the dtype of `W`.
     out : float64 ndarray of shape (epochs,), optional
     check_input, backend, n_threads
         See `fastnn.kernels`.

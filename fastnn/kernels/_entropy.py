@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._kernels.ops import Array
-from fastnn._settings import check_settings
+from fastnn._settings import FLAG, check, check_settings
 from fastnn._tables import as_dense, finite_range
 from fastnn.kernels._arguments import check_out, deliver, float_dtype, make_engine
 
@@ -77,6 +77,7 @@ def renyi_entropy_matrix(
     ndarray of shape (n, M)
         In the dtype of `X`, though computed in float64, whose range the exponentials need.
     """
+    check("cross_only", cross_only, FLAG)
     points = _points(X, bandwidth, check_input)
     indices = _neighbor_indices(neighbors, len(points), least=2 if cross_only else 1)
     engine = make_engine(backend, n_threads, float_dtype(points))
@@ -90,6 +91,9 @@ def renyi_entropy_matrix(
     log_cross, inner = engine.backend.neighbor_sums(
         points, indices, scale, not cross_only, engine.n_threads
     )
+    for point in np.flatnonzero(np.isnan(log_cross[:, 0])):
+        sums = _sums_from_coordinates(points[point], points[indices[point]], scale, not cross_only)
+        log_cross[point], inner[point] = sums
     if cross_only:
         entropies = np.negative(log_cross, out=log_cross)
     else:
@@ -98,6 +102,24 @@ def renyi_entropy_matrix(
         entropies = entropies.astype(engine.dtype, copy=False)
     _require_finite(entropies, bandwidth)
     return deliver(entropies, out)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _sums_from_coordinates(
+    point: Array, around: Array, scale: float, within: bool
+) -> tuple[Array, float]:
+    """log C and S of a point whose neighbours lie so far out that dot products lose their digits."""
+    from scipy.spatial.distance import cdist
+
+    links = scale * (around - point)
+    # A neighbour's differences at a time, so that no array has M⁴ entries.
+    groups = [scale * np.delete(x - around, a, axis=0) for a, x in enumerate(around)]
+    cross = [np.logaddexp.reduce(-cdist(group, links, "sqeuclidean")) for group in groups]
+    every = np.vstack(groups) if within else None
+    inner = (
+        sum(np.exp(-cdist(group, every, "sqeuclidean")).sum() for group in groups) if within else 0
+    )
+    return np.logaddexp.reduce(cross), inner
 
 
 def _points(X: Any, bandwidth: float, check_input: bool) -> Array:

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastnn._kernels.contract import Batches
+from fastnn._kernels.contract import Batches, Job
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
-from fastnn._steps.engine import DivergenceError, Engine, Rule, Run
+from fastnn._steps.engine import NOT_MADE, DivergenceError, Engine, Rule, Run, refuse_explosion
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent, GradientRecorder
 from fastnn._tables import as_table, finite_range, require_unit_range
@@ -57,6 +57,8 @@ class Learner:
         check_settings(learning_rate=learning_rate, batch_size=batch_size, seed=seed)
         check_settings(epochs=epochs, shuffle=shuffle, first_step=first_step)
         check_out(out, (epochs,), np.float64)
+        if out is not None and any(np.shares_memory(out, a) for a in self.arrays.values()):
+            raise ValueError("out must not share memory with the weights.")
         feed, descent = Feed.of(self.accept(X)), Descent(learning_rate)
         batches = feed.batches(batch_size, seed, shuffle, first_step)
         program = self.engine.record(feed, self.rule, batches.largest, descent)
@@ -92,6 +94,7 @@ class Trainer:
         check_settings(batch_size=batch_size, seed=seed, first_step=first_step)
         self.next_step = int(first_step)
         self._learner, self._seed, self._rate = learner, int(seed), 0.0
+        self._first_loss = self._loss = 0.0
         engine = learner.engine
         self._batch = np.zeros((batch_size, learner.n_features), engine.dtype)
         program = engine.record(Feed.of(self._batch), learner.rule, int(batch_size), Descent(0.0))
@@ -106,15 +109,21 @@ class Trainer:
             raise ValueError(f"X has {rows} rows, more than batch_size={len(self._batch)}.")
         self._batch[:rows] = table if isinstance(table, np.ndarray) else table.toarray()
         batches = Batches(rows, 1, self._seed, first_step=self.next_step)
-        loss = self._learner.engine.run_once(self._machine, batches, learning_rate)
-        self.next_step += 1
-        self._rate = learning_rate
-        if not np.isfinite(loss):
-            raise DivergenceError.at(learning_rate)
-        return loss
+        engine, losses = self._learner.engine, np.full(1, NOT_MADE)
+        job = Job(self._machine, batches, self.next_step, np.full(1, float(learning_rate)), losses)
+        try:
+            engine.backend.run([job], engine.n_threads)
+        finally:
+            if losses[0] != NOT_MADE:
+                self.next_step += 1
+                self._rate, self._loss = learning_rate, float(losses[0]) / rows
+                self._first_loss = self._first_loss or self._loss
+        refuse_explosion(self._first_loss, self._loss, self._rate)
+        return self._loss
 
     def sync(self) -> None:
-        """Write the weights, and any chains, to the caller's arrays."""
+        """Write the weights, and any chains, to the caller's arrays, unless they have diverged."""
+        refuse_explosion(self._first_loss, self._loss, self._rate)
         if not self._machine.is_finite():
             raise DivergenceError.at(self._rate)
         self._machine.store()
@@ -122,6 +131,7 @@ class Trainer:
     def reload(self) -> None:
         """Read the caller's arrays again, after changing them or to go back to the last `sync`."""
         self._machine.load()
+        self._first_loss = self._loss = 0.0
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import sys
 import threading
 import tracemalloc
@@ -216,3 +217,27 @@ def test_memory_grows_by_a_few_words_per_row(model):
 
     peak(100)
     assert (peak(60_000) - peak(20_000)) / 40_000 < 100  # a row of X is 800 bytes
+
+
+def test_ctrl_c_counts_the_step_that_it_arrived_in(monkeypatch):
+    trainer = kernels.prepare_cd_k(
+        *tied_layer(np.random.default_rng(0), 2, 2), batch_size=1, seed=0
+    )
+    interrupt_at_slice(monkeypatch, 1)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.step([[0, 1]], 0.1)
+    assert trainer.next_step == 1
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_ctrl_c_abandons_a_step_that_is_still_coding(backend, n_threads):
+    rng = np.random.default_rng(0)
+    X, D = rng.normal(size=(2000, 500)), rng.normal(0, 0.04, (700, 500))  # many minutes of work
+    arrays = [D.copy(), D.copy(), np.zeros(700), np.ones(700)]
+    options = {"batch_size": 2000, "backend": backend, "n_threads": n_threads}
+    with kernels.prepare_psd(*arrays, alpha=0.01, **options) as trainer:
+        threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            trainer.step(X, 0.1)
+    assert trainer.next_step == 0
+    assert_same_bits(arrays[:2], [D, D])

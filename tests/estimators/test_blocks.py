@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
+from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 from fastnn import PSD, RBM, AutoEncoder, StackedEncoder
 
@@ -166,3 +169,9 @@ def test_blocks_inherit_only_what_they_leave_unset(digits):
     first, second = stack.fit(digits[0][:20]).blocks_
     assert (first.backend, second.backend, second.random_state) == ("numba", "native", 5)
     assert stack.fit(digits[0][:20]).blocks_[0].seed_ == first.seed_
+
+
+def test_the_default_stack_keeps_what_tells_classes_apart():
+    X, y = load_wine(return_X_y=True)
+    model = make_pipeline(StackedEncoder(random_state=0), LogisticRegression()).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.9

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import softmax
-from sklearn.datasets import make_friedman1, make_multilabel_classification
+from sklearn.datasets import load_wine, make_friedman1, make_multilabel_classification
 from sklearn.metrics import log_loss
 
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor, DivergenceError
@@ -68,9 +68,8 @@ def test_unlabelled_rows_join_pre_training(digits):
     [
         ({"pretrain": RBM(), "activation": "relu"}, {}, "conflicts"),
         ({"pretrain": [RBM(), RBM()]}, {}, "one for each"),
-        ({"pretrain": RBM(), "standardize": True}, {}, r"\[0, 1\]"),
-        ({}, {"X_unlabeled": np.eye(4)}, "pretrain is None"),
-        ({"pretrain": RBM()}, {"X_unlabeled": np.eye(3)}, "3 features"),
+        ({"pretrain": RBM(), "standardize": True}, {}, "standardize=True"),
+        ({"pretrain": RBM()}, {"X_unlabeled": np.eye(3)}, "X_unlabeled.*3 features"),
         ({}, {"X_val": np.eye(4)}, "together"),
         ({}, {"X_val": np.eye(4), "y_val": [0, 1, 2, 9]}, r"\[9\] that are not among"),
         ({"early_stopping": True}, {}, "leaves none"),
@@ -91,6 +90,8 @@ def test_conflicts_are_named(settings, options, match):
         np.array([-7, 2**60]),
         np.array([3.0, 5.0]),
         np.array([3, 5], object),
+        np.array(["no", "yes"], np.dtypes.StringDType()),
+        pd.Series(pd.cut([1, 9], 2)),
         pd.Series(["1", "2"]),
         pd.Series(["b", "a"], dtype="category"),
         pd.Series([4, 2], dtype="Int64"),
@@ -203,7 +204,7 @@ def test_several_targets_in_very_different_units():
     Y = np.c_[1e8 + 1e-3 * y, 1e12 * X[:, 0], np.full(len(y), 7.0)]
     predicted = DeepRegressor(random_state=0).fit(X[:1000], Y[:1000]).predict(X[1000:])
     assert (np.square(predicted - Y[1000:]).mean(axis=0)[:2] < 0.03 * Y.var(axis=0)[:2]).all()
-    np.testing.assert_allclose(predicted[:, 2], 7, atol=0.2)
+    np.testing.assert_allclose(predicted[:, 2], 7)
 
 
 @pytest.mark.parametrize("rate", [0.5, 5, 500])
@@ -229,3 +230,64 @@ def test_automatic_scaling(digits):
     np.testing.assert_allclose(scaled(pixels), pixels / 255)
     indicators_and_income = np.c_[np.eye(10), np.linspace(1e4, 1e5, 10)]
     np.testing.assert_allclose(scaled(indicators_and_income).max(axis=0), 1)
+
+
+def test_unlabelled_rows_that_go_unused_are_pointed_out():
+    with pytest.warns(UserWarning, match="X_unlabeled is unused"):
+        DeepClassifier(max_iter=1).fit(np.eye(4), range(4), X_unlabeled=np.eye(4))
+
+
+def test_balancing_many_labels_keeps_the_rows_in_play():
+    X, Y = make_multilabel_classification(
+        2000, 40, n_classes=30, n_labels=4, length=200, random_state=0
+    )
+    models = (
+        DeepClassifier(class_weight=w, random_state=0).fit(X[:1500], Y[:1500])
+        for w in (None, "balanced")
+    )
+    plain, balanced = (np.mean(model.predict(X[1500:]) != Y[1500:]) for model in models)
+    assert balanced < 1.1 * plain
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"activation": "sigmoid"}, {"pretrain": RBM()}, {"pretrain": AutoEncoder()}],
+    ids=str,
+)
+def test_sigmoid_networks_learn_from_few_rows(settings):
+    X, y = load_wine(return_X_y=True)
+    model = DeepClassifier((64, 32), random_state=0, **settings).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.9
+
+
+def test_the_automatic_sgd_rate_suits_many_inputs_and_outputs(digits):
+    X, Y = np.tile(digits[0][:, :32] - 0.5, 20), digits[0][:, 32:]
+    assert DeepRegressor(solver="sgd", max_iter=10, random_state=0).fit(X, Y).score(X, Y) > 0.3
+
+
+def test_a_stream_of_single_rows_ignores_the_unit_of_y():
+    X, y = make_friedman1(100, random_state=0)
+
+    def streamed(unit):
+        model = DeepRegressor(random_state=0)
+        for row, target in zip(X, unit * y, strict=True):
+            model.partial_fit([row], [target])
+        return model.predict(X) / unit
+
+    np.testing.assert_allclose(streamed(2.0**-20), streamed(2.0**20))
+
+
+def test_a_chunk_with_no_weight_changes_nothing(digits):
+    model = DeepClassifier(random_state=0).partial_fit(*digits, classes=set(digits[1]))
+    before = model.predict_proba(digits[0])
+    model.partial_fit(*digits, sample_weight=np.zeros(len(digits[1])))
+    assert_same_bits([model.predict_proba(digits[0])], [before])
+
+
+def test_a_continued_fit_that_blows_up_keeps_the_old_model():
+    X, y = make_friedman1(500, random_state=0)
+    model = DeepRegressor(max_iter=2, random_state=0).fit(X, y)
+    before = model.predict(X)
+    with pytest.raises(DivergenceError):
+        model.set_params(learning_rate=30).partial_fit(X, y)
+    assert_same_bits([model.predict(X)], [before])

@@ -117,3 +117,15 @@ def test_bad_neighbours_and_bandwidths(backend, neighbors, bandwidth, match):
         kernels.renyi_entropy_matrix(
             np.eye(2), neighbors, bandwidth, cross_only=True, check_input=False, backend=backend
         )
+
+
+@pytest.mark.parametrize("cross_only", [False, True])
+@pytest.mark.parametrize("far", [500, 1e5, 1e9])
+def test_an_outlier_costs_no_accuracy(backend, cross_only, far):
+    X = np.random.default_rng(0).integers(-99, 99, (7, 3)) / 64
+    X[0] = far
+    neighbors = np.array([np.delete(np.arange(7), point) for point in range(7)])
+    ours = kernels.renyi_entropy_matrix(X, neighbors, 1, cross_only=cross_only, backend=backend)
+    np.testing.assert_allclose(
+        ours, reference.entropy_matrix(X, neighbors, 1, cross_only), 1e-13, 1e-9
+    )

@@ -25,7 +25,7 @@ def test_codes_meet_the_optimality_conditions(
     predicted = rng.normal(0, 0.2, (n, atoms)).astype(dtype)
     H = kernels.sparse_code(X, D, alpha, beta=beta, predicted=predicted, tol=0, backend=backend)
 
-    H64, slack = H.astype(float), 2e-5 if dtype == np.float32 else 1e-11
+    H64, slack = H.astype(float), 2e-5 if dtype == np.float32 else 1e-9
     pull = (X - H64 @ D) @ D.T + beta * (predicted - H64)
     assert np.abs(pull).max() <= alpha + slack
     assert np.abs(pull - alpha * np.sign(H64))[H != 0].max(initial=0) <= slack
@@ -76,7 +76,7 @@ def test_no_penalty_is_least_squares_and_a_large_one_gives_zeros(backend):
     np.testing.assert_allclose(
         kernels.sparse_code(X, D[:7], 0, backend=backend), X @ np.linalg.pinv(D[:7])
     )
-    np.testing.assert_allclose(kernels.sparse_code(X, D, 0, backend=backend) @ D, X, atol=1e-8)
+    np.testing.assert_allclose(kernels.sparse_code(X, D, 0, backend=backend) @ D, X, atol=1e-4)
     assert not kernels.sparse_code(X, D, 1e3, backend=backend).any()
 
 
@@ -109,3 +109,38 @@ def test_bad_arguments(backend):
     assert (out == 1).all()
     with pytest.raises(MemoryError, match="GiB"):
         kernels.sparse_code(X, np.broadcast_to(X[0], (10**7, 5)), 1)
+
+
+def coherent_problems():
+    rng = np.random.default_rng(0)
+    bumps = np.exp(-np.square(np.linspace(0, 1, 64) - np.linspace(0, 1, 200)[:, None]) / 0.08)
+    offset = rng.normal(1000, 1, (148, 32))
+    for X, D in (rng.normal(size=(20, 64)), bumps), (offset[:20], offset[20:]):
+        yield [A / np.linalg.norm(A, axis=1, keepdims=True) for A in (X, D)]
+
+
+@pytest.mark.parametrize("alpha", [1e-5, 2e-4, 3e-3, 0.02])
+def test_coherent_dictionaries(backend, dtype, alpha):
+    for X, D in coherent_problems():
+        assert_optimal(X.astype(dtype), D.astype(dtype), alpha, backend=backend)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-8, 1e-6])
+def test_rounding_never_makes_a_code_worse_than_none(backend, dtype, alpha):
+    for X, D in coherent_problems():
+        codes = kernels.sparse_code(X, D.astype(dtype), alpha, backend=backend)
+        assert lasso_cost(X, D.astype(dtype), codes, alpha).max() < 0.5
+        encoder = D, np.zeros(len(D)), np.ones(len(D))
+        assert (
+            kernels.psd_gradients(X, D.astype(dtype), *encoder, alpha=alpha, backend=backend)[0]
+            < 0.5
+        )
+
+
+def test_atoms_whose_products_underflow(backend):
+    tiny = np.float32(1e-19) * np.eye(2, dtype=np.float32)
+    np.testing.assert_allclose(
+        kernels.sparse_code(tiny, tiny, 1e-39, backend=backend), 0.9 * np.eye(2), rtol=1e-6
+    )
+    with pytest.raises(ValueError, match="longest atom"):
+        kernels.sparse_code(np.eye(2), 1e-170 * np.eye(2), 1, backend=backend)

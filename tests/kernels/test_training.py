@@ -317,3 +317,24 @@ def test_divergence_names_the_rate_and_keeps_the_weights(backend):
         for _ in range(200):
             trainer.step(rule.X[:10], 1e3)
     assert_same_bits(arrays, rule.arrays())
+
+
+def test_a_blow_up_that_stays_finite_is_an_error_too():
+    options = {"loss": "squared_error", "learning_rate": 10, "epochs": 3}
+    assert_refused(
+        RULES["tied"], "learning_rate=10", arrays=RULES["tied"].arrays(np.float64), **options
+    )
+
+
+def test_a_trainer_that_diverged_stores_nothing_until_it_is_reloaded(backend, rule):
+    arrays, expected = rule.arrays(), rule.arrays()
+    trainer = rule.prepare(arrays, check_input=False, backend=backend)
+    with pytest.raises(DivergenceError):
+        trainer.step(rule.X[:9] * np.nan, 0.1)
+    with pytest.raises(DivergenceError):
+        trainer.sync()
+    trainer.reload()
+    trainer.next_step = 0
+    with trainer, rule.prepare(expected, backend=backend) as fresh:
+        assert trainer.step(rule.X[:9], 0.1) == fresh.step(rule.X[:9], 0.1)
+    assert_same_bits(arrays, expected)

@@ -11,7 +11,7 @@ from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.scalar import DRAW_ROWS, random_words, uniform
 from fastnn._kernels.ops import Array
-from fastnn._kernels.records import MATRIX
+from fastnn._kernels.records import JOB, MATRIX
 
 
 class Context(NamedTuple):
@@ -25,6 +25,7 @@ class Context(NamedTuple):
     batch_rows: int
     indices: int
     row_losses: int
+    job: int
 
 
 @compiled
@@ -48,6 +49,11 @@ def my_rows(rows: int, context: Context, unit: int) -> tuple[int, int]:
     units = (rows + unit - 1) // unit
     begin, end = units * context.rank // context.size, units * (context.rank + 1) // context.size
     return min(rows, begin * unit), min(rows, end * unit)
+
+
+@compiled
+def cancelled(context: Context) -> bool:
+    return record(context.job, JOB).cancel != 0
 
 
 @compiled

@@ -11,6 +11,7 @@ from fastnn._kernels.jit.scalar import exp
 from fastnn._kernels.ops import Array
 
 LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the factorised forms cannot overflow
+LONGEST_PRECISE = 1e5  # and at which dot products have digits enough
 
 
 @compiled
@@ -93,10 +94,12 @@ def neighbor_sums(
             for a in range(m):
                 for b in range(m):
                     G[a, b] += offsets[a] * offsets[b]
-        wide = False
+        longest = 0.0
         for a in range(m):
-            wide |= G[a, a] > LONGEST_FACTORISED
-        if wide:
+            longest = max(longest, G[a, a])
+        if longest > LONGEST_PRECISE:
+            log_cross[point, 0] = math.nan
+        elif longest > LONGEST_FACTORISED:
             inner[point] = _direct(G, within, log_cross[point])
         else:
             inner[point] = _factorised(G, within, log_cross[point])

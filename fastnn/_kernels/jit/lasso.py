@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnn._kernels.jit.compiler import compiled
-from fastnn._kernels.jit.context import Context, add_loss, matrix, my_rows
+from fastnn._kernels.jit.context import Context, add_loss, cancelled, matrix, my_rows
 from fastnn._kernels.jit.scalar import DRAW_ROWS
 from fastnn._kernels.ops import Array
+
+# For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal counts
+# as larger by the first share. An error of the second means that the inverse has lost its digits.
+RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
 
 
 class ActiveSet(NamedTuple):
@@ -51,7 +55,8 @@ def _admit(
 ) -> int:
     """Raise an atom until its excess correlation is gone, and return the new size of the set."""
     atoms, signs, sizes, inverse, direction, overlaps = active
-    length, raised = gram[atom, atom] + beta, 0.0
+    ridge = RIDGE[gram.itemsize // 8]
+    length, raised = gram[atom, atom] * (1 + ridge) + beta, 0.0
     while True:
         for i in range(count):
             overlaps[i], direction[i] = sign * signs[i] * gram[atom, atoms[i]], 0.0
@@ -61,8 +66,7 @@ def _admit(
         curvature = length
         for i in range(count):
             curvature -= overlaps[i] * direction[i]
-        # An atom within the others' span has none, and can only replace one of them.
-        curvature = max(curvature, length * (1e-7 if gram.itemsize == 4 else 1e-12))
+        curvature = max(curvature, ridge * length)
         step, blocker = excess / curvature, -1
         for i in range(count):
             if sizes[i] < step * direction[i]:
@@ -100,7 +104,10 @@ def _correlate(
             residual[c] -= coefficient * gram[atom, c]
     error = 0.0
     for i in range(count):
-        error = max(error, abs(residual[atoms[i]] - signs[i] * (op.beta * sizes[i] + op.alpha)))
+        extra_length = op.beta + RIDGE[gram.itemsize // 8] * gram[atoms[i], atoms[i]]
+        error = max(
+            error, abs(residual[atoms[i]] - signs[i] * (extra_length * sizes[i] + op.alpha))
+        )
         residual[atoms[i]] = 0
     return error
 
@@ -127,6 +134,36 @@ def _largest_entry(values: Array) -> int:
 
 
 @compiled
+def _solve(
+    op: Any, active: ActiveSet, gram: Array, target: Array, row: int, limit: int, context: Context
+) -> int:
+    """Admit at most `limit` atoms.
+
+    Returns -1 when done or, if the inverse is lost on the way, the limit that stops just short of it.
+    """
+    code, count = matrix(op.output, context)[row], 0  # holds the correlations until the end
+    largest = abs(target[_largest_entry(target)])
+    for admitted in range(limit + 1):
+        error = _correlate(op, active, count, gram, target, code)
+        if error > LOST[gram.itemsize // 8] * largest:
+            return admitted - 1
+        atom = _largest_entry(code)
+        excess = abs(code[atom]) - op.alpha
+        enough = max(op.tol * op.alpha, 4 * (np.finfo(gram.dtype).eps * largest + error))
+        if not excess > enough or admitted == limit or count == len(gram) or cancelled(context):
+            break
+        count = _admit(active, count, gram, op.beta, atom, -1.0 if code[atom] < 0 else 1.0, excess)
+
+    norm = 0.0 * excess  # correlations that overflowed make the loss NaN
+    code.fill(0)
+    for i in range(count):
+        code[active.atoms[i]] = active.signs[i] * active.sizes[i]
+        norm += active.sizes[i]
+    add_loss(context, row, op.alpha * norm)
+    return -1
+
+
+@compiled
 def lasso(op: Any, context: Context) -> None:
     correlations, gram = matrix(op.correlations, context), matrix(op.gram, context)
     predicted, output = matrix(op.predicted, context), matrix(op.output, context)
@@ -138,23 +175,7 @@ def lasso(op: Any, context: Context) -> None:
             target[c] = correlations[row, c] + (
                 op.beta * predicted[row, c] if op.predicted else 0.0
             )
-        code, count = output[row], 0  # it holds the correlations until the code is known
-        largest = abs(target[_largest_entry(target)])
-        rounding = np.finfo(gram.dtype).eps * largest
         # Every admission lowers the cost, so only rounding could keep this going to the limit.
-        for _ in range(20 * m + 100):
-            error = _correlate(op, active, count, gram, target, code)
-            atom = _largest_entry(code)
-            excess = abs(code[atom]) - op.alpha
-            if not excess > max(op.tol * op.alpha, 4 * (rounding + error)) or count == m:
-                break
-            count = _admit(
-                active, count, gram, op.beta, atom, -1.0 if code[atom] < 0 else 1.0, excess
-            )
-
-        norm = 0.0 * excess  # correlations that overflowed make the loss NaN
-        code.fill(0)
-        for i in range(count):
-            code[active.atoms[i]] = active.signs[i] * active.sizes[i]
-            norm += active.sizes[i]
-        add_loss(context, row, op.alpha * norm)
+        limit = 20 * m + 100
+        while limit >= 0:
+            limit = _solve(op, active, gram, target, row, limit, context)

@@ -9,7 +9,7 @@ import numpy as np
 from fastnn._kernels import ops
 from fastnn._kernels.jit import products, rowwise
 from fastnn._kernels.jit.compiler import compiled, entry_point, spliced
-from fastnn._kernels.jit.context import Context, my_rows, record
+from fastnn._kernels.jit.context import Context, cancelled, my_rows, record
 from fastnn._kernels.jit.intrinsics import FLUSH_SUBNORMALS, pointer, swap_float_mode
 from fastnn._kernels.jit.lasso import lasso
 from fastnn._kernels.jit.scalar import DRAW_ROWS, random_words, shuffled
@@ -31,6 +31,7 @@ KERNELS = {
     ops.Normalize: rowwise.normalize,
     ops.Lasso: lasso,
 }
+LASSO = OPERATIONS.index(ops.Lasso)
 
 
 def _dispatcher(opcodes: range) -> Any:
@@ -54,15 +55,16 @@ _run_operation = _dispatcher(range(len(OPERATIONS)))
 
 
 @compiled
-def _begin_step(job: Any, zero: Any, rank: int, size: int, number: int) -> Context:
+def _begin_step(address: int, zero: Any, rank: int, size: int, number: int) -> Context:
     """Find the rows of a step's batch. A thread needs only those that it will gather."""
+    job = record(address, JOB)
     step = job.start + number
     batch = (step - job.first_step) % job.per_epoch
     smaller, larger_batches = divmod(job.n_rows, job.per_epoch)
     first, rows = batch * smaller + min(batch, larger_batches), smaller + (batch < larger_batches)
     rate = pointer(job.rates, np.float64)[number]
     context = Context(
-        zero, rank, size, job.seed, step, rate, first, rows, job.indices, job.row_losses
+        zero, rank, size, job.seed, step, rate, first, rows, job.indices, job.row_losses, address
     )
 
     keys = random_words(job.seed, step - batch, 0, 0, 0)
@@ -90,12 +92,21 @@ def replay(address: int, zero: Any, rank: int, size: int, arrivals: Array, nap: 
     operations = pointer(job.operations, np.int64)
     mode = swap_float_mode(-1, FLUSH_SUBNORMALS)
     for number in range(job.n_steps):
-        context, position = _begin_step(job, zero, rank, size, number), 0
+        context, position = _begin_step(address, zero, rank, size, number), 0
         while operations[position]:
             _run_operation(operations[position], context)
-            position, expected = position + 1, expected + size
+            expected += size
+            # Coding alone takes a time that shapes do not tell, and comes before any update.
+            # Whoever sees the request names the barrier, so that all leave at the same one.
+            if pointer(operations[position], np.int64)[0] == LASSO and cancelled(context):
+                job.stop_at = expected
             if size > 1 and not wait_for_team(arrivals.ctypes.data, expected, nap):
-                return  # only a thread of the team's own pool gets here, and it is about to end
+                job.stop_at = expected
+            if job.stop_at == expected:
+                _collect_loss(context)
+                swap_float_mode(0, mode)
+                return
+            position += 1
         # No step opens with a cost, so the others cannot add to the losses before the next barrier.
         if rank == 0:
             pointer(job.losses, np.float64)[number] = _collect_loss(context)

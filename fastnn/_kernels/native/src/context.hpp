@@ -33,6 +33,7 @@ struct Context {
         return split({0, rows}, DRAW_ROWS, worker.rank, worker.size);
     }
     Range my_rows(const Matrix& matrix) const { return my_rows(rows(matrix)); }
+    bool cancelled() const { return __atomic_load_n(&job.cancel, __ATOMIC_RELAXED); }
     Stream stream(Index number) const { return {job.seed, number, step}; }
 };
 

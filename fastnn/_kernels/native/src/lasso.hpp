@@ -6,6 +6,9 @@
 namespace fastnn {
 namespace {
 
+// Rounding leaves a Gram matrix slightly indefinite. Its diagonal counts as larger by this share.
+constexpr double RIDGE = SINGLE ? 2e-6 : 1e-11;
+
 // The atoms in use, each flipped so that its coefficient is positive, and the inverse of their Gram
 // matrix. Each one's correlation with the residual is exactly alpha.
 class ActiveSet {
@@ -24,6 +27,7 @@ class ActiveSet {
 
     Index size() const { return size_; }
     Index atom(Index i) const { return atoms_[i]; }
+    double extra_length(Index atom) const { return beta_ + RIDGE * *gram_.entry(atom, atom); }
     double sign(Index i) const { return signs_[i]; }
     Real coefficient(Index i) const { return signs_[i] * sizes_[i]; }
 
@@ -65,11 +69,10 @@ class ActiveSet {
             for (Index i = 0; i < size; ++i) sum += overlaps_[i] * at(inverse_row(i), j);
             at(direction_, j) = sum;
         }
-        const double length = *gram_.entry(atom, atom) + beta_;
+        const double length = *gram_.entry(atom, atom) + extra_length(atom);
         double left = length;
         for (Index i = 0; i < size; ++i) left -= overlaps_[i] * direction_[i];
-        // An atom within the others' span has none, and can only replace one of them.
-        return max(left, length * (SINGLE ? 1e-7 : 1e-12));
+        return max(left, RIDGE * length);
     }
 
     // inverse += factor * direction directionᵀ
@@ -138,7 +141,8 @@ double correlate(const Lasso& op, Index row, const ActiveSet& active, Vec* resid
     double error = 0;
     for (Index i = 0; i < active.size(); ++i) {
         Real& correlation = reinterpret_cast<Real*>(residual)[active.atom(i)];
-        const double due = op.beta * active.coefficient(i) + op.alpha * active.sign(i);
+        const double due =
+            active.extra_length(active.atom(i)) * active.coefficient(i) + op.alpha * active.sign(i);
         error = max(error, __builtin_fabs(correlation - due));
         correlation = 0;
     }
@@ -159,38 +163,50 @@ Index largest_entry(const Vec* values, Index count) {
 
 Index residual_bytes(Index atoms) { return round_up(atoms, STRIP) * sizeof(Real); }
 
-void solve_row(const Lasso& op, Index row, const Context& context) {
+// An error of this share of the first correlation means that the inverse has lost its digits.
+constexpr double LOST = SINGLE ? 1e-2 : 1e-4;
+
+// Writes the row's code, and returns its L1 norm.
+double write_code(const Matrix& output, Index row, const ActiveSet& active) {
+    for (Index column = 0; column < output.columns; column += LANES) output.at(row, column) = Vec{};
+    double norm = 0;
+    for (Index i = 0; i < active.size(); ++i)
+        norm += __builtin_fabs(*output.entry(row, active.atom(i)) = active.coefficient(i));
+    return norm;
+}
+
+// Admits at most `limit` atoms. Returns -1 when done or, if the inverse is lost on the way,
+// the limit that stops just short of that.
+Index solve(const Lasso& op, Index row, const Context& context, Index limit) {
     const Index atoms = op.gram->columns;
     ActiveSet active(op, context.worker.scratch + residual_bytes(atoms));
     Vec* residual = reinterpret_cast<Vec*>(context.worker.scratch);
-    double rounding = 0;
-    // Every admission lowers the cost, so only rounding could keep this going to the limit.
-    for (Index round = 0; round < 20 * atoms + 100; ++round) {
+    double largest = 0;
+    for (Index round = 0;; ++round) {
         const double error = correlate(op, row, active, residual);
         const Index atom = largest_entry(residual, atoms);
         const double correlation = reinterpret_cast<Real*>(residual)[atom];
         const double excess = __builtin_fabs(correlation) - op.alpha;
-        if (round == 0) rounding = 4 * EPSILON * __builtin_fabs(correlation);
-        if (!(excess > max(op.tol * op.alpha, rounding + 4 * error)) || active.size() == atoms)
+        if (round == 0) largest = __builtin_fabs(correlation);
+        if (error > LOST * largest) return round - 1;
+        const double enough = max(op.tol * op.alpha, 4 * (EPSILON * largest + error));
+        if (!(excess > enough) || round == limit || active.size() == atoms || context.cancelled())
             break;
         active.admit(atom, correlation < 0 ? -1 : 1, excess);
     }
-    // Correlations that overflowed make the loss NaN.
-    Vec overflow = {};
-    for (Index v = 0; v * LANES < atoms; ++v)
-        overflow += 0 * residual[v], op.output->at(row, v * LANES) = Vec{};
-    double norm = sum_of(overflow);
-    for (Index i = 0; i < active.size(); ++i) {
-        *op.output->entry(row, active.atom(i)) = active.coefficient(i);
-        norm += __builtin_fabs(active.coefficient(i));
-    }
-    context.job.row_losses[row] += op.alpha * norm;
+    Vec overflow = {};  // correlations that overflowed make the loss NaN
+    for (Index v = 0; v * LANES < atoms; ++v) overflow += 0 * residual[v];
+    context.job.row_losses[row] +=
+        op.alpha * write_code(*op.output, row, active) + sum_of(overflow);
+    return -1;
 }
 
 FASTNN_APART void run(const Lasso& op, const Context& context) {
     const Range rows = context.my_rows(*op.output);
     for (Index row = rows.begin; row < rows.end; ++row) {
-        solve_row(op, row, context);
+        // Every admission lowers the cost, so only rounding could keep this going to the limit.
+        Index limit = 20 * op.gram->columns + 100;
+        while (limit >= 0) limit = solve(op, row, context, limit);
         renew_marks(*op.output, {row, row + 1});
     }
 }

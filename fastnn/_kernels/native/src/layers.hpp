@@ -7,6 +7,7 @@ namespace fastnn {
 namespace {
 
 constexpr SumRow NO_BIAS = {};
+constexpr int SAMPLE_ROWS = 32;  // few enough to be still in L1 when they are marked
 
 template <Activation Kind>
 FASTNN_INLINE Vec activate(Vec x) {
@@ -45,18 +46,20 @@ FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix* output, Finish fi
     if (output) renew_marks(*output, tile.rows, tile.columns);
 }
 
-// Rows past the end fall in the padding or beyond the batch, where nobody reads them.
+// Going down the rows lets the generator's first rounds be made once per vector of columns. Rows
+// past the end fall in the padding or beyond the batch, where nobody reads them.
 void sample_tile(const Tile tile, const Window means, const Stream stream, const Matrix& sample) {
     const Window states(tile, &sample);
-    for (Index row = 0; row < tile.rows.size(); row += DRAW_ROWS) {
-        const Index first = tile.rows.begin + row;
-        for (int v = 0; v < tile.width(); ++v) {
-            Vec draws[DRAW_ROWS];
-            stream.uniform(first, tile.column(v), draws);
-            FOR_UNROLLED (r, DRAW_ROWS)
-                states[row + r][v] = draws[r] < means[row + r][v] ? splat(1) : Vec{};
-        }
-        renew_marks(sample, {first, min(tile.rows.end, first + DRAW_ROWS)}, tile.columns);
+    for (Index top = 0; top < tile.rows.size(); top += SAMPLE_ROWS) {
+        const Index bottom = min(tile.rows.size(), top + SAMPLE_ROWS);
+        for (int v = 0; v < tile.width(); ++v)
+            for (Index row = top; row < bottom; row += DRAW_ROWS) {
+                Vec draws[DRAW_ROWS];
+                stream.uniform(tile.rows.begin + row, tile.column(v), draws);
+                FOR_UNROLLED (r, DRAW_ROWS)
+                    states[row + r][v] = draws[r] < means[row + r][v] ? splat(1) : Vec{};
+            }
+        renew_marks(sample, {tile.rows.begin + top, tile.rows.begin + bottom}, tile.columns);
     }
 }
 

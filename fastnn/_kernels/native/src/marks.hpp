@@ -19,25 +19,38 @@ FASTNN_INLINE Marks* grey_marks(const Matrix& matrix, Index column) {
     return nonzero_marks(matrix, column) + matrix.rows;
 }
 
-// Writes a strip's worth at a time, so that threads can share a word. `columns` begins on a strip.
-FASTNN_INLINE void renew_marks(const Matrix matrix, Range rows, Range columns) {
+// One strip's part of both planes. Threads may share a word, but never a strip.
+class StripMarks {
+  public:
+    FASTNN_INLINE StripMarks(const Matrix& matrix, std::uint64_t column)
+        : nonzero_(reinterpret_cast<Part*>(nonzero_marks(matrix, column)) +
+                   column % MARK_BITS / STRIP),
+          grey_(nonzero_ + matrix.rows * PARTS) {}
+
+    FASTNN_INLINE void set(Index row, unsigned nonzero, unsigned grey) const {
+        nonzero_[row * PARTS] = nonzero, grey_[row * PARTS] = grey;
+    }
+
+  private:
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-    typedef std::uint16_t StripMarks __attribute__((may_alias));
+    typedef std::uint16_t Part __attribute__((may_alias));
+    static constexpr int PARTS = MARK_BITS / STRIP;
+    Part *nonzero_, *grey_;
+};
+
+// `columns` begins on a strip.
+FASTNN_INLINE void renew_marks(const Matrix matrix, Range rows, Range columns) {
     if (!matrix.marks) return;
     for (Index column = columns.begin; column < columns.end; column += STRIP) {
-        const auto place = [&](Marks* plane, Index row) -> StripMarks& {
-            return reinterpret_cast<StripMarks*>(plane +
-                                                 row)[std::uint64_t(column) % MARK_BITS / STRIP];
-        };
+        const StripMarks marks(matrix, column);
         for (Index row = rows.begin; row < rows.end; ++row) {
             unsigned nonzero = 0, not_one = 0;
-            for (int i = 0; i < STRIP; i += LANES) {
-                const Vec values = matrix.at(row, column + i);
-                nonzero |= unequal(values, Vec{}) << i;
-                not_one |= unequal(values, splat(1)) << i;
+            FOR_UNROLLED (v, STRIP / LANES) {
+                const Vec values = (&matrix.at(row, column))[v];
+                nonzero |= unequal(values, Vec{}) << v * LANES;
+                not_one |= unequal(values, splat(1)) << v * LANES;
             }
-            place(nonzero_marks(matrix, column), row) = nonzero;
-            place(grey_marks(matrix, column), row) = nonzero & not_one;
+            marks.set(row, nonzero, nonzero & not_one);
         }
     }
 }
@@ -53,6 +66,14 @@ bool is_binary(const Matrix& matrix, Index rows) {
     for (Index column = 0; column < matrix.columns && !grey; column += MARK_BITS)
         for (Index row = 0; row < rows; ++row) grey |= grey_marks(matrix, column)[row];
     return !grey;
+}
+
+Index count_marks(const Matrix& matrix, Index rows) {
+    Index count = 0;
+    for (Index column = 0; column < matrix.columns; column += MARK_BITS)
+        for (Index row = 0; row < rows; ++row)
+            count += __builtin_popcountll(nonzero_marks(matrix, column)[row]);
+    return count;
 }
 
 // Transposes 64 × 64 bits by swapping ever smaller blocks.

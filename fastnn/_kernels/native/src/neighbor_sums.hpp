@@ -6,6 +6,8 @@
 namespace fastnn {
 namespace {
 
+// The largest g at which the factorised forms cannot overflow, and at which G has digits enough.
+constexpr Real LONGEST_FACTORISED = 170, LONGEST_PRECISE = 1e5;
 constexpr int FEATURE_BLOCK = 16;
 constexpr int FORMS = REGISTERS / 8;  // bilinear forms that share each load of A
 
@@ -21,8 +23,8 @@ class Neighborhood {
         left_ = decay_ + m, offsets_ = left_ + FORMS * m;
     }
 
-    // Makes G. Returns the lanes whose exponents are too large for the factorised forms.
-    Mask load(const Neighborhoods& task, Index first) {
+    // Makes G. Returns each point's largest g.
+    Vec load(const Neighborhoods& task, Index first) {
         for (Index feature = 0; feature < task.features; feature += FEATURE_BLOCK) {
             const Index count = min<Index>(FEATURE_BLOCK, task.features - feature);
             load_offsets(task, first, feature, count);
@@ -30,7 +32,7 @@ class Neighborhood {
         }
         Vec longest = {};
         for (Index a = 0; a < m_; ++a) longest = max(longest, g_[a] = G(a, a));
-        return longest > 170;
+        return longest;
     }
 
     // Replaces G by U, and makes A.
@@ -195,7 +197,8 @@ void neighbor_sums(const Neighborhoods& task, void* scratch) {
     const FlushSubnormals flush;
     Neighborhood points(task.size, scratch);
     for (Index first = 0; first < task.count; first += LANES) {
-        const Mask wide = points.load(task, first);
+        const Vec longest = points.load(task, first);
+        const Mask wide = longest > LONGEST_FACTORISED;
         const int count = min<Index>(LANES, task.count - first);
         const auto write = [&](double* to, Index stride, Vec values, bool direct) {
             for (int i = 0; i < count; ++i)
@@ -211,6 +214,9 @@ void neighbor_sums(const Neighborhoods& task, void* scratch) {
         points.log_cross(
             [&](Index j, Vec value) { write(task.log_cross + j, task.size, value, false); });
         if (task.inner) write(task.inner, 1, points.inner(), false);
+        for (int i = 0; i < count; ++i)
+            if (longest[i] > LONGEST_PRECISE)
+                task.log_cross[(first + i) * task.size] = __builtin_nan("");
     }
 }
 

@@ -1,10 +1,11 @@
 // Matrix products, a tile of the result at a time.
 //
 // Tiles depend on the number of threads, but results do not. The dense and sparse passes make the
-// same chain of multiply-adds, so a tile may take either. The binary pass adds in another order, so
-// it is chosen for a whole product, and its pairs of rows are the same in any tiling.
+// same chain of multiply-adds, so a tile may take either. The binary and lookup passes add in
+// other orders, which no tiling changes, so they are chosen for a whole product.
 #pragma once
 
+#include "lookup.hpp"
 #include "passes.hpp"
 
 namespace fastnn {
@@ -51,11 +52,18 @@ class Product {
           right_(right),
           depth_(left.transposed ? context.rows(left.matrix) : left.matrix.columns) {
         const Index columns = right.transposed ? right.matrix.rows : right.matrix.columns;
-        binary_ = columns > 2 * LANES && is_binary(left.matrix, context.rows(left.matrix));
+        const Index rows = context.rows(left.matrix);
+        binary_ = columns > 2 * LANES && is_binary(left.matrix, rows);
+        lookup_ = HAS_LOOKUP && binary_ && right.transposed &&
+                  4 * count_marks(left.matrix, rows) > rows * depth_;
     }
 
-    // Sets the tile's sums to its part of the product, or adds that to them.
+    // Sets the tile's sums to its part of the product, or adds that to them. Only a sum of
+    // outer products adds, and it never transposes its right factor.
     void multiply(const Tile& tile, bool add = false) const {
+        if (HAS_LOOKUP && lookup_)
+            return look_up(left_.matrix, right_.matrix, tile.rows, tile.columns, tile.scratch.sums,
+                           tile.scratch.packed);
         for (Index k = 0; k < depth_; k += MARK_BITS) {
             const Range depths{k, min(depth_, k + MARK_BITS)};
             const Slab slab = cut(tile, depths, k == 0 && !add);
@@ -122,7 +130,7 @@ class Product {
 
     const Factor left_, right_;
     const Index depth_;
-    bool binary_;
+    bool binary_, lookup_;
 };
 
 // Visits this thread's tiles of a result. Laid end to end, the columns of tiles are cut into equal

@@ -157,6 +157,8 @@ struct Job {
     Index start, n_steps;
     const double* rates;
     double* losses;
+    Index cancel;           // set by another thread, to ask for an early end
+    mutable Index stop_at;  // the barrier at which the team then leaves
 };
 
 }  // namespace fastnn

@@ -131,12 +131,26 @@ void replay(const Job* job, const Worker& worker) {
     synchronize();
 
     Epochs epochs(*job);
+    Index barriers = 0;
+    bool stopped = false;
     for (Index number = 0; number < job->n_steps; ++number) {
         const Context context = epochs.begin_step(worker, number);
         for_each_operation(*job, [&](const auto& op) {
+            if (stopped) return;
             run(op, context);
+            // Coding alone takes a time that shapes do not tell, and comes before any update.
+            // Whoever sees the request names the barrier, so that all leave at the same one.
+            constexpr bool may_stop = std::is_same_v<decltype(op), const Lasso&>;
+            barriers += may_stop;
+            if (may_stop && context.cancelled())
+                __atomic_store_n(&job->stop_at, barriers, __ATOMIC_RELAXED);
             synchronize();
+            stopped = may_stop && __atomic_load_n(&job->stop_at, __ATOMIC_RELAXED) == barriers;
         });
+        if (stopped) {
+            if (worker.rank == 0) collect_loss(context);
+            return;
+        }
         // No step opens with a cost, so nobody adds to the losses before the next barrier.
         if (worker.rank == 0) job->losses[number] = collect_loss(context);
     }
