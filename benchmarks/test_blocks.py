@@ -16,7 +16,7 @@ from .peers import jax_blocks, torch_blocks
 from .timing import Contender
 
 N_VISIBLE, N_HIDDEN = 784, 512
-N_ROWS = 200 * 128
+N_ROWS = 468 * 128  # all the whole batches of the training set
 SETTINGS = {"learning_rate": 0.05, "batch_size": 128, "seed": 0, "epochs": 1}
 MASKING = 0.25
 
@@ -72,7 +72,7 @@ def reconstruction_error(X: np.ndarray, layer: Layer) -> float:
 )
 def test_cd_k(race, backend, rivals, target):
     train, test = datasets.binary_mnist()
-    task = Task(train[:N_ROWS], test[:1000], expected_loss=53.1, expected_error=39.5)
+    task = Task(train[:N_ROWS], test[:1000], expected_loss=43.2, expected_error=29.4)
     ours = partial(kernels.cd_k, k=1, backend=backend, n_threads=N_THREADS)
     peers = [
         task.contender("JAX", jax_blocks.cd_1, place=jax.device_put),
@@ -94,7 +94,7 @@ def test_cd_k(race, backend, rivals, target):
 )
 def test_tied_backprop(race, backend, rivals, target):
     train, test = datasets.grey_mnist()
-    task = Task(train[:N_ROWS], test[:1000], expected_loss=158.65, expected_error=23.45)
+    task = Task(train[:N_ROWS], test[:1000], expected_loss=131.65, expected_error=15.9)
     ours = partial(
         kernels.tied_backprop,
         noise="masking",

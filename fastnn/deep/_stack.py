@@ -64,7 +64,7 @@ class StackedEncoder(Transformer, Estimator):
     pretrain : block or sequence of blocks, optional
         An `RBM`, `AutoEncoder` or `PSD` for every layer, or one per layer. They are cloned, and
         take their sizes, their dtype and any unset seed, back end or thread count from here.
-        By default, denoising auto-encoders on input scaled into [0, 1].
+        By default, denoising auto-encoders that each scale their input into [0, 1].
     random_state, verbose, backend, n_threads, dtype
         Common to all models; see docs/estimators.md.
 
@@ -96,11 +96,9 @@ class StackedEncoder(Transformer, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train the layers in turn on the rows of X. `y` is ignored."""
         with self._fitting(resume=False):
-            depth = len(layer_sizes(self.hidden_layer_sizes))
-            if depth == 0:
+            if not layer_sizes(self.hidden_layer_sizes):
                 raise ValueError("hidden_layer_sizes must have at least one layer.")
-            default = [AutoEncoder(noise="masking", input_range="scale")]
-            default += [AutoEncoder(noise="masking")] * (depth - 1)
+            default = AutoEncoder(noise="masking", input_range="scale")
             rng = np.random.default_rng(draw_seed(self.random_state))
             blocks = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
             fit_blocks(blocks, Feed.of(read_rows(self, X, reset=True)))

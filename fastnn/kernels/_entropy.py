@@ -108,7 +108,7 @@ def renyi_entropy_matrix(
 def _sums_from_coordinates(
     point: Array, around: Array, scale: float, within: bool
 ) -> tuple[Array, float]:
-    """log C and S of a point whose neighbours lie so far out that dot products lose their digits."""
+    """log C and S of a point whose neighbours lie too far out for dot products."""
     from scipy.spatial.distance import cdist
 
     links = scale * (around - point)

@@ -48,7 +48,8 @@ def sparse_code(
     predicted : array-like of shape (n, atoms), optional
         Zero by default, which makes this the elastic net.
     tol : float
-        Each row's cost is within a factor 1 + tol of its optimum, up to rounding.
+        Each row's cost is within a factor 1 + tol of its optimum, as long as alpha is above about
+        1e-5 times the length of a row times that of an atom.
     out : ndarray of shape (n, atoms), optional
     check_input, backend, n_threads
         See `fastnn.kernels`.

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -92,12 +93,12 @@ def test_rows_sorted_by_label_do_no_harm(learner, digits):
 
 def test_partial_fit_on_chunks_is_about_as_good_as_fit(learner, digits):
     X, y = digits
-    fitted = clone(learner).set_params(max_iter=10).fit(X, y)
-    for _ in range(10):
-        for chunk in np.array_split(np.arange(len(X)), 3):
-            stream(learner, X[chunk], y[chunk])
-    assert error(learner, X, y) < 1.2 * error(fitted, X, y)
-    assert {array.dtype for array in learner._parameters()} == {np.dtype(np.float32)}
+    fitted = typical_error(clone(learner).set_params(max_iter=10), X, y, digits)
+    streams = [clone(learner).set_params(random_state=seed) for seed in range(4)]
+    for model, chunk in product(streams, 10 * np.array_split(np.arange(len(X)), 3)):
+        stream(model, X[chunk], y[chunk])
+    assert np.mean([error(model, X, y) for model in streams]) < 1.2 * fitted
+    assert {array.dtype for array in streams[0]._parameters()} == {np.dtype(np.float32)}
 
 
 def test_partial_fit_and_warm_start_keep_all_state(learner, digits, backend):

@@ -11,8 +11,8 @@ from fastnn._kernels.jit.context import Context, add_loss, cancelled, matrix, my
 from fastnn._kernels.jit.scalar import DRAW_ROWS
 from fastnn._kernels.ops import Array
 
-# For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal counts
-# as larger by the first share. An error of the second means that the inverse has lost its digits.
+# For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal
+# counts as larger by RIDGE. An error of LOST means that the inverse has lost its digits.
 RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
 
 
@@ -139,7 +139,7 @@ def _solve(
 ) -> int:
     """Admit at most `limit` atoms.
 
-    Returns -1 when done or, if the inverse is lost on the way, the limit that stops just short of it.
+    Returns -1 when done or, if the inverse is lost on the way, the limit that stops short of that.
     """
     code, count = matrix(op.output, context)[row], 0  # holds the correlations until the end
     largest = abs(target[_largest_entry(target)])
