@@ -40,7 +40,7 @@ struct Exponential {
         const Vec n = shifted - (ROUNDER + EXPONENT_BIAS);
         const Vec r = x - n * ln2_head - n * ln2_tail;
         power = Vec(Bits(shifted) << MANTISSA_BITS);
-        excess = r * series < exp_term, SINGLE ? 6 : 12 > (r);
+        excess = r * series<exp_term, (SINGLE ? 6 : 12)>(r);
     }
 };
 
@@ -55,25 +55,55 @@ constexpr double exp2_fraction(double x, int i = 20, double sum = 0) {
     return i < 0 ? sum : exp2_fraction(x, i - 1, sum * x + exp2_term(i));
 }
 
+// Coefficient i of the polynomial that meets 2^x at Chebyshev's nodes in [0, 1/16].
+template <int Terms>
+constexpr double exp2_fit(int i) {
+    double nodes[Terms] = {}, fit[Terms] = {};
+    for (int a = 0; a < Terms; ++a) {
+        const double angle = PI * ((a + 0.5) / Terms - 0.5);
+        for (int j = 12; j >= 0; --j) nodes[a] = nodes[a] * angle * angle + sine_term(j);
+        nodes[a] = (1 + angle * nodes[a]) / 32;
+    }
+    // The remainder of the Taylor series after division by the product of (x - node).
+    double product[Terms + 1] = {1};
+    for (int a = 0; a < Terms; ++a)
+        for (int j = a + 1; j >= 0; --j)
+            product[j] = (j ? product[j - 1] : 0) - nodes[a] * product[j];
+    for (int power = 16; power >= 0; --power) {
+        const double carry = fit[Terms - 1];
+        for (int j = Terms - 1; j >= 0; --j)
+            fit[j] = (j ? fit[j - 1] : exp2_term(power)) - carry * product[j];
+    }
+    return fit[i];
+}
+
 template <int... I>
 constexpr Vec sixteenths(int first, std::integer_sequence<int, I...>) {
     return Vec{Real(exp2_fraction((first + I) / 16.0))...};
 }
 
-// 2^x for finite x. With AVX-512, a table of 2^(i/16) in registers halves the work.
+// 2^x. With AVX-512, a table of 2^(i/16) in registers halves the work. In float64, one term
+// fewer than the default leaves an error of 5e-15.
+template <int Terms = (SINGLE ? 4 : 7)>
 FASTNN_INLINE Vec exp2(Vec x) {
 #ifdef __AVX512F__
     constexpr Vec low = sixteenths(0, EACH_LANE), high = sixteenths(LANES, EACH_LANE);
-    asm("" : "+v"(x));  // fused into both uses, a huge product would leave a huge remainder
-    const Vec shifted = x + ROUNDER / 16, near = shifted - ROUNDER / 16;
-    const Vec rest = series < exp2_term, SINGLE ? 4 : 7 > (x - near);
-    const __m512i index = __m512i(shifted);
+    constexpr int down = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC,
+                  below_a_sixteenth = 4 << 4 | down;
     if constexpr (SINGLE) {
-        const __m512 entry = _mm512_permutex2var_ps(__m512(low), index, __m512(low));
-        return rest * Vec(_mm512_maskz_scalef_ps(0xFFFF, entry, __m512(near)));
+        const __m512 y = __m512(x);
+        const __m512i index =
+            __m512i(_mm512_maskz_add_round_ps(0xFFFF, y, __m512(splat(ROUNDER / 16)), down));
+        const __m512 entry = _mm512_maskz_permutexvar_ps(0xFFFF, index, __m512(low));
+        return Vec(_mm512_maskz_scalef_ps(0xFFFF, entry, y)) *
+               series<exp2_fit<Terms>, Terms>(Vec(_mm512_reduce_ps(y, below_a_sixteenth)));
     }
+    const __m512d y = __m512d(x);
+    const __m512i index =
+        __m512i(_mm512_maskz_add_round_pd(0xFF, y, __m512d(splat(ROUNDER / 16)), down));
     const __m512d entry = _mm512_permutex2var_pd(__m512d(low), index, __m512d(high));
-    return rest * Vec(_mm512_maskz_scalef_pd(0xFF, entry, __m512d(near)));
+    return Vec(_mm512_maskz_scalef_pd(0xFF, entry, y)) *
+           series<exp2_fit<Terms>, Terms>(Vec(_mm512_reduce_pd(y, below_a_sixteenth)));
 #else
     return exp(x * Real(LN2));
 #endif
@@ -93,14 +123,14 @@ FASTNN_INLINE Vec log(Vec x) {
     const Vec m = Vec(Bits(x) - ((exponent - EXPONENT_BIAS) << MANTISSA_BITS));
     const Vec n = Vec(Bits(splat(ROUNDER)) + exponent) - (ROUNDER + EXPONENT_BIAS);
     const Vec s = (m - 1) / (m + 1);
-    return n * Real(LN2) + (s + s) * series < atanh_term, SINGLE ? 5 : 11 > (s * s);
+    return n * Real(LN2) + (s + s) * series<atanh_term, (SINGLE ? 5 : 11)>(s * s);
 }
 
 // sin(2π turns) for turns in [-3/4, 3/4].
 FASTNN_INLINE Vec sine_of_turns(Vec turns) {
     const Vec folded = max(Real(-0.5) - turns, min(Real(0.5) - turns, turns));
     const Vec angle = folded * Real(2 * PI);
-    return angle * series < sine_term, SINGLE ? 6 : 11 > (angle * angle);
+    return angle * series<sine_term, (SINGLE ? 6 : 11)>(angle * angle);
 }
 
 }  // namespace

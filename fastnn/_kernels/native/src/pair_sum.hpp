@@ -26,7 +26,8 @@ FASTNN_INLINE void add_pairs(const Pairs& task, Index i, Index j, Vec (&totals)[
             }
     FOR_UNROLLED (r, PAIR_ROWS)
         FOR_UNROLLED (v, PAIR_WIDTH) {
-            const Vec kernel = ByDots ? exp2(sums[r][v]) : exp(Real(-task.precision) * sums[r][v]);
+            const Vec kernel = ByDots ? exp2<(SINGLE ? 4 : 6)>(sums[r][v])
+                                      : exp(Real(-task.precision) * sums[r][v]);
             const Index below = i + r < task.end ? i + r - j - v * LANES : 0;
             totals[r] += NearDiagonal ? first_lanes(kernel, below) : kernel;
         }
