@@ -6,10 +6,6 @@
 namespace fastnn {
 namespace {
 
-FASTNN_INLINE Real row_weight(const Loss& op, Index row) {
-    return op.row_weights ? *op.row_weights->entry(row, 0) : 1;
-}
-
 struct CostAndSlope {
     Vec cost, slope;
 };
@@ -21,7 +17,7 @@ void unit_loss(const Loss& op, const Context& context, Unit unit) {
     const Matrix delta = op.delta ? *op.delta : Matrix{};
     const Range rows = context.my_rows(prediction);
     for (Index row = rows.begin; row < rows.end; ++row) {
-        const Real weight = row_weight(op, row);
+        const Real weight = op.row_weights ? *op.row_weights->entry(row, 0) : 1;
         Vec total = {};
         for (Index column = 0; column < prediction.columns; column += LANES) {
             const CostAndSlope result = unit(prediction.at(row, column), target.at(row, column));
@@ -31,6 +27,13 @@ void unit_loss(const Loss& op, const Context& context, Unit unit) {
         }
         context.job.row_losses[row] += op.scale * weight * sum_of(total);
     }
+}
+
+// LANES rows of a matrix of one column, which is stored a strip to a row.
+FASTNN_INLINE Vec first_column(const Matrix& matrix, Index row) {
+    Vec values;
+    FOR_UNROLLED (r, LANES) values[r] = matrix.data[(row + r) * STRIP];
+    return values;
 }
 
 // Calls visit(column, logits) for each class, with one of LANES rows in each lane.
@@ -52,11 +55,9 @@ void softmax_loss(const Loss& op, const Context& context) {
     Vec* classes = reinterpret_cast<Vec*>(worker.scratch);
     const Range rows = split({0, context.rows(logits)}, LANES, worker.rank, worker.size);
     for (Index row = rows.begin; row < rows.end; row += LANES) {
-        Vec label, weight, top = splat(-INFINITE), total = {}, correct = {};
-        FOR_UNROLLED (r, LANES) {
-            label[r] = *op.target->entry(row + r, 0);
-            weight[r] = row_weight(op, row + r);
-        }
+        const Vec label = first_column(*op.target, row);
+        const Vec weight = op.row_weights ? first_column(*op.row_weights, row) : splat(1);
+        Vec top = splat(-INFINITE), total = {}, correct = {};
         for_each_class(logits, row, [&](Index c, Vec logit) {
             classes[c] = logit;
             top = max(top, logit);
@@ -66,7 +67,9 @@ void softmax_loss(const Loss& op, const Context& context) {
 
         const Vec cost = weight * (log(total) + (top - correct)), share = 1 / total;
         const int count = min<Index>(LANES, rows.end - row);
-        for (int r = 0; r < count; ++r) context.job.row_losses[row + r] += op.scale * cost[r];
+        double* losses = context.job.row_losses + row;
+        const double scale = op.scale;
+        for (int r = 0; r < count; ++r) losses[r] += scale * cost[r];
         for (Index column = 0; op.delta && column < logits.columns; column += LANES) {
             Vec square[LANES];
             FOR_UNROLLED (i, LANES) {
@@ -75,7 +78,10 @@ void softmax_loss(const Loss& op, const Context& context) {
                 square[i] = c < logits.columns ? weight * (classes[c] * share - wanted) : Vec{};
             }
             transpose(square);
-            for (int r = 0; r < count; ++r) op.delta->at(row + r, column) = square[r];
+            // Rows past the end fall in the padding or beyond the batch, where nobody reads them.
+            Vec* delta = &op.delta->at(row, column);
+            const Index stride = op.delta->stride / LANES;
+            FOR_UNROLLED (r, LANES) delta[r * stride] = square[r];
         }
     }
 }

@@ -58,15 +58,18 @@ class Product {
                   4 * count_marks(left.matrix, rows) > rows * depth_;
     }
 
-    // Sets the tile's sums to its part of the product, or adds that to them. Only a sum of
-    // outer products adds, and it never transposes its right factor.
-    void multiply(const Tile& tile, bool add = false) const {
+    // Sets the tile's sums to `carry` times themselves plus its part of the product. Only a sum of
+    // outer products carries, and it never transposes its right factor.
+    void multiply(const Tile& tile, Real carry = 0) const {
         if (HAS_LOOKUP && lookup_)
             return look_up(left_.matrix, right_.matrix, tile.rows, tile.columns, tile.scratch.sums,
                            tile.scratch.packed);
+        if (!binary_ && carry != 0 && carry != 1)
+            for (Index r = 0; r < tile.rows.size(); ++r)
+                for (int v = 0; v < tile.width(); ++v) tile.scratch.sums[r][v] *= carry;
         for (Index k = 0; k < depth_; k += MARK_BITS) {
             const Range depths{k, min(depth_, k + MARK_BITS)};
-            const Slab slab = cut(tile, depths, k == 0 && !add);
+            const Slab slab = cut(tile, depths, k == 0 ? carry : 1);
             pass(slab, left_.matrix.marks ? marks(tile, depths) : nullptr, tile.width());
         }
     }
@@ -97,9 +100,9 @@ class Product {
         return nonzero_marks(left_.matrix, depths.begin) + tile.rows.begin;
     }
 
-    FASTNN_INLINE Slab cut(const Tile& tile, Range depths, bool first) const {
+    FASTNN_INLINE Slab cut(const Tile& tile, Range depths, Real carry) const {
         Slab slab;
-        slab.first = first;
+        slab.carry = carry;
         slab.left = left_.transposed ? left_.matrix.entry(depths.begin, tile.rows.begin)
                                      : left_.matrix.entry(tile.rows.begin, depths.begin);
         slab.left_stride = left_.matrix.stride;

@@ -12,13 +12,10 @@ Real sum_terms(const Term* const* terms, const Tile tile, const Context& context
     double factor = 0;
     for (const Term* const* next = terms; *next; ++next) {
         const Term& term = **next;
-        const Index rows = context.rows(*term.right);
-        const Real ratio = factor / (term.weight / rows);
-        if (next != terms && ratio != 1)
-            for (Index r = 0; r < tile.rows.size(); ++r)
-                for (int v = 0; v < tile.width(); ++v) tile.scratch.sums[r][v] *= ratio;
-        Product({*term.left, true}, {*term.right, false}, context).multiply(tile, next != terms);
-        factor = term.weight / rows;
+        const double weight = term.weight / context.rows(*term.right);
+        Product({*term.left, true}, {*term.right, false}, context)
+            .multiply(tile, next == terms ? 0 : factor / weight);
+        factor = weight;
     }
     return factor;
 }
