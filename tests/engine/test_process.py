@@ -26,6 +26,14 @@ WITHOUT_EXTENSION = "import sys; sys.modules['fastnn._kernels.native._core'] = N
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or glibc")
 
 
+@pytest.fixture(autouse=True)
+def _hear_ctrl_c():
+    """A process started in the background ignores SIGINT, and the tests that send it would hang."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def test_kernels_import_neither_scikit_learn_nor_numba():
     run_python("""
         import sys, fastnn
