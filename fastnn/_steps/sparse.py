@@ -17,7 +17,7 @@ from fastnn._kernels.ops import (
     Table,
     Term,
 )
-from fastnn._steps.engine import EVALUATION_ROWS, Engine
+from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed, Stage
 from fastnn._steps.step import Layer, Step
 
@@ -75,9 +75,7 @@ def encode_exactly(
     if not in_range or alpha < FLOAT32_ALPHA * row_length * atom_length:
         engine = replace(engine, dtype=np.dtype(np.float64))
     gram = engine.evaluate(Feed.of(dictionary).through(correlate, atoms))
-    # A batch is the least that Ctrl-C waits for, and dense codes cost the cube of their size.
-    batch_size = max(16, min(EVALUATION_ROWS, 2**32 // atoms**3))
-    codes = engine.evaluate(feed.through(solve, atoms), batch_size)
+    codes = engine.evaluate(feed.through(solve, atoms))
     if codes.dtype != dtype and np.abs(codes).max() > np.finfo(dtype).max:
         raise ValueError(f"The codes are too large for {dtype}.")
     return codes.astype(dtype, copy=False)

@@ -121,7 +121,8 @@ class TiedBlock(Block):
         return unit_range(columns) if self.input_range == "scale" else None
 
     def _scale(self, feed: Feed) -> Feed:
-        if self.scaler_ is None and not feed.stages:  # a layer below has sigmoid units
+        # Within a stack, a block with no scaler only ever follows sigmoid units.
+        if self.scaler_ is None and not feed.stages:
             require_unit_range(*self._range(feed), RANGE_REMEDY)
         return super()._scale(feed)
 

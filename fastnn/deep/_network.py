@@ -108,9 +108,6 @@ class DeepNetwork(MiniBatchEstimator):
     def _target_weights(self, examples: Examples, partial: bool) -> Array | None:
         return None
 
-    def _prepare_targets(self, train: Examples) -> None:
-        """Learn what is needed from the first training targets."""
-
     def _target_source(self, targets: Array) -> Source:
         return Source(targets)
 
@@ -249,7 +246,6 @@ class DeepNetwork(MiniBatchEstimator):
         if X_unlabeled is not None:
             feed = feed.followed_by(read_rows(self, X_unlabeled, False, "X_unlabeled"))
         self.scaler_ = self._fit_scaler(feed, binary=bool(blocks) and blocks[0]._is_binary)
-        self._prepare_targets(train)
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
 
@@ -262,8 +258,6 @@ class DeepNetwork(MiniBatchEstimator):
         self.intercepts_ = [np.array(b, self.dtype) for _, b in layers]
         if gain is not None:
             self.coefs_[-1] *= gain[:, None]
-        if self._cost == Cost.SQUARED_ERROR:
-            self.coefs_[-1][:] = 0  # start from the mean, which for a constant target is the answer
 
     def _choose_activations(self, blocks: Sequence[Block]) -> list[str]:
         own = [block._activation for block in blocks]

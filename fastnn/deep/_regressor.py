@@ -57,10 +57,12 @@ class DeepRegressor(RegressorMixin, DeepNetwork):
             )
         return targets
 
-    def _prepare_targets(self, train: Examples) -> None:
+    def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
         self.target_scaler_ = z_scores(
             Columns(self._engine(), Feed.of(train.targets, train.feed.rows))
         )
+        super()._initialize(train, X_unlabeled, rng)
+        self.coefs_[-1][:] = 0  # start from the mean, which for a constant target is the answer
 
     def _target_source(self, targets: Array) -> Source:
         return self.target_scaler_.source(targets)

@@ -84,7 +84,9 @@ def tied_backprop_gradients(
     Give each call its own `step`, or it draws the same noise.
     """
     settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
-    value, gradients = _learner(W, b_hidden, b_output, *settings, False).gradients(X, seed, step)
+    value, gradients = _learner(W, b_hidden, b_output, *settings, in_place=False).gradients(
+        X, seed, step
+    )
     return value, (gradients["weights"].T, gradients["hidden_bias"], gradients["visible_bias"])
 
 

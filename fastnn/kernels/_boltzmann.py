@@ -85,7 +85,9 @@ def cd_k_gradients(
 
     Only `chains` is changed. Give each call its own `step`, or it draws the same random numbers.
     """
-    learner = _learner(W, b_hidden, b_visible, k, chains, check_input, backend, n_threads, False)
+    learner = _learner(
+        W, b_hidden, b_visible, k, chains, check_input, backend, n_threads, in_place=False
+    )
     loss, gradients = learner.gradients(X, seed, step)
     return loss, (gradients["weights"].T, gradients["hidden_bias"], gradients["visible_bias"])
 

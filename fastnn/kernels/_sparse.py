@@ -144,7 +144,7 @@ def psd_gradients(
     The encoder's three are those of the cost divided by `beta`. No argument is changed.
     """
     settings = alpha, beta, check_input, backend, n_threads
-    cost, found = _learner(dictionary, W, bias, gain, *settings, False).gradients(X, 0, 0)
+    cost, found = _learner(dictionary, W, bias, gain, *settings, in_place=False).gradients(X, 0, 0)
     return cost, (found["dictionary"], found["weights"].T, found["bias"], found["gain"])
 
 
