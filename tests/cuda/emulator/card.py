@@ -56,7 +56,7 @@ class Module:
             path.write_text(json.dumps(Translator().translate(ptx)))
 
         self.layout = json.loads(build.cached(".json", ptx, write).read_text())
-        self.library = build.library(self.layout.pop("source"), "-O0", "-w", card.runtime._name)
+        self.library = build.library(self.layout.pop("source"), "-Og", "-w", card.runtime._name)
         self.tables = card.map(np.frombuffer(bytearray.fromhex(self.layout["tables"]), np.uint8))
         self.kernels = {name: Kernel(card, self, name) for name in self.layout["kernels"]}
 

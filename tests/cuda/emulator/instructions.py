@@ -109,6 +109,15 @@ def elements(operand):
     return [element.strip() for element in operand.strip("{}()").split(",") if element.strip()]
 
 
+def pinned(value, mode):
+    """The compiler may move arithmetic past a change of rounding, but not a volatile access."""
+    return f"({{ volatile __auto_type pin = {value}; pin; }})" if mode else value
+
+
+def rounded(statement, mode):
+    return f"fesetround({mode}); {statement} fesetround(FE_TONEAREST);" if mode else statement
+
+
 class Instruction:
     """One instruction. Each modifier has to be taken by something, or it is unknown."""
 
@@ -130,10 +139,6 @@ class Instruction:
         self.modifiers = [modifier for modifier in self.modifiers if modifier not in choices]
         return found[0] if found else None
 
-    def rounded(self, statement, direction):
-        mode = DIRECTIONS[direction or "rn"]
-        return f"fesetround({mode}); {statement} fesetround(FE_TONEAREST);" if mode else statement
-
     def extend(self, operand, type_, value):
         """Loads and conversions may write to a register that is wider than their type."""
         wide = type_ if type_[0] == "f" else f"{type_[0]}64"
@@ -144,11 +149,8 @@ class Instruction:
         n, is_float = width(type_), type_[0] == "f"
         words = {"n": n, "T": type_, "U": f"u{n}", "W": f"{type_[0]}{2 * n}"}
         words |= {"f": "f" * (n == 32), "signed": int(type_[0] == "s")}
-        direction, flush, saturate = (
-            [self.take(*choices) for choices in (DIRECTIONS, ["ftz"], ["sat"])]
-            if is_float
-            else [None] * 3
-        )
+        mode = DIRECTIONS.get(self.take(*DIRECTIONS))
+        flush, saturate = self.take("ftz"), is_float and self.take("sat")
         carry_out, carry_in = self.take("cc"), self.name in ("addc", "subc", "madc")
         key = ".".join([self.name[:3] if carry_in else self.name, *self.modifiers])
         self.modifiers = []
@@ -163,14 +165,15 @@ class Instruction:
         values = [self.read(*pair) for pair in zip(sources, types[1:], strict=True)]
         if flush:
             values = [f"flush_{type_}({value})" for value in values]
-        value = template.format(*values, **words)
+        value = pinned(template.format(*(pinned(v, mode) for v in values), **words), mode)
         value = f"flush_{type_}({value})" if flush and types[0] == type_ else value
         value = f"saturate({value})" if saturate else value
-        return self.rounded(f"{self.write(result, types[0])} = {value};", direction)
+        return rounded(f"{self.write(result, types[0])} = {value};", mode)
 
     def _cvt(self):
         (to, origin), (result, source) = self.types, self.operands
-        value, flush = self.read(source, origin), self.take("ftz")
+        mode, flush = DIRECTIONS.get(self.take(*DIRECTIONS)), self.take("ftz")
+        value = pinned(self.read(source, origin), mode)
         if flush and origin == "f32":
             value = f"flush_f32({value})"
         if whole := self.take(*TO_WHOLE):
@@ -183,7 +186,7 @@ class Instruction:
             clamp = f"to_integer({value}, {width(to)}, {to[0] == 's':d}, 0)"
             value = f"saturate({value})" if to[0] == "f" else clamp
         value = f"flush_f32({value})" if flush and to == "f32" else f"({to}){value}"
-        return self.rounded(self.extend(result, to, value), self.take(*DIRECTIONS))
+        return rounded(self.extend(result, to, pinned(value, mode)), mode)
 
     def _mov(self):
         (type_,), (results, sources) = self.types, map(elements, self.operands)

@@ -6,12 +6,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define INLINE static inline __attribute__((always_inline))
+
 enum { ILLEGAL_ADDRESS = 700, MISALIGNED_ADDRESS = 716, LAUNCH_FAILED = 719 };
 enum { REGIONS = 1 << 20, MAX_SHARED = 228 << 10 };
 enum Readers { ONE_THREAD, ONE_WARP, MANY_WARPS };
 
-typedef struct {
-    u64 thread : 10, readers : 2, line : 18, time : 34;
+typedef union {
+    struct {
+        u64 thread : 10, readers : 2, line : 18, time : 34;
+    };
+    u64 bits;  // For writing: the compiler stores the fields one by one, which is far slower.
 } Stamp;
 
 typedef struct {
@@ -57,7 +62,7 @@ void set_region(u64 address, u8* data, u64 size) {
 static const char* const VERBS[] = {"read", "write", "atomic"};
 
 // Whether nothing orders an earlier access before what the current thread does now.
-static inline int concurrent(Stamp earlier, u64 since) {
+INLINE int concurrent(Stamp earlier, u64 since) {
     if (earlier.time < since) return 0;
     if (earlier.time < block_start) return 1;
     if (earlier.time < last_barrier) return 0;
@@ -66,8 +71,9 @@ static inline int concurrent(Stamp earlier, u64 since) {
     return earlier.time >= current->last_met[earlier.thread % 32];
 }
 
-static void report_race(Stamp earlier, enum Access was, enum Access is, Region* region, u64 offset,
-                        u32 line) {
+__attribute__((noreturn, cold)) static void report_race(Stamp earlier, enum Access was,
+                                                        enum Access is, Region* region, u64 offset,
+                                                        u32 line) {
     fault(LAUNCH_FAILED, line,
           "race in %s memory: %s at offset %lu after a %s by thread %u%s of %s block at line %u",
           region == &shared ? "shared" : "global", VERBS[is], offset, VERBS[was], earlier.thread,
@@ -75,10 +81,10 @@ static void report_race(Stamp earlier, enum Access was, enum Access is, Region* 
           earlier.line);
 }
 
-static inline void check_cells(Region* region, Cell* cells, u32 unit, int record, u64 offset,
-                               u32 size, enum Access access, u32 line) {
+INLINE void check_cells(Region* region, Cell* cells, u32 unit, int record, u64 offset, u32 size,
+                        enum Access access, u32 line) {
     u64 since = region == &shared ? block_start : launch_start;
-    Stamp stamp = {current->index, ONE_THREAD, line, now};
+    u64 stamp = current->index | (line & 0x3FFFF) << 12 | now << 30;
     for (Cell* cell = cells + offset / unit; cell <= cells + (offset + size - 1) / unit; cell++) {
         if (concurrent(cell->write, since))
             report_race(cell->write, WRITE, access, region, offset, line);
@@ -87,26 +93,25 @@ static inline void check_cells(Region* region, Cell* cells, u32 unit, int record
         if (access == WRITE && other_readers) report_race(read, READ, access, region, offset, line);
         if (!record) continue;
         if (access == WRITE) {
-            cell->write = stamp;
+            cell->write.bits = stamp;
         } else if (!other_readers) {
-            cell->read = stamp;
+            cell->read.bits = stamp;
         } else if (read.time >= block_start && read.readers != MANY_WARPS) {
-            Stamp group = stamp;
-            group.readers = read.thread / 32 == stamp.thread / 32 ? ONE_WARP : MANY_WARPS;
-            cell->read = group;
+            enum Readers readers = read.thread / 32 == current->index / 32 ? ONE_WARP : MANY_WARPS;
+            cell->read.bits = stamp | readers << 10;
         }
     }
 }
 
-static inline void check_races(Region* region, u64 offset, u32 size, enum Access access, u32 line) {
+INLINE void check_races(Region* region, u64 offset, u32 size, enum Access access, u32 line) {
     if (!region->words) region->words = calloc(region->size / 4 + 1, sizeof(Cell));
     if (!region->bytes && size < 4) region->bytes = calloc(region->size, sizeof(Cell));
     check_cells(region, region->words, 4, size >= 4, offset, size, access, line);
     if (region->bytes) check_cells(region, region->bytes, 1, size < 4, offset, size, access, line);
 }
 
-static inline void check_range(const char* space, u64 offset, u32 size, u64 limit,
-                               enum Access access, u32 line) {
+INLINE void check_range(const char* space, u64 offset, u32 size, u64 limit, enum Access access,
+                        u32 line) {
     if (offset >= limit || offset + size > limit)
         fault(ILLEGAL_ADDRESS, line, "%s %s of %u bytes out of bounds: offset %ld of %lu", space,
               VERBS[access], size, offset, limit);
