@@ -69,10 +69,14 @@ def image_patches() -> tuple[np.ndarray, np.ndarray]:
         [extract_patches_2d(g, PATCH_SHAPE, max_patches=25_000, random_state=0) for g in greys]
     )
     # Positions are drawn with replacement, and no patch should be in both sets.
-    patches = np.unique(patches.reshape(len(patches), -1), axis=0)
+    patches = unit_patches(np.unique(patches.reshape(len(patches), -1), axis=0))
+    np.random.default_rng(0).shuffle(patches)
+    return patches[:TRAINING_PATCHES], patches[-HELD_OUT_PATCHES:]
+
+
+def unit_patches(patches: np.ndarray) -> np.ndarray:
+    """Centre rows of grey levels in place, and return the textured ones with unit norm."""
     patches -= patches.mean(axis=1, keepdims=True)
     norms = np.linalg.norm(patches, axis=1)
     textured = norms > 1  # a flat patch has no direction
-    patches = (patches[textured] / norms[textured, None]).astype(np.float32)
-    np.random.default_rng(0).shuffle(patches)
-    return patches[:TRAINING_PATCHES], patches[-HELD_OUT_PATCHES:]
+    return (patches[textured] / norms[textured, None]).astype(np.float32)

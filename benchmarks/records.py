@@ -1,4 +1,4 @@
-"""The speed ratios recorded for each instruction set, which later runs must keep up with."""
+"""The ratios recorded for each instruction set or card, which later runs must keep up with."""
 
 import json
 from pathlib import Path
@@ -15,25 +15,25 @@ def _load() -> dict[str, dict[str, float]]:
     return json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
 
 
-def record(speed: Speed, instruction_set: str) -> None:
+def record(speed: Speed, hardware: str) -> None:
     """Store this ratio and keep every other record."""
     records = _load()
-    records.setdefault(instruction_set, {})[speed.work] = round(speed.ratio, 2)
+    records.setdefault(hardware, {})[speed.work] = round(speed.ratio, 2)
     RECORDS.write_text(json.dumps(records, indent=2, sort_keys=True) + "\n")
 
 
-def check(speed: Speed, instruction_set: str) -> None:
+def check(speed: Speed, hardware: str) -> None:
     """Fail if this ratio is clearly below its record, or has none to be compared with."""
-    recorded = _load().get(instruction_set, {}).get(speed.work)
+    recorded = _load().get(hardware, {}).get(speed.work)
     if recorded is None:
         pytest.fail(
-            f"{RECORDS.name} has no ratio for {speed.work} on {instruction_set}. "
-            "Record one with `pytest benchmarks --record`.",
+            f"{RECORDS.name} has no ratio for {speed.work} on {hardware}. "
+            "Record one by running this benchmark with --record.",
             pytrace=False,
         )
     if speed.ratio < LOWEST_SHARE * recorded:
         pytest.fail(
             f"{speed.work} ran at {speed.ratio:.2f}x its fastest peer, under {LOWEST_SHARE:.0%} "
-            f"of the {recorded:.2f}x recorded on {instruction_set}.",
+            f"of the {recorded:.2f}x recorded on {hardware}.",
             pytrace=False,
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 HEADER = ("work", "fastnn", "peers", "ratio", "target", "")
+CROSSOVER_HEADER = ("from NumPy arrays", "cuda", "CPU back end", "CPU", "faster", "by")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,27 @@ class Measurement:
         return (self.work, self.value, "", "", self.target, _verdict(self.met))
 
 
+@dataclass(frozen=True)
+class Crossover:
+    """The seconds that fastnn takes for one piece of work on the card and on the CPU."""
+
+    work: str
+    cuda_seconds: float
+    cpu_backend: str
+    cpu_seconds: float
+
+    def cells(self) -> tuple[str, ...]:
+        ratio = self.cpu_seconds / self.cuda_seconds
+        return (
+            self.work,
+            f"{1e3 * self.cuda_seconds:,.2f} ms",
+            self.cpu_backend,
+            f"{1e3 * self.cpu_seconds:,.2f} ms",
+            "cuda" if ratio > 1 else "CPU",
+            f"{max(ratio, 1 / ratio):.2f}x",
+        )
+
+
 @dataclass
 class Scoreboard:
     """Everything measured so far."""
@@ -50,15 +72,16 @@ class Scoreboard:
     speeds: list[Speed] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     footnotes: list[str] = field(default_factory=list)
+    crossovers: list[Crossover] = field(default_factory=list)
 
     def lines(self) -> list[str]:
-        """Return the table and its footnotes, or nothing if nothing was measured."""
+        """Return the tables and their footnotes, or nothing if nothing was measured."""
         rows = [speed.cells() for speed in self.speeds]
         rows += [measurement.cells() for measurement in self.measurements]
-        if not rows:
-            return []
-        table = _align([HEADER, *rows])
-        return [*table, "", *self.footnotes] if self.footnotes else table
+        blocks = [_align([HEADER, *rows]), self.footnotes] if rows else []
+        if self.crossovers:
+            blocks.append(_align([CROSSOVER_HEADER, *(row.cells() for row in self.crossovers)]))
+        return [line for block in blocks if block for line in ("", *block)][1:]
 
 
 def _verdict(met: bool) -> str:

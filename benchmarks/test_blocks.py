@@ -7,12 +7,12 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from scipy.special import expit
 
 from fastnn import kernels
 
 from . import N_THREADS, datasets
 from .peers import jax_blocks, torch_blocks
+from .references import Layer, initial_layer, reconstruction_error
 from .timing import Contender
 
 N_VISIBLE, N_HIDDEN = 784, 512
@@ -20,7 +20,6 @@ N_ROWS = 468 * 128  # all the whole batches of the training set
 SETTINGS = {"learning_rate": 0.05, "batch_size": 128, "seed": 0, "epochs": 1}
 MASKING = 0.25
 
-Layer = tuple[np.ndarray, np.ndarray, np.ndarray]
 Trainer = Callable[..., np.ndarray]
 
 
@@ -39,7 +38,7 @@ class Task:
 
     def contender(self, name: str, train: Trainer, place: Callable = np.asarray) -> Contender:
         """Enter a trainer; ``place`` puts the data where it wants them, before any timing."""
-        X, start = place(self.X), initial_layer()
+        X, start = place(self.X), initial_layer(N_VISIBLE, N_HIDDEN)
 
         def run() -> tuple[np.ndarray, Layer]:
             layer = tuple(array.copy() for array in start)
@@ -52,17 +51,6 @@ class Task:
         assert list(losses) == pytest.approx([self.expected_loss], rel=0.01)
         error = reconstruction_error(self.held_out, layer)
         assert error == pytest.approx(self.expected_error, rel=0.04)
-
-
-def initial_layer() -> Layer:
-    W = 0.01 * np.random.default_rng(0).standard_normal((N_HIDDEN, N_VISIBLE))
-    return W.astype(np.float32), np.zeros(N_HIDDEN, np.float32), np.zeros(N_VISIBLE, np.float32)
-
-
-def reconstruction_error(X: np.ndarray, layer: Layer) -> float:
-    W, b_hidden, b_visible = (array.astype(np.float64) for array in layer)
-    reconstruction = expit(expit(X @ W.T + b_hidden) @ W + b_visible)
-    return np.square(reconstruction - X).sum(axis=1).mean()
 
 
 @pytest.mark.parametrize(

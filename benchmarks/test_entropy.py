@@ -3,13 +3,14 @@
 from functools import partial
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from fastnn import kernels
 
 from . import N_THREADS
 from .peers import torch_entropy
+from .references import direct_cross_term, kernel_matrix
 from .timing import Contender
 
 N_FEATURES = 8
@@ -20,16 +21,6 @@ OPTIONS = {"backend": "native", "n_threads": N_THREADS}
 
 def gaussian_sample(n_rows: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((n_rows, N_FEATURES))
-
-
-def kernel_matrix(A: np.ndarray, B: np.ndarray, bandwidth: float) -> np.ndarray:
-    return np.exp(-cdist(A, B, "sqeuclidean") / (4 * bandwidth**2))
-
-
-def direct_cross_term(point: np.ndarray, neighbors: np.ndarray, bandwidth: float) -> np.ndarray:
-    """Return -log C_j, summed over every ordered difference between two neighbours."""
-    differences = (neighbors[:, None] - neighbors)[~np.eye(len(neighbors), dtype=bool)]
-    return -np.log(kernel_matrix(neighbors - point, differences, bandwidth).sum(axis=1))
 
 
 def direct_entropy(X: np.ndarray, bandwidth: float) -> float:
@@ -45,7 +36,8 @@ def test_renyi_entropy_matrix(race):
     checked = np.linspace(0, len(X) - 1, 2000, dtype=int)
     expected = [direct_cross_term(X[p], X[neighbors[p]], bandwidth) for p in checked]
 
-    def check(entropies: np.ndarray) -> str:
+    def check(result: np.ndarray | torch.Tensor) -> str:
+        entropies = np.asarray(result)
         assert np.isfinite(entropies).all()
         error = np.abs(entropies[checked] - expected).max()
         assert error < TOLERANCE
@@ -53,10 +45,11 @@ def test_renyi_entropy_matrix(race):
 
     arguments = (X, neighbors, bandwidth)
     ours = partial(kernels.renyi_entropy_matrix, *arguments, cross_only=True, **OPTIONS)
+    tensors = torch.from_numpy(X), torch.from_numpy(neighbors)
     race(
         "renyi_entropy_matrix",
         Contender("fastnn", ours, check),
-        [Contender("PyTorch", partial(torch_entropy.cross_terms, *arguments), check)],
+        [Contender("PyTorch", partial(torch_entropy.cross_terms, *tensors, bandwidth), check)],
         rows=len(X),
         target=4.0,
     )

@@ -8,8 +8,13 @@ from typing import Any
 
 from pytest_benchmark.fixture import BenchmarkFixture
 
-ROUNDS = 7
-PAUSE_SECONDS = 0.15  # idle thread pools spin for a while, and would slow whoever runs next
+
+@dataclass(frozen=True)
+class Pace:
+    """How many turns each contender takes, and the pause before each."""
+
+    rounds: int = 7
+    pause_seconds: float = 0.15  # idle thread pools spin for a while, and would slow the next turn
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,13 @@ class Contender:
     name: str
     run: Callable[[], Any]
     check: Callable[[Any], str | None]
+
+
+def repeat(calls: int, call: Callable[[], Any]) -> Any:
+    """Make a call that is too brief to time alone several times, and return its last result."""
+    for _ in range(calls):
+        result = call()
+    return result
 
 
 def verify(contenders: Sequence[Contender]) -> list[str]:
@@ -40,7 +52,7 @@ def verify(contenders: Sequence[Contender]) -> list[str]:
 
 
 def median_seconds(
-    benchmark: BenchmarkFixture, ours: Contender, peers: Sequence[Contender]
+    benchmark: BenchmarkFixture, ours: Contender, peers: Sequence[Contender], pace: Pace
 ) -> tuple[float, dict[str, float]]:
     """Return our median time and each peer's.
 
@@ -51,12 +63,12 @@ def median_seconds(
 
     def time_peers() -> None:
         for peer in peers:
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(pace.pause_seconds)
             start = time.perf_counter()
             peer.run()
             peer_seconds[peer.name].append(time.perf_counter() - start)
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(pace.pause_seconds)
 
-    benchmark.pedantic(ours.run, setup=time_peers, rounds=ROUNDS)
+    benchmark.pedantic(ours.run, setup=time_peers, rounds=pace.rounds)
     benchmark.extra_info["peer_seconds"] = peer_seconds
     return benchmark.stats["median"], {name: median(s) for name, s in peer_seconds.items()}

@@ -1,4 +1,8 @@
-"""CD-1 and the denoising auto-encoder in JAX, with the signatures of ``fastnn.kernels``."""
+"""CD-1 and the denoising auto-encoder in JAX.
+
+``cd_1`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. ``train_on_device`` runs
+the same steps on a GPU.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.nn import sigmoid
 
+from . import UNROLLED_STEPS
+
 Layer = tuple[Array, Array, Array]  # weights (hidden, visible), hidden biases, visible biases
 Step = Callable[..., tuple[Layer, Array]]  # returns the direction to move in and the summed loss
 
@@ -18,17 +24,17 @@ COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 def cd_1(X: Array, *layer: np.ndarray, **settings: float) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
-    return _train_in_place(_cd_1_step, X, layer, **settings)
+    return _train_in_place(cd_1_step, X, layer, **settings)
 
 
 def masked_backprop(
     X: Array, *layer: np.ndarray, noise_level: float, **settings: float
 ) -> np.ndarray:
     """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
-    return _train_in_place(_masked_backprop_step, X, layer, noise_level, **settings)
+    return _train_in_place(masked_backprop_step, X, layer, noise_level, **settings)
 
 
-def _cd_1_step(layer: Layer, v0: Array, key: Array) -> tuple[Layer, Array]:
+def cd_1_step(layer: Layer, v0: Array, key: Array) -> tuple[Layer, Array]:
     W, b_hidden, b_visible = layer
     hidden_key, visible_key = jax.random.split(key)
     p0 = sigmoid(v0 @ W.T + b_hidden)
@@ -39,7 +45,7 @@ def _cd_1_step(layer: Layer, v0: Array, key: Array) -> tuple[Layer, Array]:
     return direction, jnp.square(v0 - reconstruction).sum()
 
 
-def _masked_backprop_step(
+def masked_backprop_step(
     layer: Layer, x: Array, key: Array, noise_level: Array
 ) -> tuple[Layer, Array]:
     W, b_hidden, b_output = layer
@@ -75,13 +81,31 @@ def _train_in_place(
     rng = np.random.default_rng(seed)  # shuffles faster than JAX, which sorts random keys
     batches = np.stack([rng.permutation(len(X)).reshape(-1, batch_size) for _ in range(epochs)])
     keys = jax.random.split(jax.random.key(seed, impl=GENERATOR), batches.shape[:2])
-    trained, losses = _train(step, X, layer, batches, keys, learning_rate, step_arguments)
+    trained, losses = _train_on_cpu(step, X, layer, batches, keys, learning_rate, step_arguments)
     for array, values in zip(layer, trained, strict=True):
         array[...] = values
     return np.asarray(losses)
 
 
-@partial(jax.jit, static_argnames="step", compiler_options=COMPILER_OPTIONS)
+@partial(jax.jit, static_argnames=("step", "batch_size", "epochs"))
+def train_on_device(
+    step: Step,
+    X: Array,
+    layer: Layer,
+    *step_arguments: float,
+    learning_rate: float,
+    batch_size: int,
+    seed: int,
+    epochs: int,
+) -> tuple[Layer, Array]:
+    """Return the trained layer and each epoch's mean loss. Even the shuffles stay on the device."""
+    order_key, step_key = jax.random.split(jax.random.key(seed, impl=GENERATOR))
+    orders = jnp.argsort(jax.random.bits(order_key, (epochs, len(X))), stable=False)
+    batches = orders.reshape(epochs, -1, batch_size)
+    keys = jax.random.split(step_key, batches.shape[:2])
+    return _train(step, X, layer, batches, keys, learning_rate, step_arguments, UNROLLED_STEPS)
+
+
 def _train(
     step: Step,
     X: Array,
@@ -90,6 +114,7 @@ def _train(
     keys: Array,  # (epochs, steps)
     learning_rate: Array,
     step_arguments: tuple[Array, ...],
+    unroll: int = 1,
 ) -> tuple[Layer, Array]:
     rate = learning_rate / batches.shape[-1]
 
@@ -98,5 +123,8 @@ def _train(
         direction, loss = step(layer, X[rows], key, *step_arguments)
         return jax.tree.map(lambda value, d: value + rate * d, layer, direction), loss
 
-    layer, losses = lax.scan(partial(lax.scan, update), layer, (batches, keys))
+    layer, losses = lax.scan(partial(lax.scan, update, unroll=unroll), layer, (batches, keys))
     return layer, losses.sum(axis=1) / len(X)
+
+
+_train_on_cpu = jax.jit(_train, static_argnames="step", compiler_options=COMPILER_OPTIONS)

@@ -1,5 +1,6 @@
 """A one-hidden-layer ReLU classifier trained by Adam in JAX, all epochs in one compiled call."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array, lax
 
 Network = tuple[Array, Array, Array, Array]  # hidden weights and biases, then the output's
 Adam = tuple[Network, Network, Network, Array]  # network, both moments, both betas to the step
+Product = Callable[[Array, Array], Array]
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 COMPILER_OPTIONS = {
@@ -46,21 +48,33 @@ def _new_layer(rng: np.random.Generator, n_in: int, n_out: int) -> tuple[np.ndar
     return weights.astype(np.float32), np.zeros(n_out, np.float32)
 
 
-def _forward(network: Network, x: Array) -> tuple[Array, Array]:
+def forward(network: Network, x: Array, dot: Product = jnp.matmul) -> tuple[Array, Array]:
+    """Return the hidden units and the logits."""
     W_hidden, b_hidden, W_output, b_output = network
-    h = jnp.maximum(x @ W_hidden + b_hidden, 0)
-    return h, jax.nn.log_softmax(h @ W_output + b_output)
+    h = jnp.maximum(dot(x, W_hidden) + b_hidden, 0)
+    return h, dot(h, W_output) + b_output
+
+
+def backward(
+    network: Network, x: Array, h: Array, output_error: Array, dot: Product = jnp.matmul
+) -> Network:
+    """Return the gradient, given that of the logits."""
+    hidden_error = jnp.where(h > 0, dot(output_error, network[2].T), 0)
+    return dot(x.T, hidden_error), hidden_error.sum(0), dot(h.T, output_error), output_error.sum(0)
 
 
 def _gradient(network: Network, x: Array, target: Array) -> tuple[Network, Array]:
-    h, log_p = _forward(network, x)
-    output_error = (jnp.exp(log_p) - target) / len(x)
-    hidden_error = jnp.where(h > 0, output_error @ network[2].T, 0)
-    gradient = (x.T @ hidden_error, hidden_error.sum(0), h.T @ output_error, output_error.sum(0))
-    return gradient, -(target * log_p).sum()
+    h, logits = forward(network, x)
+    log_p = jax.nn.log_softmax(logits)
+    return backward(network, x, h, (jnp.exp(log_p) - target) / len(x)), -(target * log_p).sum()
 
 
-def _adam(state: Adam, gradient: Network, learning_rate: Array) -> Adam:
+def start_adam(network: Network) -> Adam:
+    zeros = jax.tree.map(jnp.zeros_like, network)
+    return network, zeros, zeros, jnp.ones(2)
+
+
+def adam(state: Adam, gradient: Network, learning_rate: Array) -> Adam:
     network, mean, square, powers = state
     powers *= jnp.array([BETA_1, BETA_2])
     rate = learning_rate * jnp.sqrt(1 - powers[1]) / (1 - powers[0])
@@ -78,12 +92,11 @@ def _train(
 ) -> tuple[Array, Array]:
     def update(state: Adam, batch: tuple[Array, Array]) -> tuple[Adam, Array]:
         gradient, loss = _gradient(state[0], *batch)
-        return _adam(state, gradient, learning_rate), loss
+        return adam(state, gradient, learning_rate), loss
 
     def epoch(state: Adam, rows: Array) -> tuple[Adam, Array]:
         state, losses = lax.scan(update, state, (X[rows], targets[rows]))
         return state, losses.sum() / len(X)
 
-    zeros = jax.tree.map(jnp.zeros_like, network)
-    state, losses = lax.scan(epoch, (network, zeros, zeros, jnp.ones(2)), batches)
-    return losses, _forward(state[0], X)[1].argmax(axis=1)
+    state, losses = lax.scan(epoch, start_adam(network), batches)
+    return losses, forward(state[0], X)[1].argmax(axis=1)

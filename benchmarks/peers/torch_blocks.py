@@ -1,10 +1,15 @@
-"""CD-1 and the denoising auto-encoder in PyTorch, with the signatures of ``fastnn.kernels``.
+"""CD-1 and the denoising auto-encoder in PyTorch.
+
+``cd_1`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. ``torch_device`` runs
+the same steps on a GPU.
 
 There is no autograd, and the large buffers are allocated once. Both rules update the weights by a
 sum of two products, which is one product of buffers that stack two batches.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,85 +19,129 @@ from .. import N_THREADS
 
 torch.set_num_threads(N_THREADS)
 
+Step = Callable[[Tensor], Tensor]  # updates the layer on these rows and returns their summed loss
+Rule = Callable[..., Step]
 
-@torch.inference_mode()
-def cd_1(
-    X: np.ndarray, *layer: np.ndarray, learning_rate: float, batch_size: int, seed: int, epochs: int
-) -> np.ndarray:
+
+class Draws(Protocol):
+    """A source of random numbers; the fastest depends on where a step runs."""
+
+    def sample(self, probability: Tensor, out: Tensor) -> None:
+        """Write a 0 or 1 with each probability."""
+
+    def mask(self, x: Tensor, level: float, out: Tensor) -> None:
+        """Write x, with each element zeroed with probability ``level``."""
+
+
+def cd_1(X: np.ndarray, *layer: np.ndarray, **settings: float) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
-    data, W, b_hidden, b_visible = map(torch.from_numpy, (X, *layer))
-    rng = np.random.Generator(np.random.SFC64(seed))  # the fastest in NumPy
+    return _train(cd_1_rule, X, layer, **settings)
+
+
+def masked_backprop(
+    X: np.ndarray, *layer: np.ndarray, noise_level: float, **settings: float
+) -> np.ndarray:
+    """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
+    return _train(partial(masked_backprop_rule, noise_level=noise_level), X, layer, **settings)
+
+
+def cd_1_rule(
+    data: Tensor, layer: Sequence[Tensor], draws: Draws, learning_rate: float, batch_size: int
+) -> Step:
+    W, b_hidden, b_visible = layer
     rate = learning_rate / batch_size
-    hidden, visible = (torch.empty(2 * batch_size, n_units) for n_units in W.shape)
+    hidden, visible = (W.new_empty(2 * batch_size, n_units) for n_units in W.shape)
     (p0, p1), (v0, v1) = hidden.chunk(2), visible.chunk(2)
     h, reconstruction = torch.empty_like(p0), torch.empty_like(v0)
 
     def step(rows: Tensor) -> Tensor:
         torch.index_select(data, 0, rows, out=v0)
         torch.addmm(b_hidden, v0, W.T, out=p0).sigmoid_()
-        _fill_uniform(h, rng).lt_(p0)
+        draws.sample(p0, h)
         torch.addmm(b_visible, h, W, out=reconstruction).sigmoid_()
-        _fill_uniform(v1, rng).lt_(reconstruction)
+        draws.sample(reconstruction, v1)
         torch.addmm(b_hidden, v1, W.T, out=p1).sigmoid_().neg_()
-        W.addmm_(hidden.T, visible, alpha=rate)
+        _add_product(W, hidden.T, visible, rate)
         b_hidden.add_(hidden.sum(0), alpha=rate)
         b_visible.add_(v0.sum(0) - v1.sum(0), alpha=rate)
         residual = reconstruction.sub_(v0).view(-1)
         return residual @ residual
 
-    return _train(step, len(X), batch_size, epochs, rng)
+    return step
 
 
-@torch.inference_mode()
-def masked_backprop(
-    X: np.ndarray,
-    *layer: np.ndarray,
-    noise_level: float,
+def masked_backprop_rule(
+    data: Tensor,
+    layer: Sequence[Tensor],
+    draws: Draws,
     learning_rate: float,
     batch_size: int,
-    seed: int,
-    epochs: int,
-) -> np.ndarray:
-    """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
-    data, W, b_hidden, b_output = map(torch.from_numpy, (X, *layer))
-    rng = np.random.Generator(np.random.SFC64(seed))  # the fastest in NumPy
+    noise_level: float,
+) -> Step:
+    W, b_hidden, b_output = layer
     rate = learning_rate / batch_size
-    hidden, visible = (torch.empty(2 * batch_size, n_units) for n_units in W.shape)
+    hidden, visible = (W.new_empty(2 * batch_size, n_units) for n_units in W.shape)
     (h, hidden_error), (output_error, masked) = hidden.chunk(2), visible.chunk(2)
     x, logits, output = (torch.empty_like(masked) for _ in range(3))
 
     def step(rows: Tensor) -> Tensor:
         torch.index_select(data, 0, rows, out=x)
-        _fill_uniform(masked, rng).ge_(noise_level).mul_(x)
+        draws.mask(x, noise_level, masked)
         torch.addmm(b_hidden, masked, W.T, out=h).sigmoid_()
         torch.addmm(b_output, h, W, out=logits)
         torch.sub(x, torch.sigmoid(logits, out=output), out=output_error)
         torch.mm(output_error, W.T, out=hidden_error)
         torch.ops.aten.sigmoid_backward(hidden_error, h, grad_input=hidden_error)
-        W.addmm_(hidden.T, visible, alpha=rate)
+        _add_product(W, hidden.T, visible, rate)
         b_hidden.add_(hidden_error.sum(0), alpha=rate)
         b_output.add_(output_error.sum(0), alpha=rate)
         # The cross-entropy, in a form that needs one logarithm and no second exponential.
         return logits.sum() - x.view(-1) @ logits.view(-1) - output.log_().sum()
 
-    return _train(step, len(X), batch_size, epochs, rng)
+    return step
 
 
-def _fill_uniform(buffer: Tensor, rng: np.random.Generator) -> Tensor:
-    """Fill from NumPy's raw bits, which is faster than ``uniform_`` or ``bernoulli``."""
-    words = rng.bit_generator.random_raw(buffer.numel() // 2).view(np.int32)
-    return buffer.copy_(torch.from_numpy(words).view_as(buffer)).mul_(2.0**-32).add_(0.5)
+def _add_product(W: Tensor, left: Tensor, right: Tensor, rate: float) -> None:
+    if torch.compiler.is_compiling():
+        # Inductor copies W out and back around addmm_, and drops the alpha of add_ on a product.
+        W.add_(rate * (left @ right))
+    else:
+        W.addmm_(left, right, alpha=rate)
 
 
+class _NumpyDraws:
+    """Draws from NumPy's raw bits, which on a CPU is faster than ``uniform_`` or ``bernoulli``."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._bits = rng.bit_generator
+
+    def sample(self, probability: Tensor, out: Tensor) -> None:
+        self._fill_uniform(out).lt_(probability)
+
+    def mask(self, x: Tensor, level: float, out: Tensor) -> None:
+        self._fill_uniform(out).ge_(level).mul_(x)
+
+    def _fill_uniform(self, buffer: Tensor) -> Tensor:
+        words = self._bits.random_raw(buffer.numel() // 2).view(np.int32)
+        return buffer.copy_(torch.from_numpy(words).view_as(buffer)).mul_(2.0**-32).add_(0.5)
+
+
+@torch.inference_mode()
 def _train(
-    step: Callable[[Tensor], Tensor],
-    n_rows: int,
+    rule: Rule,
+    X: np.ndarray,
+    layer: tuple[np.ndarray, ...],
+    *,
+    learning_rate: float,
     batch_size: int,
+    seed: int,
     epochs: int,
-    rng: np.random.Generator,
 ) -> np.ndarray:
+    data, *tensors = map(torch.from_numpy, (X, *layer))
+    rng = np.random.Generator(np.random.SFC64(seed))  # the fastest in NumPy
+    step = rule(data, tensors, _NumpyDraws(rng), learning_rate, batch_size)
     losses = np.zeros(epochs)
     for epoch in range(epochs):
-        for rows in torch.from_numpy(rng.permutation(n_rows)).split(batch_size):
+        for rows in torch.from_numpy(rng.permutation(len(X))).split(batch_size):
             losses[epoch] += step(rows).item()
-    return losses / n_rows
+    return losses / len(X)

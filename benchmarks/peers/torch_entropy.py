@@ -1,28 +1,31 @@
-"""Rényi's quadratic entropy in PyTorch, in blocks that stay in the cache."""
+"""Rényi's quadratic entropy in PyTorch, in blocks that stay in the cache or fill a GPU."""
 
 import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .. import N_THREADS
 
 POINTS_PER_BLOCK = 256
+POINTS_PER_GPU_BLOCK = 2**17  # enough that launches cost nothing
 TILE = 384
 
 torch.set_num_threads(N_THREADS)
 
 
 @torch.inference_mode()
-def cross_terms(X: np.ndarray, neighbors: np.ndarray, bandwidth: float) -> np.ndarray:
+def cross_terms(X: Tensor, neighbors: Tensor, bandwidth: float) -> Tensor:
     """Return -log C_j for each point's neighbours, by the factorised form that fastnn uses.
 
     With y_a = (x_a - x_p) / 2h, G = Y Y^T, g = diag G, U = exp(2G), and A_ab = U_ab exp(-g_a - g_b)
     off the diagonal, log C_j = log sum_b (U A)_jb / U_jb - g_j.
     """
-    points = torch.from_numpy(X) / (math.sqrt(2) * bandwidth)  # so that the products give 2G
-    result = torch.empty(neighbors.shape, dtype=points.dtype)
-    blocks = (t.split(POINTS_PER_BLOCK) for t in (points, torch.from_numpy(neighbors), result))
+    points = X / (math.sqrt(2) * bandwidth)  # so that the products give 2G
+    result = points.new_empty(neighbors.shape)
+    size = POINTS_PER_GPU_BLOCK if X.is_cuda else POINTS_PER_BLOCK
+    blocks = (t.split(size) for t in (points, neighbors, result))
     for centres, indices, out in zip(*blocks, strict=True):
         Y = points.index_select(0, indices.flatten()).view(*indices.shape, -1)
         Y -= centres[:, None]
@@ -35,7 +38,7 @@ def cross_terms(X: np.ndarray, neighbors: np.ndarray, bandwidth: float) -> np.nd
         A.diagonal(dim1=1, dim2=2).zero_()
         sums = decay[:, None, :] @ (A @ U).div_(U)
         torch.sub(g, sums[:, 0].log_(), out=out)
-    return result.numpy()
+    return result
 
 
 @torch.inference_mode()

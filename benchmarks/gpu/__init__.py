@@ -1,0 +1,1 @@
+"""fastnn's CUDA back end timed against its peers on one card."""
