@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._kernels import BACKENDS
+from fastnn._kernels import BACKENDS, PRECISIONS
 from fastnn._steps.optimizers import SCHEDULES, SOLVERS
 from fastnn._steps.step import ACTIVATIONS
 from fastnn._steps.tied import NOISES, RECONSTRUCTION_COSTS
@@ -92,6 +92,7 @@ SETTINGS: dict[str, Allowed] = {
     "n_threads": integer(1, 4096) | NONE,
     "noise": one_of(None, *NOISES),
     "noise_level": NON_NEGATIVE,
+    "precision": one_of(*PRECISIONS),
     "schedule": one_of(*SCHEDULES),
     "seed": integer(0, 2**64 - 1),
     "shuffle": FLAG,

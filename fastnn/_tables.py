@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.cuda.arrays import DeviceArray, extremes
 from fastnn._kernels.ops import Array, Table
 from fastnn._kernels.threads import over_rows
 
@@ -29,11 +30,13 @@ def as_table(X: Any, name: str = "X") -> Table:
 
 def as_dense(X: Any, name: str = "X") -> Array:
     table = as_table(X, name)
-    return table if isinstance(table, np.ndarray) else table.toarray()
+    return table.toarray() if hasattr(table, "toarray") else table
 
 
-def as_numbers(values: Any, name: str) -> Array:
+def as_numbers(values: Any, name: str) -> Any:
     """An aligned array of uint8, float32 or float64 in this machine's byte order."""
+    if isinstance(values, DeviceArray):
+        return values.astype(_table_dtype(values.dtype), copy=False)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -45,9 +48,12 @@ def as_numbers(values: Any, name: str) -> Array:
         refuse_text(values, name)
     if array.dtype == bool and array.view(np.uint8).max(initial=0) <= 1:  # Pillow's True is 255
         return array.view(np.uint8)
-    is_single = array.dtype.kind == "f" and array.itemsize <= 4
-    dtype = np.uint8 if array.dtype in (np.uint8, bool) else np.float32 if is_single else np.float64
-    return np.require(array, dtype, "A")
+    return np.require(array, _table_dtype(array.dtype), "A")
+
+
+def _table_dtype(dtype: np.dtype[Any]) -> type:
+    is_single = "float" in dtype.name and dtype.itemsize <= 4
+    return np.uint8 if dtype in (np.uint8, bool) else np.float32 if is_single else np.float64
 
 
 def _as_csr(X: Any, name: str) -> Table:
@@ -94,20 +100,20 @@ def finite_range(
     """The lowest and highest value, after refusing NaN and infinity by column."""
     if isinstance(table, np.ndarray):
         lines = table.T if abs(table.strides[0]) < abs(table.strides[1]) else table
-        extremes = over_rows(
+        ends = over_rows(
             lambda rows: (lines[rows].min(), lines[rows].max()),
             len(lines),
             lines.shape[1] * SCAN_WORK,
             n_threads,
         )
     else:
-        extremes = [(table.min(), table.max())]
-    low, high = float(np.min(extremes)), float(np.max(extremes))
+        ends = [extremes(table)]
+    low, high = float(np.min(ends)), float(np.max(ends))
     if np.isfinite(low) and np.isfinite(high):
         return low, high
 
     found, is_bad = ("NaN (a missing value)", np.isnan) if np.isnan(low) else ("infinity", np.isinf)
-    if isinstance(table, np.ndarray):
+    if isinstance(table, np.ndarray | DeviceArray):
         column = int(is_bad(table).any(axis=0).argmax())
     else:
         column = int(table.indices[is_bad(table.data)].min())

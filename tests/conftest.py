@@ -18,7 +18,55 @@ settings.register_profile(
     max_examples=25,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
+settings.register_profile("brief", settings.get_profile("seeded"), max_examples=4)
 settings.load_profile("seeded")
+
+# Small problems, sent down the paths that large ones take.
+CUDA_PATHS = {
+    "cuda": {},
+    "tiles": {"machine.RESIDENT_WORK": 0, "schedule.ENOUGH_TILES": 4},
+    "cublas_streamed": {
+        "machine.RESIDENT_WORK": 0,
+        "schedule.LIBRARY_DEPTH": 0,
+        "tables.fits": lambda device, n_bytes: False,
+        "tables.CHUNK_BYTES": 2**14,
+        "backend.SHARED_BYTES": 0,
+    },
+}
+
+
+def pytest_addoption(parser):
+    choices = ["card", "emulator", "simulator"]
+    parser.addoption("--cuda", choices=choices, help="test the CUDA back end alone, on this")
+
+
+def pytest_ignore_collect(collection_path, config):
+    target = config.getoption("cuda")
+    if collection_path.name == "cuda":
+        return target is None or None
+    if collection_path.name.startswith("test_"):
+        for_simulator = collection_path.name == "test_simulator.py"
+        for_emulator = collection_path.name == "test_emulator.py"
+        return (
+            for_simulator != (target == "simulator") or (for_emulator and target == "card") or None
+        )
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        on_cpu = [*instruction_sets(), "numba"]
+        names = [*CUDA_PATHS] if metafunc.config.getoption("cuda") else on_cpu
+        metafunc.parametrize("backend", names, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_for_cuda(item):
+        is_shared = "backend" in item.fixturenames and not item.get_closest_marker("cpu_only")
+        return is_shared or item.path.parent.name == "cuda"
+
+    if config.getoption("cuda"):
+        items[:] = filter(is_for_cuda, items)
 
 
 @pytest.fixture(scope="session")
@@ -28,9 +76,35 @@ def _compile_numba(worker_id):
     kernels.sparse_code(np.eye(1), np.eye(1, dtype=dtype), 0.5, backend="numba")
 
 
-@pytest.fixture(params=[*instruction_sets(), "numba"])
+@pytest.fixture(scope="session")
+def emulated_card(pytestconfig):
+    """The emulator's counters, or None on a real card."""
+    if pytestconfig.getoption("cuda") != "emulator":
+        return None
+    from fastnn._kernels.cuda import compiler
+
+    from .cuda.emulator import install
+
+    compiler.machine_code = compiler.ptx
+    return install()
+
+
+@pytest.fixture
+def cuda(emulated_card):
+    """The CUDA back end's name. A fault on the emulated card fails the test, noticed or not."""
+    faults = emulated_card.faults if emulated_card else []
+    faults.clear()
+    yield "cuda"
+    assert not faults
+
+
+@pytest.fixture
 def backend(request, monkeypatch):
-    """The Numba back end, and the native one on each instruction set that this machine has."""
+    """Numba and each instruction set that this machine has; with --cuda, each of `CUDA_PATHS`."""
+    if request.param in CUDA_PATHS:
+        for setting, value in CUDA_PATHS[request.param].items():
+            monkeypatch.setattr(f"fastnn._kernels.cuda.{setting}", value)
+        return request.getfixturevalue("cuda")
     if request.param == "numba":
         request.getfixturevalue("_compile_numba")
         return "numba"

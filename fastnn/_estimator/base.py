@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.validation import read_rows
 from fastnn._kernels import get_backend
+from fastnn._kernels.cuda.arrays import letting_go
 from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
@@ -37,6 +38,7 @@ class Estimator(BaseEstimator):
     backend: str
     n_threads: int | None
     dtype: Any
+    precision = "full"  # for the estimators that offer no other
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -52,8 +54,11 @@ class Estimator(BaseEstimator):
 
     def _engine(self, dtype: Any = None) -> Engine:
         check_settings(backend=self.backend, n_threads=self.n_threads, dtype=self.dtype)
-        n_threads = self.n_threads and int(self.n_threads)
-        return Engine(get_backend(self.backend), n_threads, np.dtype(dtype or self.dtype))
+        check_settings(precision=self.precision)
+        backend = get_backend(self.backend, self.precision)
+        return Engine(
+            backend, self.n_threads and int(self.n_threads), np.dtype(dtype or self.dtype)
+        )
 
     def _read(self, X: Any) -> Feed:
         """New rows for a fitted model."""
@@ -71,7 +76,8 @@ class Estimator(BaseEstimator):
         try:
             if resume:
                 self.__dict__.update(deepcopy(before))
-            yield
+            with letting_go():
+                yield
         except BaseException as error:
             # Ctrl-C keeps the steps that were made.
             if not (isinstance(error, KeyboardInterrupt) and getattr(self, "n_steps_", 0) > 0):

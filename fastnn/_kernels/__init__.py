@@ -5,20 +5,26 @@ from __future__ import annotations
 import functools
 import os
 import warnings
+from importlib.util import find_spec
+
+import numpy as np
 
 from fastnn._kernels.contract import Backend
 
-BACKENDS = ("auto", "native", "numba")
+BACKENDS = ("auto", "native", "numba", "cuda")
+PRECISIONS = ("full", "tf32")
 
 
-def get_backend(name: str) -> Backend:
-    """The back end of that name. Neither is imported until it is asked for."""
+def get_backend(name: str, precision: str = "full") -> Backend:
+    """The back end of that name. None is imported until it is asked for."""
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, got {name!r}.")
     if name == "auto":
         name = _best_backend()
     if name == "native":
         return _native_backend()
+    if name == "cuda":
+        return _cuda_backend(precision)
     from fastnn._kernels.jit import NumbaBackend
 
     return NumbaBackend()
@@ -36,8 +42,23 @@ def _native_backend() -> Backend:
     return NativeBackend(os.environ.get("FASTNN_INSTRUCTION_SET"))
 
 
+def _cuda_backend(precision: str) -> Backend:
+    remedy = "In a clone, run `pip install '.[cuda13]'`, or '.[cuda12]' for a driver before 580."
+    if missing := [name for name in ("numba_cuda", "nvmath") if find_spec(name) is None]:
+        raise ImportError(f'backend="cuda" needs {" and ".join(missing)}. {remedy}')
+    if np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0":
+        raise ImportError(
+            f'backend="cuda" needs numpy<2.5, because numba-cuda compiles nothing on NumPy '
+            f"{np.__version__}. {remedy}"
+        )
+    from fastnn._kernels.cuda.backend import CudaBackend
+
+    return CudaBackend(precision)
+
+
 @functools.cache
 def _best_backend() -> str:
+    """Never "cuda", until the size at which it wins has been measured on a card."""
     try:
         _native_backend()
     except ImportError as error:

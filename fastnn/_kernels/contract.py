@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from fastnn._kernels.ops import Array, Program
+
+LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the entropy's factorised forms cannot overflow
 
 
 @dataclass(frozen=True)
@@ -65,19 +67,32 @@ class Backend(Protocol):
 
     name: str
     instruction_set: str
+    on_host: bool
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An array where this back end's steps read it fastest, and afresh in every run."""
+
+    def evaluation_rows(self, width: int) -> int:
+        """How many rows of that width to take at a time, when the result is the same."""
 
     def assemble(self, program: Program) -> Machine:
         """Lay the program out and load its buffers."""
 
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
-        """Run independent jobs: one is split among the threads, many are dealt out whole."""
+        """Run jobs of different machines: one is split up, and many are dealt out whole."""
 
-    def neighbor_sums(
-        self, X: Array, neighbors: Array, scale: float, within: bool, n_threads: int | None
-    ) -> tuple[Array, Array]:
-        """log C (n, M) and, if `within`, S (n,) of the entropy matrix; `scale` is 1 / 2h.
+    def entropy_matrix(
+        self,
+        X: Array,
+        neighbors: Array,
+        scale: float,
+        normalizer: float | None,
+        entropies: Array,
+        n_threads: int | None,
+    ) -> None:
+        """Fill `entropies` with normalizer - log(S + 2C + 1), or with no normalizer -log C.
 
-        A point with ‖y‖² > 10⁵, where dot products are too coarse, gets NaN in its first column.
+        `scale` is 1 / 2h, and a point has at least two neighbours.
         """
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:

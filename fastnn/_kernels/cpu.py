@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fastnn._kernels.threads import (
     thread_count,
 )
 
+EVALUATION_ROWS = 256
 EXP_WORK = 32  # an exponential, in multiply-adds
 READ_WORK = 32  # an element streamed from main memory, likewise
 PAIR_TILE = 64  # `pair_sum_rows` may read this far past the last point
@@ -55,11 +56,36 @@ class Points(NamedTuple):
         return cls(columns, half_squares[:0], mantissa**2)
 
 
+def _sums_from_coordinates(
+    point: Array, around: Array, scale: float, within: bool
+) -> tuple[Array, float]:
+    """log C and S of a point whose neighbours lie too far out for dot products."""
+    from scipy.spatial.distance import cdist
+
+    links = scale * (around - point)
+    # A neighbour's differences at a time, so that no array has M⁴ entries.
+    groups = [scale * np.delete(x - around, a, axis=0) for a, x in enumerate(around)]
+    cross = [np.logaddexp.reduce(-cdist(group, links, "sqeuclidean")) for group in groups]
+    every = np.vstack(groups) if within else None
+    inner = (
+        sum(np.exp(-cdist(group, every, "sqeuclidean")).sum() for group in groups) if within else 0
+    )
+    return np.logaddexp.reduce(cross), inner
+
+
 class CpuBackend(ABC):
     """A back end whose kernels release the GIL and take a block of rows at a time."""
 
     step_work_per_thread: int
     """Below this many multiply-adds per step, a thread loses more at barriers than it gives."""
+
+    on_host = True
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return np.empty(shape, dtype)
+
+    def evaluation_rows(self, width: int) -> int:
+        return EVALUATION_ROWS
 
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
         machines = [cast(HostMachine, job.machine) for job in jobs]
@@ -86,19 +112,33 @@ class CpuBackend(ABC):
         else:
             replay_all()
 
-    def neighbor_sums(
-        self, X: Array, neighbors: Array, scale: float, within: bool, n_threads: int | None
-    ) -> tuple[Array, Array]:
+    def entropy_matrix(
+        self,
+        X: Array,
+        neighbors: Array,
+        scale: float,
+        normalizer: float | None,
+        entropies: Array,
+        n_threads: int | None,
+    ) -> None:
+        X, within = np.ascontiguousarray(X, np.float64), normalizer is not None
         n, m = neighbors.shape
-        log_cross, inner = np.empty((n, m)), np.zeros(n)
 
+        @np.errstate(over="ignore", invalid="ignore")
         def compute(rows: slice) -> None:
-            outputs = log_cross[rows], inner[rows]
-            self.neighbor_sums_rows(X, rows.start, neighbors[rows], scale, within, *outputs)
+            around = np.require(neighbors[rows], np.int64, ["C", "A"])
+            log_cross, inner = np.empty(around.shape), np.zeros(len(around))
+            self.neighbor_sums_rows(X, rows.start, around, scale, within, log_cross, inner)
+            for i in np.flatnonzero(np.isnan(log_cross[:, 0])):
+                sums = _sums_from_coordinates(X[rows.start + i], X[around[i]], scale, within)
+                log_cross[i], inner[i] = sums
+            if normalizer is None:
+                np.negative(log_cross, out=entropies[rows])
+            else:
+                entropies[rows] = normalizer - np.log(inner[:, None] + 2 * np.exp(log_cross) + 1)
 
         work = m * m * (4 * (m * m // 2 if within else m) + X.shape[1] + EXP_WORK)
         over_rows(compute, n, work, n_threads)
-        return log_cross, inner
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
         (n, features), points = X.shape, Points.of(X, scale)
@@ -130,7 +170,10 @@ class CpuBackend(ABC):
         log_cross: Array,
         inner: Array,
     ) -> None:
-        """`neighbor_sums` for the points from `first` on."""
+        """log C and, if `within`, S for the points from `first` on.
+
+        A point with ‖y‖² > 10⁵, where dot products are too coarse, gets NaN in its first column.
+        """
 
     @abstractmethod
     def pair_sum_rows(

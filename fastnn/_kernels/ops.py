@@ -16,7 +16,10 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Table: TypeAlias = Any
-"""An aligned 2-D array of uint8, float32 or float64 in any layout, or a CSR matrix of those."""
+"""An aligned 2-D array of uint8, float32 or float64 in any layout, or a CSR matrix of those.
+
+For the CUDA back end, this or any other array may be a `DeviceArray`.
+"""
 
 
 class Activation(IntEnum):
@@ -145,6 +148,14 @@ class Descend:
     square_momentum: float
     epsilon: float
 
+    @property
+    def pull(self) -> float:
+        return 1 - self.momentum
+
+    @property
+    def square_pull(self) -> float:
+        return 1 - self.square_momentum
+
 
 @dataclass(frozen=True)
 class Corrupt:
@@ -199,6 +210,11 @@ class Normalize:
     """Scale each row to unit length. A row of zeros stays as it is."""
 
     matrix: Buffer
+
+
+# For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal
+# counts as larger by RIDGE. An error of LOST means that a solver's inverse has lost its digits.
+RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
 
 
 @dataclass(frozen=True)

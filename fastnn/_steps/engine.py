@@ -5,12 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastnn._kernels import get_backend
 from fastnn._kernels.contract import Backend, Batches, Job, Machine
+from fastnn._kernels.cuda.arrays import all_finite, empty_beside, letting_go
 from fastnn._kernels.ops import Array, Buffer, Program
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
@@ -22,7 +24,6 @@ Rule: TypeAlias = Callable[[Step, Buffer], Any]
 SLICE_SECONDS = 0.1
 FIRST_SLICE_WORK = 2_000_000_000  # multiply-adds; until a slice has been timed
 STEP_OVERHEAD = 100_000  # likewise
-EVALUATION_ROWS = 256
 CHUNK_ELEMENTS = 2**16
 NOT_MADE = -np.inf  # the loss of a step, until it is
 
@@ -67,20 +68,24 @@ class Engine:
         self.backend.run([Job(machine, batches, batches.first_step, rates, losses)], self.n_threads)
         return float(losses.sum()) / batches.n_rows
 
-    def evaluate(self, feed: Feed, batch_size: int = EVALUATION_ROWS) -> Array:
-        """All the feed's rows."""
-        result = np.empty((feed.n_rows, feed.n_features), self.dtype)
-        batches = feed.batches(batch_size)
+    @letting_go()
+    def evaluate(self, feed: Feed, batch_size: int | None = None) -> Array:
+        """All the feed's rows, on a GPU if its table is."""
+        result = empty_beside(feed.tables[0], (feed.n_rows, feed.n_features), self.dtype)
+        width = max(feed.tables[0].shape[1], feed.n_features)
+        batches = feed.batches(batch_size or self.backend.evaluation_rows(width))
         program = self.record(feed, lambda step, x: step.emit(x, result), batches.largest)
         run = Run(self, program, batches, epochs=1)
         run.finish()
-        extremes = result.min(), result.max(), *run.losses
-        if not np.isfinite(extremes).all():
+        if not (all_finite(result) and np.isfinite(run.losses).all()):
             raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
         return result
 
     def chunks(self, feed: Feed) -> Iterator[Array]:
         """The feed's rows, a few at a time. Each chunk overwrites the one before."""
+        if not (feed.stages or self.backend.on_host):  # they would only go there and back
+            yield from replace(self, backend=get_backend("auto")).chunks(feed)
+            return
         size = min(feed.n_rows, max(CHUNK_ELEMENTS // feed.n_features, 64 if feed.stages else 1))
         chunk = np.empty((size, feed.n_features), self.dtype)
         machine = self.backend.assemble(self.record(feed, lambda s, x: s.emit(x, chunk), size))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastnn._kernels.cuda.arrays import zeros_like
 from fastnn._kernels.ops import Array, Buffer, Descend, Term
 from fastnn._steps.step import Step
 
@@ -79,6 +80,6 @@ class GradientRecorder:
         self, step: Step, name: str, parameter: Buffer, terms: tuple[Term, ...], is_weight: bool
     ) -> None:
         parameter.stored = False
-        gradient = np.zeros_like(parameter.home, step.dtype)
+        gradient = zeros_like(parameter.home, step.dtype)
         self.gradients[name] = gradient if is_weight else gradient[0]
         step.total(*terms, into=step.state(gradient))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastnn._kernels.cuda.arrays import extremes
 from fastnn._kernels.ops import (
     Activation,
     Array,
@@ -76,7 +77,7 @@ def encode_exactly(
         engine = replace(engine, dtype=np.dtype(np.float64))
     gram = engine.evaluate(Feed.of(dictionary).through(correlate, atoms))
     codes = engine.evaluate(feed.through(solve, atoms))
-    if codes.dtype != dtype and np.abs(codes).max() > np.finfo(dtype).max:
+    if codes.dtype != dtype and max(map(abs, extremes(codes))) > float(np.finfo(dtype).max):
         raise ValueError(f"The codes are too large for {dtype}.")
     return codes.astype(dtype, copy=False)
 

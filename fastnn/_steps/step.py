@@ -62,12 +62,12 @@ class Step:
 
     def constant(self, array: Array) -> Buffer:
         """A copy of a matrix, or of a vector as one row."""
-        home = np.atleast_2d(array)
+        home = _as_rows(array)
         return self._add(Buffer(len(home), home.shape[1], home=home))
 
     def state(self, array: Array, sparse: bool = False) -> Buffer:
         """A matrix or vector that the step changes, and that is written back."""
-        home = np.atleast_2d(array)
+        home = _as_rows(array)
         return self._add(Buffer(len(home), home.shape[1], sparse=sparse, home=home, stored=True))
 
     def parameter(self, name: str, array: Array) -> Buffer:
@@ -223,6 +223,10 @@ class Step:
         self.descend(layer.weights, Term(delta, x) if layer.transposed else Term(x, delta))
         if layer.bias:
             self.descend(layer.bias, self.mean(delta))
+
+
+def _as_rows(array: Array) -> Array:
+    return array[None] if array.ndim == 1 else array
 
 
 def _require_width(buffer: Buffer, columns: int) -> None:

@@ -36,7 +36,7 @@ class AutoEncoder(TiedBlock):
     input_range : {"check", "scale"}, default="check"
         For cross-entropy: refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
-n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
+n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.01 for Adam.
 
     Attributes
@@ -75,6 +75,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         backend: str = "auto",
         n_threads: int | None = None,
         dtype: Any = "float32",
+        precision: str = "full",
     ) -> None:
         self.n_components = n_components
         self.loss = loss
@@ -97,6 +98,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.backend = backend
         self.n_threads = n_threads
         self.dtype = dtype
+        self.precision = precision
 
     @property
     def _is_binary(self) -> bool:

@@ -48,7 +48,7 @@ class RBM(TiedBlock):
     input_range : {"check", "scale"}, default="check"
         Refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
-n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
+n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD.
 
     Attributes
@@ -94,6 +94,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         backend: str = "auto",
         n_threads: int | None = None,
         dtype: Any = "float32",
+        precision: str = "full",
     ) -> None:
         self.n_components = n_components
         self.algorithm = algorithm
@@ -120,6 +121,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.backend = backend
         self.n_threads = n_threads
         self.dtype = dtype
+        self.precision = precision
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Any = None) -> Array:
         """The visible states after `n_steps` Gibbs sweeps from each row of X.

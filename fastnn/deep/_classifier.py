@@ -40,7 +40,7 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
         For multilabel targets, a list with a dict per label, whose weights multiply; or "balanced",
         which gives a row the mean of its labels' weights.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
-n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
+n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam, and up to
         ten times that for sigmoid units on few rows.
 
@@ -86,6 +86,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         backend: str = "auto",
         n_threads: int | None = None,
         dtype: Any = "float32",
+        precision: str = "full",
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.pretrain = pretrain
@@ -111,6 +112,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.backend = backend
         self.n_threads = n_threads
         self.dtype = dtype
+        self.precision = precision
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

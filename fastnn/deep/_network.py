@@ -72,6 +72,7 @@ class DeepNetwork(MiniBatchEstimator):
         backend: str = "auto",
         n_threads: int | None = None,
         dtype: Any = "float32",
+        precision: str = "full",
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.pretrain = pretrain
@@ -96,6 +97,7 @@ class DeepNetwork(MiniBatchEstimator):
         self.backend = backend
         self.n_threads = n_threads
         self.dtype = dtype
+        self.precision = precision
 
     @property
     def _cost(self) -> Cost:

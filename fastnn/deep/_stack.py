@@ -41,6 +41,8 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
             verbose=template.verbose or owner.verbose,
             dtype=owner.dtype,
         )
+        if block.get_params().get("precision") == "full":
+            block.set_params(precision=owner.precision)
         block._check_settings()
         if block._is_binary and blocks and blocks[-1]._activation != "sigmoid":
             block.set_params(input_range="scale")
@@ -63,9 +65,10 @@ class StackedEncoder(Transformer, Estimator):
     hidden_layer_sizes : sequence of int, default=(256, 128)
     pretrain : block or sequence of blocks, optional
         An `RBM`, `AutoEncoder` or `PSD` for every layer, or one per layer. They are cloned, and
-        take their sizes, their dtype and any unset seed, back end or thread count from here.
+        take their sizes, their dtype and any unset seed, back end, thread count or precision
+        from here.
         By default, denoising auto-encoders that each scale their input into [0, 1].
-    random_state, verbose, backend, n_threads, dtype
+    random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md.
 
     Attributes
@@ -84,6 +87,7 @@ class StackedEncoder(Transformer, Estimator):
         backend: str = "auto",
         n_threads: int | None = None,
         dtype: Any = "float32",
+        precision: str = "full",
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.pretrain = pretrain
@@ -92,6 +96,7 @@ class StackedEncoder(Transformer, Estimator):
         self.backend = backend
         self.n_threads = n_threads
         self.dtype = dtype
+        self.precision = precision
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train the layers in turn on the rows of X. `y` is ignored."""

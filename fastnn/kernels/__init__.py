@@ -1,11 +1,15 @@
 """The library's kernels as plain functions on arrays. docs/kernels.md is their manual.
 
-Every function takes ``backend`` ("auto", "native" or "numba") and ``n_threads`` (an upper limit
-that never changes a result), and gives float32 or float64 as its weights, or else its input,
+Every function takes ``backend`` ("auto", "native", "numba" or "cuda") and ``n_threads`` (an upper
+limit that never changes a result), and gives float32 or float64 as its weights, or else its input,
 are. Inputs may have any layout and be read-only. Shapes, dtypes and indices are always checked;
 ``check_input=False`` skips only the scan of the values.
+
+With ``backend="cuda"`` any array may be on the GPU, and ``precision="tf32"``, where it is offered,
+lets large float32 products round their factors to 11 bits for the tensor cores.
 """
 
+from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn.kernels._autoencoder import (
     prepare_tied_backprop,
     tied_backprop,
@@ -18,6 +22,7 @@ from fastnn.kernels._sparse import prepare_psd, psd_gradients, psd_train, sparse
 from fastnn.kernels._training import Trainer
 
 __all__ = [
+    "DeviceArray",
     "Trainer",
     "cd_k",
     "cd_k_gradients",

@@ -3,32 +3,85 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._kernels import get_backend
+from fastnn._kernels.cuda.arrays import DeviceArray, adopt, is_on_a_gpu, shares_memory
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
 from fastnn._steps.engine import Engine
 from fastnn._tables import as_numbers
 
 
-def make_engine(backend: str, n_threads: int | None, dtype: Any) -> Engine:
-    check_settings(backend=backend, n_threads=n_threads)
-    return Engine(get_backend(backend), n_threads and int(n_threads), np.dtype(dtype))
+class Placement:
+    """Where a call runs, and so which arrays it can take."""
+
+    def __init__(self, backend: str, n_threads: int | None, precision: str = "full") -> None:
+        check_settings(backend=backend, n_threads=n_threads, precision=precision)
+        self._backend: Any = get_backend(backend, precision)
+        self._n_threads = n_threads and int(n_threads)
+        self._parameters: dict[str, Any] = {}
+
+    def engine(self, dtype: Any) -> Engine:
+        return Engine(self._backend, self._n_threads, np.dtype(dtype))
+
+    def take(self, value: Any, name: str) -> Any:
+        """An array on a GPU as a `DeviceArray`, and anything else as it is."""
+        if not is_on_a_gpu(value):
+            return value
+        if self._backend.on_host:
+            raise ValueError(f'{name} is on a GPU. Pass backend="cuda", or copy it to the host.')
+        return adopt(self._backend.device, value, name)
+
+    def parameters(self, in_place: bool, **given: Any) -> dict[str, Array]:
+        """Arrays of one float dtype. Those to be updated in place must already be such."""
+        arrays = {name: self.take(array, name) for name, array in given.items()}
+        self._parameters = given | self._parameters
+        return _updatable(arrays) if in_place else _of_one_dtype(arrays)
+
+    def wait_for_parameters(self) -> None:
+        """Let the work that their owner has queued on a GPU since they were taken come first."""
+        for name, array in self._parameters.items():
+            self.take(array, name)
+
+    def out(self, out: Any, shape: tuple[int, ...], dtype: Any) -> Out:
+        array = self.take(out, "out")
+        if array is not None:
+            require_writable(array, "out")
+            require_shape(array, "out", shape)
+            if array.dtype != dtype:
+                raise ValueError(f"out must have dtype {np.dtype(dtype)}, not {array.dtype}.")
+        return Out(out, array)
+
+
+class Out(NamedTuple):
+    """A caller's `out`, as given and as we write to it."""
+
+    given: Any
+    array: Any
+
+    def deliver(self, result: Array) -> Array:
+        """Results reach `out` only once they are whole, so an error leaves it as it was."""
+        if self.given is None:
+            return result
+        self.array[...] = result
+        return self.given
 
 
 def float_dtype(table: Table) -> np.dtype[Any]:
     return np.dtype(np.float32 if table.dtype == np.float32 else np.float64)
 
 
-def parameter_arrays(in_place: bool, **arrays: Any) -> dict[str, Array]:
-    """Arrays of one float dtype. Those to be updated in place must already be such."""
+def _of_one_dtype(arrays: dict[str, Any]) -> dict[str, Array]:
+    numbers = {name: as_numbers(array, name) for name, array in arrays.items()}
+    dtype = float_dtype(next(iter(numbers.values())))
+    return {name: array.astype(dtype, copy=False) for name, array in numbers.items()}
+
+
+def _updatable(arrays: dict[str, Any]) -> dict[str, Any]:
     first = next(iter(arrays))
-    if not in_place:
-        dtype = float_dtype(as_numbers(arrays[first], first))
-        return {name: as_numbers(a, name).astype(dtype, copy=False) for name, a in arrays.items()}
     for name, array in arrays.items():
         require_writable(array, name)
         if array.dtype not in (np.float32, np.float64):
@@ -38,15 +91,17 @@ def parameter_arrays(in_place: bool, **arrays: Any) -> dict[str, Array]:
                 f"{name} has dtype {array.dtype} but {first} has {arrays[first].dtype}."
             )
     for (name, array), (other_name, other) in combinations(arrays.items(), 2):
-        if np.shares_memory(array, other):
+        if shares_memory(array, other):
             raise ValueError(f"{name} and {other_name} share memory, and both are updated.")
-    return {name: np.asarray(array) for name, array in arrays.items()}
+    return {name: a if isinstance(a, DeviceArray) else np.asarray(a) for name, a in arrays.items()}
 
 
 def require_writable(array: Any, name: str) -> None:
-    if not isinstance(array, np.ndarray):
-        raise TypeError(f"{name} is written in place and must be a NumPy array, not {type(array)}.")
-    if not array.flags.writeable:
+    if not isinstance(array, np.ndarray | DeviceArray):
+        raise TypeError(
+            f"{name} is written in place and must be a NumPy array or on a GPU, not {type(array)}."
+        )
+    if not (array.writeable if isinstance(array, DeviceArray) else array.flags.writeable):
         raise ValueError(f"{name} is read-only, but it is written in place and must be writable.")
 
 
@@ -69,20 +124,3 @@ def require_features(table: Table, n_features: int) -> None:
 def require_representable(low: float, high: float, dtype: Any, name: str = "X") -> None:
     if max(-low, high) > float(np.finfo(dtype).max):
         raise ValueError(f"{name} reaches {max(-low, high):g}, which is too large for {dtype}.")
-
-
-def check_out(out: Array | None, shape: tuple[int, ...], dtype: Any) -> None:
-    if out is None:
-        return
-    require_writable(out, "out")
-    require_shape(out, "out", shape)
-    if out.dtype != dtype:
-        raise ValueError(f"out must have dtype {np.dtype(dtype)}, not {out.dtype}.")
-
-
-def deliver(result: Array, out: Array | None) -> Array:
-    """Results reach `out` only once they are whole, so an error leaves it as it was."""
-    if out is None:
-        return result
-    out[...] = result
-    return out

@@ -9,7 +9,7 @@ import numpy as np
 from fastnn._kernels.ops import Array
 from fastnn._settings import check_settings
 from fastnn._steps.tied import TiedBackprop
-from fastnn.kernels._arguments import make_engine, matrix_shape, parameter_arrays, require_shape
+from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._training import Learner, Trainer
 
 
@@ -33,6 +33,7 @@ def tied_backprop(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
+    precision: str = "full",
 ) -> Array:
     """Train an auto-encoder with tied weights and sigmoid hidden units in place, by plain SGD.
 
@@ -50,7 +51,7 @@ def tied_backprop(
         The two values that salt-and-pepper noise writes.
     learning_rate, batch_size, seed, epochs, shuffle, first_step, out
         As in `cd_k`.
-    check_input, backend, n_threads
+    check_input, backend, n_threads, precision
         See `fastnn.kernels`.
 
     Returns
@@ -58,7 +59,14 @@ def tied_backprop(
     ndarray of shape (epochs,)
         The mean over rows of the loss, which is summed over a row's features.
     """
-    settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
+    settings = (
+        loss,
+        noise,
+        noise_level,
+        noise_range,
+        check_input,
+        Placement(backend, n_threads, precision),
+    )
     learner = _learner(W, b_hidden, b_output, *settings)
     return learner.train(X, learning_rate, batch_size, seed, epochs, shuffle, first_step, out)
 
@@ -78,12 +86,20 @@ def tied_backprop_gradients(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
+    precision: str = "full",
 ) -> tuple[float, tuple[Array, Array, Array]]:
     """The loss of `tied_backprop` on one batch, and its gradients. No argument is changed.
 
     Give each call its own `step`, or it draws the same noise.
     """
-    settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
+    settings = (
+        loss,
+        noise,
+        noise_level,
+        noise_range,
+        check_input,
+        Placement(backend, n_threads, precision),
+    )
     value, gradients = _learner(W, b_hidden, b_output, *settings, in_place=False).gradients(
         X, seed, step
     )
@@ -105,9 +121,17 @@ def prepare_tied_backprop(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
+    precision: str = "full",
 ) -> Trainer:
     """A `Trainer` that makes the updates of `tied_backprop` one batch at a time."""
-    settings = loss, noise, noise_level, noise_range, check_input, backend, n_threads
+    settings = (
+        loss,
+        noise,
+        noise_level,
+        noise_range,
+        check_input,
+        Placement(backend, n_threads, precision),
+    )
     return Trainer(_learner(W, b_hidden, b_output, *settings), batch_size, seed, first_step)
 
 
@@ -120,8 +144,7 @@ def _learner(
     noise_level: float,
     noise_range: tuple[float, float],
     check_input: bool,
-    backend: str,
-    n_threads: int | None,
+    placement: Placement,
     in_place: bool = True,
 ) -> Learner:
     check_settings(loss=loss, noise=noise, noise_level=noise_level)
@@ -129,11 +152,10 @@ def _learner(
         raise ValueError(f"noise_level is {noise_level} but noise is None: name a kind of noise.")
     if np.shape(noise_range) != (2,) or not np.isfinite(noise_range).all():
         raise ValueError(f"noise_range must be two finite numbers, got {noise_range!r}.")
-    arrays = parameter_arrays(in_place, W=W, b_hidden=b_hidden, b_output=b_output)
+    arrays = placement.parameters(in_place, W=W, b_hidden=b_hidden, b_output=b_output)
     W, b_hidden, b_output = arrays.values()
     hidden, visible = matrix_shape(W, "W")
     require_shape(b_hidden, "b_hidden", (hidden,))
     require_shape(b_output, "b_output", (visible,))
     rule = TiedBackprop(W, b_hidden, b_output, loss, noise, noise_level, noise_range)
-    engine = make_engine(backend, n_threads, W.dtype)
-    return Learner(engine, rule, arrays, visible, loss == "cross_entropy", check_input)
+    return Learner(placement, rule, arrays, visible, loss == "cross_entropy", check_input)

@@ -8,7 +8,7 @@ from fastnn._kernels.ops import Array
 from fastnn._settings import check_settings
 from fastnn._steps.boltzmann import ContrastiveDivergence
 from fastnn._tables import finite_range, require_unit_range
-from fastnn.kernels._arguments import make_engine, matrix_shape, parameter_arrays, require_shape
+from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._training import Learner, Trainer
 
 
@@ -30,6 +30,7 @@ def cd_k(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
+    precision: str = "full",
 ) -> Array:
     """Train a restricted Boltzmann machine in place by contrastive divergence.
 
@@ -55,7 +56,7 @@ def cd_k(
     chains : ndarray of shape (n_chains, visible), optional
         The visible states of persistent chains, advanced in place; of the dtype of `W`.
     out : float64 ndarray of shape (epochs,), optional
-    check_input, backend, n_threads
+    check_input, backend, n_threads, precision
         See `fastnn.kernels`.
 
     Returns
@@ -63,7 +64,9 @@ def cd_k(
     ndarray of shape (epochs,)
         The mean squared distance from a row to its first reconstruction's probabilities.
     """
-    learner = _learner(W, b_hidden, b_visible, k, chains, check_input, backend, n_threads)
+    learner = _learner(
+        W, b_hidden, b_visible, k, chains, check_input, Placement(backend, n_threads, precision)
+    )
     return learner.train(X, learning_rate, batch_size, seed, epochs, shuffle, first_step, out)
 
 
@@ -80,13 +83,21 @@ def cd_k_gradients(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
+    precision: str = "full",
 ) -> tuple[float, tuple[Array, Array, Array]]:
     """The loss of `cd_k` on one batch, and the gradients that it would subtract.
 
     Only `chains` is changed. Give each call its own `step`, or it draws the same random numbers.
     """
     learner = _learner(
-        W, b_hidden, b_visible, k, chains, check_input, backend, n_threads, in_place=False
+        W,
+        b_hidden,
+        b_visible,
+        k,
+        chains,
+        check_input,
+        Placement(backend, n_threads, precision),
+        in_place=False,
     )
     loss, gradients = learner.gradients(X, seed, step)
     return loss, (gradients["weights"].T, gradients["hidden_bias"], gradients["visible_bias"])
@@ -105,9 +116,12 @@ def prepare_cd_k(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
+    precision: str = "full",
 ) -> Trainer:
     """A `Trainer` that makes the updates of `cd_k` one batch at a time."""
-    learner = _learner(W, b_hidden, b_visible, k, chains, check_input, backend, n_threads)
+    learner = _learner(
+        W, b_hidden, b_visible, k, chains, check_input, Placement(backend, n_threads, precision)
+    )
     return Trainer(learner, batch_size, seed, first_step)
 
 
@@ -118,20 +132,18 @@ def _learner(
     k: int,
     chains: Array | None,
     check_input: bool,
-    backend: str,
-    n_threads: int | None,
+    placement: Placement,
     in_place: bool = True,
 ) -> Learner:
     check_settings(k=k)
-    arrays = parameter_arrays(in_place, W=W, b_hidden=b_hidden, b_visible=b_visible)
+    arrays = placement.parameters(in_place, W=W, b_hidden=b_hidden, b_visible=b_visible)
     hidden, visible = matrix_shape(arrays["W"], "W")
     require_shape(arrays["b_hidden"], "b_hidden", (hidden,))
     require_shape(arrays["b_visible"], "b_visible", (visible,))
     if chains is not None:
-        chains = parameter_arrays(True, **(arrays if in_place else {}), chains=chains)["chains"]
+        chains = placement.parameters(True, **(arrays if in_place else {}), chains=chains)["chains"]
         require_shape(chains, "chains", (matrix_shape(chains, "chains")[0], visible))
         if check_input:
             require_unit_range(*finite_range(chains, "chains"), "Start them from data.", "chains")
     rule = ContrastiveDivergence(arrays["W"], arrays["b_hidden"], arrays["b_visible"], k, chains)
-    engine = make_engine(backend, n_threads, arrays["W"].dtype)
-    return Learner(engine, rule, arrays, visible, binary=True, check_input=check_input)
+    return Learner(placement, rule, arrays, visible, binary=True, check_input=check_input)

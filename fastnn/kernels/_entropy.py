@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.cuda.arrays import DeviceArray, all_finite, empty_beside, extremes, letting_go
 from fastnn._kernels.ops import Array
 from fastnn._settings import FLAG, check, check_settings
 from fastnn._tables import as_dense, finite_range
-from fastnn.kernels._arguments import check_out, deliver, float_dtype, make_engine
+from fastnn.kernels._arguments import Placement, float_dtype
 
 MAX_NEIGHBORS = 1000  # the cross term alone is cubic in their number
 
 
+@letting_go()
 def renyi_entropy(
     X: Any,
     bandwidth: float,
@@ -33,16 +35,18 @@ def renyi_entropy(
     check_input, backend, n_threads
         See `fastnn.kernels`.
     """
-    points = _points(X, bandwidth, check_input)
-    engine = make_engine(backend, n_threads, float_dtype(points))
+    placement = Placement(backend, n_threads)
+    points = _points(placement.take(X, "X"), bandwidth, check_input)
+    engine = placement.engine(float_dtype(points))
     n, n_features = points.shape
     with np.errstate(over="ignore", invalid="ignore"):
         points = points.astype(engine.dtype, copy=False)
         pairs = engine.backend.pair_sum(points, 0.5 / float(bandwidth), engine.n_threads)
-    _require_finite(pairs, bandwidth)
+    _require_finite(math.isfinite(pairs), bandwidth)
     return _log_normalizer(n, n_features, bandwidth) - math.log(n + 2 * pairs)
 
 
+@letting_go()
 def renyi_entropy_matrix(
     X: Any,
     neighbors: Any,
@@ -78,48 +82,22 @@ def renyi_entropy_matrix(
         In the dtype of `X`, though computed in float64, whose range the exponentials need.
     """
     check("cross_only", cross_only, FLAG)
-    points = _points(X, bandwidth, check_input)
-    indices = _neighbor_indices(neighbors, len(points), least=2 if cross_only else 1)
-    engine = make_engine(backend, n_threads, float_dtype(points))
-    check_out(out, indices.shape, engine.dtype)
-    m, n_features = indices.shape[1], points.shape[1]
-    normalizer = _log_normalizer(m * (m - 1) + 1, n_features, bandwidth)
+    placement = Placement(backend, n_threads)
+    points = _points(placement.take(X, "X"), bandwidth, check_input)
+    least = 2 if cross_only else 1
+    indices = _neighbor_indices(placement.take(neighbors, "neighbors"), len(points), least)
+    engine = placement.engine(float_dtype(points))
+    result = placement.out(out, indices.shape, engine.dtype)
+
+    m, entropies = indices.shape[1], empty_beside(points, indices.shape, engine.dtype)
+    normalizer = _log_normalizer(m * (m - 1) + 1, points.shape[1], bandwidth)
     if m == 1:  # no differences, so the link stands alone
-        return deliver(np.full(indices.shape, normalizer, engine.dtype), out)
-
-    points, scale = np.ascontiguousarray(points, np.float64), 0.5 / float(bandwidth)
-    log_cross, inner = engine.backend.neighbor_sums(
-        points, indices, scale, not cross_only, engine.n_threads
-    )
-    for point in np.flatnonzero(np.isnan(log_cross[:, 0])):
-        sums = _sums_from_coordinates(points[point], points[indices[point]], scale, not cross_only)
-        log_cross[point], inner[point] = sums
-    if cross_only:
-        entropies = np.negative(log_cross, out=log_cross)
+        entropies[...] = normalizer
     else:
-        entropies = normalizer - np.log(inner[:, None] + 2 * np.exp(log_cross) + 1)
-    with np.errstate(over="ignore"):
-        entropies = entropies.astype(engine.dtype, copy=False)
-    _require_finite(entropies, bandwidth)
-    return deliver(entropies, out)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _sums_from_coordinates(
-    point: Array, around: Array, scale: float, within: bool
-) -> tuple[Array, float]:
-    """log C and S of a point whose neighbours lie too far out for dot products."""
-    from scipy.spatial.distance import cdist
-
-    links = scale * (around - point)
-    # A neighbour's differences at a time, so that no array has M⁴ entries.
-    groups = [scale * np.delete(x - around, a, axis=0) for a, x in enumerate(around)]
-    cross = [np.logaddexp.reduce(-cdist(group, links, "sqeuclidean")) for group in groups]
-    every = np.vstack(groups) if within else None
-    inner = (
-        sum(np.exp(-cdist(group, every, "sqeuclidean")).sum() for group in groups) if within else 0
-    )
-    return np.logaddexp.reduce(cross), inner
+        settings = 0.5 / float(bandwidth), None if cross_only else normalizer
+        engine.backend.entropy_matrix(points, indices, *settings, entropies, engine.n_threads)
+    _require_finite(all_finite(entropies), bandwidth)
+    return result.deliver(entropies)
 
 
 def _points(X: Any, bandwidth: float, check_input: bool) -> Array:
@@ -130,8 +108,8 @@ def _points(X: Any, bandwidth: float, check_input: bool) -> Array:
     return points
 
 
-def _neighbor_indices(neighbors: Any, n: int, least: int) -> Array:
-    indices = np.asarray(neighbors)
+def _neighbor_indices(neighbors: Any, n: int, least: int) -> Any:
+    indices = neighbors if isinstance(neighbors, DeviceArray) else np.asarray(neighbors)
     if indices.ndim != 2 or len(indices) != n or not least <= indices.shape[1] <= MAX_NEIGHBORS:
         raise ValueError(
             f"neighbors must have shape ({n}, M) with M from {least} to {MAX_NEIGHBORS}, "
@@ -139,12 +117,12 @@ def _neighbor_indices(neighbors: Any, n: int, least: int) -> Array:
         )
     if indices.dtype.kind not in "iu":
         raise ValueError(f"neighbors must hold integer row indices, not {indices.dtype}.")
-    low, high = indices.min(), indices.max()
+    low, high = map(int, extremes(indices))
     if low < 0 or high >= n:
         raise ValueError(
             f"neighbors index {low if low < 0 else high} is out of range for {n} rows."
         )
-    return np.require(indices, np.int64, ["C", "A"])
+    return indices
 
 
 def _log_normalizer(n: int, n_features: int, bandwidth: float) -> float:
@@ -152,6 +130,6 @@ def _log_normalizer(n: int, n_features: int, bandwidth: float) -> float:
     return 2 * math.log(n) + n_features * (math.log(4 * math.pi) / 2 + math.log(bandwidth))
 
 
-def _require_finite(result: Array | float, bandwidth: float) -> None:
-    if not np.isfinite(result).all():
+def _require_finite(is_finite: bool, bandwidth: float) -> None:
+    if not is_finite:
         raise ValueError(f"The entropy overflows: X is too large for bandwidth={bandwidth:g}.")

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.cuda.arrays import empty_beside, letting_go
 from fastnn._kernels.ops import Array
 from fastnn._tables import as_dense, finite_range
-from fastnn.kernels._arguments import check_out, deliver, float_dtype, make_engine
+from fastnn.kernels._arguments import Placement, float_dtype
 
 
+@letting_go()
 def min_max_combine(
     outputs: Any,
     parts: Any,
@@ -40,7 +42,9 @@ def min_max_combine(
     -------
     ndarray of shape (n, classes)
     """
-    table, counts = as_dense(outputs, "outputs"), np.asarray(parts)
+    placement = Placement(backend, n_threads)
+    table = as_dense(placement.take(outputs, "outputs"), "outputs")
+    counts = np.asarray(placement.take(parts, "parts"))
     if counts.ndim != 1 or len(counts) < 2 or counts.dtype.kind not in "iu" or counts.min() < 1:
         raise ValueError(
             f"parts must be a positive integer for each of 2 or more classes: {parts}."
@@ -48,11 +52,11 @@ def min_max_combine(
     modules = (sum(counts.tolist()) ** 2 - sum(count**2 for count in counts.tolist())) // 2
     if table.shape[1] != modules:
         raise ValueError(f"outputs has {table.shape[1]} columns, but parts make {modules} modules.")
-    engine = make_engine(backend, n_threads, float_dtype(table))
-    check_out(out, (len(table), len(counts)), engine.dtype)
+    engine, shape = placement.engine(float_dtype(table)), (len(table), len(counts))
+    result = placement.out(out, shape, engine.dtype)
 
-    scores = np.empty((len(table), len(counts)), engine.dtype)
+    scores = empty_beside(table, shape, engine.dtype)
     finite = engine.backend.min_max(table, counts.astype(np.int64), scores, engine.n_threads)
     if check_input and not finite:
         finite_range(table, "outputs")  # finds the column, and raises
-    return deliver(scores, out)
+    return result.deliver(scores)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.ops import Array
 from fastnn._settings import check_settings
 from fastnn._steps.feed import Feed
 from fastnn._steps.sparse import CODE_TOL, PredictiveSparseDecomposition, encode_exactly, rows_of
 from fastnn._tables import as_dense, as_table, finite_range, require_memory
 from fastnn.kernels._arguments import (
-    check_out,
-    deliver,
+    Placement,
     float_dtype,
-    make_engine,
     matrix_shape,
-    parameter_arrays,
     require_features,
     require_shape,
 )
@@ -60,23 +58,28 @@ def sparse_code(
         In the dictionary's dtype, with exact zeros.
     """
     check_settings(alpha=alpha, beta=beta, tol=tol)
-    inputs = {"X": as_table(X), "dictionary": as_dense(dictionary, "dictionary")}
+    placement = Placement(backend, n_threads)
+    inputs = {
+        "X": as_table(placement.take(X, "X")),
+        "dictionary": as_dense(placement.take(dictionary, "dictionary"), "dictionary"),
+    }
     atoms, n_features = inputs["dictionary"].shape
     shape = inputs["X"].shape[0], atoms
     require_features(inputs["X"], n_features)
     if predicted is not None:
-        inputs["predicted"] = as_table(predicted, "predicted")
+        inputs["predicted"] = as_table(placement.take(predicted, "predicted"), "predicted")
         require_shape(inputs["predicted"], "predicted", shape)
-    engine = make_engine(backend, n_threads, float_dtype(inputs["dictionary"]))
-    check_out(out, shape, engine.dtype)
-    require_memory(engine.dtype.itemsize * atoms * (3 * atoms + shape[0]), f"Coding {shape}")
+    engine = placement.engine(float_dtype(inputs["dictionary"]))
+    result = placement.out(out, shape, engine.dtype)
+    if not isinstance(inputs["X"], DeviceArray):
+        require_memory(engine.dtype.itemsize * atoms * (3 * atoms + shape[0]), f"Coding {shape}")
     for name in inputs.keys() - {"X"} if check_input else ():
         finite_range(inputs[name], name, n_threads=n_threads)
     low, high = finite_range(inputs["X"], n_threads=n_threads)  # the precision depends on it
 
     predict = rows_of(inputs["predicted"]) if predicted is not None and beta else None
     problem = inputs["dictionary"], alpha, beta, predict, max(-low, high) * n_features**0.5
-    return deliver(encode_exactly(engine, Feed.of(inputs["X"]), *problem, tol), out)
+    return result.deliver(encode_exactly(engine, Feed.of(inputs["X"]), *problem, tol))
 
 
 def psd_train(
@@ -122,7 +125,9 @@ def psd_train(
     ndarray of shape (epochs,)
         The mean of the cost that `sparse_code` minimises.
     """
-    learner = _learner(dictionary, W, bias, gain, alpha, beta, check_input, backend, n_threads)
+    learner = _learner(
+        dictionary, W, bias, gain, alpha, beta, check_input, Placement(backend, n_threads)
+    )
     return learner.train(X, learning_rate, batch_size, seed, epochs, shuffle, first_step, out)
 
 
@@ -143,7 +148,7 @@ def psd_gradients(
 
     The encoder's three are those of the cost divided by `beta`. No argument is changed.
     """
-    settings = alpha, beta, check_input, backend, n_threads
+    settings = alpha, beta, check_input, Placement(backend, n_threads)
     cost, found = _learner(dictionary, W, bias, gain, *settings, in_place=False).gradients(X, 0, 0)
     return cost, (found["dictionary"], found["weights"].T, found["bias"], found["gain"])
 
@@ -162,7 +167,9 @@ def prepare_psd(
     n_threads: int | None = None,
 ) -> Trainer:
     """A `Trainer` that makes the updates of `psd_train` one batch at a time."""
-    learner = _learner(dictionary, W, bias, gain, alpha, beta, check_input, backend, n_threads)
+    learner = _learner(
+        dictionary, W, bias, gain, alpha, beta, check_input, Placement(backend, n_threads)
+    )
     return Trainer(learner, batch_size, seed=0, first_step=0)
 
 
@@ -174,17 +181,15 @@ def _learner(
     alpha: float,
     beta: float,
     check_input: bool,
-    backend: str,
-    n_threads: int | None,
+    placement: Placement,
     in_place: bool = True,
 ) -> Learner:
     check_settings(alpha=alpha, beta=beta)
-    arrays = parameter_arrays(in_place, dictionary=dictionary, W=W, bias=bias, gain=gain)
+    arrays = placement.parameters(in_place, dictionary=dictionary, W=W, bias=bias, gain=gain)
     dictionary, W, bias, gain = arrays.values()
     atoms, n_features = matrix_shape(dictionary, "dictionary")
     require_shape(W, "W", (atoms, n_features))
     require_shape(bias, "bias", (atoms,))
     require_shape(gain, "gain", (atoms,))
     rule = PredictiveSparseDecomposition(dictionary, W, bias, gain, alpha, beta, normalize=in_place)
-    engine = make_engine(backend, n_threads, dictionary.dtype)
-    return Learner(engine, rule, arrays, n_features, binary=False, check_input=check_input)
+    return Learner(placement, rule, arrays, n_features, binary=False, check_input=check_input)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from fastnn._kernels.contract import Batches, Job
+from fastnn._kernels.cuda.arrays import all_finite, letting_go, shares_memory
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
 from fastnn._steps.engine import NOT_MADE, DivergenceError, Engine, Rule, Run, refuse_explosion
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent, GradientRecorder
-from fastnn._tables import as_table, finite_range, require_unit_range
-from fastnn.kernels._arguments import check_out, deliver, require_features, require_representable
+from fastnn._tables import as_dense, as_table, finite_range, require_unit_range
+from fastnn.kernels._arguments import Placement, require_features, require_representable
 
 
 @dataclass(frozen=True)
 class Learner:
     """A rule on checked arrays, and what it asks of its data."""
 
-    engine: Engine
+    placement: Placement
     rule: Rule
     arrays: dict[str, Array]
     n_features: int
@@ -30,11 +32,15 @@ class Learner:
 
     def __post_init__(self) -> None:
         for name, array in self.arrays.items():
-            if self.check_input and not np.isfinite(array).all():
+            if self.check_input and not all_finite(array):
                 raise ValueError(f"{name} contains NaN or infinity.")
 
+    @cached_property
+    def engine(self) -> Engine:
+        return self.placement.engine(next(iter(self.arrays.values())).dtype)
+
     def accept(self, X: Any) -> Table:
-        table = as_table(X)
+        table = as_table(self.placement.take(X, "X"))
         require_features(table, self.n_features)
         if self.check_input:
             low, high = finite_range(table, n_threads=self.engine.n_threads)
@@ -43,6 +49,7 @@ class Learner:
                 require_unit_range(low, high, "Scale it first, for example by its maximum.")
         return table
 
+    @letting_go()
     def train(
         self,
         X: Any,
@@ -56,16 +63,17 @@ class Learner:
     ) -> Array:
         check_settings(learning_rate=learning_rate, batch_size=batch_size, seed=seed)
         check_settings(epochs=epochs, shuffle=shuffle, first_step=first_step)
-        check_out(out, (epochs,), np.float64)
-        if out is not None and any(np.shares_memory(out, a) for a in self.arrays.values()):
+        result = self.placement.out(out, (epochs,), np.float64)
+        if out is not None and any(shares_memory(result.array, a) for a in self.arrays.values()):
             raise ValueError("out must not share memory with the weights.")
         feed, descent = Feed.of(self.accept(X)), Descent(learning_rate)
         batches = feed.batches(batch_size, seed, shuffle, first_step)
         program = self.engine.record(feed, self.rule, batches.largest, descent)
         run = Run(self.engine, program, batches, epochs, descent)
         run.finish()
-        return deliver(np.array(run.losses), out)
+        return result.deliver(np.array(run.losses))
 
+    @letting_go()
     def gradients(self, X: Any, seed: int, step: int) -> tuple[float, dict[str, Array]]:
         check_settings(seed=seed, step=step)
         feed, recorder = Feed.of(self.accept(X)), GradientRecorder()
@@ -96,7 +104,7 @@ class Trainer:
         self._learner, self._seed, self._rate = learner, int(seed), 0.0
         self._first_loss = self._loss = 0.0
         engine = learner.engine
-        self._batch = np.zeros((batch_size, learner.n_features), engine.dtype)
+        self._batch = engine.backend.empty((int(batch_size), learner.n_features), engine.dtype)
         program = engine.record(Feed.of(self._batch), learner.rule, int(batch_size), Descent(0.0))
         self._machine = engine.backend.assemble(program)
 
@@ -107,7 +115,7 @@ class Trainer:
         rows = table.shape[0]
         if rows > len(self._batch):
             raise ValueError(f"X has {rows} rows, more than batch_size={len(self._batch)}.")
-        self._batch[:rows] = table if isinstance(table, np.ndarray) else table.toarray()
+        self._batch[:rows] = as_dense(table)
         batches = Batches(rows, 1, self._seed, first_step=self.next_step)
         engine, losses = self._learner.engine, np.full(1, NOT_MADE)
         job = Job(self._machine, batches, self.next_step, np.full(1, float(learning_rate)), losses)
@@ -126,10 +134,12 @@ class Trainer:
         refuse_explosion(self._first_loss, self._loss, self._rate)
         if not self._machine.is_finite():
             raise DivergenceError.at(self._rate)
+        self._learner.placement.wait_for_parameters()
         self._machine.store()
 
     def reload(self) -> None:
         """Read the caller's arrays again, after changing them or to go back to the last `sync`."""
+        self._learner.placement.wait_for_parameters()
         self._machine.load()
         self._first_loss = self._loss = 0.0
 

@@ -51,6 +51,7 @@ def outcome(model, X, y, **settings):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.cpu_only
 def test_fits_ignore_the_thread_count(backend, dtype, model):
     X, y = uneven_rows(dtype)
     one, *more = (
@@ -61,6 +62,7 @@ def test_fits_ignore_the_thread_count(backend, dtype, model):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.heavy
 def test_fits_ignore_where_slices_end(backend, model, monkeypatch):
     X, y = uneven_rows(np.float32)
     whole = outcome(model, X, y, backend=backend)
@@ -70,6 +72,7 @@ def test_fits_ignore_where_slices_end(backend, model, monkeypatch):
     assert_same_bits(outcome(model, X, y, backend=backend), whole)
 
 
+@pytest.mark.cpu_only
 def test_stand_alone_kernels_ignore_the_thread_count(backend, dtype):
     rng = np.random.default_rng(0)
     X, neighbors = rng.normal(size=(203, 12)).astype(dtype), rng.integers(203, size=(203, 5))

@@ -2,11 +2,13 @@
 
 import _thread
 import os
+import re
 import signal
 import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -61,6 +63,37 @@ except ImportError as error:
         run_python(WITHOUT_EXTENSION + code, FASTNN_REQUIRE_NATIVE="1")
 
 
+@pytest.mark.parametrize(
+    ("preparation", "message"),
+    [
+        ("sys.modules['nvmath'] = None", r"needs .*nvmath.*\[cuda13\]"),
+        (
+            "fastnn._kernels.find_spec = str; numpy.__version__ = '2.5.2'",
+            "needs numpy<2.5.*NumPy 2.5.2",
+        ),
+        ("", r"\[cuda13\]|no usable NVIDIA driver and GPU"),
+    ],
+)
+def test_without_cuda_auto_uses_the_cpu_and_cuda_says_what_is_missing(preparation, message):
+    code = f"""
+        import sys, numpy, fastnn, fastnn._kernels
+        {preparation}
+        print(fastnn.kernels.min_max_combine([[0.25]], [1, 1]), "cuda.bindings" in sys.modules)
+        try:
+            fastnn.kernels.min_max_combine([[0.25]], [1, 1], backend="cuda")
+        except (ImportError, RuntimeError) as error:
+            print(error)
+    """
+    printed = run_python(code, CUDA_VISIBLE_DEVICES="")
+    assert printed.startswith("[[0.25 0.75]] False")
+    assert re.search(message, printed)
+
+
+def test_a_cpu_back_end_refuses_an_array_on_a_gpu():
+    with pytest.raises(ValueError, match=r'X is on a GPU\. Pass backend="cuda"'):
+        kernels.renyi_entropy(SimpleNamespace(__cuda_array_interface__={}), 1)
+
+
 def test_numba_runs_with_nowhere_to_cache():
     # Permissions do not bind root, so the places that Numba could write to are taken away instead.
     printed = run_python("""
@@ -110,6 +143,7 @@ def test_fit_then_fork_then_fit(name):
     """)
 
 
+@pytest.mark.heavy
 def test_python_threads_fit_at_once(backend, digits, eager_threads):
     def fit(seed):
         return (
@@ -138,6 +172,7 @@ def interrupt_at_slice(monkeypatch, number):
 
 
 @on_linux
+@pytest.mark.cpu_only
 def test_ctrl_c_leaves_whole_steps_and_no_thread(backend, eager_threads, monkeypatch):
     rng = np.random.default_rng(0)
     X, layer = unit_rows(rng, (64, 50), "binary"), tied_layer(rng, 40, 50)
@@ -188,6 +223,7 @@ def test_slices_follow_the_clock(monkeypatch):
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86 changes its mode")
+@pytest.mark.cpu_only
 def test_subnormals_are_flushed_inside_and_the_mode_is_restored(backend):
     layer = [np.full(shape, 1e-39, np.float32) for shape in ((2, 2), 2, 2)]
     kernels.cd_k(np.ones((1, 2)), *layer, learning_rate=0, batch_size=1, seed=0, backend=backend)
@@ -238,6 +274,7 @@ def test_ctrl_c_counts_the_step_that_it_arrived_in(monkeypatch):
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.cpu_only
 def test_ctrl_c_abandons_a_step_that_is_still_coding(backend, n_threads):
     rng = np.random.default_rng(0)
     X, D = rng.normal(size=(2000, 500)), rng.normal(0, 0.04, (700, 500))  # many minutes of work

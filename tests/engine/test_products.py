@@ -11,11 +11,12 @@ from fastnn._steps.step import ACTIVATIONS, Layer
 from ..reference import rules
 from ..support import assert_close, make_engine, seeds, sizes, textures, unit_rows
 
+thoroughly = settings(max_examples=3 * settings().max_examples)
 threads = st.sampled_from([1, 3])
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
 
-@settings(max_examples=80)
+@thoroughly
 @given(st.tuples(sizes, sizes, sizes), textures, st.booleans(), threads, seeds)
 def test_forward_product(backend, dtype, shape, texture, transposed, n_threads, seed):
     (n, inputs, outputs), rng = shape, np.random.default_rng(seed)
@@ -33,7 +34,7 @@ def test_forward_product(backend, dtype, shape, texture, transposed, n_threads, 
     assert_close([result], [X @ W + b], dtype)
 
 
-@settings(max_examples=80)
+@thoroughly
 @given(st.tuples(sizes, sizes, sizes), textures, textures, threads, seeds)
 def test_sum_of_outer_products(backend, dtype, shape, texture, other_texture, n_threads, seed):
     (n, height, width), rng = shape, np.random.default_rng(seed)

@@ -23,6 +23,7 @@ def tiny_rbm(**settings):
     return rbm, [array.astype(float) for array in layer]
 
 
+@pytest.mark.heavy
 def test_samples_follow_the_enumerated_distribution(backend, dtype):
     rbm, layer = tiny_rbm(backend=backend, dtype=dtype)
     expected = 20_000 * np.exp(boltzmann.log_probability(boltzmann.states(4), *layer))

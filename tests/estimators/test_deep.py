@@ -136,6 +136,7 @@ def test_probabilities_sum_to_one_and_agree_with_predict(digits):
     np.testing.assert_array_equal(model.predict(X), probabilities.argmax(axis=1))
 
 
+@pytest.mark.heavy
 def test_early_stopping_restores_the_best_weights(backend):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 10))

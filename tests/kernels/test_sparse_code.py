@@ -65,6 +65,7 @@ def test_degenerate_dictionaries(backend, dtype, flaw, alpha):
 @pytest.mark.parametrize(
     ("offset", "alpha"), [(0, 1e-5), (0, 1e-3), (0, 0.005), (10, 0.1), (10, 1)]
 )
+@pytest.mark.heavy
 def test_penalties_near_the_rounding_of_float32(backend, dtype, digits, offset, alpha):
     X = (digits[0] + offset).astype(dtype)
     assert_optimal(X[:10], X[100:300], alpha, backend=backend)
@@ -126,6 +127,7 @@ def test_coherent_dictionaries(backend, dtype, alpha):
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-8, 1e-6])
+@pytest.mark.heavy
 def test_rounding_never_makes_a_code_worse_than_none(backend, dtype, alpha):
     for X, D in coherent_problems():
         codes = kernels.sparse_code(X, D.astype(dtype), alpha, backend=backend)

@@ -12,7 +12,7 @@ import numba
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _HERE = Path(__file__).parent
-_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "ops.py", _HERE.parent / "records.py"]
+_SOURCES = sorted([*_HERE.glob("*.py"), *_HERE.parent.glob("*.py")])
 _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
 
 
@@ -24,11 +24,6 @@ def compiled(function: Callable[..., Any]) -> Any:
 def summing(function: Callable[..., Any]) -> Any:
     """The same, free to take a sum in any order so that it vectorises. The order is then fixed."""
     return numba.njit(**{**_OPTIONS, "fastmath": {"contract", "reassoc"}})(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A function for the body of a loop that should vectorise."""
-    return numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def spliced(function: Callable[..., Any]) -> Any:

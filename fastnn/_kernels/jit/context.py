@@ -9,9 +9,9 @@ from numba import carray
 
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import pointer
-from fastnn._kernels.jit.scalar import DRAW_ROWS, random_words, uniform
 from fastnn._kernels.ops import Array
 from fastnn._kernels.records import JOB, MATRIX
+from fastnn._kernels.scalar import DRAW_ROWS, random_words, uniform
 
 
 class Context(NamedTuple):

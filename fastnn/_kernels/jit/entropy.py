@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
+from fastnn._kernels.contract import LONGEST_FACTORISED
 from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn._kernels.jit.scalar import exp
 from fastnn._kernels.ops import Array
+from fastnn._kernels.scalar import exp
 
-LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the factorised forms cannot overflow
-LONGEST_PRECISE = 1e5  # and at which dot products have digits enough
+LONGEST_PRECISE = 1e5  # the largest ‖y‖² at which dot products have digits enough
 
 
 @compiled

@@ -8,12 +8,8 @@ import numpy as np
 
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, add_loss, cancelled, matrix, my_rows
-from fastnn._kernels.jit.scalar import DRAW_ROWS
-from fastnn._kernels.ops import Array
-
-# For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal
-# counts as larger by RIDGE. An error of LOST means that the inverse has lost its digits.
-RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
+from fastnn._kernels.ops import LOST, RIDGE, Array
+from fastnn._kernels.scalar import DRAW_ROWS
 
 
 class ActiveSet(NamedTuple):

@@ -19,9 +19,9 @@ from fastnn._kernels.jit.blocks import (
 )
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, matrix, my_rows, record
-from fastnn._kernels.jit.scalar import DRAW_ROWS
 from fastnn._kernels.ops import Array
 from fastnn._kernels.records import MATRIX
+from fastnn._kernels.scalar import DRAW_ROWS
 
 TILE_ROWS, TILE_COLUMNS = 240, 4 * ROW_LENGTH  # at most
 DEPTH = 64  # rows of the right factor at a time: they fit in L1, and their marks in a word

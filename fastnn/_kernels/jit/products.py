@@ -11,9 +11,9 @@ from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, draw_uniforms, matrix, record
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
-from fastnn._kernels.jit.scalar import DRAW_ROWS, sigmoid, slope
 from fastnn._kernels.ops import Activation, Array, Term
 from fastnn._kernels.records import RECORDS
+from fastnn._kernels.scalar import DRAW_ROWS, adam, sigmoid, slope
 
 TERM = RECORDS[Term]
 
@@ -102,11 +102,7 @@ def accumulate(op: Any, context: Context) -> None:
 def descend(op: Any, context: Context) -> None:
     real = type(context.zero)
     rate, decay, momentum = real(context.rate), real(op.decay), real(op.momentum)
-    pull, square_pull, epsilon = (
-        real(1 - op.momentum),
-        real(1 - op.square_momentum),
-        real(op.epsilon),
-    )
+    pulls, epsilon = (real(1 - op.momentum), real(1 - op.square_momentum)), real(op.epsilon)
     for place in my_tiles(*matrix(op.parameter, context).shape, context):
         tile = _sum_terms(op.terms, place, context)
         for r in range(len(tile.sums)):
@@ -118,9 +114,10 @@ def descend(op: Any, context: Context) -> None:
                 )
                 for c in range(len(values)):
                     gradient = g[c] + decay * values[c]
-                    velocity[c] += pull * (gradient - velocity[c])
-                    square[c] += square_pull * (gradient * gradient - square[c])
-                    values[c] -= rate * velocity[c] / (np.sqrt(square[c]) + epsilon)
+                    move, velocity[c], square[c] = adam(
+                        gradient, velocity[c], square[c], pulls, epsilon
+                    )
+                    values[c] -= rate * move
             elif op.velocity:
                 velocity = _part(op.velocity, tile, r, context)
                 for c in range(len(values)):

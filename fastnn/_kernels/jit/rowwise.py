@@ -10,9 +10,9 @@ import numpy as np
 from fastnn._kernels.jit.compiler import compiled, summing
 from fastnn._kernels.jit.context import Context, add_loss, draw_uniforms, matrix, my_rows, record
 from fastnn._kernels.jit.intrinsics import pointer
-from fastnn._kernels.jit.scalar import DRAW_ROWS, exp
 from fastnn._kernels.ops import Array, Cost, Noise
 from fastnn._kernels.records import SOURCE, TABLE_DTYPES
+from fastnn._kernels.scalar import DRAW_ROWS, exp
 
 UINT8, FLOAT32 = (TABLE_DTYPES.index(np.dtype(kind)) for kind in (np.uint8, np.float32))
 

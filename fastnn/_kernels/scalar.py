@@ -1,23 +1,28 @@
-"""Activations and random numbers, one value at a time, in the precision of their argument."""
+"""What the Numba and CUDA back ends compute one value at a time, in its own precision."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
-from fastnn._kernels.jit.compiler import inlined
 from fastnn._kernels.ops import Activation
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 DRAW_ROWS = 4  # one counter's four words serve four rows of a column
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A function for either target, fit for the body of a loop that should vectorise."""
+    return register_jitable(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
+
+
 def exp(x: Any) -> Any:
-    return math.exp(x)
+    return np.exp(x)
 
 
 def _exp_float32(x: Any) -> Any:
@@ -33,7 +38,7 @@ def _exp_float32(x: Any) -> Any:
 
 @overload(exp, jit_options={"forceinline": True, "fastmath": {"contract"}}, strict=False)
 def _choose_exp(x: Any) -> Any:
-    return _exp_float32 if x == types.float32 else exp
+    return _exp_float32 if x == types.float32 else lambda x: math.exp(x)
 
 
 @inlined
@@ -54,10 +59,18 @@ def slope(activation: int, value: Any) -> Any:
 
 
 @inlined
+def adam(gradient: Any, velocity: Any, square: Any, pulls: Any, epsilon: Any) -> Any:
+    """The direction to move against, and the two new moments."""
+    velocity += pulls[0] * (gradient - velocity)
+    square += pulls[1] * (gradient * gradient - square)
+    return velocity / (math.sqrt(square) + epsilon), velocity, square
+
+
+@inlined
 def _philox_round(counter: Any, key0: Any, key1: Any, number: int) -> Any:
     c0, c1, c2, c3 = counter
     first, second = u64(c0) * u64(0xD2511F53), u64(c2) * u64(0xCD9E8D57)
-    key0, key1 = u32(key0 + u32(number * 0x9E3779B9)), u32(key1 + u32(number * 0xBB67AE85))
+    key0, key1 = u32(key0 + u64(number * 0x9E3779B9)), u32(key1 + u64(number * 0xBB67AE85))
     high0, high1 = u32(first >> u64(32)), u32(second >> u64(32))
     return u32(high1 ^ c1 ^ key0), u32(second), u32(high0 ^ c3 ^ key1), u32(first)
 

@@ -1,0 +1,104 @@
+"""From a Python function to machine code, cached on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.cuda import language
+
+Capability = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A function of integers and floats, as its annotations say."""
+
+    function: Callable[..., None]
+    threads: int
+    """The most that a block may have."""
+    blocks_per_processor: int = 1
+    """How many must fit at once, which limits the registers."""
+    dtype: np.dtype[Any] = np.dtype(np.float64)  # noqa: RUF009
+    """The widest type that it computes in, and that of its float parameters."""
+    variant: str = ""
+
+    @property
+    def name(self) -> str:
+        parts = self.function.__name__.lstrip("_"), self.variant, self.dtype.name
+        return "_".join(filter(None, parts))
+
+    @functools.cached_property
+    def parameters(self) -> tuple[np.dtype[Any], ...]:
+        kinds = {"int": np.dtype(np.int64), "float": self.dtype}
+        annotations = self.function.__annotations__.items()
+        return tuple(kinds[kind] for name, kind in annotations if name != "return")
+
+    def on(self, blocks: int, *arguments: Any, threads: int = 0, shared_bytes: int = 0) -> Launch:
+        values = [
+            dtype.type(value) for dtype, value in zip(self.parameters, arguments, strict=True)
+        ]
+        return Launch(self, blocks, threads or self.threads, shared_bytes, values)
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    threads: int
+    shared_bytes: int
+    arguments: list[np.generic]
+
+
+def ptx(kernel: Kernel, capability: Capability) -> bytes:
+    """The kernel's assembly, whose entry is named as the kernel is."""
+
+    def compile_it() -> bytes:
+        bounds = kernel.threads, kernel.blocks_per_processor
+        text = language.compile_ptx(kernel.function, kernel.parameters, capability, bounds)
+        (mangled,) = re.findall(r"\.entry (\w+)", text)
+        return text.replace(mangled, kernel.name).encode()
+
+    return _cached(f"{kernel.name} {capability} ptx", compile_it)
+
+
+def machine_code(kernel: Kernel, capability: Capability) -> bytes:
+    """Assembled here, because a driver refuses the PTX of a toolkit newer than itself."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+
+    def assemble() -> bytes:
+        options = LinkerOptions(arch="sm_{}{}".format(*capability))
+        return (
+            Linker(ObjectCode.from_ptx(ptx(kernel, capability)), options=options).link("cubin").code
+        )
+
+    return _cached(f"{kernel.name} {capability} cubin", assemble)
+
+
+def _cached(name: str, make: Callable[[], bytes]) -> bytes:
+    """With nowhere to write, each process makes its own."""
+    from cuda.core.utils import FileStreamProgramCache
+
+    key = f"fastnn {_fingerprint()} {name}"
+    with contextlib.suppress(OSError, KeyError):
+        return FileStreamProgramCache()[key]
+    code = bytes(make())
+    with contextlib.suppress(OSError):
+        FileStreamProgramCache()[key] = code
+    return code
+
+
+@functools.cache
+def _fingerprint() -> str:
+    here = Path(__file__).parent
+    sources = sorted([*here.rglob("*.py"), *here.parent.glob("*.py")])
+    versions = " ".join(map(version, ("numba", "numba-cuda", "cuda-bindings")))
+    return f"{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()} {versions}"

@@ -1,0 +1,116 @@
+"""What an operation knows about its step, and the piece of a buffer that a thread works on.
+
+Buffers are padded with zeros to multiples of four rows and columns, and every operation writes
+zeros to the rows past the end of the batch. So products need no masks, and have fixed shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.cuda.kernels.elements import switch
+from fastnn._kernels.cuda.language import device, int64, pointer, read
+from fastnn._kernels.cuda.records import RECORDS, WORD, Header, Job, Opcode, Operand
+from fastnn._kernels.records import OPERATIONS
+
+
+class Context(NamedTuple):
+    memory: Any
+    zero: Any  # of the program's dtype
+    seed: int
+    step: int
+    rate: Any
+    batch_rows: int
+    batch_start: int  # in the epoch
+    staged_start: int  # in the job
+    indices: int
+    losses: int
+
+
+class Quad(NamedTuple):
+    """Four rows of a column, which is what one counter of the generator serves."""
+
+    row: int
+    column: int
+    n_live: int  # the rows from `row` to the end of the batch
+
+
+@device
+def batch_of(job: Job, number: int) -> tuple[int, int, int]:
+    """A step's place among its epoch's batches, its first position, and its number of rows."""
+    batch = int64(np.uint64(job.first_batch + number) % np.uint64(job.per_epoch))
+    start = batch * job.smaller + min(batch, job.n_larger)
+    return batch, start, job.smaller + (1 if batch < job.n_larger else 0)
+
+
+@device
+def current_job(memory: Any, zero: Any) -> Job:
+    return read(pointer(read(memory, 0, Header).job, type(zero)), 0, Job)
+
+
+@device
+def begin_step(memory: Any, zero: Any, job: Job, number: int, itemsize: int) -> Context:
+    _, start, rows = batch_of(job, number)
+    return Context(
+        memory,
+        zero,
+        job.seed,
+        job.start + number,
+        pointer(job.rates, type(zero))[number],
+        rows,
+        start,
+        start - (job.first_batch * job.smaller + min(job.first_batch, job.n_larger)),
+        job.indices + WORD * number * job.batch_rows,
+        job.partial_losses + itemsize * number * job.n_losses,
+    )
+
+
+@device
+def load(operand: Operand, quad: Quad, context: Context) -> Any:
+    memory, stride = context.memory, operand.stride
+    at = operand.start + quad.row * stride + quad.column
+    return memory[at], memory[at + stride], memory[at + 2 * stride], memory[at + 3 * stride]
+
+
+@device
+def load_or(default: Any, operand: Operand, quad: Quad, context: Context) -> Any:
+    return load(operand, quad, context) if operand.start else (default, default, default, default)
+
+
+@device
+def live_only(values: Any, quad: Quad, zero: Any) -> Any:
+    a, b, c, d = values
+    n = quad.n_live
+    return a if n > 0 else zero, b if n > 1 else zero, c if n > 2 else zero, d if n > 3 else zero
+
+
+@device
+def store(operand: Operand, quad: Quad, values: Any, context: Context) -> None:
+    memory, stride = context.memory, operand.stride
+    at = operand.start + quad.row * stride + quad.column
+    a, b, c, d = live_only(values, quad, context.zero)
+    memory[at], memory[at + stride], memory[at + 2 * stride], memory[at + 3 * stride] = a, b, c, d
+
+
+def dispatcher(functions: dict[type, Callable[..., Any]]) -> Any:
+    """A function of (word, context, *others) that runs the operation recorded at that word."""
+
+    def case(kind: type) -> Any:
+        function, record = functions[kind], RECORDS[kind]
+
+        @device
+        def run(word: int, context: Context, *others: Any) -> Any:
+            return function(read(context.memory, word, record), context, *others)
+
+        return run
+
+    choose = switch({OPERATIONS.index(kind): case(kind) for kind in functions})
+
+    @device
+    def dispatch(word: int, context: Context, *others: Any) -> Any:
+        return choose(read(context.memory, word, Opcode).value, (word, context) + others)  # noqa: RUF005
+
+    return dispatch

@@ -1,0 +1,263 @@
+"""The operations in which each quad of the result depends on the same quad of the operands.
+
+Each is given the sums of its task's products, and returns its share of the loss.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels import ops
+from fastnn._kernels.cuda.kernels.context import (
+    Context,
+    Quad,
+    dispatcher,
+    live_only,
+    load,
+    load_or,
+    store,
+)
+from fastnn._kernels.cuda.kernels.elements import read_table
+from fastnn._kernels.cuda.kernels.registers import (
+    add_scaled,
+    fourfold,
+    progression,
+    repeated,
+    scaled,
+    total,
+)
+from fastnn._kernels.cuda.language import circle, device, int64, load4, pointer, transposed
+from fastnn._kernels.cuda.records import Table
+from fastnn._kernels.ops import Activation, Cost, Noise
+from fastnn._kernels.scalar import adam, exp, random_words, sigmoid, slope, uniform
+
+ABSENT = -1
+
+
+@fourfold
+def _held_row(op: Any, index: int, staged_row: int) -> int:
+    row = index - op.first_row
+    return ABSENT if not 0 <= row < op.source.rows else staged_row if op.source.staged else row
+
+
+@fourfold
+def _dense_place(where: tuple[Table, int], row: int) -> int:
+    table, column = where
+    return ABSENT if row == ABSENT else row * table.row_stride + column * table.column_stride
+
+
+@fourfold
+def _sparse_place(where: tuple[Table, int], row: int) -> int:
+    table, column = where
+    if row == ABSENT:
+        return ABSENT
+    indptr, indices = pointer(table.indptr, np.int64), pointer(table.indices, np.int32)
+    low, high = indptr[row], indptr[row + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if indices[middle] == column:
+            return middle
+        low, high = (middle + 1, high) if indices[middle] < column else (low, middle)
+    return ABSENT
+
+
+@fourfold
+def _or_first(_: int, place: int) -> int:
+    return 0 if place == ABSENT else place
+
+
+@fourfold
+def _gathered(background: Any, row: int, place: int, value: Any, before: Any) -> Any:
+    return before if row == ABSENT else background if place == ABSENT else value
+
+
+@device
+def gather(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    table, zero = op.source, context.zero
+    indices = load4(pointer(context.indices, np.int64), quad.row)
+    rows = _held_row(op, indices, progression(context.staged_start + quad.row, 1))
+    if table.indptr:
+        places = _sparse_place((table, quad.column), rows)
+        background = pointer(table.background, type(zero))[quad.column]
+    else:
+        places, background = _dense_place((table, quad.column), rows), zero
+    # All four loads are made, so that they are in flight together.
+    values = read_table(table.dtype, (table.address, _or_first(0, places), zero))
+    before = load(op.output, quad, context) if op.first_row else repeated(zero)
+    store(op.output, quad, _gathered(background, rows, places, values, before), context)
+    return zero
+
+
+@fourfold
+def _write_row(where: Any, number: int, value: Any) -> int:
+    table, first, quad = where
+    if number < quad.n_live:
+        place = (first + number) * table.row_stride + quad.column * table.column_stride
+        pointer(table.address, type(value))[place] = value
+    return number
+
+
+@device
+def scatter(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    first = (context.staged_start if op.destination.staged else context.batch_start) + quad.row
+    _write_row((op.destination, first, quad), progression(0, 1), load(op.input, quad, context))
+    return context.zero
+
+
+@fourfold
+def _uniform(zero: Any, word: Any) -> Any:
+    return type(zero)(uniform(word))
+
+
+@device
+def _draw(stream: int, quad: Quad, context: Context) -> Any:
+    words = random_words(context.seed, context.step, stream, quad.row, quad.column)
+    return _uniform(context.zero, words)
+
+
+@fourfold
+def _activate(activation: int, x: Any, bias: Any) -> Any:
+    x, zero = x + bias, type(x)(0)
+    if activation == Activation.SIGMOID:
+        return sigmoid(x)
+    if activation == Activation.TANH:
+        return math.tanh(x)
+    return zero if activation == Activation.RELU and x < zero else x
+
+
+@fourfold
+def _sample(zero: Any, u: Any, probability: Any) -> Any:
+    return type(zero)(1) if u < probability else zero
+
+
+@device
+def affine(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    values = _activate(op.activation, sums, load_or(context.zero, op.bias, quad, context))
+    if op.output.start:
+        store(op.output, quad, values, context)
+    if op.sample.start:
+        states = _sample(context.zero, _draw(op.stream, quad, context), values)
+        store(op.sample, quad, states, context)
+    return context.zero
+
+
+@fourfold
+def _through(activation: int, error: Any, value: Any) -> Any:
+    return error * slope(activation, value)
+
+
+@device
+def backpropagate(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    store(op.output, quad, _through(op.activation, sums, load(op.values, quad, context)), context)
+    return context.zero
+
+
+@device
+def accumulate(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    if op.keep != context.zero:
+        sums = add_scaled(op.keep, load(op.output, quad, context), sums)
+    store(op.output, quad, sums, context)
+    return context.zero
+
+
+@fourfold
+def _adam(op: Any, gradient: Any, velocity: Any, square: Any) -> Any:
+    return adam(gradient, velocity, square, (op.pull, op.square_pull), op.epsilon)
+
+
+@device
+def descend(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    values = load(op.parameter, quad, context)
+    moves = add_scaled(op.decay, values, sums)
+    if op.square.start:
+        moments = load(op.velocity, quad, context), load(op.square, quad, context)
+        moves, velocity, square = transposed(_adam(op, moves, *moments))
+        store(op.velocity, quad, velocity, context)
+        store(op.square, quad, square, context)
+    elif op.velocity.start:
+        moves = add_scaled(op.momentum, load(op.velocity, quad, context), moves)
+        store(op.velocity, quad, moves, context)
+    store(op.parameter, quad, add_scaled(-context.rate, moves, values), context)
+    return context.zero
+
+
+@device
+def _normal_pair(u: Any, v: Any) -> Any:
+    radius, (cosine, sine) = math.sqrt(type(u)(-2) * math.log(u)), circle(v)
+    return radius * cosine, radius * sine
+
+
+@fourfold
+def _replace(op: Any, u: Any, x: Any) -> Any:
+    real = type(x)
+    if op.noise == Noise.SALT_PEPPER:
+        return op.low if u + u < op.level else op.high if u < op.level else x
+    if op.noise == Noise.BERNOULLI:
+        return real(1) if u < x else real(0)
+    kept = x / (real(1) - op.level) if op.noise == Noise.DROPOUT else x
+    return real(0) if u < op.level else kept
+
+
+@device
+def corrupt(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    values, u = load(op.input, quad, context), _draw(op.stream, quad, context)
+    if op.noise == Noise.GAUSSIAN:
+        values = add_scaled(op.level, _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3]), values)
+    else:
+        values = _replace(op, u, values)
+    store(op.output, quad, values, context)
+    return context.zero
+
+
+@fourfold
+def _cost_and_slope(cost: int, x: Any, target: Any, weight: Any) -> Any:
+    real = type(x)
+    if cost == Cost.SQUARED_ERROR:
+        return weight * real(0.5) * (x - target) * (x - target), weight * (x - target)
+    small, on = exp(-abs(x)), real(1) if x > real(0) else real(0)
+    probability = max(on, small) / (real(1) + small)
+    return weight * (x * (on - target) + math.log1p(small)), weight * (probability - target)
+
+
+@device
+def loss(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    one = type(context.zero)(1)
+    weights = load_or(one, op.row_weights, Quad(quad.row, int64(0), quad.n_live), context)
+    pair = load(op.prediction, quad, context), load(op.target, quad, context)
+    costs, slopes = transposed(_cost_and_slope(op.cost, pair[0], pair[1], weights))
+    if op.delta.start:
+        store(op.delta, quad, slopes, context)
+    return op.scale * total(live_only(costs, quad, context.zero))
+
+
+@fourfold
+def _clipped_sum(op: Any, x: Any, y: Any, z: Any) -> Any:
+    value = x * y + z
+    return op.low if value < op.low else op.high if value > op.high else value
+
+
+@device
+def multiply_add(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    x = scaled(op.scale, load(op.x, quad, context))
+    y = load_or(type(context.zero)(1), op.y, quad, context)
+    z = load_or(context.zero, op.z, quad, context)
+    store(op.output, quad, _clipped_sum(op, x, y, z), context)
+    return context.zero
+
+
+run_on_quad = dispatcher(
+    {
+        ops.Affine: affine,
+        ops.Descend: descend,
+        ops.Gather: gather,
+        ops.Loss: loss,
+        ops.Backpropagate: backpropagate,
+        ops.Corrupt: corrupt,
+        ops.Accumulate: accumulate,
+        ops.MultiplyAdd: multiply_add,
+        ops.Scatter: scatter,
+    }
+)

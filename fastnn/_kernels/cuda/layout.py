@@ -1,0 +1,158 @@
+"""Where everything lies in a machine's memory: its records first, and then its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fastnn._kernels import ops
+from fastnn._kernels.cuda import records
+from fastnn._kernels.cuda.language import WARP
+from fastnn._kernels.cuda.records import OPERATION_WORDS, RECORDS, WORD, Long, Operand, n_words
+from fastnn._kernels.cuda.schedule import (
+    BLOCK,
+    TILES,
+    Factor,
+    Kind,
+    Product,
+    Shape,
+    Task,
+    place_products,
+    schedule,
+)
+from fastnn._kernels.ops import Buffer, Operation, Program, Source
+from fastnn._kernels.records import OPERATIONS
+
+MOST_WARPS = 8192  # for one task; beyond that each does more
+LEFTOVER_WARPS = 512  # for the sparse codes that the first kernel leaves
+SECTOR = 8  # float32 elements
+
+
+def rounded_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+class Placed(NamedTuple):
+    """A task, and where its record is."""
+
+    task: Task
+    word: int
+    record: records.Task
+
+
+class Layout:
+    """A resident machine runs in one block's shared memory, and has no tiles or cuBLAS."""
+
+    def __init__(self, program: Program, precision: str, is_resident: bool) -> None:
+        self.dtype, self.is_resident = program.dtype, is_resident
+        stages = schedule(program)
+        results = [] if is_resident else place_products(stages, precision)
+        self.n_losses = 0
+        self._n_words = n_words(records.Header) + len(stages) * n_words(records.Stage)
+        self.stages = [self._place_tasks(stage) for stage in stages]
+
+        self.operands: dict[Buffer, Operand] = {}
+        self.n_elements = rounded_up(self._n_words * WORD // self.dtype.itemsize, SECTOR)
+        buffers = [*program.buffers, *results]
+        self.state = self._place_buffers([b for b in buffers if b.stored])
+        constants = [b for b in buffers if not b.stored and b.home is not None]
+        self.constants = self._place_buffers(constants)
+        self._place_buffers([b for b in buffers if b not in self.operands])
+
+    @property
+    def n_bytes(self) -> int:
+        return self.n_elements * self.dtype.itemsize
+
+    def _place_buffers(self, buffers: list[Buffer]) -> slice:
+        first = self.n_elements
+        for buffer in buffers:
+            stride = rounded_up(buffer.columns, SECTOR)
+            if self.is_resident:  # rows an odd number of vectors apart fall in different banks
+                stride = rounded_up(buffer.columns, 4) | 4
+            self.operands[buffer] = Operand(Long(self.n_elements), stride)
+            self.n_elements += rounded_up(buffer.rows, 4) * stride
+        return slice(first, self.n_elements)
+
+    def _reserve(self, count: int, words_each: int) -> int:
+        first, self._n_words = self._n_words, self._n_words + count * words_each
+        return first
+
+    def _place_tasks(self, tasks: list[Task]) -> list[Placed]:
+        """Tiles come first, so that each has a whole block. Codes have kernels of their own."""
+        tasks = sorted(tasks, key=lambda task: (task.kind == Kind.CODES, -task.tile))
+        placed, end, first = [], 0, self._reserve(len(tasks), n_words(records.Task))
+        for number, task in enumerate(tasks):
+            lanes, n_warps = _lanes_per_row(task), _n_warps(task)
+            end += 0 if task.kind == Kind.CODES else n_warps
+            has_loss = any(isinstance(op, ops.Loss | ops.Lasso) for op in task.operations)
+            record = records.Task(
+                *(end, n_warps, *task.shape, lanes, task.tile),
+                *(self._reserve(len(task.products), n_words(records.Product)), len(task.products)),
+                *(self._reserve(len(task.operations), OPERATION_WORDS), len(task.operations)),
+                self.n_losses if has_loss else -1,
+            )
+            self.n_losses += has_loss * n_warps + (task.kind == Kind.CODES) * LEFTOVER_WARPS
+            placed.append(Placed(task, first + number * n_words(records.Task), record))
+        return placed
+
+    def encode(self, tables: Mapping[Source, records.Table]) -> bytearray:
+        """The records, as the start of the machine's memory."""
+        image = bytearray(self._n_words * WORD)
+
+        def put(word: int, record: Any) -> None:
+            packed = records.pack(record, self.dtype)
+            image[word * WORD : word * WORD + len(packed)] = packed
+
+        stages = n_words(records.Header)
+        put(0, records.Header(Long(0), Long(self.n_elements), stages, len(self.stages)))
+        for number, stage in enumerate(self.stages):
+            put(stages + number * n_words(records.Stage), stage_record(stage))
+            for task, word, record in stage:
+                put(word, record)
+                for i, product in enumerate(task.products):
+                    put(record.products + i * n_words(records.Product), self._product(product))
+                for i, op in enumerate(task.operations):
+                    put(record.operations + i * OPERATION_WORDS, self._operation(op, task, tables))
+        return image
+
+    def _product(self, product: Product) -> records.Product:
+        def encode(factor: Factor) -> records.Factor:
+            return records.Factor(*self.operands[factor.buffer], factor.along_depth)
+
+        left = Factor(product.result, False) if product.result else product.left
+        depth = 0 if product.result else product.depth
+        return records.Product(
+            encode(left), encode(product.right), depth, product.weight, product.per_row
+        )
+
+    def _operation(self, op: Operation, task: Task, tables: Mapping[Source, records.Table]) -> Any:
+        def encode(value: Any) -> Any:
+            if isinstance(value, Buffer):
+                operand, (rows, _, batched) = self.operands[value], Shape.of(value)
+                is_broadcast = rows == 1 and (rows, batched) != task.shape[::2]
+                return operand._replace(stride=0) if is_broadcast else operand
+            if isinstance(value, Source):
+                return tables[value]
+            return Operand(Long(0), 0) if value is None else value
+
+        kind = RECORDS[type(op)]
+        return kind(OPERATIONS.index(type(op)), *(encode(getattr(op, f)) for f in kind._fields[1:]))
+
+
+def stage_record(stage: list[Placed]) -> records.Stage:
+    return records.Stage(stage[0].word, stage[-1].record.end)
+
+
+def _lanes_per_row(task: Task) -> int:
+    """A power of two that leaves a lane about four columns."""
+    return min(1 << (task.shape.columns // 4).bit_length(), WARP) if task.kind == Kind.ROWS else 0
+
+
+def _n_warps(task: Task) -> int:
+    rows, columns, _ = task.shape
+    if task.tile:
+        return task.n_tiles(*TILES[task.tile - 1]) * BLOCK // WARP
+    if task.kind == Kind.CODES:
+        return min(rounded_up(rows, BLOCK // WARP), MOST_WARPS)
+    threads = rows * _lanes_per_row(task) if task.kind == Kind.ROWS else -(-rows // 4) * columns
+    return min(-(-threads // WARP), MOST_WARPS)

@@ -1,0 +1,178 @@
+"""What the host tells the kernels: records whose every field takes one word.
+
+In its word an `int` has 32 bits, a `Long` 64, and a `float` the program's dtype. Records nest.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NewType, get_type_hints
+
+import numpy as np
+
+from fastnn._kernels import ops
+from fastnn._kernels.records import OPERATIONS
+
+WORD = 8
+Long = NewType("Long", int)
+
+
+class Operand(NamedTuple):
+    """A buffer's place in its machine's memory, in elements. With `start` 0 there is none."""
+
+    start: Long
+    stride: int
+    """From row to row; 0 where one row serves for all."""
+
+
+class Table(NamedTuple):
+    """A dense or CSR table in global memory. Strides are in elements."""
+
+    address: Long
+    dtype: int
+    rows: Long
+    row_stride: Long
+    column_stride: Long
+    staged: int = 0
+    """Whether it holds only the rows of the steps in hand, in their order."""
+    indptr: Long = Long(0)
+    indices: Long = Long(0)
+    background: Long = Long(0)
+    """What the zeros of each column of a CSR table have been scaled to."""
+
+
+class Factor(NamedTuple):
+    start: Long
+    stride: int
+    along_depth: int
+    """Whether its rows run along the dimension that is summed over."""
+
+
+class Product(NamedTuple):
+    """weight * left @ right. With a `depth` of 0, `left` holds the result from cuBLAS."""
+
+    left: Factor
+    right: Factor
+    depth: int
+    weight: float
+    per_row: int
+    """Whether the weight is still to be divided by the number of rows in the batch."""
+
+
+class Task(NamedTuple):
+    """Some products, then operations on their sum. It has the warps of its stage below `end`."""
+
+    end: int
+    n_warps: int
+    rows: int
+    columns: int
+    batched: int
+    lanes_per_row: int
+    """For an operation on whole rows; otherwise 0."""
+    tile: int
+    """Which shape of tile its products use, from 1; with 0 each thread makes its own sums."""
+    products: int
+    n_products: int
+    operations: int
+    n_operations: int
+    first_loss: int
+    """Where its warps leave their losses, or -1."""
+
+
+class Stage(NamedTuple):
+    """Tasks that may run at the same time."""
+
+    tasks: int
+    n_warps: int
+
+
+class Header(NamedTuple):
+    """The start of a machine's memory."""
+
+    job: Long
+    """The address of the job in hand. A graph's arguments are frozen, so it is found here."""
+    n_elements: Long
+    stages: int
+    n_stages: int
+
+
+class Job(NamedTuple):
+    """Consecutive steps of a machine. From `memory` on, the fields are addresses."""
+
+    made: Long
+    n_steps: Long
+    start: Long
+    first_batch: Long
+    seed: Long
+    shuffle: int
+    n_rows: Long
+    per_epoch: Long
+    smaller: Long
+    n_larger: Long
+    """How many of an epoch's batches have one row more than `smaller`."""
+    batch_rows: int
+    n_losses: int
+    memory: Long
+    subset: Long
+    rates: Long
+    indices: Long
+    """The rows of each step, filled out to `batch_rows` with -1."""
+    partial_losses: Long
+    losses: Long
+
+
+def _record_for(kind: type, *derived: str) -> Any:
+    """An operation's opcode and fields, without its terms, which are the task's products."""
+    kinds = {"Buffer": Operand, "Source": Table, "float": float, "int": Long}
+    fields = [
+        (field.name, kinds.get(str(field.type).removesuffix(" | None"), int))
+        for field in dataclasses.fields(kind)
+        if field.name != "terms"
+    ]
+    every = [("opcode", int), *fields, *((name, float) for name in derived)]
+    return NamedTuple(kind.__name__, every)
+
+
+RECORDS: dict[type, Any] = {kind: _record_for(kind) for kind in OPERATIONS} | {
+    ops.Descend: _record_for(ops.Descend, "pull", "square_pull")
+}
+
+
+class Opcode(NamedTuple):
+    value: int
+
+
+@functools.cache
+def field_kinds(kind: Any) -> tuple[Any, ...]:
+    return tuple(get_type_hints(kind).values())
+
+
+@functools.cache
+def _codes(kind: Any, real: str) -> str:
+    if hasattr(kind, "_fields"):
+        return "".join(_codes(field, real) for field in field_kinds(kind))
+    return {int: "i4x", Long: "q", float: "f4x" if real == "f" else "d"}[kind]
+
+
+def n_words(kind: Any) -> int:
+    return struct.calcsize("<" + _codes(kind, "d")) // WORD
+
+
+OPERATION_WORDS = max(map(n_words, RECORDS.values()))
+
+
+@np.errstate(over="ignore")
+def pack(record: Any, dtype: np.dtype[Any]) -> bytes:
+    kind: Any = type(record)
+
+    def flat(values: Any) -> Iterator[Any]:
+        for value in values:
+            if isinstance(value, tuple):
+                yield from flat(value)
+            else:
+                yield dtype.type(value) if isinstance(value, float) else value
+
+    return struct.pack("=" + _codes(kind, dtype.char), *flat(record))
