@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fastnn.blocks import PSD, RBM, AutoEncoder
     from fastnn.deep import DeepClassifier, DeepRegressor, StackedEncoder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PSD",
     "RBM",

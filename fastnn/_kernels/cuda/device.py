@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
 from fastnn._kernels.cuda import compiler
@@ -18,7 +19,11 @@ from fastnn._kernels.cuda.compiler import Kernel, Launch
 from fastnn._kernels.ops import Array
 
 _ATTRIBUTE, _RESULT = driver.CUdevice_attribute, driver.CUresult
-_CTYPES = {"int64": ctypes.c_longlong, "float32": ctypes.c_float, "float64": ctypes.c_double}
+_CTYPES: Any = {
+    np.int64: ctypes.c_longlong,
+    np.float32: ctypes.c_float,
+    np.float64: ctypes.c_double,
+}
 
 
 class Allocation:
@@ -31,6 +36,8 @@ class Allocation:
 
 def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *values = function(*arguments)
+    if not status:
+        return values[0] if len(values) == 1 else values
     if status == _RESULT.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError(f"The GPU is out of memory in {function.__name__}.")
     if status == _RESULT.CUDA_ERROR_NOT_INITIALIZED:
@@ -38,9 +45,7 @@ def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
             "CUDA cannot be used in a process that was forked after its parent used it. "
             "Start the process by 'spawn' or 'forkserver'."
         )
-    if status != _RESULT.CUDA_SUCCESS:
-        raise RuntimeError(f"{function.__name__} failed with {status.name}.")
-    return values[0] if len(values) == 1 else values
+    raise RuntimeError(f"{function.__name__} failed with {status.name}.")
 
 
 def current_device() -> Device:
@@ -90,8 +95,11 @@ class Device:
             driver.cuCtxPopCurrent()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with self._current():
+        _checked(driver.cuCtxPushCurrent, self._context)  # `_current`, without its overhead
+        try:
             return _checked(function, *arguments)
+        finally:
+            driver.cuCtxPopCurrent()
 
     def _release(self, function: Callable[..., Any], handle: Any) -> None:
         with suppress(RuntimeError):  # after a fork or a fault there is nothing left to release
@@ -170,8 +178,8 @@ class Device:
         return run
 
     def _launch(self, launch: Launch, stream: Any) -> None:
-        types = tuple(_CTYPES[dtype.name] for dtype in launch.kernel.parameters)
-        values = tuple(value.item() for value in launch.arguments)
+        types = tuple([_CTYPES[type(value)] for value in launch.arguments])
+        values = tuple([value.item() for value in launch.arguments])
         shape = int(launch.blocks), 1, 1, int(launch.threads), 1, 1, int(launch.shared_bytes)
         function = self._function(launch.kernel)
         self._call(driver.cuLaunchKernel, function, *shape, stream, (values, types), 0)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastnn._kernels import ops
 from fastnn._kernels.cuda import records
 from fastnn._kernels.cuda.language import WARP
@@ -15,7 +17,6 @@ from fastnn._kernels.cuda.schedule import (
     Factor,
     Kind,
     Product,
-    Shape,
     Task,
     place_products,
     schedule,
@@ -54,9 +55,12 @@ class Layout:
         self.operands: dict[Buffer, Operand] = {}
         self.n_elements = rounded_up(self._n_words * WORD // self.dtype.itemsize, SECTOR)
         buffers = [*program.buffers, *results]
-        self.state = self._place_buffers([b for b in buffers if b.stored])
-        constants = [b for b in buffers if not b.stored and b.home is not None]
-        self.constants = self._place_buffers(constants)
+        from_host = [b for b in buffers if isinstance(b.home, np.ndarray)]
+        state_on_card = self._place_buffers([b for b in buffers if b.stored and b not in from_host])
+        state_on_host = self._place_buffers([b for b in from_host if b.stored])
+        constants = self._place_buffers([b for b in from_host if not b.stored])
+        self.state = slice(state_on_card.start, state_on_host.stop)
+        self.from_host = slice(state_on_host.start, constants.stop)
         self._place_buffers([b for b in buffers if b not in self.operands])
 
     @property
@@ -95,9 +99,10 @@ class Layout:
             placed.append(Placed(task, first + number * n_words(records.Task), record))
         return placed
 
+    @np.errstate(over="ignore")
     def encode(self, tables: Mapping[Source, records.Table]) -> bytearray:
         """The records, as the start of the machine's memory."""
-        image = bytearray(self._n_words * WORD)
+        image = bytearray(self.state.start * self.dtype.itemsize)
 
         def put(word: int, record: Any) -> None:
             packed = records.pack(record, self.dtype)
@@ -128,9 +133,9 @@ class Layout:
     def _operation(self, op: Operation, task: Task, tables: Mapping[Source, records.Table]) -> Any:
         def encode(value: Any) -> Any:
             if isinstance(value, Buffer):
-                operand, (rows, _, batched) = self.operands[value], Shape.of(value)
-                is_broadcast = rows == 1 and (rows, batched) != task.shape[::2]
-                return operand._replace(stride=0) if is_broadcast else operand
+                operand = self.operands[value]
+                is_broadcast = value.rows == 1 and (1, value.batched) != task.shape[::2]
+                return Operand(operand.start, 0) if is_broadcast else operand
             if isinstance(value, Source):
                 return tables[value]
             return Operand(Long(0), 0) if value is None else value

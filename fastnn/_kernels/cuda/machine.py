@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class CudaMachine:
         self.batch_rows = rounded_up(program.batch_rows, 4)
         self.layout = _choose_layout(program, precision, device.shared_bytes)
         self.memory = arrays.empty(device, (self.layout.n_elements,), self.dtype)
-        self._homes = [buffer for buffer in program.buffers if buffer.home is not None]
+        self._find_homes(program.buffers)
         self._scratch: dict[int, list[DeviceArray]] = {}
         for task, word, _ in chain(*self.layout.stages):
             if task.kind == Kind.CODES:
@@ -53,7 +53,6 @@ class CudaMachine:
         self.drains: list[Staged] = []
         self._tables = dict(self._place_tables(program, uploads))
         image = self.layout.encode({source: t.record for source, t in self._tables.items()})
-        device.zero(self.memory.address, self.layout.state.start * self.dtype.itemsize)
         device.upload(np.frombuffer(image, np.uint8), self.memory.address)
         self._graphs: dict[int, Callable[[], None]] = {}
         self.load()
@@ -61,46 +60,53 @@ class CudaMachine:
     # State
 
     def load(self) -> None:
-        buffers, first = self.memory[self.layout.state.start :], self.layout.state.start
-        self.device.zero(buffers.address, buffers.size * self.dtype.itemsize)
-        if on_host := [b for b in self._homes if not isinstance(b.home, DeviceArray)]:
-            image = np.zeros(self.layout.constants.stop - first, self.dtype)
-            for buffer in on_host:
-                self._in_image(buffer, image)[...] = buffer.home
-            self.device.upload(image, buffers.address)
-        for buffer in self._homes:
-            if isinstance(buffer.home, DeviceArray):
-                arrays.copy(buffer.home, self._on_card(buffer))
-        self.device.synchronize()
+        first = self._address(self.layout.state.start)
+        self.device.zero(first, self._address(self.layout.n_elements) - first)
+        for buffer, image in self._on_host:
+            image[...] = buffer.home
+        self.device.upload(self._image, self._address(self.layout.from_host.start))
+        for buffer, place in self._on_card:
+            arrays.copy(cast(DeviceArray, buffer.home), place)
+        if self._on_card:  # their owner is free to change them once this returns
+            self.device.synchronize()
 
     def store(self) -> None:
-        homes: list[tuple[Buffer, Any]] = [(b, b.home) for b in self._homes if b.stored]
-        if on_host := [pair for pair in homes if not isinstance(pair[1], DeviceArray)]:
-            image = np.asarray(self.memory[self.layout.state])
-            for buffer, home in on_host:
-                home[...] = self._in_image(buffer, image)
-        for buffer, home in homes:
-            if isinstance(home, DeviceArray):
-                arrays.copy(self._on_card(buffer), home)
-        self.device.synchronize()
+        for buffer, place in self._on_card:
+            if buffer.stored:
+                arrays.copy(place, cast(DeviceArray, buffer.home))
+        first = self.layout.from_host.start
+        self.device.download(self._address(first), self._image[: self.layout.state.stop - first])
+        for buffer, image in self._on_host:
+            if buffer.stored:
+                cast(Array, buffer.home)[...] = image
 
     def is_finite(self) -> bool:
         state = self.memory[self.layout.state]
         return state.size == 0 or arrays.all_finite(state)
 
-    def _in_image(self, buffer: Buffer, image: Array) -> Array:
-        start, stride = self.layout.operands[buffer]
-        rows = image[start - self.layout.state.start :][: buffer.rows * stride]
-        return rows.reshape(-1, stride)[:, : buffer.columns]
+    def _find_homes(self, buffers: Sequence[Buffer]) -> None:
+        """Homes on the host cross in one transfer, by way of an image of their part of memory."""
+        first = self.layout.from_host.start
+        self._on_card = [(b, self._view(b)) for b in buffers if isinstance(b.home, DeviceArray)]
+        self._on_host: list[tuple[Buffer, Array]] = []
+        self._image = np.zeros(self.layout.from_host.stop - first, self.dtype)
+        for buffer in buffers:
+            if isinstance(buffer.home, np.ndarray):
+                start, stride = self.layout.operands[buffer]
+                rows = self._image[start - first :][: buffer.rows * stride].reshape(-1, stride)
+                self._on_host.append((buffer, rows[:, : buffer.columns]))
 
-    def _on_card(self, buffer: Buffer) -> DeviceArray:
+    def _view(self, buffer: Buffer) -> DeviceArray:
         (address, stride), size = self._place(buffer), self.dtype.itemsize
         shape, strides = (buffer.rows, buffer.columns), (stride * size, size)
         return replace(self.memory, address=address, shape=shape, strides=strides)
 
     def _place(self, buffer: Buffer) -> tuple[int, int]:
         start, stride = self.layout.operands[buffer]
-        return self.memory.address + start * self.dtype.itemsize, stride
+        return self._address(start), stride
+
+    def _address(self, element: int) -> int:
+        return self.memory.address + element * self.dtype.itemsize
 
     # Tables
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import struct
-from collections.abc import Iterator
 from typing import Any, NamedTuple, NewType, get_type_hints
 
 import numpy as np
@@ -157,6 +156,7 @@ def _codes(kind: Any, real: str) -> str:
     return {int: "i4x", Long: "q", float: "f4x" if real == "f" else "d"}[kind]
 
 
+@functools.cache
 def n_words(kind: Any) -> int:
     return struct.calcsize("<" + _codes(kind, "d")) // WORD
 
@@ -164,15 +164,15 @@ def n_words(kind: Any) -> int:
 OPERATION_WORDS = max(map(n_words, RECORDS.values()))
 
 
-@np.errstate(over="ignore")
 def pack(record: Any, dtype: np.dtype[Any]) -> bytes:
     kind: Any = type(record)
+    return struct.pack("=" + _codes(kind, dtype.char), *_flatten(record, dtype.type, []))
 
-    def flat(values: Any) -> Iterator[Any]:
-        for value in values:
-            if isinstance(value, tuple):
-                yield from flat(value)
-            else:
-                yield dtype.type(value) if isinstance(value, float) else value
 
-    return struct.pack("=" + _codes(kind, dtype.char), *flat(record))
+def _flatten(record: tuple[Any, ...], real: type, values: list[Any]) -> list[Any]:
+    for value in record:
+        if isinstance(value, tuple):
+            _flatten(value, real, values)
+        else:  # NumPy rounds a float that is too large to infinity, where `struct` would raise
+            values.append(real(value) if isinstance(value, float) else value)
+    return values
