@@ -23,9 +23,10 @@ test-cuda-sim: $(VENV)/.cuda13
 test-gpu: GPU_TESTS := $(PYTHON) -m pytest --numprocesses=auto --maxprocesses=8 --cuda=card
 test-gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace
+	$(GPU_TESTS) tests/cuda/test_compilation.py  # fills the cache, a kernel to a worker
 	$(GPU_TESTS)
 	compute-sanitizer --target-processes=all --report-api-errors=no --error-exitcode=1 \
-		$(GPU_TESTS) --hypothesis-profile=brief
+		$(GPU_TESTS) --hypothesis-profile=brief -m "not heavy"
 
 bench-gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace
@@ -58,6 +59,8 @@ $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@ $(VENV)/.built
 
+# The oldest compiler of CUDA 13, which copes with less than the newest.
 $(VENV)/.cuda13: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable ".[dev,cuda13]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev,cuda13]" \
+		"cuda-toolkit[nvjitlink]==13.0.*"
 	touch $@ $(VENV)/.dev $(VENV)/.built

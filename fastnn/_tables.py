@@ -21,6 +21,10 @@ SCAN_WORK = 256  # per element; it makes blocks that stay in cache between the t
 def as_table(X: Any, name: str = "X") -> Table:
     """A non-empty table. Float, uint8 and boolean arrays and CSR matrices are not copied."""
     table = _as_csr(X, name) if hasattr(X, "tocsr") else as_numbers(X, name)
+    return require_table(table, name)
+
+
+def require_table(table: Table, name: str) -> Table:
     if table.ndim != 2:
         raise ValueError(f"{name} must be 2-D, one row per sample, but has shape {table.shape}.")
     if 0 in table.shape:
@@ -28,15 +32,12 @@ def as_table(X: Any, name: str = "X") -> Table:
     return table
 
 
-def as_dense(X: Any, name: str = "X") -> Array:
-    table = as_table(X, name)
+def dense(table: Table) -> Array:
     return table.toarray() if hasattr(table, "toarray") else table
 
 
-def as_numbers(values: Any, name: str) -> Any:
+def as_numbers(values: Any, name: str) -> Array:
     """An aligned array of uint8, float32 or float64 in this machine's byte order."""
-    if isinstance(values, DeviceArray):
-        return values.astype(_table_dtype(values.dtype), copy=False)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -48,10 +49,10 @@ def as_numbers(values: Any, name: str) -> Any:
         refuse_text(values, name)
     if array.dtype == bool and array.view(np.uint8).max(initial=0) <= 1:  # Pillow's True is 255
         return array.view(np.uint8)
-    return np.require(array, _table_dtype(array.dtype), "A")
+    return np.require(array, table_dtype(array.dtype), "A")
 
 
-def _table_dtype(dtype: np.dtype[Any]) -> type:
+def table_dtype(dtype: np.dtype[Any]) -> type:
     is_single = "float" in dtype.name and dtype.itemsize <= 4
     return np.uint8 if dtype in (np.uint8, bool) else np.float32 if is_single else np.float64
 

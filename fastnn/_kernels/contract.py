@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from fastnn._kernels.ops import Array, Program
 
 LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the entropy's factorised forms cannot overflow
+LONGEST_PRECISE = 1e5  # and at which its dot products have digits enough
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fastnn._kernels.cuda.arrays import DeviceArray, adopt, is_on_a_gpu, shares_
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
 from fastnn._steps.engine import Engine
-from fastnn._tables import as_numbers
+from fastnn._tables import as_numbers, as_table, require_table, table_dtype
 
 
 class Placement:
@@ -34,6 +34,12 @@ class Placement:
         if self._backend.on_host:
             raise ValueError(f'{name} is on a GPU. Pass backend="cuda", or copy it to the host.')
         return adopt(self._backend.device, value, name)
+
+    def table(self, value: Any, name: str = "X") -> Table:
+        value = self.take(value, name)
+        if isinstance(value, DeviceArray):
+            return _as_numbers(require_table(value, name), name)
+        return as_table(value, name)
 
     def parameters(self, in_place: bool, **given: Any) -> dict[str, Array]:
         """Arrays of one float dtype. Those to be updated in place must already be such."""
@@ -74,8 +80,16 @@ def float_dtype(table: Table) -> np.dtype[Any]:
     return np.dtype(np.float32 if table.dtype == np.float32 else np.float64)
 
 
+def _as_numbers(values: Any, name: str) -> Any:
+    if not isinstance(values, DeviceArray):
+        return as_numbers(values, name)
+    if values.ndim > 2:
+        raise ValueError(f"{name} has too many dimensions: its shape is {values.shape}.")
+    return values.astype(table_dtype(values.dtype), copy=False)
+
+
 def _of_one_dtype(arrays: dict[str, Any]) -> dict[str, Array]:
-    numbers = {name: as_numbers(array, name) for name, array in arrays.items()}
+    numbers = {name: _as_numbers(array, name) for name, array in arrays.items()}
     dtype = float_dtype(next(iter(numbers.values())))
     return {name: array.astype(dtype, copy=False) for name, array in numbers.items()}
 

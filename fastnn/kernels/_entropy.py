@@ -10,7 +10,7 @@ import numpy as np
 from fastnn._kernels.cuda.arrays import DeviceArray, all_finite, empty_beside, extremes, letting_go
 from fastnn._kernels.ops import Array
 from fastnn._settings import FLAG, check, check_settings
-from fastnn._tables import as_dense, finite_range
+from fastnn._tables import dense, finite_range
 from fastnn.kernels._arguments import Placement, float_dtype
 
 MAX_NEIGHBORS = 1000  # the cross term alone is cubic in their number
@@ -36,7 +36,7 @@ def renyi_entropy(
         See `fastnn.kernels`.
     """
     placement = Placement(backend, n_threads)
-    points = _points(placement.take(X, "X"), bandwidth, check_input)
+    points = _points(placement.table(X), bandwidth, check_input)
     engine = placement.engine(float_dtype(points))
     n, n_features = points.shape
     with np.errstate(over="ignore", invalid="ignore"):
@@ -83,7 +83,7 @@ def renyi_entropy_matrix(
     """
     check("cross_only", cross_only, FLAG)
     placement = Placement(backend, n_threads)
-    points = _points(placement.take(X, "X"), bandwidth, check_input)
+    points = _points(placement.table(X), bandwidth, check_input)
     least = 2 if cross_only else 1
     indices = _neighbor_indices(placement.take(neighbors, "neighbors"), len(points), least)
     engine = placement.engine(float_dtype(points))
@@ -100,9 +100,9 @@ def renyi_entropy_matrix(
     return result.deliver(entropies)
 
 
-def _points(X: Any, bandwidth: float, check_input: bool) -> Array:
+def _points(table: Any, bandwidth: float, check_input: bool) -> Array:
     check_settings(bandwidth=bandwidth)
-    points = as_dense(X)
+    points = dense(table)
     if check_input:
         finite_range(points)
     return points

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnn._kernels.cuda.arrays import empty_beside, letting_go
 from fastnn._kernels.ops import Array
-from fastnn._tables import as_dense, finite_range
+from fastnn._tables import dense, finite_range
 from fastnn.kernels._arguments import Placement, float_dtype
 
 
@@ -43,7 +43,7 @@ def min_max_combine(
     ndarray of shape (n, classes)
     """
     placement = Placement(backend, n_threads)
-    table = as_dense(placement.take(outputs, "outputs"), "outputs")
+    table = dense(placement.table(outputs, "outputs"))
     counts = np.asarray(placement.take(parts, "parts"))
     if counts.ndim != 1 or len(counts) < 2 or counts.dtype.kind not in "iu" or counts.min() < 1:
         raise ValueError(

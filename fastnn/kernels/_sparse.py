@@ -9,7 +9,7 @@ from fastnn._kernels.ops import Array
 from fastnn._settings import check_settings
 from fastnn._steps.feed import Feed
 from fastnn._steps.sparse import CODE_TOL, PredictiveSparseDecomposition, encode_exactly, rows_of
-from fastnn._tables import as_dense, as_table, finite_range, require_memory
+from fastnn._tables import dense, finite_range, require_memory
 from fastnn.kernels._arguments import (
     Placement,
     float_dtype,
@@ -60,14 +60,14 @@ def sparse_code(
     check_settings(alpha=alpha, beta=beta, tol=tol)
     placement = Placement(backend, n_threads)
     inputs = {
-        "X": as_table(placement.take(X, "X")),
-        "dictionary": as_dense(placement.take(dictionary, "dictionary"), "dictionary"),
+        "X": placement.table(X),
+        "dictionary": dense(placement.table(dictionary, "dictionary")),
     }
     atoms, n_features = inputs["dictionary"].shape
     shape = inputs["X"].shape[0], atoms
     require_features(inputs["X"], n_features)
     if predicted is not None:
-        inputs["predicted"] = as_table(placement.take(predicted, "predicted"), "predicted")
+        inputs["predicted"] = placement.table(predicted, "predicted")
         require_shape(inputs["predicted"], "predicted", shape)
     engine = placement.engine(float_dtype(inputs["dictionary"]))
     result = placement.out(out, shape, engine.dtype)

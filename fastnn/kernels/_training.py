@@ -15,7 +15,7 @@ from fastnn._settings import check_settings
 from fastnn._steps.engine import NOT_MADE, DivergenceError, Engine, Rule, Run, refuse_explosion
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent, GradientRecorder
-from fastnn._tables import as_dense, as_table, finite_range, require_unit_range
+from fastnn._tables import dense, finite_range, require_unit_range
 from fastnn.kernels._arguments import Placement, require_features, require_representable
 
 
@@ -40,7 +40,7 @@ class Learner:
         return self.placement.engine(next(iter(self.arrays.values())).dtype)
 
     def accept(self, X: Any) -> Table:
-        table = as_table(self.placement.take(X, "X"))
+        table = self.placement.table(X)
         require_features(table, self.n_features)
         if self.check_input:
             low, high = finite_range(table, n_threads=self.engine.n_threads)
@@ -115,7 +115,7 @@ class Trainer:
         rows = table.shape[0]
         if rows > len(self._batch):
             raise ValueError(f"X has {rows} rows, more than batch_size={len(self._batch)}.")
-        self._batch[:rows] = as_dense(table)
+        self._batch[:rows] = dense(table)
         batches = Batches(rows, 1, self._seed, first_step=self.next_step)
         engine, losses = self._learner.engine, np.full(1, NOT_MADE)
         job = Job(self._machine, batches, self.next_step, np.full(1, float(learning_rate)), losses)

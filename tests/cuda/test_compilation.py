@@ -29,7 +29,8 @@ def float64_arithmetic(kernel):
     instructions = re.findall(
         r"^\s*(?:@\S+\s+)?([a-z][\w.]*)\s", ptx(kernel, HOPPER).decode(), re.M
     )
-    return {name for name in instructions if "f64" in name} - {"ld.global.f64", "cvt.rn.f32.f64"}
+    reading = {"ld.f64", "ld.global.f64", "cvt.rn.f32.f64"}
+    return {name for name in instructions if "f64" in name} - reading
 
 
 def test_every_kernel_is_listed_under_a_name_of_its_own():

@@ -8,7 +8,7 @@ import pytest
 from cuda.bindings import driver
 from cuda.core.utils import StridedMemoryView
 
-from fastnn import DivergenceError, kernels
+from fastnn import DeepRegressor, DivergenceError, kernels
 from fastnn._kernels import get_backend
 from fastnn._kernels.cuda import arrays
 from fastnn._kernels.cuda.device import Device
@@ -41,6 +41,19 @@ class Interface:
     @property
     def __cuda_array_interface__(self):
         return self._array.__cuda_array_interface__ | {"stream": int(self._stream)}
+
+
+class OnTheDefaultStream(Interface):
+    """As Numba exports its arrays."""
+
+    def __init__(self, values):
+        self._device, self._stream = get_backend("cuda").device, 0
+        self._array = arrays.empty(self._device, values.shape, values.dtype)
+        self[...] = values
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._array.__cuda_array_interface__
 
 
 class Capsule(Interface):
@@ -113,7 +126,7 @@ def test_training_in_all_three_forms(library, rule):
     assert_same_bits(map(library.get, weights), expected)
 
 
-@pytest.mark.parametrize("kind", [Interface, Capsule])
+@pytest.mark.parametrize("kind", [Interface, OnTheDefaultStream, Capsule])
 def test_a_trainer_waits_for_the_owner_s_stream(cuda, kind):
     rule = RULES["cd"]
     weights, doubled = [*map(kind, rule.arrays())], [2 * array for array in rule.arrays()]
@@ -189,6 +202,12 @@ def test_arrays_on_the_host_and_on_the_card_mix(cuda, put):
     assert out.tolist() == [[0, 0, 1], [0, 0, 0]]
 
 
+def test_estimators_bring_arrays_to_the_host(cuda, put):
+    arguments = np.eye(4), np.arange(4.0), np.ones(4)
+    model = DeepRegressor((2,), max_iter=2, random_state=0, backend=cuda)
+    assert_same_bits(model.fit(*map(put, arguments)).coefs_, model.fit(*arguments).coefs_)
+
+
 def test_bad_arrays_are_named_and_left_alone(cuda, put):
     rule = RULES["tied"]
     W, *biases = weights = [*map(put, rule.arrays())]
@@ -203,6 +222,7 @@ def test_bad_arrays_are_named_and_left_alone(cuda, put):
         ("X has dtype complex", Interface(1j * rule.X), weights),
         ("X is empty", put(rule.X)[:0], weights),
         ("2-D", put(rule.X[0]), weights),
+        ("2-D", put(rule.X[None].astype(int)), weights),
         ("W is read-only", rule.X, [frozen, *biases]),
         ("W is read-only", rule.X, [repeating, *biases]),
         ("share memory", rule.X, [W, biases[0], W[0]]),

@@ -95,7 +95,9 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return _interface(self) | {"data": (self.address, not self.writeable), "stream": None}
 
-    def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
+    def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, **options: Any) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError("A DeviceArray is exported only to its own GPU.")
         return self.device.view(self, by_dlpack=False).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -173,7 +175,9 @@ def adopt(device: Device, value: Any, name: str) -> DeviceArray:
     if view.ptr % dtype.itemsize:
         raise ValueError(f"{name} is not aligned to the size of its elements.")
     shape, steps = tuple(view.shape), view.strides
-    strides = tuple(dtype.itemsize * step for step in steps) if steps else _packed(shape, dtype)
+    # CuPy exports a negative stride as if it were unsigned.
+    signed = tuple((dtype.itemsize * step + 2**63) % 2**64 - 2**63 for step in steps or ())
+    strides = signed or _packed(shape, dtype)
     # JAX says that its arrays are immutable only here, and PyTorch's broadcast ones say nothing.
     _, is_frozen = getattr(value, "__cuda_array_interface__", {}).get("data", (0, False))
     repeats = any(length > 1 and stride == 0 for length, stride in zip(shape, strides, strict=True))

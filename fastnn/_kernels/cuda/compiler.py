@@ -98,7 +98,9 @@ def _cached(name: str, make: Callable[[], bytes]) -> bytes:
 
 @functools.cache
 def _fingerprint() -> str:
+    from cuda.bindings import nvjitlink
+
     here = Path(__file__).parent
     sources = sorted([*here.rglob("*.py"), *here.parent.glob("*.py")])
-    versions = " ".join(map(version, ("numba", "numba-cuda", "cuda-bindings")))
+    versions = version("numba"), version("numba-cuda"), nvjitlink.version()
     return f"{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()} {versions}"

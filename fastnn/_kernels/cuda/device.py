@@ -80,9 +80,11 @@ class Device:
         self.n_processors = attribute("MULTIPROCESSOR_COUNT")
         self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._context = _checked(driver.cuDevicePrimaryCtxRetain, handle)
-        apart = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        # A blocking stream waits for the default one, whose arrays Numba exports as having none.
+        flags = driver.CUstream_flags
+        self._stream = self._call(driver.cuStreamCreate, flags.CU_STREAM_DEFAULT.value)
         # Graphs are recorded on a stream of their own, so that other threads can go on working.
-        self._stream, self._recorder = (self._call(driver.cuStreamCreate, apart) for _ in range(2))
+        self._recorder = self._call(driver.cuStreamCreate, flags.CU_STREAM_NON_BLOCKING.value)
         self._recording = threading.Lock()
         self._functions: dict[Kernel, Any] = {}
 

@@ -26,7 +26,7 @@ from fastnn._kernels.cuda.records import WORD, Long, field_kinds
 WARP = 32
 int64: Any = np.int64  # Numba's `int` keeps an unsigned number unsigned
 _ALL_LANES = 0xFFFFFFFF
-_GLOBAL_SPACE, _SHARED_SPACE = 1, 3
+_SHARED_SPACE = 3
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -167,9 +167,12 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
     result = types.CPointer(dtype.dtype)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        generic = context.get_value_type(result)
-        known = builder.inttoptr(arguments[0], generic.pointee.as_pointer(_GLOBAL_SPACE))
-        return builder.addrspacecast(known, generic)
+        # A cast from the global address space would say the same, but hangs NVVM before 13.1.
+        start = builder.inttoptr(arguments[0], context.get_value_type(result))
+        kind = ir.FunctionType(ir.IntType(1), [cgutils.voidptr_t])
+        test = cgutils.get_or_insert_function(builder.module, kind, "llvm.nvvm.isspacep.global")
+        builder.assume(builder.call(test, [builder.bitcast(start, cgutils.voidptr_t)]))
+        return start
 
     return result(types.int64, dtype), generate
 

@@ -6,12 +6,10 @@ import math
 
 import numpy as np
 
-from fastnn._kernels.contract import LONGEST_FACTORISED
+from fastnn._kernels.contract import LONGEST_FACTORISED, LONGEST_PRECISE
 from fastnn._kernels.jit.compiler import compiled, entry_point
 from fastnn._kernels.ops import Array
 from fastnn._kernels.scalar import exp
-
-LONGEST_PRECISE = 1e5  # the largest ‖y‖² at which dot products have digits enough
 
 
 @compiled

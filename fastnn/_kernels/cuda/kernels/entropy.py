@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._kernels.contract import LONGEST_FACTORISED
+from fastnn._kernels.contract import LONGEST_FACTORISED, LONGEST_PRECISE
 from fastnn._kernels.cuda.compiler import Kernel
 from fastnn._kernels.cuda.kernels.elements import read_any, read_table, write_table
 from fastnn._kernels.cuda.kernels.registers import (
@@ -44,6 +44,7 @@ from fastnn._kernels.cuda.language import (
 
 WARPS = 2  # in a block
 FEATURES = 8  # staged at a time
+ITSELF = -1
 
 
 def workspace_elements(m: int) -> int:
@@ -208,26 +209,32 @@ def _factorised_inner(work: Work, m: int) -> float:
 
 
 @device
-def _distance(cloud: Cloud, rows: Any, a: int, b: int, third: int, fourth: int) -> float:
-    """‖(y_a - y_b) - (X[third] - X[fourth]) scale‖², from the coordinates."""
-    distance = 0.0
+def _distance(cloud: Cloud, work: Work, has_gram: bool, a: int, b: int, c: int, d: int) -> float:
+    """‖(y_a - y_b) - (y_c - y_d)‖², from G or else from the coordinates. y is 0 at ITSELF."""
+    G, size, rows, distance = work.U, work.size, work.rows, 0.0
+    if has_gram:
+        distance = work.g[a] + work.g[b] - 2 * G[a * size + b] + work.g[c]
+        distance -= 2 * (G[a * size + c] - G[b * size + c])
+        if d != ITSELF:
+            distance += work.g[d] + 2 * (G[a * size + d] - G[b * size + d] - G[c * size + d])
+        return max(distance, 0.0)
+    fourth = cloud.point if d == ITSELF else int64(rows[d])
     for first in span(0, cloud.n_features, 4):
         link = _difference(cloud, int64(rows[a]), int64(rows[b]), first)
-        gap = add_scaled(-1.0, _difference(cloud, third, fourth, first), link)
+        gap = add_scaled(-1.0, _difference(cloud, int64(rows[c]), fourth, first), link)
         gap = add_scaled(cloud.scale, gap, repeated(0.0))
         distance += total(_product(0, gap, gap))
     return distance
 
 
 @device
-def _direct_cross(cloud: Cloud, work: Work) -> None:
-    m = cloud.m
-    for j in span(lane(), m, WARP):
+def _direct_cross(cloud: Cloud, work: Work, has_gram: bool) -> None:
+    for j in span(lane(), cloud.m, WARP):
         nearest, cross = np.inf, 0.0
-        for pair in span(0, m * m, 1):
-            a, b = divided(pair, m)
+        for pair in span(0, cloud.m * cloud.m, 1):
+            a, b = divided(pair, cloud.m)
             if a != b:
-                distance = _distance(cloud, work.rows, a, b, int64(work.rows[j]), cloud.point)
+                distance = _distance(cloud, work, has_gram, a, b, j, ITSELF)
                 if distance < nearest:
                     nearest, cross = distance, cross * math.exp(distance - nearest)
                 cross += math.exp(nearest - distance)
@@ -235,15 +242,14 @@ def _direct_cross(cloud: Cloud, work: Work) -> None:
 
 
 @device
-def _direct_inner(cloud: Cloud, work: Work) -> float:
-    m, rows, inner = cloud.m, work.rows, 0.0
+def _direct_inner(cloud: Cloud, work: Work, has_gram: bool) -> float:
+    m, inner = cloud.m, 0.0
     for number in span(lane(), m * (m - 1) >> 1, WARP):
         a, b = _lower_pair(number, m)
         for pair in span(0, m * m, 1):
             c, d = divided(pair, m)
             if c != d:
-                others = int64(rows[c]), int64(rows[d])
-                inner += 2 * math.exp(-_distance(cloud, rows, a, b, *others))
+                inner += 2 * math.exp(-_distance(cloud, work, has_gram, a, b, c, d))
     return inner
 
 
@@ -284,13 +290,15 @@ def entropy_kernel(in_shared: bool) -> Kernel:
                 places = repeated(i * down + min(a, m - 1) * across)
                 row = read_any(index_dtype, (neighbors, places, 0.0))[0]
                 work.rows[a] = row if a < m else cloud.point
-            if _gram(cloud, work) <= LONGEST_FACTORISED:
+            longest = _gram(cloud, work)
+            if longest <= LONGEST_FACTORISED:
                 _exponentiate(work, m)
                 _factorised_cross(work, m)
                 inner = _factorised_inner(work, m) if within else 0.0
             else:
-                _direct_cross(cloud, work)
-                inner = _direct_inner(cloud, work) if within else 0.0
+                sync_warp()
+                _direct_cross(cloud, work, longest <= LONGEST_PRECISE)
+                inner = _direct_inner(cloud, work, longest <= LONGEST_PRECISE) if within else 0.0
             inner = lanes_sum(inner, WARP) if within else 0.0
             for j in span(lane(), m, WARP):
                 entropy = -work.log_cross[j]
