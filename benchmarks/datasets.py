@@ -48,11 +48,21 @@ def mnist_training_labels() -> np.ndarray:
     return _mnist()[1][:MNIST_TRAINING_ROWS]
 
 
+def table(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features of a CSV file in ``FASTNN_DATA``, and its last column as text."""
+    path = _local_file(name)
+    if path is None:
+        raise FileNotFoundError(
+            f"Set FASTNN_DATA to a folder with {name}; see benchmarks/README.md."
+        )
+    cells = np.loadtxt(path, delimiter=",", skiprows=1, dtype=str, encoding="utf-8")
+    return cells[:, :-1].astype(np.float64), cells[:, -1]
+
+
 def diabetes() -> tuple[np.ndarray, np.ndarray]:
     """Return the Pima diabetes set: 768 x 8 unscaled float32 features, and labels 0 or 1."""
-    if path := _local_file("tabular/diabetes.csv"):
-        table = np.loadtxt(path, delimiter=",", skiprows=1, dtype=str)
-        features, labels = table[:, :-1], table[:, -1]
+    if _local_file("tabular/diabetes.csv"):
+        features, labels = table("tabular/diabetes.csv")
     else:
         features, labels = fetch_openml("diabetes", version=1, return_X_y=True, as_frame=False)
     return features.astype(np.float32), np.unique(labels, return_inverse=True)[1]

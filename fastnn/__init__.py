@@ -10,16 +10,20 @@ if TYPE_CHECKING:
     from fastnn._config import configuration, show_config
     from fastnn._steps.engine import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder
+    from fastnn.cluster import LEGClust
     from fastnn.deep import DeepClassifier, DeepRegressor, StackedEncoder
+    from fastnn.modular import ClusteredModularClassifier
 
 __version__ = "0.2.0"
 __all__ = [
     "PSD",
     "RBM",
     "AutoEncoder",
+    "ClusteredModularClassifier",
     "DeepClassifier",
     "DeepRegressor",
     "DivergenceError",
+    "LEGClust",
     "StackedEncoder",
     "configuration",
     "kernels",
@@ -31,7 +35,9 @@ _MODULES = {
     "_config": ("configuration", "show_config"),
     "_steps.engine": ("DivergenceError",),
     "blocks": ("AutoEncoder", "PSD", "RBM"),
+    "cluster": ("LEGClust",),
     "deep": ("DeepClassifier", "DeepRegressor", "StackedEncoder"),
+    "modular": ("ClusteredModularClassifier",),
 }
 
 

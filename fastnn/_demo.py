@@ -1,4 +1,4 @@
-"""A pre-trained network and every kernel, on scikit-learn's bundled digits."""
+"""Networks, clustering and every kernel, on scikit-learn's bundled digits."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.cluster import AgglomerativeClustering
 from sklearn.datasets import load_digits
 from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KernelDensity, NearestNeighbors
 from sklearn.neural_network import BernoulliRBM, MLPClassifier
@@ -64,6 +66,7 @@ def demo() -> None:
         show_classifier(X, y, X_test, y_test)
         show_blocks(X)
         show_sparse_code(X)
+    show_clustering(X, y, X_test, y_test)
     show_entropies(X, y)
     show_min_max(network.predict_proba(X_test), y_test)
 
@@ -107,6 +110,19 @@ def show_sparse_code(X: Array) -> None:
     report(
         "sparse_code", f"cost {cost(ours.result):.4f} against {cost(peer.result):.4f}", ours, peer
     )
+
+
+def show_clustering(X: Array, y: Array, X_test: Array, y_test: Array) -> None:
+    ours = timed(lambda: fastnn.LEGClust(10).fit_predict(X), len(X))
+    peer = timed(lambda: AgglomerativeClustering(10).fit_predict(X), len(X))
+    scores = (adjusted_rand_score(y, labels) for labels in (ours.result, peer.result))
+    report("LEGClust.fit", "adjusted Rand index {:.2f}; Ward's {:.2f}".format(*scores), ours, peer)
+
+    model = fastnn.ClusteredModularClassifier(3, random_state=0)
+    ours = timed(lambda: model.fit(X, y), len(X))
+    classes = ", ".join(str(len(expert.classes_)) for expert in model.experts_)
+    outcome = f"accuracy {model.score(X_test, y_test):.1%} from experts of {classes} classes"
+    report("EC-MNN.fit", outcome, ours)
 
 
 def show_entropies(X: Array, y: Array) -> None:

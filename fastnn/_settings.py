@@ -51,7 +51,14 @@ def _are_sizes(value: Any) -> bool:
     return isinstance(value, tuple | list | range | np.ndarray) and all(map(COUNT.accepts, value))
 
 
+def _are_designs(value: Any) -> bool:
+    is_design = (SIZES | CLASSIFIER).accepts
+    return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_design, value))
+
+
 COUNT = integer(1)
+SIZES = COUNT | Allowed(_are_sizes, "a sequence of them")
+CLASSIFIER = Allowed(lambda v: hasattr(v, "fit") and hasattr(v, "predict"), "a classifier")
 FLAG = Allowed(lambda v: isinstance(v, bool | np.bool_), "True or False")
 AUTO, NONE = one_of("auto"), one_of(None)
 POSITIVE = number(lambda v: 0 < v < math.inf, "a finite number above 0")
@@ -72,27 +79,41 @@ SETTINGS: dict[str, Allowed] = {
     "centered": FLAG,
     "class_weight": Allowed(lambda v: isinstance(v, dict | list), "a dict")
     | one_of("balanced", None),
+    "clusterer": one_of("legclust", "kmeans", "spectral")
+    | Allowed(lambda v: hasattr(v, "fit_predict"), "a clusterer"),
     "dropout": BELOW_ONE,
     "dtype": Allowed(_is_float_dtype, "float32 or float64"),
     "early_stopping": FLAG | AUTO,
     "epochs": integer(0),
+    "experts": CLASSIFIER | Allowed(_are_designs, "a list of sizes and classifiers") | NONE,
     "first_step": integer(0),
-    "hidden_layer_sizes": COUNT | Allowed(_are_sizes, "a sequence of them"),
+    "gate": SIZES | CLASSIFIER | NONE,
+    "gating": one_of("soft", "hard"),
+    "hidden_layer_sizes": SIZES,
     "input_range": one_of("check", "scale"),
     "k": integer(1, 10_000),
     "learning_rate": NON_NEGATIVE,
+    "linkage": one_of("ratio", "layered"),
     "loss": one_of(*RECONSTRUCTION_COSTS),
     "max_iter": COUNT,
+    "metric": Allowed(lambda v: isinstance(v, str) or callable(v), "a name or a function"),
+    "metric_params": Allowed(lambda v: isinstance(v, dict), "a dict") | NONE,
+    "min_cluster_size": COUNT | AUTO,
+    "min_connections": COUNT,
     "momentum": BELOW_ONE,
     "n_chains": COUNT | NONE,
+    "n_clusters": COUNT | NONE,
     "n_components": COUNT,
+    "n_experts": COUNT | NONE,
     "n_iter_no_change": COUNT,
+    "n_neighbors": integer(1, 1000),
     "n_samples": COUNT,
     "n_steps": COUNT,
     "n_threads": integer(1, 4096) | NONE,
     "noise": one_of(None, *NOISES),
     "noise_level": NON_NEGATIVE,
     "precision": one_of(*PRECISIONS),
+    "ranking": one_of("entropy", "euclidean"),
     "schedule": one_of(*SCHEDULES),
     "seed": integer(0, 2**64 - 1),
     "shuffle": FLAG,

@@ -31,5 +31,7 @@ def test_demo():
     printed = run_python(None, "-m", "fastnn", "demo")
     assert f"native back end, {fastnn.configuration()['instruction_set']}" in printed
     assert float(re.search(r"test accuracy ([\d.]+)%", printed)[1]) > 95
+    assert float(re.search(r"LEGClust.fit .* index ([\d.]+)", printed)[1]) > 0.7
+    assert float(re.search(r"EC-MNN.fit .* accuracy ([\d.]+)%", printed)[1]) > 95
     kernels = "cd_k tied_backprop sparse_code renyi_entropy renyi_entropy_matrix min_max_combine"
     assert all(re.search(rf"^{name} +[\d,]+ ", printed, re.MULTILINE) for name in kernels.split())

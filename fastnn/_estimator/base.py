@@ -37,8 +37,9 @@ class Estimator(BaseEstimator):
 
     backend: str
     n_threads: int | None
-    dtype: Any
-    precision = "full"  # for the estimators that offer no other
+    # For the estimators that offer no choice.
+    dtype: Any = "float64"
+    precision = "full"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -59,6 +60,11 @@ class Estimator(BaseEstimator):
         return Engine(
             backend, self.n_threads and int(self.n_threads), np.dtype(dtype or self.dtype)
         )
+
+    @property
+    def _title(self) -> str | None:
+        """That of the progress bar, if there is to be one."""
+        return type(self).__name__ if getattr(self, "verbose", False) else None
 
     def _read(self, X: Any) -> Feed:
         """New rows for a fitted model."""

@@ -89,6 +89,12 @@ def automatic(columns: Columns) -> Scaler:
     return _keeping_zeros(columns) or z_scores(columns)
 
 
+def for_network(columns: Columns, standardize: bool | str) -> Scaler:
+    if standardize == "auto":
+        return automatic(columns)
+    return z_scores(columns) if standardize else Scaler.identity(columns.feed.n_features)
+
+
 def common_scale(columns: Columns, spread: float) -> Scaler:
     """Centred, with a mean variance of spread². One factor keeps a squared error's meaning."""
     mean, deviation = columns.moments

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -30,6 +31,39 @@ EXPLODED_LOSS_RATIO = 1e4
 def glorot_uniform(rng: np.random.Generator, rows: int, columns: int) -> Array:
     bound = np.sqrt(6 / (int(rows) + columns))
     return rng.uniform(-bound, bound, (rows, columns))
+
+
+def require_room_to_train(n_weights: int, dtype: Any) -> None:
+    # Each weight has up to two moments, and all three have a copy in the back end.
+    require_memory(8 * np.dtype(dtype).itemsize * n_weights, f"Training {n_weights:,} weights")
+
+
+def refuse_exploded(parameters: Sequence[Array], run: Run, learning_rate: float) -> None:
+    largest = max(max(array.max(), -array.min()) for array in parameters)
+    refuse_explosion(run.first_loss, run.losses[-1], learning_rate, EXPLODED_LOSS_RATIO)
+    if largest > EXPLODED_WEIGHT:
+        raise DivergenceError.at(learning_rate)
+
+
+@contextmanager
+def progress(title: str | None, runs: Sequence[Run]) -> Iterator[Callable[[], None]]:
+    """Gives a function that brings a progress bar up to date. With no title there is no bar."""
+    if title is None or not runs:
+        yield lambda: None
+        return
+
+    def samples(steps: Callable[[Run], int]) -> int:
+        return sum(steps(run) * run.batches.n_rows // run.batches.per_epoch for run in runs)
+
+    total = samples(lambda run: run.remaining)
+    with tqdm(desc=title, total=total, unit=" samples", unit_scale=True) as bar:
+
+        def report() -> None:
+            epoch, loss = max(len(run.losses) for run in runs), fmean(r.recent_loss for r in runs)
+            bar.set_postfix(epoch=epoch, loss=f"{loss:.4g}", refresh=False)
+            bar.update(samples(lambda run: run.done) - bar.n)
+
+        yield report
 
 
 class Patience:
@@ -84,10 +118,7 @@ class MiniBatchEstimator(Estimator):
 
     def _begin(self, n_weights: int) -> np.random.Generator:
         """Start a model's history, and return the generator of its first weights."""
-        # Each weight has up to two moments, and all three have a copy in the back end.
-        require_memory(
-            8 * np.dtype(self.dtype).itemsize * n_weights, f"Training {n_weights:,} weights"
-        )
+        require_room_to_train(n_weights, self.dtype)
         self.seed_ = draw_seed(self.random_state)
         self.n_steps_ = self.n_iter_ = 0
         self.loss_curve_: list[float] = []
@@ -125,7 +156,7 @@ class MiniBatchEstimator(Estimator):
         program = engine.record(feed, rule, batches.largest, descent)
         run = Run(engine, program, batches, 1 if partial else self.max_iter, descent)
         stoppers = self._stoppers(stopper)
-        with run.storing(), self._progress(run) as report:
+        with run.storing(), progress(self._title, [run]) as report:
             while run.remaining:
                 try:
                     run.advance(within_epoch=bool(stoppers))
@@ -137,7 +168,7 @@ class MiniBatchEstimator(Estimator):
                         run.machine.store()
                     if any([ask() for ask in stoppers]):  # noqa: C419  (each must hear every epoch)
                         break
-        self._refuse_explosion(run, descent.learning_rate)
+        refuse_exploded(self._parameters(), run, descent.learning_rate)
 
     def _stoppers(self, stopper: Stopper | None) -> list[Stopper]:
         stoppers = [stopper] if stopper else []
@@ -152,24 +183,3 @@ class MiniBatchEstimator(Estimator):
         recorded = (self.n_steps_ - run.steps.start) // run.batches.per_epoch
         self.loss_curve_ += run.losses[recorded:]
         self.n_steps_, self.n_iter_ = run.steps.start + run.done, len(self.loss_curve_)
-
-    @contextmanager
-    def _progress(self, run: Run) -> Iterator[Callable[[], None]]:
-        if not self.verbose:
-            yield lambda: None
-            return
-        rows, per_epoch = run.batches.n_rows, run.batches.per_epoch
-        total = run.remaining // per_epoch * rows
-        with tqdm(desc=type(self).__name__, total=total, unit=" samples", unit_scale=True) as bar:
-
-            def report() -> None:
-                bar.set_postfix(epoch=self.n_iter_, loss=f"{run.recent_loss:.4g}", refresh=False)
-                bar.update(run.done * rows // per_epoch - bar.n)
-
-            yield report
-
-    def _refuse_explosion(self, run: Run, learning_rate: float) -> None:
-        largest = max(max(array.max(), -array.min()) for array in self._parameters())
-        refuse_explosion(run.first_loss, run.losses[-1], learning_rate, EXPLODED_LOSS_RATIO)
-        if largest > EXPLODED_WEIGHT:
-            raise DivergenceError.at(learning_rate)

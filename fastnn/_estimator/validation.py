@@ -43,6 +43,17 @@ def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     return np.broadcast_to(weights, n_rows)
 
 
+def require_some_weight(weights: Array) -> None:
+    if not weights.any():
+        raise ValueError("Every sample weight is zero: at least one must be positive.")
+
+
+def require_targets(estimator: Any, y: Any) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
 def draw_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**63))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -141,23 +141,21 @@ class Run:
             raise
 
     def advance(self, within_epoch: bool = False) -> None:
-        """Run one slice; with `within_epoch`, no further than the end of this epoch."""
+        advance_together([self], within_epoch)
+
+    def _next_job(self, within_epoch: bool, company: int) -> Job:
         per_epoch = self.batches.per_epoch
         limit = per_epoch - self.done % per_epoch if within_epoch else self.remaining
+        if self.done == 0:
+            self._slice_steps = max(1, self._slice_steps // company)
         count, start = min(limit, self._slice_steps), self.steps.start + self.done
-        losses = np.full(count, NOT_MADE)
         steps = np.arange(start, start + count)
         rates = self.descent.rates(steps, self.steps) if self.descent else np.zeros(count)
+        return Job(self.machine, self.batches, start, rates, np.full(count, NOT_MADE))
 
-        began = time.perf_counter()
-        job = Job(self.machine, self.batches, start, rates, losses)
-        try:
-            self.engine.backend.run([job], self.engine.n_threads)
-        finally:
-            self._count(losses[losses != NOT_MADE])
-        fitting = count * SLICE_SECONDS / max(time.perf_counter() - began, 1e-6)
+    def _review(self, n_steps: int, seconds: float) -> None:
+        fitting = n_steps * SLICE_SECONDS / max(seconds, 1e-6)
         self._slice_steps = max(1, int(min(fitting, 16 * self._slice_steps)))
-
         if self.descent and not (np.isfinite(self.recent_loss) and self.machine.is_finite()):
             raise DivergenceError.at(self.descent.learning_rate)
 
@@ -175,3 +173,17 @@ class Run:
         self.done += len(losses)
         self._unfinished_loss = totals.pop() if self.done % per_epoch else 0.0
         self.losses += [total / n_rows for total in totals]
+
+
+def advance_together(runs: Sequence[Run], within_epoch: bool = False) -> None:
+    """Run a slice of each in one call; with `within_epoch`, no further than its epoch's end."""
+    jobs, engine = [run._next_job(within_epoch, len(runs)) for run in runs], runs[0].engine
+    began = time.perf_counter()
+    try:
+        engine.backend.run(jobs, engine.n_threads)
+    finally:
+        seconds = time.perf_counter() - began
+        for run, job in zip(runs, jobs, strict=True):
+            run._count(job.losses[job.losses != NOT_MADE])
+    for run, job in zip(runs, jobs, strict=True):
+        run._review(len(job.rates), seconds)

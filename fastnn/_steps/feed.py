@@ -23,6 +23,10 @@ class Scaler:
     scale: Array
     clip: bool = False
 
+    @classmethod
+    def identity(cls, n_features: int) -> Scaler:
+        return cls(np.zeros(n_features), np.ones(n_features))
+
     def transform(self, X: Any) -> Array:
         dense = X.toarray() if hasattr(X, "toarray") else X
         scaled = (np.asarray(dense, np.float64) - self.shift) * self.scale

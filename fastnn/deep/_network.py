@@ -12,7 +12,12 @@ import numpy as np
 
 from fastnn._estimator import scaling
 from fastnn._estimator.training import MiniBatchEstimator, Patience, glorot_uniform
-from fastnn._estimator.validation import read_rows, read_sample_weight
+from fastnn._estimator.validation import (
+    read_rows,
+    read_sample_weight,
+    require_some_weight,
+    require_targets,
+)
 from fastnn._kernels.ops import Activation, Array, Cost, Source
 from fastnn._steps.feed import Feed, Scaler
 from fastnn._steps.network import Backpropagation, Network, Targets
@@ -202,10 +207,7 @@ class DeepNetwork(MiniBatchEstimator):
         classes: Any = None,
         partial: bool = False,
     ) -> Examples:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+        require_targets(self, y)
         feed = Feed.of(read_rows(self, X, reset, name))
         targets = self._read_targets(y, reset, classes)
         if len(targets) != feed.n_rows:
@@ -218,8 +220,8 @@ class DeepNetwork(MiniBatchEstimator):
             weights = given if weights is None else weights * given
         if weights is None:
             return Examples(feed, targets, None)
-        if not weights.any() and (reset or not partial):  # a later chunk of a stream may be idle
-            raise ValueError("Every sample weight is zero: at least one must be positive.")
+        if reset or not partial:  # a later chunk of a stream may be idle
+            require_some_weight(weights)
         return Examples(feed, targets, weights).only(np.flatnonzero(weights))
 
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
@@ -273,15 +275,13 @@ class DeepNetwork(MiniBatchEstimator):
 
     def _fit_scaler(self, feed: Feed, binary: bool) -> Scaler:
         columns = scaling.Columns(self._engine(), feed)
-        if self.standardize == "auto":
-            return scaling.unit_range(columns) if binary else scaling.automatic(columns)
-        if self.standardize:
-            if binary:
-                raise ValueError(
-                    'standardize=True leaves the [0, 1] that a binary block needs. Use "auto".'
-                )
-            return scaling.z_scores(columns)
-        return Scaler(np.zeros(feed.n_features), np.ones(feed.n_features))
+        if not (binary and self.standardize):
+            return scaling.for_network(columns, self.standardize)
+        if self.standardize != "auto":
+            raise ValueError(
+                'standardize=True leaves the [0, 1] that a binary block needs. Use "auto".'
+            )
+        return scaling.unit_range(columns)
 
     # Training
 

@@ -1,12 +1,21 @@
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor, StackedEncoder
+from fastnn import (
+    PSD,
+    RBM,
+    AutoEncoder,
+    ClusteredModularClassifier,
+    DeepClassifier,
+    DeepRegressor,
+    LEGClust,
+    StackedEncoder,
+)
 
 MINI_BATCHES = "a repeated row changes how mini-batches fall, and a weight does not"
 
 
 def expected_failures(estimator):
-    if not isinstance(estimator, DeepClassifier | DeepRegressor):
+    if not isinstance(estimator, ClusteredModularClassifier | DeepClassifier | DeepRegressor):
         return {}
     return {
         f"check_sample_weight_equivalence_on_{kind}_data": MINI_BATCHES
@@ -24,6 +33,9 @@ def expected_failures(estimator):
         DeepClassifier(),
         DeepClassifier((16,), pretrain=RBM(max_iter=2)),
         DeepRegressor(),
+        LEGClust(),
+        LEGClust(2, linkage="layered"),
+        ClusteredModularClassifier(max_iter=20),
     ],
     expected_failed_checks=expected_failures,
     xfail_strict=False,  # on some data the two agree

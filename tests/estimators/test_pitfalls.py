@@ -14,6 +14,7 @@ from fastnn import (
     PSD,
     RBM,
     AutoEncoder,
+    ClusteredModularClassifier,
     DeepClassifier,
     DeepRegressor,
     DivergenceError,
@@ -36,6 +37,7 @@ MODELS = LEARNERS | {
         (24, 9), pretrain=[AutoEncoder(max_iter=2), PSD(max_iter=2)], random_state=0
     ),
     "pre-trained": DeepClassifier((24,), pretrain=RBM(max_iter=2), **SHORT),
+    "clustered": ClusteredModularClassifier(hidden_layer_sizes=(8,), **SHORT),
 }
 
 
@@ -226,7 +228,13 @@ def test_wrong_feature_count(model, rows):
         AutoEncoder(8, input_range="scale", **SHORT),
         *(
             MODELS[name]
-            for name in ("linear autoencoder", "classifier", "regressor", "pre-trained")
+            for name in (
+                "linear autoencoder",
+                "classifier",
+                "regressor",
+                "pre-trained",
+                "clustered",
+            )
         ),
     ],
     ids=str,

@@ -1,8 +1,9 @@
-"""How this back end's functions are compiled and cached."""
+"""How Numba functions for the CPU are compiled and cached."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +12,12 @@ from typing import Any
 import numba
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-_HERE = Path(__file__).parent
-_SOURCES = sorted([*_HERE.glob("*.py"), *_HERE.parent.glob("*.py")])
-_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    sources = sorted([*folder.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -34,7 +38,7 @@ def spliced(function: Callable[..., Any]) -> Any:
 def entry_point(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It is cached on disk, if there is anywhere to write."""
     # Numba names the cache after the function, and watches only the file that it is in.
-    function.__qualname__ += f"_{_DIGEST}"
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
     dispatcher = numba.njit(**_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):
         dispatcher.enable_caching()

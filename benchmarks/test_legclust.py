@@ -1,0 +1,74 @@
+"""LEGClust's time beside Genie's, and how its time and memory grow."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from genieclust import Genie
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from fastnn import LEGClust
+
+from . import N_THREADS
+from .scoreboard import Measurement
+from .timing import Contender
+
+N_ROWS, N_FEATURES, N_CLUSTERS = 50_000, 8, 10
+MOST_BYTES, MOST_GROWTH = 2e9, 15
+
+# In a process of its own, whose peak is then all LEGClust's, with the interpreter and the imports.
+GROWTH = f"""
+import json, re, time
+from statistics import median
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+from fastnn import LEGClust
+
+def seconds(n):
+    X, y = make_blobs(n, centers=[(12 * (i % 5), 12 * (i // 5)) for i in range(10)], random_state=0)
+    start = time.perf_counter()
+    labels = LEGClust(10, n_threads={N_THREADS}).fit_predict(X)
+    elapsed = time.perf_counter() - start
+    assert adjusted_rand_score(y, labels) > 0.99
+    return elapsed
+
+seconds(10**4)
+small, large = map(median, zip(*[(seconds(10**5), seconds(10**6)) for _ in range(3)]))
+peak = re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1]
+print(json.dumps([small, large, 1024 * int(peak)]))
+"""
+
+
+@pytest.mark.parametrize("kind", ["blobs", "uniform"])
+def test_legclust_fit(race, kind):
+    X, y = make_blobs(N_ROWS, N_FEATURES, centers=N_CLUSTERS, random_state=0)
+    if kind == "uniform":
+        X = np.random.default_rng(0).random(X.shape)
+
+    def check(labels: np.ndarray) -> None:
+        assert len(np.unique(labels)) == N_CLUSTERS
+        assert kind == "uniform" or adjusted_rand_score(y, labels) > 0.99
+
+    ours = LEGClust(N_CLUSTERS, backend="native", n_threads=N_THREADS)
+    race(
+        f"LEGClust.fit[{kind}]",
+        Contender("fastnn", lambda: ours.fit_predict(X), check),
+        [Contender("Genie", lambda: Genie(N_CLUSTERS).fit_predict(X), check)],
+        rows=N_ROWS,
+        target=0.4,
+    )
+
+
+def test_a_million_points(scoreboard):
+    small, large, peak = json.loads(subprocess.check_output([sys.executable, "-c", GROWTH]))
+    growth = f"{large:.1f} s, {large / small:.1f}x"
+    scoreboard.measurements += [
+        Measurement(
+            "LEGClust, 10x 100,000", growth, f"<= {MOST_GROWTH}x", large <= MOST_GROWTH * small
+        ),
+        Measurement("LEGClust memory", f"{peak / 1e9:.2f} GB", "< 2 GB", peak < MOST_BYTES),
+    ]
+    assert peak < MOST_BYTES

@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from fastnn.cluster._legclust import LEGClust
+
+__all__ = ["LEGClust"]

@@ -1,0 +1,69 @@
+"""Disjoint sets of points. A set's root is its lowest point, whatever order it was merged in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels.jit.compiler import compiled, entry_point
+from fastnn._kernels.ops import Array
+from fastnn._kernels.scalar import inlined
+
+COARSE_BITS = 32
+
+
+@inlined
+def coarse(x: Any) -> Any:
+    """Positive float64 values to 20 bits, so that equal ones stay equal in another unit."""
+    half, low = np.int64(1 << COARSE_BITS - 1), np.int64((1 << COARSE_BITS) - 1)
+    return np.int64(np.float64(x).view(np.int64) + half & ~low).view(np.float64)
+
+
+@compiled
+def root_of(parents: Array, point: int) -> int:
+    while parents[point] != point:
+        parents[point] = parents[parents[point]]
+        point = parents[point]
+    return point
+
+
+@entry_point
+def roots(parents: Array) -> Array:
+    for point in range(len(parents)):
+        parents[point] = parents[parents[point]]  # a parent is lower, so it is done already
+    return parents
+
+
+@entry_point
+def join(parents: Array, pairs: Array) -> Array:
+    """Merge the sets of each pair in turn, and return which pairs were still apart."""
+    was_apart = np.zeros(len(pairs), np.bool_)
+    for i in range(len(pairs)):
+        a, b = root_of(parents, pairs[i, 0]), root_of(parents, pairs[i, 1])
+        parents[max(a, b)], was_apart[i] = min(a, b), a != b
+    return was_apart
+
+
+@entry_point
+def binary_tree(pairs: Array) -> tuple[Array, Array]:
+    """For a spanning tree's merges: the nodes merged, numbered as in SciPy, and their sizes."""
+    n = len(pairs) + 1
+    parents, nodes, sizes = np.arange(n), np.arange(n), np.ones(n, np.int64)
+    children, child_sizes = np.empty((n - 1, 2), np.int64), np.empty((n - 1, 2), np.int64)
+    for i in range(n - 1):
+        a, b = root_of(parents, pairs[i, 0]), root_of(parents, pairs[i, 1])
+        a, b = min(a, b), max(a, b)
+        children[i, 0], children[i, 1] = nodes[a], nodes[b]
+        child_sizes[i, 0], child_sizes[i, 1] = sizes[a], sizes[b]
+        parents[b], nodes[a], sizes[a] = a, n + i, sizes[a] + sizes[b]
+    return children, child_sizes
+
+
+@entry_point
+def absorb(parents: Array, pairs: Array, is_kept: Array) -> None:
+    """Merge the sets of each pair in turn, but never two that hold a root which `is_kept`."""
+    for i in range(len(pairs)):
+        a, b = root_of(parents, pairs[i, 0]), root_of(parents, pairs[i, 1])
+        if not (is_kept[a] and is_kept[b]):
+            parents[max(a, b)], is_kept[min(a, b)] = min(a, b), is_kept[a] or is_kept[b]

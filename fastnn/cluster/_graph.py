@@ -1,0 +1,78 @@
+"""Each point's nearest others, from a graph that the user has made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastnn._kernels.ops import Array
+from fastnn.cluster._neighbors import Links, Search, by_length
+from fastnn.cluster._points import Points
+
+LENGTH_BLOCK = 2**20  # elements
+
+
+def links_from_graph(
+    graph: Any, points: Points, kinds: Array, m: int, search: Callable[[], Search]
+) -> Links:
+    """Each point's best in a graph over all rows: m, or the most that any row has if that is less.
+
+    Equal rows pool their neighbours. A point that is left short gets its nearest others as well.
+    """
+    rows, columns, costs = _edges(graph, len(kinds))
+    m = min(m, int(np.bincount(rows[rows != columns], minlength=1).max()))
+    if m == 0:
+        raise ValueError("neighbors links no row to another.")
+    sources, targets, costs = _best(points, kinds[rows], kinds[columns], costs, m)
+    if len(short := np.flatnonzero(np.bincount(sources, minlength=len(points)) < m)):
+        sources, targets, costs = _best(
+            points,
+            np.r_[sources, short.repeat(m)],
+            np.r_[targets, search().links(m, short).targets.ravel()],
+            np.r_[costs, np.full(len(short) * m, np.inf)],
+            m,
+        )
+    return by_length(points, np.arange(len(points)), targets.reshape(-1, m))
+
+
+def _edges(graph: Any, n: int) -> tuple[Array, Array, Array]:
+    """Sources, targets, and what orders the edges of a source."""
+    if sparse.issparse(graph):
+        edges = sparse.coo_array(graph)
+        if edges.shape != (n, n):
+            raise ValueError(f"A sparse neighbors must have shape {n, n}, not {edges.shape}.")
+        if (
+            edges.dtype.kind not in "biuf"
+            or not (np.isfinite(edges.data) & (edges.data >= 0)).all()
+        ):
+            raise ValueError("A sparse neighbors must hold finite distances of at least 0.")
+        return edges.row, edges.col, edges.data.astype(np.float64)
+    table = np.asarray(graph)
+    if table.ndim != 2 or len(table) != n or table.dtype.kind not in "iu":
+        raise ValueError(
+            f"neighbors must be a sparse graph, or {n} rows of integer indices into X, but has "
+            f"shape {table.shape} and dtype {table.dtype}."
+        )
+    if len(stray := table[(table < 0) | (table >= n)]):
+        raise ValueError(f"neighbors index {stray[0]} is out of range for {n} rows.")
+    rows, places = np.indices(table.shape).reshape(2, -1)
+    return rows, table.ravel().astype(np.intp), places.astype(np.float64)
+
+
+def _best(
+    points: Points, sources: Array, targets: Array, costs: Array, m: int
+) -> tuple[Array, Array, Array]:
+    """At most m different others for each source, by cost and then by length; sorted by source."""
+    size = max(LENGTH_BLOCK // points.values.shape[1], 1)
+    blocks = [slice(start, start + size) for start in range(0, len(sources), size)]
+    lengths = np.concatenate([points.lengths(sources[block], targets[block]) for block in blocks])
+    order = np.lexsort((targets, lengths, costs, sources))
+    order = order[sources[order] != targets[order]]
+    _, firsts = np.unique(sources[order] * len(points) + targets[order], return_index=True)
+    order = order[np.sort(firsts)]
+    place = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
+    order = order[place < m]
+    return sources[order], targets[order], costs[order]

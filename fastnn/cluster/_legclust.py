@@ -1,0 +1,204 @@
+"""Layered entropic subgraph clustering (Santos, Alexandre and Marques de Sá)."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn import kernels
+from fastnn._estimator.base import Estimator
+from fastnn._estimator.validation import read_rows
+from fastnn._kernels.ops import Array
+from fastnn._settings import AUTO, COUNT, Allowed, check
+from fastnn._tables import dense, require_memory
+from fastnn.cluster import _hierarchy
+from fastnn.cluster._forest import binary_tree
+from fastnn.cluster._graph import links_from_graph
+from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
+from fastnn.cluster._neighbors import Search
+from fastnn.cluster._points import Points, distinct_rows
+from fastnn.cluster._ratio import Scale
+
+
+class LEGClust(ClusterMixin, Estimator):
+    """Hierarchical clustering of any shapes, along links that follow the data's local structure.
+
+    Each point's links to its nearest neighbours are ranked by Rényi entropy into layers. The first
+    layer makes elementary clusters, and the others join them. Equal rows count as one point.
+
+    Parameters
+    ----------
+    n_clusters : int, optional
+        By default it is suggested by the hierarchy.
+    n_neighbors : int, default=20
+        Links per point, and so layers; at most 1,000.
+    linkage : {"ratio", "layered"}, default="ratio"
+        "ratio" merges the clusters whose links are heaviest for their sizes. "layered", the
+        paper's idea, merges those with the most links, a layer at a time.
+    min_connections : int, default=3
+        The links that "layered" needs between two clusters.
+    min_cluster_size : int or "auto", default="auto"
+        Smaller clusters join the others rather than count among `n_clusters`. It is halved until
+        that is possible. "auto" is 1 for "ratio", and a quarter of the mean size for "layered".
+    bandwidth : float or "auto", default="auto"
+        The entropy's window, in the units of X.
+    ranking : {"entropy", "euclidean"}, default="entropy"
+    metric, metric_params
+        Any of scikit-learn's `NearestNeighbors`. They only choose the neighbours, for `predict`
+        too: entropies and lengths are Euclidean.
+    backend, n_threads
+        Common to all models; see docs/estimators.md. The back end computes the entropies.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n,)
+    n_clusters_ : int
+    bandwidth_ : float
+    layers_ : ndarray of shape (n, M)
+        The layered proximity matrix: column l holds the row that layer l + 1 links each row to.
+    children_, distances_ : ndarrays of shape (n - 1, 2) and (n - 1,)
+        The merges and their rising heights, as in `AgglomerativeClustering`.
+    linkage_matrix_ : ndarray of shape (n - 1, 4)
+        The same for SciPy's `dendrogram`.
+    points_, point_indices_ : ndarrays
+        The distinct rows, sorted, and each row's place among them.
+    merges_ : ndarray of shape (len(points_) - 1, 2)
+        For each merge of distinct points, the link that made it.
+    """
+
+    _also_allowed: ClassVar[dict[str, Allowed]] = {"bandwidth": AUTO}
+
+    def __init__(
+        self,
+        n_clusters: int | None = None,
+        *,
+        n_neighbors: int = 20,
+        linkage: str = "ratio",
+        min_connections: int = 3,
+        min_cluster_size: int | str = "auto",
+        bandwidth: float | str = "auto",
+        ranking: str = "entropy",
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_neighbors = n_neighbors
+        self.linkage = linkage
+        self.min_connections = min_connections
+        self.min_cluster_size = min_cluster_size
+        self.bandwidth = bandwidth
+        self.ranking = ranking
+        self.metric = metric
+        self.metric_params = metric_params
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
+        """Build the hierarchy of the rows of X, and cut it. `y` is ignored.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        neighbors : sparse matrix of shape (n, n), or integer array-like of shape (n, k), optional
+            Neighbours to use in place of a search: a graph of distances or of ones, such as
+            `kneighbors_graph` gives, or each row's indices, nearest first.
+        """
+        with self._fitting(resume=False):
+            if self.metric == "precomputed":
+                raise ValueError("The entropy needs X itself. Call fit(X, neighbors=graph).")
+            table = self._read_dense(X, reset=True)
+            firsts, self.point_indices_ = distinct_rows(table)
+            self.points_ = table[firsts]
+            self._require_points(self.n_clusters)
+            hierarchy = self._build(firsts, neighbors)
+            self.merges_ = hierarchy.pairs
+            self._describe(hierarchy, firsts)
+            self.n_clusters_ = int(self.n_clusters or self._suggest(hierarchy))
+            self.labels_ = self.cut(self.n_clusters_)
+        return self
+
+    def cut(self, n_clusters: int) -> Array:
+        """The labels that a fit with this `n_clusters` would give. The model is not changed."""
+        check_is_fitted(self)
+        check("n_clusters", n_clusters, COUNT)
+        self._require_points(n_clusters)
+        size = self.min_cluster_size
+        if size == "auto":
+            size = len(self.points_) // (4 * n_clusters) if self.linkage == "layered" else 1
+        hierarchy = _hierarchy.Hierarchy(self.merges_, self.distances_[-len(self.merges_) :])
+        return hierarchy.cut(int(n_clusters), int(size))[self.point_indices_]
+
+    def predict(self, X: Any, n_clusters: int | None = None) -> Array:
+        """The label of each row's nearest fitted point, under `labels_` or under another cut."""
+        check_is_fitted(self)
+        labels = np.empty(len(self.points_), np.intp)
+        labels[self.point_indices_] = self.labels_ if n_clusters is None else self.cut(n_clusters)
+        return labels[self._search(Points(self.points_)).closest(self._read_dense(X, reset=False))]
+
+    def entropy_matrix(self) -> Array:
+        """The entropic dissimilarity matrix, in nats: the entropy of each link in `layers_`.
+
+        It costs M⁴ operations a point, where the ranking alone took M³.
+        """
+        check_is_fitted(self)
+        targets = np.empty((len(self.points_), self.layers_.shape[1]), np.intp)
+        targets[self.point_indices_] = self.point_indices_[self.layers_]
+        entropies = kernels.renyi_entropy_matrix(
+            self.points_, targets, self.bandwidth_, backend=self.backend, n_threads=self.n_threads
+        )
+        return entropies[self.point_indices_]
+
+    def _read_dense(self, X: Any, reset: bool) -> Array:
+        table = read_rows(self, X, reset)
+        n, n_features = table.shape
+        row_bytes = 8 * (4 * n_features + 8 * min(self.n_neighbors, n))
+        require_memory(n * row_bytes, f"Clustering {n:,} dense rows of {n_features:,} features")
+        return dense(table).astype(np.float64, copy=False)
+
+    def _require_points(self, n_clusters: int | None) -> None:
+        n, n_distinct = len(self.point_indices_), len(self.points_)
+        if n_distinct < 2:
+            raise ValueError(f"LEGClust needs 2 distinct rows, but X has 1 (n_samples={n}).")
+        if n_clusters and n_clusters > n_distinct:
+            raise ValueError(
+                f"n_clusters={n_clusters} exceeds the {n_distinct} distinct rows of X."
+            )
+
+    def _search(self, points: Points) -> Search:
+        return Search(points, self.metric, self.metric_params, self.n_threads)
+
+    def _build(self, firsts: Array, graph: Any) -> _hierarchy.Hierarchy:
+        points, m = Points(self.points_), min(int(self.n_neighbors), len(firsts) - 1)
+        if graph is None:
+            links = self._search(points).links(m)
+        else:
+            search = lambda: self._search(points)  # noqa: E731
+            links = links_from_graph(graph, points, self.point_indices_, m, search)
+        scale = Scale.of(links)
+        if self.bandwidth == "auto":
+            self.bandwidth_ = points.unscale_length(automatic_bandwidth(points, links))
+        else:
+            self.bandwidth_ = float(self.bandwidth)
+        if self.ranking == "entropy":
+            placement = {"backend": self.backend, "n_threads": self.n_threads}
+            rank_by_entropy(points, links, points.scale_length(self.bandwidth_), **placement)
+        self.layers_ = firsts[links.targets[self.point_indices_]]
+        return _hierarchy.build(points, links, scale, self.linkage, int(self.min_connections))
+
+    def _describe(self, hierarchy: _hierarchy.Hierarchy, firsts: Array) -> None:
+        """The hierarchy over all the rows, in which equal ones merge first."""
+        twins = np.c_[firsts[self.point_indices_], np.arange(len(self.point_indices_))]
+        twins = twins[twins[:, 0] != twins[:, 1]]
+        self.children_, sizes = binary_tree(np.r_[twins, firsts[hierarchy.pairs]])
+        self.distances_ = np.r_[np.zeros(len(twins)), hierarchy.heights]
+        self.linkage_matrix_ = np.c_[self.children_, self.distances_, sizes.sum(axis=1)]
+
+    def _suggest(self, hierarchy: _hierarchy.Hierarchy) -> int:
+        if self.linkage == "layered":
+            return hierarchy.most_lasting_count()
+        return hierarchy.count_at_last_step()

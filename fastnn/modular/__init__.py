@@ -1,0 +1,5 @@
+"""Networks of networks."""
+
+from fastnn.modular._clustered import ClusteredModularClassifier
+
+__all__ = ["ClusteredModularClassifier"]

@@ -1,0 +1,52 @@
+"""Choosing the networks' weight penalty by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn.modular._members import Lesson, Member, train_together
+
+# Times 1 / rows, these are weight decays. So they mean the same for a network of any share of rows.
+PENALTIES = (0.04, 0.2, 1.0, 5.0)
+USUAL_PENALTY = 0.2
+N_FOLDS = 3
+ENOUGH_HELD_OUT = 1000  # rows, after which further folds would tell no more
+
+
+def choose_penalty(
+    lessons: Sequence[Lesson],
+    make_member: Callable[[int, Lesson, float], Member],
+    rng: np.random.Generator,
+    title: str | None,
+) -> float:
+    """The one penalty under which all the lessons' held-out rows have the lowest Brier score."""
+    n_rows, trials = sum(len(lesson.rows) for lesson in lessons), []
+    for number, lesson in enumerate(lessons):
+        folds = _folds(lesson, rng)
+        for fold in range(min(N_FOLDS, -(-ENOUGH_HELD_OUT * N_FOLDS // n_rows))):
+            if (is_held := folds == fold).any():
+                kept, held = lesson.only(lesson.rows[~is_held]), lesson.only(lesson.rows[is_held])
+                trials.append(([make_member(number, kept, p) for p in PENALTIES], held))
+    if not trials:
+        return USUAL_PENALTY
+    train_together([member for members, _ in trials for member in members], title)
+    scores = np.sum([[_brier(member, held) for member in members] for members, held in trials], 0)
+    return PENALTIES[int(scores.argmin())]
+
+
+def _folds(lesson: Lesson, rng: np.random.Generator) -> Array:
+    """Each row's fold, dealt out class by class. The only row of a class is in none."""
+    codes = lesson.codes[lesson.rows, 0].astype(np.intp)
+    folds = np.empty(len(codes), np.intp)
+    folds[np.lexsort((rng.random(len(codes)), codes))] = np.arange(len(codes)) % N_FOLDS
+    return np.where(np.bincount(codes)[codes] > 1, folds, -1)
+
+
+def _brier(member: Member, held: Lesson) -> float:
+    errors = member.probabilities(held.feed)
+    errors[np.arange(len(errors)), held.codes[held.rows, 0].astype(np.intp)] -= 1
+    weights = 1.0 if held.weights is None else held.weights[held.rows]
+    return float(np.sum(weights * np.square(errors).sum(axis=1)))

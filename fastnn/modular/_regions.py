@@ -1,0 +1,68 @@
+"""Task decomposition: a clusterer cuts the rows into regions, one for each expert."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.cluster import KMeans, SpectralClustering
+from sklearn.metrics import pairwise_distances_argmin
+
+from fastnn._estimator.pools import one_thread
+from fastnn._kernels.ops import Array
+from fastnn.cluster import LEGClust
+from fastnn.cluster._points import distinct_rows
+from fastnn.modular._foreign import seeded_clone
+
+USUAL_EXPERTS = 2
+SPECTRAL_NEIGHBORS = 10
+
+
+def make_clusterer(
+    clusterer: Any, n_experts: int | None, X: Array, rng: np.random.Generator, **placement: Any
+) -> Any:
+    """An unfitted clusterer, or None if there is to be one region."""
+    n_distinct = len(distinct_rows(X)[0])
+    if n_experts and n_experts > n_distinct:
+        raise ValueError(
+            f"n_experts={n_experts} exceeds the {n_distinct} distinct rows (n_samples={len(X)})."
+        )
+    if 1 in (n_experts, n_distinct):
+        return None
+    if isinstance(clusterer, str):
+        n_experts = n_experts or USUAL_EXPERTS
+        clusterer = _named(clusterer, n_experts, len(X), placement)
+    clusterer = seeded_clone(clusterer, rng)
+    if n_experts is None:
+        return clusterer
+    for name in "n_clusters", "n_components":
+        if name in clusterer.get_params():
+            return clusterer.set_params(**{name: int(n_experts)})
+    raise ValueError(f"{clusterer!r} cannot be given a number of clusters. Leave n_experts=None.")
+
+
+def _named(name: str, n_clusters: int, n_rows: int, placement: dict[str, Any]) -> Any:
+    if name == "legclust":
+        return LEGClust(**placement)
+    if name == "kmeans" or n_clusters == n_rows:  # which the spectral solver cannot do
+        return KMeans(n_init=4)
+    # A graph of neighbours needs no width, which would depend on the dimension, and stays sparse.
+    neighbors = min(SPECTRAL_NEIGHBORS, n_rows)
+    return SpectralClustering(affinity="nearest_neighbors", n_neighbors=neighbors)
+
+
+def find_regions(clusterer: Any, X: Array) -> Array:
+    """Each row's region, from 0 for the largest. A row left as noise goes with its nearest."""
+    if clusterer is None:
+        return np.zeros(len(X), np.intp)
+    with one_thread(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Graph is not fully connected")  # so much the better
+        labels = np.array(clusterer.fit_predict(X))
+        is_noise = labels < 0
+        if is_noise.any() and not is_noise.all():
+            labels[is_noise] = labels[~is_noise][
+                pairwise_distances_argmin(X[is_noise], X[~is_noise])
+            ]
+    _, regions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    return np.argsort(np.argsort(-sizes, kind="stable"))[regions]

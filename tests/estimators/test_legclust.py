@@ -1,0 +1,276 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.cluster import hierarchy
+from sklearn.datasets import make_blobs, make_moons
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors, kneighbors_graph
+
+from fastnn import LEGClust
+
+from ..reference import entropy
+from ..reference.legclust import Clustering
+from ..support import BAD_ROWS, CONTAINERS, assert_close, run_python, seeds, unit_rows
+
+LINKAGES = ["ratio", "layered"]
+
+
+@pytest.fixture(params=LINKAGES)
+def linkage(request):
+    return request.param
+
+
+def assert_same_partition(labels, others):
+    pairs = set(zip(labels, others, strict=True))
+    assert len(pairs) == len(set(labels)) == len(set(others))
+
+
+def clumps(rng, n, features):
+    """Groups that overlap or lie far apart, and a few equal rows."""
+    X = rng.normal(size=(n, features)) + rng.normal(0, 6, (5, features))[rng.integers(5, size=n)]
+    return X[rng.permutation(np.r_[:n, rng.integers(n, size=3)])]
+
+
+def grids():
+    """Nearly every distance and score is tied."""
+    cells = np.indices((14, 9)).reshape(2, -1).T / 10
+    return np.vstack([cells, cells + [1.5, 0.3], cells[:40, ::-1] + [0, 1.1]])  # noqa: RUF005
+
+
+def spirals():
+    radius = np.linspace(np.pi / 2, 6.5 * np.pi, 180)
+    arm = np.c_[radius * np.cos(radius), radius * np.sin(radius)]
+    return np.vstack([arm, -arm]), np.repeat([0, 1], len(arm))
+
+
+def ring_and_specks():
+    rng = np.random.default_rng(0)
+    radius, angle = (
+        np.sqrt(np.r_[rng.uniform(0, 0.4, 300), rng.uniform(2, 4, 400)]),
+        rng.random(700),
+    )
+    points = radius * np.exp(2j * np.pi * angle)
+    specks = rng.normal(np.repeat([(3, 3), (-3, 3), (3, -3)], 3, axis=0), 0.05)
+    return np.vstack([np.c_[points.real, points.imag], specks]), np.repeat(
+        range(5), [300, 400, 3, 3, 3]
+    )
+
+
+@given(
+    shape=st.tuples(st.integers(2, 70), st.sampled_from([1, 2, 3, 18])),
+    m=st.sampled_from([1, 2, 4, 9, 14]),
+    k=st.integers(1, 4),
+    ranking=st.sampled_from(["entropy", "euclidean"]),
+    seed=seeds,
+)
+def test_every_step_follows_the_literal_version(linkage, shape, m, k, ranking, seed):
+    X = clumps(np.random.default_rng(seed), *shape)
+    expected = Clustering(X, m, linkage, k, ranking=ranking)
+    model = LEGClust(n_neighbors=m, linkage=linkage, min_connections=k, ranking=ranking).fit(X)
+    assert model.bandwidth_ == pytest.approx(expected.bandwidth)
+    np.testing.assert_array_equal(
+        expected.inverse[model.layers_], expected.layers[expected.inverse]
+    )
+    for n_clusters in range(1, min(shape[0], 12) + 1):
+        assert_same_partition(model.cut(n_clusters), expected.cut(n_clusters))
+    assert_same_partition(model.set_params(min_cluster_size=6).cut(2), expected.cut(2, 6))
+
+
+@pytest.mark.parametrize("features", [2, 20])
+def test_ties_go_by_sorted_row_however_far_they_reach(features):
+    X = grids() if features == 2 else np.r_[np.eye(20), -np.eye(20), 0.3 * np.ones((1, 20))]
+    expected, model = Clustering(X, 6), LEGClust(n_neighbors=6).fit(X)
+    np.testing.assert_array_equal(
+        expected.inverse[model.layers_], expected.layers[expected.inverse]
+    )
+
+
+def test_two_rows_of_points_give_the_known_layers(backend):
+    X = np.array([(x, y) for y in (1, 0) for x in range(7)], float)
+    X[10, 1] = 0.15
+    model = LEGClust(2, n_neighbors=9, bandwidth=1.664911, backend=backend).fit(X)
+    assert list(model.layers_[10] + 1) == [10, 12, 4, 3, 5, 9, 13, 2, 6]  # the nearest is 4
+    entropies = model.entropy_matrix()
+    assert_close([entropies], [entropy.entropy_matrix(X, model.layers_, 1.664911, False)], float)
+    assert (np.diff(entropies) > -1e-12).all()
+    log_cross = -entropy.entropy_matrix(X, model.layers_, model.bandwidth_, True)[10]
+    known = np.repeat([3.822627, 3.803699, 3.765791, 3.706021, 3.649061], [2, 1, 2, 2, 2])
+    np.testing.assert_allclose(log_cross, known, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "make", [spirals, ring_and_specks, lambda: make_moons(500, noise=0.07, random_state=0)]
+)
+def test_shapes_and_their_number_are_found(make):
+    X, y = make()
+    assert_same_partition(LEGClust().fit_predict(X), y)
+
+
+def test_both_rules_count_separate_blobs(linkage):
+    X, y = make_blobs(600, centers=[(0, 0), (9, 0), (0, 9), (9, 9)], random_state=0)
+    assert_same_partition(LEGClust(linkage=linkage).fit_predict(X), y)
+
+
+@pytest.mark.parametrize("X", [grids(), clumps(np.random.default_rng(0), 300, 20).round(1)])
+def test_order_repeats_offsets_units_and_constants_change_nothing(linkage, X):
+    def fit(X, n_clusters=7):
+        return LEGClust(n_clusters, linkage=linkage).fit_predict(X)
+
+    rng, labels = np.random.default_rng(0), fit(X)
+    rows = rng.permutation(np.r_[: len(X), rng.integers(len(X), size=500)])
+    np.testing.assert_array_equal(fit(X[rows]), labels[rows])
+    for changed in X + 1e8, X * 2.54, X * 1e-290, X * 1e290, X / 7 - 1e5:
+        assert adjusted_rand_score(fit(changed), labels) >= 0.99
+    assert len(set(fit(np.c_[X, np.full(len(X), 1e15)]))) == 7
+
+
+def test_scipy_reads_the_hierarchy(linkage):
+    X = clumps(np.random.default_rng(0), 200, 2)
+    model = LEGClust(3, n_neighbors=6, linkage=linkage, min_cluster_size=1).fit(X)
+    tree = model.linkage_matrix_
+    assert hierarchy.is_valid_linkage(tree)
+    assert hierarchy.is_monotonic(tree)
+    assert sorted(hierarchy.dendrogram(tree, no_plot=True)["leaves"]) == list(range(len(X)))
+    np.testing.assert_array_equal(tree[:, :3], np.c_[model.children_, model.distances_])
+    for n_clusters in 2, 5, 30, 150, 200:
+        assert_same_partition(
+            hierarchy.fcluster(tree, n_clusters, "maxclust"), model.cut(n_clusters)
+        )
+
+
+def test_cutting_again_equals_fitting_again_and_predict_follows(linkage):
+    X, _ = make_moons(300, noise=0.05, random_state=0)
+    model, again = (LEGClust(n_clusters, linkage=linkage).fit(X) for n_clusters in (2, 6))
+    np.testing.assert_array_equal(model.cut(6), again.labels_)
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    new, _ = make_moons(100, noise=0.05, random_state=1)
+    nearest = NearestNeighbors(n_neighbors=1).fit(X).kneighbors(new)[1][:, 0]
+    np.testing.assert_array_equal(model.predict(new, n_clusters=6), again.labels_[nearest])
+    assert model.predict([[1e300, 0]]).shape == (1,)
+
+
+@pytest.mark.parametrize("features", [2, 8, 20])
+def test_unlinked_components_join_by_single_linkage(linkage, features):
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 100, (150, features)).repeat(4, axis=0) + rng.normal(0, 1e-3, (600, features))
+    model = LEGClust(n_neighbors=3, linkage=linkage, min_cluster_size=1).fit(X)
+    tree = hierarchy.linkage(X, "single")
+    for n_clusters in 2, 9, 70, 150:
+        assert_same_partition(
+            model.cut(n_clusters), hierarchy.fcluster(tree, n_clusters, "maxclust")
+        )
+
+
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        ("cosine", None),
+        ("manhattan", None),
+        ("minkowski", {"p": 3}),
+        ("seuclidean", {"V": [1, 4, 9]}),
+    ],
+)
+def test_a_metric_or_its_graph_chooses_the_neighbours(metric, params):
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    options = params if metric == "minkowski" else {"metric_params": params}
+    search = NearestNeighbors(n_neighbors=9, metric=metric, **options).fit(X)
+    model = LEGClust(3, n_neighbors=7, metric=metric, metric_params=params).fit(X)
+    indices = search.kneighbors()[1]
+    np.testing.assert_array_equal(np.sort(model.layers_), np.sort(indices[:, :7]))
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    graphs = indices, search.kneighbors(X)[1].tolist(), search.kneighbors_graph(mode="distance")
+    for graph in (*graphs, search.kneighbors_graph(n_neighbors=7).tolil()):
+        given = LEGClust(3, n_neighbors=7)
+        np.testing.assert_array_equal(given.fit_predict(X, neighbors=graph), model.labels_)
+        np.testing.assert_array_equal(given.layers_, model.layers_)
+
+
+def test_a_graph_over_equal_rows_is_filled_out():
+    X = np.random.default_rng(0).normal(size=(40, 2)).repeat(np.r_[30, 3, [1] * 38], axis=0)
+    model = LEGClust(3).fit(X, neighbors=kneighbors_graph(X, 8))
+    np.testing.assert_array_equal(model.layers_, LEGClust(3, n_neighbors=8).fit(X).layers_)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_any_container_gives_the_same_hierarchy(container, tmp_path):
+    X = unit_rows(np.random.default_rng(0), (40, 21), "binary")
+    held, expected = CONTAINERS[container](X, tmp_path), LEGClust(3).fit(X)
+    model = LEGClust(3).fit(held)
+    np.testing.assert_array_equal(model.linkage_matrix_, expected.linkage_matrix_)
+    np.testing.assert_array_equal(model.predict(held), expected.labels_)
+
+
+@pytest.mark.parametrize("case", BAD_ROWS)
+def test_bad_rows_are_named_and_lose_nothing(case):
+    (spoil, match), model = BAD_ROWS[case], LEGClust(2).fit(np.eye(6))
+    for call in model.fit, model.predict:
+        with pytest.raises(ValueError, match=match):
+            call(spoil(np.eye(6)))
+    assert len(model.cut(3)) == 6
+
+
+def test_impossible_requests_are_named():
+    X = np.eye(4).repeat(2, axis=0)
+    for match, model, rows, neighbors in [
+        ("n_clusters=5 exceeds the 4 distinct", LEGClust(5), X, None),
+        ("2 distinct rows.*n_samples=1", LEGClust(), X[:1], None),
+        ("2 distinct rows", LEGClust(), X[:2], None),
+        (r"neighbors=graph", LEGClust(metric="precomputed"), X, None),
+        ("metric", LEGClust(metric="furlongs"), X, None),
+        ("not finite", LEGClust(metric="correlation"), np.r_[X, np.ones((1, 4))], None),
+        ("index 8 is out of range", LEGClust(), X, np.full((8, 2), 8)),
+        ("integer indices", LEGClust(), X, np.ones((8, 8))),
+        ("must have shape", LEGClust(), X, kneighbors_graph(X[1:], 2)),
+        ("finite distances", LEGClust(), X, -kneighbors_graph(X, 2)),
+        ("links no row", LEGClust(), X, np.arange(8)[:, None]),
+        *((name, LEGClust(**{name: -1.5}), X, None) for name in LEGClust().get_params()),
+    ]:
+        with pytest.raises(ValueError, match=match):
+            model.fit(rows, neighbors=neighbors)
+    for n_clusters in 0, 5, None:
+        with pytest.raises(ValueError, match="n_clusters"):
+            LEGClust().fit(X).cut(n_clusters)
+    with pytest.raises(MemoryError, match="GiB"):
+        LEGClust().fit(sparse.csr_array((10**6, 10**7)))
+
+
+def test_threads_change_nothing():
+    for features in 3, 17:
+        X = clumps(np.random.default_rng(0), 2500, features)
+        one, three = (LEGClust(n_threads=n).fit(X).linkage_matrix_ for n in (1, 3))
+        np.testing.assert_array_equal(one, three)
+
+
+@pytest.mark.parametrize("features", [2, 16])
+def test_memory_is_linear_with_many_components(linkage, features):
+    def peak(n):
+        rng = np.random.default_rng(0)
+        X = rng.random((n // 4, features)).repeat(4, axis=0) + 1e-6 * rng.random((n, features))
+        tracemalloc.start()
+        LEGClust(n_neighbors=3, linkage=linkage).fit(X)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    peak(40)
+    assert (peak(6000) - peak(3000)) / 3000 < 2000  # a row of distances would add 72,000
+
+
+def test_fit_then_fork_then_fit():
+    run_python("""
+        import os, numpy as np, fastnn
+        X = np.random.default_rng(0).random((900, 20))
+        def fit():
+            return [
+                fastnn.ClusteredModularClassifier(clusterer=name, max_iter=1, random_state=0)
+                .fit(X, X[:, 0] > 0.5).predict_proba(X) for name in ("legclust", "kmeans")
+            ]
+        before = fit()
+        if os.fork() == 0:
+            os._exit(0 if np.array_equal(fit(), before) else 1)
+        assert os.wait()[1] == 0
+    """)
