@@ -6,7 +6,7 @@ NATIVE := fastnn/_kernels/native
 SOURCES := pyproject.toml setup.py $(NATIVE)/_core.pyx $(wildcard $(NATIVE)/src/*)
 export FASTNN_REQUIRE_NATIVE := 1
 
-.PHONY: demo test test-cuda-sim test-gpu lint bench bench-check bench-record bench-gpu clean
+.PHONY: demo test test-cuda-sim test-gpu lint bench bench-check bench-record bench-gpu experiment clean
 
 demo: $(VENV)/.built
 	$(BIN)/python -m fastnn demo
@@ -44,6 +44,9 @@ bench: $(VENV)/.bench
 
 bench-check bench-record: bench-%: $(VENV)/.bench
 	$(BIN)/pytest benchmarks --$*
+
+experiment: $(VENV)/.built
+	$(BIN)/python -m benchmarks.modular_paper
 
 clean:
 	rm -rf $(VENV) build *.egg-info $(NATIVE)/*.so

@@ -1,7 +1,8 @@
 """How well LEGClust and its peers find known clusters: ``python -m benchmarks.clustering``.
 
 The score is the adjusted Rand index, without the rows labelled as noise. Everyone keeps one set of
-defaults, and all but HDBSCAN are told the number of clusters.
+settings, and all but HDBSCAN are told the number of clusters. HDBSCAN's are the best of nine tried
+on the published sets.
 """
 
 import warnings
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from genieclust import Genie
 from sklearn.cluster import HDBSCAN, SpectralClustering
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 from fastnn import LEGClust
 
@@ -23,12 +24,24 @@ PUBLISHED = (
     "target wingnut"
 )
 SEEDS = range(100, 110)  # the `ratio` rule was worked out on other seeds
+
+
+class WholeHDBSCAN(HDBSCAN):
+    """Its noise goes to the nearest cluster, or would count against it as a cluster of its own."""
+
+    def fit_predict(self, X: np.ndarray) -> np.ndarray:
+        labels = super().fit_predict(X)
+        if (noise := labels < 0).any() and not noise.all():
+            labels[noise] = labels[~noise][pairwise_distances_argmin(X[noise], X[~noise])]
+        return labels
+
+
 CLUSTERERS = {
     "LEGClust": LEGClust,
     "Euclidean": lambda k: LEGClust(k, ranking="euclidean"),
     "`layered`": lambda k: LEGClust(k, linkage="layered"),
     "Genie": Genie,
-    "HDBSCAN": lambda _: HDBSCAN(min_cluster_size=10, copy=True),
+    "HDBSCAN": lambda _: WholeHDBSCAN(min_cluster_size=15, min_samples=5, copy=True),
     "Spectral": lambda k: SpectralClustering(k, affinity="nearest_neighbors", random_state=0),
 }
 SUGGESTIONS = {"K found": "ratio", "by `layered`": "layered"}

@@ -52,7 +52,14 @@ HIDDEN_UNITS = {
     "2VowelsPB": (6, (6, 6, 2), (5, 5, 2), (4, 5, 2)),
     "Sonar": (14, (12, 12, 14), (10, 16, 16), (12, 12, 12)),
 }
-AS_IN_THE_PAPER = {"gating": "hard", "early_stopping": True, "weight_decay": 0.0}
+AS_IN_THE_PAPER = {
+    "activation": "tanh",
+    "gating": "hard",
+    "early_stopping": True,
+    "weight_decay": 0.0,
+}
+# It gives no rate or limit. These leave it to early stopping to end the training.
+AS_IN_THE_PAPER |= {"learning_rate": 0.02, "max_iter": 300}
 
 Errors = dict[tuple[str, str], np.ndarray]
 """For a set and a model, each repetition's error in percent."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,15 +23,17 @@ from fastnn._estimator.validation import (
 )
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, Allowed
+from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 from fastnn._tables import require_memory
+from fastnn.deep import DeepClassifier
 from fastnn.deep._stack import layer_sizes
-from fastnn.modular._foreign import aligned_probabilities, fit_weighted, seeded_clone
+from fastnn.modular._foreign import aligned_probabilities, seeded_clone
 from fastnn.modular._members import Lesson, Member, Recipe, train_together
 from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
 from fastnn.modular._regions import find_regions, make_clusterer
 
-AUTO_STEPS, LEAST_EPOCHS = 1000, 30
+AUTO_STEPS, LEAST_EPOCHS = 500, 30
 PREDICTION_ELEMENTS = 2**21  # at a time
 
 
@@ -55,11 +59,11 @@ class ClusteredModularClassifier(ClassifierMixin, Estimator):
     gating : {"soft", "hard"}, default="soft"
         Mix the experts by the gate's probabilities, or take its top expert as the paper does.
     activation : {"auto", "sigmoid", "tanh", "relu"}, default="auto"
-        "auto" is tanh.
+        "auto" is ReLU.
     weight_decay : float or "auto", default="auto"
         "auto" is `penalty_` divided by each network's rows, chosen by cross-validation.
     batch_size, max_iter : int or "auto", default="auto"
-        "auto" gives each network batches of 32 to 128 rows, and at least 30 epochs and 1,000 steps.
+        "auto" gives each network batches of 32 to 128 rows, and at least 30 epochs and 500 steps.
     early_stopping : bool, default=False
         Each network holds out `validation_fraction` of its rows, and ends on its best weights.
     class_weight : dict or "balanced", optional
@@ -100,7 +104,7 @@ backend, n_threads, dtype
         activation: str = "auto",
         standardize: bool | str = "auto",
         weight_decay: float | str = "auto",
-        learning_rate: float = 0.02,
+        learning_rate: float = 0.01,
         batch_size: int | str = "auto",
         max_iter: int | str = "auto",
         early_stopping: bool = False,
@@ -144,24 +148,20 @@ backend, n_threads, dtype
         with self._fitting(resume=False):
             rng = np.random.default_rng(draw_seed(self.random_state))
             table = read_rows(self, X, reset=True)
-            codes, weights = self._read_classes(y, sample_weight, table.shape[0])
-            rows = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
-            scaled = self._fit_scaler(Feed.of(table, rows))
+            labels, weights = self._read_classes(y, sample_weight, table.shape[0])
+            kept = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
+            scaled = self._fit_scaler(Feed.of(table, kept))
             regions = self._decompose(scaled, rng)
-            self.regions_ = np.full(len(codes), -1)
-            self.regions_[rows] = regions
+            self.regions_ = np.full(len(labels), -1)
+            self.regions_[kept] = regions
 
-            weights = None if weights is None else weights[rows]
-            inputs, n_regions = scaled.astype(self.dtype), regions.max() + 1
-            shares = [np.flatnonzero(regions == region) for region in range(n_regions)]
-            lessons = [Lesson.of(inputs, share, codes[rows], weights) for share in shares]
-            lessons.append(Lesson.of(inputs, np.arange(len(rows)), regions, weights))
-            names = [
-                *(self.classes_[lesson.classes] for lesson in lessons[:-1]),
-                lessons[-1].classes,
+            labels, weights = labels[kept], None if weights is None else weights[kept]
+            lessons = [
+                Lesson.of(scaled, np.flatnonzero(regions == region), labels, weights)
+                for region in range(regions.max() + 1)
             ]
-            designs = [*self._expert_designs(n_regions), self.gate]
-            *self.experts_, self.gate_ = self._fit_parts(designs, lessons, names, scaled, rng)
+            lessons.append(Lesson.of(scaled, np.arange(len(kept)), regions, weights))
+            *self.experts_, self.gate_ = self._fit_parts(lessons, rng)
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -186,24 +186,29 @@ backend, n_threads, dtype
         blocks = (table[start : start + size] for start in range(0, table.shape[0], size))
         return np.concatenate([function(self.scaler_.transform(block)) for block in blocks])
 
+    def _ask(self, part: Any, scaled: Array, classes: Array) -> Array:
+        if isinstance(part, DeepClassifier):  # it runs where the whole model now does
+            part = copy.copy(part)
+            part.backend, part.n_threads = self.backend, self.n_threads
+        return aligned_probabilities(part, scaled, classes)
+
     def _shares(self, scaled: Array) -> Array:
-        shares = aligned_probabilities(self.gate_, scaled, np.arange(len(self.experts_)))
-        return (
-            np.eye(len(self.experts_))[shares.argmax(axis=1)] if self.gating == "hard" else shares
-        )
+        places = np.arange(len(self.experts_))
+        shares = self._ask(self.gate_, scaled, places)
+        return 1.0 * (shares.argmax(axis=1)[:, None] == places) if self.gating == "hard" else shares
 
     def _mixture(self, scaled: Array) -> Array:
         mixture = np.zeros((len(scaled), len(self.classes_)))
         for expert, shares in zip(self.experts_, self._shares(scaled).T, strict=True):
             if len(rows := np.flatnonzero(shares)):
-                answers = aligned_probabilities(expert, scaled[rows], self.classes_)
+                answers = self._ask(expert, scaled[rows], self.classes_)
                 mixture[rows] += shares[rows, None] * answers
         return mixture
 
     # Fitting
 
     def _read_classes(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Array | None]:
-        """Each row's place in `classes_`, and its weight."""
+        """Each row's label and weight."""
         require_targets(self, y)
         labels = read_labels(y)
         if labels.shape != (n_rows,):
@@ -217,7 +222,7 @@ backend, n_threads, dtype
             weights = by_class if weights is None else weights * by_class
         if weights is not None:
             require_some_weight(weights)
-        return codes, weights
+        return labels, weights
 
     def _fit_scaler(self, feed: Feed) -> Array:
         """Returns the scaled rows, in float64."""
@@ -233,66 +238,45 @@ backend, n_threads, dtype
         self.clusterer_ = make_clusterer(self.clusterer, n_experts, scaled, rng, **placement)
         return find_regions(self.clusterer_, scaled)
 
-    def _expert_designs(self, count: int) -> list[Any]:
-        is_listed = isinstance(self.experts, list | tuple)
-        return list(self.experts[:count]) if is_listed else [self.experts] * count
-
-    def _fit_parts(
-        self,
-        designs: list[Any],
-        lessons: list[Lesson],
-        names: list[Array],
-        scaled: Array,
-        rng: np.random.Generator,
-    ) -> list[Any]:
-        """The experts, and last the gate."""
-        parts, networks = {}, []
+    def _fit_parts(self, lessons: list[Lesson], rng: np.random.Generator) -> list[Any]:
+        """The experts, and last the gate. A clusterer may have found fewer regions than asked."""
+        gate, is_listed = len(lessons) - 1, isinstance(self.experts, list | tuple)
+        designs = [*(self.experts[:gate] if is_listed else [self.experts] * gate), self.gate]
+        engine, parts, makers = self._engine(), {}, {}
         for i, (design, lesson) in enumerate(zip(designs, lessons, strict=True)):
-            rows, is_constant = lesson.rows, len(lesson.classes) == 1
-            if is_constant or hasattr(design, "fit"):
-                part = DummyClassifier() if is_constant else seeded_clone(design, rng)
-                labels = names[i][lesson.codes[rows, 0].astype(np.intp)]
-                weights = None if lesson.weights is None else lesson.weights[rows]
-                parts[i] = fit_weighted(part, scaled[rows], labels, weights)
+            if len(lesson.classes) == 1:
+                parts[i] = lesson.teach(DummyClassifier())
+            elif hasattr(design, "fit"):
+                parts[i] = lesson.teach(seeded_clone(design, rng))
             else:
-                networks.append(i)
-        members = self._train_networks(designs, lessons, networks, rng)
-        placement = {"backend": self.backend, "n_threads": self.n_threads, "dtype": self.dtype}
-        for i, member in zip(networks, members, strict=True):
-            parts[i] = member.as_estimator(names[i], **placement)
-        self.n_iter_ = max((len(member.run.losses) for member in members), default=1)
-        return [parts[i] for i in range(len(designs))]
-
-    def _train_networks(
-        self, designs: list[Any], lessons: list[Lesson], chosen: list[int], rng: np.random.Generator
-    ) -> list[Member]:
-        engine, seeds = self._engine(), rng.integers(2**63, size=len(lessons)).tolist()
-        experts = [i for i in chosen if i < len(lessons) - 1]
-
-        def make(i: int, lesson: Lesson, penalty: float | None) -> Member:
-            recipe = self._recipe(designs[i], len(lesson.rows), penalty)
-            return Member(engine, lesson, recipe, seeds[i])
+                makers[i] = partial(self._member, engine, design, int(rng.integers(2**63)))
 
         self.penalty_ = None
         if self.weight_decay == "auto":
-            trial = lambda n, lesson, penalty: make(experts[n], lesson, penalty)  # noqa: E731
-            self.penalty_ = choose_penalty([lessons[i] for i in experts], trial, rng, self._title)
+            experts = [(lessons[i], make) for i, make in makers.items() if i != gate]
+            self.penalty_ = choose_penalty(experts, rng, self._title)
         # Clusters are clean classes, so the gate's penalty matters little.
-        members = [
-            make(i, lessons[i], self.penalty_ if i in experts else USUAL_PENALTY) for i in chosen
-        ]
-        train_together(members, self._title)
-        return members
+        penalties = [self.penalty_] * gate + [USUAL_PENALTY]
+        members = {i: make(lessons[i], penalties[i]) for i, make in makers.items()}
+        train_together([*members.values()], self._title)
 
-    def _recipe(self, sizes: Any, n_rows: int, penalty: Any) -> Recipe:
+        self.n_iter_ = max((len(member.run.losses) for member in members.values()), default=1)
+        placement = {"backend": self.backend, "n_threads": self.n_threads, "dtype": self.dtype}
+        parts |= {i: member.as_estimator(**placement) for i, member in members.items()}
+        return [parts[i] for i in range(len(lessons))]
+
+    def _member(
+        self, engine: Engine, sizes: Any, seed: int, lesson: Lesson, penalty: Any
+    ) -> Member:
         def setting(name: str, automatic: Any) -> Any:
             return automatic() if getattr(self, name) == "auto" else getattr(self, name)
 
+        n_rows = len(lesson.rows)
         batch_size = int(setting("batch_size", lambda: min(max(n_rows // 128, 32), 128)))
         per_epoch = -(-n_rows // batch_size)
-        return Recipe(
+        recipe = Recipe(
             tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes)),
-            setting("activation", lambda: "tanh"),
+            setting("activation", lambda: "relu"),
             float(self.learning_rate),
             float(setting("weight_decay", lambda: penalty / n_rows)),
             batch_size,
@@ -301,3 +285,4 @@ backend, n_threads, dtype
             self.validation_fraction,
             self.n_iter_no_change,
         )
+        return Member(engine, lesson, recipe, seed)

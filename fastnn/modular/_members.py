@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -25,6 +25,7 @@ from fastnn._steps.optimizers import Descent
 from fastnn._steps.step import ACTIVATIONS
 from fastnn.deep import DeepClassifier
 from fastnn.deep._holdout import Holdout, split_rows
+from fastnn.modular._foreign import fit_weighted
 
 
 class Lesson(NamedTuple):
@@ -47,6 +48,18 @@ class Lesson(NamedTuple):
 
     def only(self, rows: Array) -> Lesson:
         return self._replace(feed=replace(self.feed, rows=rows), rows=rows)
+
+    @property
+    def answers(self) -> Array:
+        """The place in `classes` of each of the rows."""
+        return self.codes[self.rows, 0].astype(np.intp)
+
+    def teach(self, classifier: Any) -> Any:
+        """Fit anyone's classifier."""
+        X, y = self.feed.tables[0][self.rows], self.classes[self.answers]
+        return fit_weighted(
+            classifier, X, y, None if self.weights is None else self.weights[self.rows]
+        )
 
     @property
     def targets(self) -> Targets:
@@ -120,11 +133,11 @@ class Member:
         logits = self._engine.evaluate(feed.through(self._network, len(self.lesson.classes)))
         return softmax(logits.astype(np.float64), axis=1)
 
-    def as_estimator(self, classes: Array, **placement: object) -> DeepClassifier:
-        """A fitted classifier with these weights, and these names for its classes."""
+    def as_estimator(self, **placement: object) -> DeepClassifier:
+        """A fitted classifier with these weights."""
         model = DeepClassifier(standardize=False, random_state=self.seed % 2**32)
         model.set_params(**vars(self.recipe), **placement)
-        n_features, rows = self.lesson.feed.n_features, len(self.lesson.rows)
+        classes, n_features = self.lesson.classes, self.lesson.feed.n_features
         model.__dict__.update(
             n_features_in_=n_features,
             scaler_=Scaler.identity(n_features),
@@ -140,8 +153,8 @@ class Member:
             optimizer_state_=self.descent.state,
             n_steps_=self.run.done,
             n_iter_=len(self.run.losses),
-            n_samples_seen_=rows,
-            weight_seen_=float(rows),
+            n_samples_seen_=len(self.lesson.rows),
+            weight_seen_=float(len(self.lesson.rows)),
             loss_curve_=self.run.losses,
             validation_loss_curve_=self.holdout.losses if self.holdout else None,
         )

@@ -17,19 +17,21 @@ ENOUGH_HELD_OUT = 1000  # rows, after which further folds would tell no more
 
 
 def choose_penalty(
-    lessons: Sequence[Lesson],
-    make_member: Callable[[int, Lesson, float], Member],
+    networks: Sequence[tuple[Lesson, Callable[[Lesson, float], Member]]],
     rng: np.random.Generator,
     title: str | None,
 ) -> float:
-    """The one penalty under which all the lessons' held-out rows have the lowest Brier score."""
-    n_rows, trials = sum(len(lesson.rows) for lesson in lessons), []
-    for number, lesson in enumerate(lessons):
+    """The one penalty under which all the held-out rows have the lowest Brier score.
+
+    Each network is given as its lesson, and a way to make it for part of that and a penalty.
+    """
+    n_rows, trials = sum(len(lesson.rows) for lesson, _ in networks), []
+    for lesson, make in networks:
         folds = _folds(lesson, rng)
         for fold in range(min(N_FOLDS, -(-ENOUGH_HELD_OUT * N_FOLDS // n_rows))):
             if (is_held := folds == fold).any():
                 kept, held = lesson.only(lesson.rows[~is_held]), lesson.only(lesson.rows[is_held])
-                trials.append(([make_member(number, kept, p) for p in PENALTIES], held))
+                trials.append(([make(kept, penalty) for penalty in PENALTIES], held))
     if not trials:
         return USUAL_PENALTY
     train_together([member for members, _ in trials for member in members], title)
@@ -39,7 +41,7 @@ def choose_penalty(
 
 def _folds(lesson: Lesson, rng: np.random.Generator) -> Array:
     """Each row's fold, dealt out class by class. The only row of a class is in none."""
-    codes = lesson.codes[lesson.rows, 0].astype(np.intp)
+    codes = lesson.answers
     folds = np.empty(len(codes), np.intp)
     folds[np.lexsort((rng.random(len(codes)), codes))] = np.arange(len(codes)) % N_FOLDS
     return np.where(np.bincount(codes)[codes] > 1, folds, -1)
@@ -47,6 +49,6 @@ def _folds(lesson: Lesson, rng: np.random.Generator) -> Array:
 
 def _brier(member: Member, held: Lesson) -> float:
     errors = member.probabilities(held.feed)
-    errors[np.arange(len(errors)), held.codes[held.rows, 0].astype(np.intp)] -= 1
+    errors[np.arange(len(errors)), held.answers] -= 1
     weights = 1.0 if held.weights is None else held.weights[held.rows]
     return float(np.sum(weights * np.square(errors).sum(axis=1)))

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor, StackedEncoder, kernels
+from fastnn import (
+    PSD,
+    RBM,
+    AutoEncoder,
+    ClusteredModularClassifier,
+    DeepClassifier,
+    DeepRegressor,
+    StackedEncoder,
+    kernels,
+)
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import machine, schedule
 from fastnn._kernels.cuda.device import Device
@@ -124,6 +133,15 @@ def test_tensor_cores_round_only_when_asked(cuda, rng):
     assert 1e-5 < error < 5e-3
     assert_close([gradient(np.float64, backend=cuda, precision="tf32")], [exact], np.float64)
     assert_same_bits([gradient(precision="tf32")], [gradient()])
+
+
+def test_a_modular_network_agrees_with_the_cpu_and_moves_there(cuda, rng, monkeypatch):
+    X, y = rng.normal(size=(40, 3)), rng.integers(3, size=40)
+    model = ClusteredModularClassifier(hidden_layer_sizes=4, max_iter=3, random_state=0)
+    expected = model.fit(X, y).predict_proba(X)
+    model.set_params(backend=cuda).fit(X, y).set_params(backend="auto")
+    monkeypatch.delattr(Device, "allocate")
+    assert_close([model.predict_proba(X)], [expected], np.float32)
 
 
 def test_blocks_inherit_the_precision(cuda, rng):

@@ -22,7 +22,13 @@ from fastnn.modular._members import Lesson, Member, Recipe, train_together
 from ..reference import rules
 from ..support import assert_close, assert_same_bits, make_engine
 
-QUICK = {"hidden_layer_sizes": 8, "max_iter": 60, "weight_decay": 1e-4, "random_state": 0}
+QUICK = {
+    "hidden_layer_sizes": 8,
+    "max_iter": 60,
+    "learning_rate": 0.02,
+    "weight_decay": 1e-4,
+    "random_state": 0,
+}
 
 
 def modular(*arguments, **settings):
@@ -154,7 +160,7 @@ def test_the_penalty_follows_the_noise():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 6))
     clean, noisy = X[:, 0] * X[:, 1] > 0, X[:, 0] + 3 * rng.normal(size=300) > 0
-    light, heavy = (ClusteredModularClassifier(random_state=0).fit(X, y) for y in (clean, noisy))
+    light, heavy = (ClusteredModularClassifier(1, random_state=0).fit(X, y) for y in (clean, noisy))
     assert heavy.penalty_ >= 25 * light.penalty_
     assert heavy.experts_[0].weight_decay == heavy.penalty_ / np.sum(heavy.regions_ == 0)
 

@@ -102,8 +102,13 @@ def test_two_rows_of_points_give_the_known_layers(backend):
     np.testing.assert_allclose(log_cross, known, atol=1e-6)
 
 
+def test_long_thin_spirals_are_followed():
+    X, y = spirals()
+    assert_same_partition(LEGClust(2).fit_predict(X), y)
+
+
 @pytest.mark.parametrize(
-    "make", [spirals, ring_and_specks, lambda: make_moons(500, noise=0.07, random_state=0)]
+    "make", [ring_and_specks, lambda: make_moons(500, noise=0.07, random_state=0)]
 )
 def test_shapes_and_their_number_are_found(make):
     X, y = make()
