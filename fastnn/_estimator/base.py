@@ -34,6 +34,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 class Estimator(BaseEstimator):
     _also_allowed: ClassVar[dict[str, Allowed]] = {}
     """Values that this class resolves itself, beyond those of the library's table."""
+    _own_settings: ClassVar[dict[str, Allowed]] = {}
+    """Settings that only this class has, or that mean something else here."""
 
     backend: str
     n_threads: int | None
@@ -48,7 +50,9 @@ class Estimator(BaseEstimator):
 
     def _check_settings(self) -> None:
         for name, value in self.get_params(deep=False).items():
-            if name in self._also_allowed:
+            if name in self._own_settings:
+                check(name, value, self._own_settings[name])
+            elif name in self._also_allowed:
                 check(name, value, SETTINGS[name] | self._also_allowed[name])
             elif name in SETTINGS:
                 check(name, value, SETTINGS[name])

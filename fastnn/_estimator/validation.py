@@ -34,6 +34,14 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
     return table
 
 
+def read_real_targets(y: Any) -> tuple[Array, bool]:
+    """A finite table, and whether `y` was flat."""
+    values = as_numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
+    targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
+    finite_range(targets, "y", getattr(y, "columns", None))
+    return targets, values.ndim == 1
+
+
 def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
     if weights.shape not in ((), (n_rows,)):

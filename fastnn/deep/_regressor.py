@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from fastnn._estimator.scaling import Columns, z_scores
+from fastnn._estimator.validation import read_real_targets
 from fastnn._kernels.ops import Array, Cost, Source
 from fastnn._steps.feed import Feed
-from fastnn._tables import as_numbers, as_table, finite_range
 from fastnn.deep._network import DeepNetwork, Examples
 
 
@@ -46,11 +46,9 @@ class DeepRegressor(RegressorMixin, DeepNetwork):
         return Cost.SQUARED_ERROR
 
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
-        values = as_numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
-        targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
-        finite_range(targets, "y", getattr(y, "columns", None))
+        targets, is_flat = read_real_targets(y)
         if reset:
-            self.flat_target_, self.n_outputs_ = values.ndim == 1, targets.shape[1]
+            self.flat_target_, self.n_outputs_ = is_flat, targets.shape[1]
         elif targets.shape[1] != self.n_outputs_:
             raise ValueError(
                 f"y has {targets.shape[1]} columns, but the model has {self.n_outputs_}."

@@ -19,8 +19,8 @@ def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
     return copy.set_params(**{name: int(rng.integers(2**32)) for name in unset})
 
 
-def fit_weighted(estimator: Any, X: Array, y: Array, weights: Array | None) -> Any:
-    if weights is None or np.ptp(weights) == 0:
+def fit_weighted(estimator: Any, X: Array, y: Array, weights: Array) -> Any:
+    if np.ptp(weights) == 0:
         return estimator.fit(X, y)
     if not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(f"The rows have weights, but {estimator!r} takes no sample_weight.")

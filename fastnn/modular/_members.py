@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from fastnn._estimator.training import (
     Patience,
@@ -17,57 +18,22 @@ from fastnn._estimator.training import (
     refuse_exploded,
     require_room_to_train,
 )
-from fastnn._kernels.ops import Activation, Array, Cost, Source
-from fastnn._steps.engine import Engine, Run, advance_together
+from fastnn._kernels.ops import Activation, Array, Cost
+from fastnn._steps.engine import Engine, Rule, Run, advance_together
 from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn._steps.network import Backpropagation, Network
 from fastnn._steps.optimizers import Descent
 from fastnn._steps.step import ACTIVATIONS
-from fastnn.deep import DeepClassifier
+from fastnn.deep import DeepClassifier, DeepRegressor
 from fastnn.deep._holdout import Holdout, split_rows
-from fastnn.modular._foreign import fit_weighted
+from fastnn.deep._network import DeepNetwork
+from fastnn.modular._lesson import Lesson
 
-
-class Lesson(NamedTuple):
-    """Some rows of a shared table, and a class and a weight for every row of that table."""
-
-    feed: Feed
-    rows: Array
-    classes: Array
-    codes: Array
-    """A column of places in `classes`."""
-    weights: Array | None
-
-    @classmethod
-    def of(cls, table: Array, rows: Array, labels: Array, weights: Array | None) -> Lesson:
-        """The classes are those found in the rows."""
-        classes, found = np.unique(labels[rows], return_inverse=True)
-        codes = np.zeros((len(table), 1), np.float32)
-        codes[rows, 0] = found
-        return cls(Feed.of(table, rows), rows, classes, codes, weights)
-
-    def only(self, rows: Array) -> Lesson:
-        return self._replace(feed=replace(self.feed, rows=rows), rows=rows)
-
-    @property
-    def answers(self) -> Array:
-        """The place in `classes` of each of the rows."""
-        return self.codes[self.rows, 0].astype(np.intp)
-
-    def teach(self, classifier: Any) -> Any:
-        """Fit anyone's classifier."""
-        X, y = self.feed.tables[0][self.rows], self.classes[self.answers]
-        return fit_weighted(
-            classifier, X, y, None if self.weights is None else self.weights[self.rows]
-        )
-
-    @property
-    def targets(self) -> Targets:
-        if self.weights is None:
-            return Targets(Cost.SOFTMAX, Source(self.codes))
-        unit = np.full(1, 1 / self.weights[self.rows].mean())
-        weights = Source(self.weights[:, None], np.zeros(1), unit)
-        return Targets(Cost.SOFTMAX, Source(self.codes), weights)
+LINKS: dict[Cost, Any] = {
+    Cost.SQUARED_ERROR: np.asarray,
+    Cost.CROSS_ENTROPY: expit,
+    Cost.SOFTMAX: partial(softmax, axis=1),
+}
 
 
 @dataclass(frozen=True)
@@ -85,35 +51,45 @@ class Recipe:
     n_iter_no_change: int
 
 
+def new_network(lesson: Lesson, recipe: Recipe, rng: np.random.Generator, dtype: Any) -> Network:
+    widths = lesson.table.shape[1], *recipe.hidden_layer_sizes, lesson.n_outputs
+    require_room_to_train(sum(a * b for a, b in pairwise(widths)), dtype)
+    coefs = [glorot_uniform(rng, *shape).astype(dtype) for shape in pairwise(widths)]
+    if lesson.cost == Cost.SQUARED_ERROR:
+        coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer
+    hidden = [ACTIVATIONS[recipe.activation]] * len(recipe.hidden_layer_sizes)
+    return Network(coefs, [np.zeros(w, dtype) for w in widths[1:]], [*hidden, Activation.IDENTITY])
+
+
 class Member:
-    """A classifier that is ready to be trained. It is far lighter than an estimator."""
+    """A network that is ready to be trained. It is far lighter than an estimator."""
 
     def __init__(self, engine: Engine, lesson: Lesson, recipe: Recipe, seed: int) -> None:
         self.lesson, self.recipe, self.seed, self._engine = lesson, recipe, seed, engine
         rng = np.random.default_rng(seed)
-        widths = lesson.feed.n_features, *recipe.hidden_layer_sizes, len(lesson.classes)
-        require_room_to_train(sum(a * b for a, b in pairwise(widths)), engine.dtype)
-        self.coefs = [
-            glorot_uniform(rng, *shape).astype(engine.dtype) for shape in pairwise(widths)
-        ]
-        self.intercepts = [np.zeros(width, engine.dtype) for width in widths[1:]]
-        hidden = [ACTIVATIONS[recipe.activation]] * len(recipe.hidden_layer_sizes)
-        self._network = Network(self.coefs, self.intercepts, [*hidden, Activation.IDENTITY])
-
-        self.holdout: Holdout | None = None
-        if recipe.early_stopping and len(lesson.rows) > len(
-            lesson.classes
-        ):  # or none can be spared
-            parts = split_rows(lesson.rows, lesson.codes[:, 0], recipe.validation_fraction, rng)
-            self.lesson, held = map(lesson.only, parts)
-            patience = Patience(recipe.n_iter_no_change, 0.0)
-            self.holdout = Holdout(engine, held.feed, held.targets, self._network, patience)
-
+        self.network = new_network(lesson, recipe, rng, engine.dtype)
+        self.holdout = self._hold_out(rng) if recipe.early_stopping else None
         self.descent = Descent(recipe.learning_rate, "adam", 0.9, recipe.weight_decay, "linear")
-        batches = self.lesson.feed.batches(recipe.batch_size, seed, shuffle=True)
-        rule = Backpropagation(self._network, self.lesson.targets)
-        program = engine.record(self.lesson.feed, rule, batches.largest, self.descent)
+        feed = self.lesson.feed
+        batches = feed.batches(recipe.batch_size, seed, shuffle=True)
+        program = engine.record(feed, self._rule(rng), batches.largest, self.descent)
         self.run = Run(engine, program, batches, recipe.max_iter, self.descent)
+
+    @property
+    def parameters(self) -> list[Array]:
+        return [*self.network.coefs, *self.network.intercepts]
+
+    def _rule(self, rng: np.random.Generator) -> Rule:
+        return Backpropagation(self.network, self.lesson.targets)
+
+    def _hold_out(self, rng: np.random.Generator) -> Holdout | None:
+        rows, strata = self.lesson.rows, self.lesson.strata
+        if len(np.unique(strata[rows])) == len(rows):  # none can be spared
+            return None
+        parts = split_rows(rows, strata, self.recipe.validation_fraction, rng)
+        self.lesson, held = map(self.lesson.only, parts)
+        patience = Patience(self.recipe.n_iter_no_change, 0.0)
+        return Holdout(self._engine, held.feed, held.targets, self.network, patience)
 
     def goes_on(self) -> bool:
         """To be asked once after each slice."""
@@ -125,36 +101,43 @@ class Member:
 
     def finish(self) -> None:
         self.run.machine.store()
-        refuse_exploded([*self.coefs, *self.intercepts], self.run, self.recipe.learning_rate)
+        refuse_exploded(self.parameters, self.run, self.recipe.learning_rate)
         if self.holdout:
             self.holdout.restore_best()
 
-    def probabilities(self, feed: Feed) -> Array:
-        logits = self._engine.evaluate(feed.through(self._network, len(self.lesson.classes)))
-        return softmax(logits.astype(np.float64), axis=1)
+    def outputs(self, feed: Feed) -> Array:
+        """Probabilities, or predictions."""
+        values = self._engine.evaluate(feed.through(self.network, self.lesson.n_outputs))
+        return LINKS[self.lesson.cost](values.astype(np.float64))
 
-    def as_estimator(self, **placement: object) -> DeepClassifier:
-        """A fitted classifier with these weights."""
-        model = DeepClassifier(standardize=False, random_state=self.seed % 2**32)
-        model.set_params(**vars(self.recipe), **placement)
-        classes, n_features = self.lesson.classes, self.lesson.feed.n_features
+    def as_estimator(self, **placement: object) -> DeepNetwork:
+        """A fitted estimator with these weights, for a lesson of classes or of real targets."""
+        lesson, model = (
+            self.lesson,
+            DeepRegressor() if self.lesson.classes is None else DeepClassifier(),
+        )
+        own = {"dtype": self._engine.dtype.name, "random_state": self.seed % 2**32}
+        model.set_params(standardize=False, **own, **vars(self.recipe), **placement)
+        if lesson.classes is None:
+            model.target_scaler_ = Scaler.identity(lesson.n_outputs)
+            model.flat_target_ = lesson.n_outputs == 1
+        else:
+            model.classes_, model.label_dtype_ = lesson.classes, lesson.classes.dtype.name
+            model.multilabel_ = False
         model.__dict__.update(
-            n_features_in_=n_features,
-            scaler_=Scaler.identity(n_features),
-            classes_=classes,
-            n_outputs_=len(classes),
-            multilabel_=False,
-            label_dtype_=classes.dtype.name,
+            n_features_in_=lesson.table.shape[1],
+            scaler_=Scaler.identity(lesson.table.shape[1]),
+            n_outputs_=lesson.n_outputs,
             blocks_=[],
             activations_=[self.recipe.activation] * len(self.recipe.hidden_layer_sizes),
-            coefs_=self.coefs,
-            intercepts_=self.intercepts,
+            coefs_=self.network.coefs,
+            intercepts_=self.network.intercepts,
             seed_=self.seed,
             optimizer_state_=self.descent.state,
             n_steps_=self.run.done,
             n_iter_=len(self.run.losses),
-            n_samples_seen_=len(self.lesson.rows),
-            weight_seen_=float(len(self.lesson.rows)),
+            n_samples_seen_=len(lesson.rows),
+            weight_seen_=float(len(lesson.rows)),
             loss_curve_=self.run.losses,
             validation_loss_curve_=self.holdout.losses if self.holdout else None,
         )

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fastnn._kernels.ops import Array
-from fastnn.modular._members import Lesson, Member, train_together
+from fastnn.modular._lesson import Lesson
+from fastnn.modular._members import Member, train_together
 
 # Times 1 / rows, these are weight decays. So they mean the same for a network of any share of rows.
 PENALTIES = (0.04, 0.2, 1.0, 5.0)
@@ -21,7 +22,7 @@ def choose_penalty(
     rng: np.random.Generator,
     title: str | None,
 ) -> float:
-    """The one penalty under which all the held-out rows have the lowest Brier score.
+    """The one penalty under which all the held-out rows have the lowest squared error.
 
     Each network is given as its lesson, and a way to make it for part of that and a penalty.
     """
@@ -35,20 +36,19 @@ def choose_penalty(
     if not trials:
         return USUAL_PENALTY
     train_together([member for members, _ in trials for member in members], title)
-    scores = np.sum([[_brier(member, held) for member in members] for members, held in trials], 0)
+    scores = np.sum(
+        [[_squared_error(member, held) for member in members] for members, held in trials], 0
+    )
     return PENALTIES[int(scores.argmin())]
 
 
 def _folds(lesson: Lesson, rng: np.random.Generator) -> Array:
     """Each row's fold, dealt out class by class. The only row of a class is in none."""
-    codes = lesson.answers
+    codes = lesson.strata[lesson.rows]
     folds = np.empty(len(codes), np.intp)
     folds[np.lexsort((rng.random(len(codes)), codes))] = np.arange(len(codes)) % N_FOLDS
     return np.where(np.bincount(codes)[codes] > 1, folds, -1)
 
 
-def _brier(member: Member, held: Lesson) -> float:
-    errors = member.probabilities(held.feed)
-    errors[np.arange(len(errors)), held.answers] -= 1
-    weights = 1.0 if held.weights is None else held.weights[held.rows]
-    return float(np.sum(weights * np.square(errors).sum(axis=1)))
+def _squared_error(member: Member, held: Lesson) -> float:
+    return float(held.row_weights @ np.square(member.outputs(held.feed) - held.answers).sum(axis=1))

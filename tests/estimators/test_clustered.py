@@ -17,7 +17,8 @@ from sklearn.svm import SVC
 from fastnn import ClusteredModularClassifier, DeepClassifier, DivergenceError
 from fastnn._kernels.cpu import CpuBackend
 from fastnn._steps import engine as engine_module
-from fastnn.modular._members import Lesson, Member, Recipe, train_together
+from fastnn.modular._lesson import Lesson
+from fastnn.modular._members import Member, Recipe, train_together
 
 from ..reference import rules
 from ..support import assert_close, assert_same_bits, make_engine
@@ -112,7 +113,7 @@ def test_members_follow_the_reference_together(backend):
     X, y, weights = rng.normal(size=(40, 3)), rng.integers(4, size=40), rng.uniform(1, 2, 40)
     members, expected = [], []
     for seed, rows in enumerate([np.arange(40), np.flatnonzero(y > 1), np.arange(9)]):
-        lesson = Lesson.of(X, rows, y, weights)
+        lesson = Lesson.of_classes(X, rows, y, weights)
         recipe = Recipe((4 + seed,), "tanh", 0.01, 0.1 * seed, 40, 1, False, 0.1, 5)
         members.append(Member(engine, lesson, recipe, seed))
         codes, own = (
@@ -125,12 +126,12 @@ def test_members_follow_the_reference_together(backend):
                 X[rows[batch]], codes[batch], own[batch], *rest, "tanh", "softmax"
             )
 
-        start, plan = members[-1].coefs + members[-1].intercepts, {"batch_size": 40, "seed": seed}
+        start, plan = members[-1].parameters, {"batch_size": 40, "seed": seed}
         expected += rules.train(
             rule, len(rows), start, 0.01, "adam", 0.9, 0.1 * seed, epochs=1, **plan
         )[1]
     train_together(members)
-    assert_close([a for m in members for a in m.coefs + m.intercepts], expected, np.float64, 100)
+    assert_close([a for m in members for a in m.parameters], expected, np.float64, 100)
 
 
 def test_all_the_networks_share_a_call(regions, monkeypatch):

@@ -1,0 +1,81 @@
+"""What one member of a modular network is to learn."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.ops import Array, Cost, Source
+from fastnn._steps.feed import Feed
+from fastnn._steps.network import Targets
+from fastnn.modular._foreign import fit_weighted
+
+
+class Lesson(NamedTuple):
+    """Some rows of a table that many share, and a target and a weight for every row of it."""
+
+    table: Array
+    rows: Array
+    cost: Cost
+    values: Array
+    """Real targets, zeros and ones, or under softmax a column of places in `classes`."""
+    weights: Array | None = None
+    classes: Array | None = None
+
+    @classmethod
+    def of_classes(cls, table: Array, rows: Array, labels: Array, weights: Array | None) -> Lesson:
+        """The classes are those found in the rows."""
+        classes, found = np.unique(labels[rows], return_inverse=True)
+        codes = np.zeros((len(table), 1), np.float32)
+        codes[rows, 0] = found
+        return cls(table, rows, Cost.SOFTMAX, codes, weights, classes)
+
+    def only(self, rows: Array) -> Lesson:
+        return self._replace(rows=rows)
+
+    @property
+    def feed(self) -> Feed:
+        return Feed.of(self.table, self.rows)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.values.shape[1] if self.classes is None else len(self.classes)
+
+    @property
+    def strata(self) -> Array:
+        """For each row of the table, the class that a split should keep in proportion."""
+        if self.cost == Cost.SQUARED_ERROR:
+            return np.zeros(len(self.table), np.intp)
+        return (
+            self.values.argmax(axis=1)
+            if self.values.shape[1] > 1
+            else self.values[:, 0].astype(np.intp)
+        )
+
+    @property
+    def answers(self) -> Array:
+        """What a perfect member would output for each of the rows."""
+        if self.classes is None:
+            return self.values[self.rows]
+        return self.values[self.rows] == np.arange(len(self.classes))
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.rows)) if self.weights is None else self.weights[self.rows]
+
+    @property
+    def targets(self) -> Targets:
+        if self.weights is None:
+            return Targets(self.cost, Source(self.values))
+        unit = np.full(1, 1 / self.row_weights.mean())
+        return Targets(
+            self.cost, Source(self.values), Source(self.weights[:, None], np.zeros(1), unit)
+        )
+
+    def teach(self, estimator: Any) -> Any:
+        """Fit anyone's estimator."""
+        y = self.values[self.rows]
+        y = y[:, 0] if y.shape[1] == 1 else y
+        y = y if self.classes is None else self.classes[y.astype(np.intp)]
+        return fit_weighted(estimator, self.table[self.rows], y, self.row_weights)
