@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from fastnn.blocks import PSD, RBM, AutoEncoder
     from fastnn.cluster import LEGClust
     from fastnn.deep import DeepClassifier, DeepRegressor, StackedEncoder
-    from fastnn.modular import ClusteredModularClassifier
+    from fastnn.modular import (
+        ClusteredModularClassifier,
+        MinMaxClassifier,
+        NegativeCorrelationClassifier,
+        NegativeCorrelationRegressor,
+    )
 
 __version__ = "0.2.0"
 __all__ = [
@@ -24,6 +29,9 @@ __all__ = [
     "DeepRegressor",
     "DivergenceError",
     "LEGClust",
+    "MinMaxClassifier",
+    "NegativeCorrelationClassifier",
+    "NegativeCorrelationRegressor",
     "StackedEncoder",
     "configuration",
     "kernels",
@@ -37,7 +45,12 @@ _MODULES = {
     "blocks": ("AutoEncoder", "PSD", "RBM"),
     "cluster": ("LEGClust",),
     "deep": ("DeepClassifier", "DeepRegressor", "StackedEncoder"),
-    "modular": ("ClusteredModularClassifier",),
+    "modular": (
+        "ClusteredModularClassifier",
+        "MinMaxClassifier",
+        "NegativeCorrelationClassifier",
+        "NegativeCorrelationRegressor",
+    ),
 }
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +67,7 @@ def demo() -> None:
         show_sparse_code(X)
     show_clustering(X, y, X_test, y_test)
     show_entropies(X, y)
-    show_min_max(network.predict_proba(X_test), y_test)
+    show_min_max(X, y, X_test, y_test)
 
 
 def show_classifier(X: Array, y: Array, X_test: Array, y_test: Array) -> None:
@@ -143,11 +142,16 @@ def show_entropies(X: Array, y: Array) -> None:
     )
 
 
-def show_min_max(probabilities: Array, y: Array) -> None:
-    """The network's odds for each pair of classes stand in for pairwise modules."""
-    first, second = np.transpose(list(combinations(range(probabilities.shape[1]), 2)))
-    outputs = probabilities[:, first] / (probabilities[:, first] + probabilities[:, second])
-    parts = np.ones(probabilities.shape[1], int)
-    ours = timed(lambda: kernels.min_max_combine(outputs, parts), len(y))
-    accuracy = np.mean(ours.result.argmax(axis=1) == y)
-    report("min_max_combine", f"accuracy {accuracy:.1%} from {len(first)} modules", ours)
+def show_min_max(X: Array, y: Array, X_test: Array, y_test: Array) -> None:
+    model = fastnn.MinMaxClassifier(random_state=0)
+    ours = timed(lambda: model.fit(X, y), len(X))
+    modules = len(model.coefs_[0])
+    report(
+        "MinMaxClassifier.fit",
+        f"accuracy {model.score(X_test, y_test):.1%} from {modules} modules",
+        ours,
+    )
+
+    outputs = np.random.default_rng(0).random((len(X), modules))
+    ours = timed(lambda: kernels.min_max_combine(outputs, model.parts_), len(X))
+    report("min_max_combine", f"{modules} outputs to {ours.result.shape[1]} scores", ours)

@@ -52,9 +52,44 @@ class Targets:
     values: Source
     weights: Source | None = None
 
-    def error(self, step: Step, outputs: Buffer, gradient: bool = True) -> Buffer:
+    def batch(self, step: Step) -> tuple[Buffer, Buffer | None]:
         weights = step.batch(self.weights) if self.weights else None
-        return step.loss(self.cost, outputs, step.batch(self.values), weights, gradient=gradient)
+        return step.batch(self.values), weights
+
+    def error(self, step: Step, outputs: Buffer, gradient: bool = True) -> Buffer:
+        return step.loss(self.cost, outputs, *self.batch(step), gradient=gradient)
+
+
+class ForwardPass:
+    """A network's layers as parameters, whose names start with `name`, applied to a batch."""
+
+    def __init__(
+        self, step: Step, net: Network, x: Buffer, dropout: float = 0.0, name: str = ""
+    ) -> None:
+        self._step, self._dropout = step, dropout
+        parts = zip(net.coefs, net.intercepts, net.activations, strict=True)
+        self._layers = [_trainable(step, name, i, *layer) for i, layer in enumerate(parts)]
+        self._streams = [step.new_stream() for _ in self._layers[:-1]]
+        self._inputs, self._hidden = [x], []
+        for layer, stream in zip(self._layers[:-1], self._streams, strict=True):
+            self._hidden.append(step.forward(self._inputs[-1], layer))
+            self._inputs.append(self._drop(self._hidden[-1], stream))
+        self.outputs = step.forward(self._inputs[-1], self._layers[-1])
+
+    def descend(self, delta: Buffer) -> None:
+        """Carry the outputs' error back, and hand the optimiser every layer's gradients."""
+        step, layers = self._step, self._layers
+        for i, layer in reversed(list(enumerate(layers))):
+            error = delta
+            if i > 0:  # before this layer's weights move
+                delta = step.backward(error, layer, self._hidden[i - 1], layers[i - 1].activation)
+                delta = self._drop(delta, self._streams[i - 1])
+            step.descend_layer(layer, self._inputs[i], error)
+
+    def _drop(self, x: Buffer, stream: int) -> Buffer:
+        if not self._dropout:
+            return x
+        return self._step.corrupt(x, Noise.DROPOUT, self._dropout, stream=stream)
 
 
 @dataclass(frozen=True)
@@ -66,30 +101,36 @@ class Backpropagation:
     dropout: float = 0.0
 
     def __call__(self, step: Step, x: Buffer) -> None:
-        net = self.network
-        parts = zip(net.coefs, net.intercepts, net.activations, strict=True)
-        layers = [_trainable(step, number, *layer) for number, layer in enumerate(parts)]
-        streams = [step.new_stream() for _ in layers[:-1]]
-
-        inputs, hidden = [x], []
-        for layer, stream in zip(layers[:-1], streams, strict=True):
-            hidden.append(step.forward(inputs[-1], layer))
-            inputs.append(self._drop(step, hidden[-1], stream))
-        delta = self.targets.error(step, step.forward(inputs[-1], layers[-1]))
-
-        for i, layer in reversed(list(enumerate(layers))):
-            error = delta
-            if i > 0:  # before this layer's weights move
-                delta = step.backward(error, layer, hidden[i - 1], layers[i - 1].activation)
-                delta = self._drop(step, delta, streams[i - 1])
-            step.descend_layer(layer, inputs[i], error)
-
-    def _drop(self, step: Step, x: Buffer, stream: int) -> Buffer:
-        return step.corrupt(x, Noise.DROPOUT, self.dropout, stream=stream) if self.dropout else x
+        forward = ForwardPass(step, self.network, x, self.dropout)
+        forward.descend(self.targets.error(step, forward.outputs))
 
 
-def _trainable(step: Step, number: int, W: Array, b: Array, activation: Activation) -> Layer:
+@dataclass(frozen=True)
+class NegativeCorrelation:
+    """Chen's Algorithm 28.6. Its loss is the mean of the members' own.
+
+    A member's error is e = f - y, so f - F is e less the mean error, whatever the cost.
+    """
+
+    networks: Sequence[Network]
+    targets: Targets
+    penalty: float
+
+    def __call__(self, step: Step, x: Buffer) -> None:
+        n, answers = len(self.networks), self.targets.batch(step)
+        members = [ForwardPass(step, net, x, name=f"{i}.") for i, net in enumerate(self.networks)]
+        errors = [step.loss(self.targets.cost, m.outputs, *answers, scale=1 / n) for m in members]
+        pull, shared = self.penalty * (1 - 1 / n), None
+        for error in errors:
+            shared = step.multiply_add(error, z=shared, scale=pull / n)
+        for member, error in zip(members, errors, strict=True):
+            member.descend(step.multiply_add(error, z=shared, scale=1 - pull))
+
+
+def _trainable(
+    step: Step, name: str, number: int, W: Array, b: Array, activation: Activation
+) -> Layer:
     # A layer with few outputs is held a row per output, which leaves fewer, fuller rows to update.
     transposed = W.shape[1] < min(W.shape[0], FEW_OUTPUTS)
-    weights = step.parameter(f"coefs.{number}", W.T if transposed else W)
-    return Layer(weights, step.parameter(f"intercepts.{number}", b), activation, transposed)
+    weights = step.parameter(f"{name}coefs.{number}", W.T if transposed else W)
+    return Layer(weights, step.parameter(f"{name}intercepts.{number}", b), activation, transposed)

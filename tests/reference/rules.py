@@ -96,6 +96,21 @@ def backpropagation(x, y, weights, parameters, draws, activation, cost, dropout=
     return np.mean(weights * costs), gradients + [d.sum(axis=0) for d in deltas]
 
 
+def negative_correlation(x, y, weights, parameters, cost, penalty):
+    """Algorithm 28.6 with signed differences, for tanh networks of four arrays each."""
+    members = [parameters[i : i + 4] for i in range(0, len(parameters), 4)]
+    hidden = [np.tanh(x @ W + b) for W, _, b, _ in members]
+    logits = [h @ V + c for h, (_, V, _, c) in zip(hidden, members, strict=True)]
+    outputs = softmax(logits, axis=2) if cost == "softmax" else np.array(logits)
+    wanted = np.eye(outputs.shape[2])[y.astype(int).ravel()] if cost == "softmax" else y
+    pull, gradients = penalty * (1 - 1 / len(members)), []
+    for f, h, (_, V, _, _) in zip(outputs, hidden, members, strict=True):
+        delta = ((f - wanted) - pull * (f - outputs.mean(axis=0))) * weights[:, None] / len(x)
+        inner = delta @ V.T * (1 - h**2)
+        gradients += [x.T @ inner, h.T @ delta, inner.sum(axis=0), delta.sum(axis=0)]
+    return np.mean([weights * cost_and_gradient(cost, u, y)[0] for u in logits]), gradients
+
+
 def train(
     rule, n, parameters, learning_rate, solver="sgd", momentum=0, weight_decay=0, after=None, **plan
 ):

@@ -1,0 +1,200 @@
+"""Negative correlation learning (Chen, Algorithm 28.6)."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastnn._estimator.training import require_room_to_train
+from fastnn._kernels.ops import Array
+from fastnn._settings import COUNT, Allowed, number
+from fastnn._steps.engine import Engine, Rule
+from fastnn._steps.feed import Feed
+from fastnn._steps.network import NegativeCorrelation
+from fastnn.deep._network import DeepNetwork
+from fastnn.modular._base import Examples, ModularClassifier, ModularEstimator, ModularRegressor
+from fastnn.modular._lesson import Lesson
+from fastnn.modular._members import Member, Recipe, new_network, train_together
+from fastnn.modular._penalty import choose_penalty
+
+OVERHEAD = 1000  # a layer's buffers and records, counted as weights
+
+
+class Committee(Member):
+    """Networks that see the same batches, and learn in one step."""
+
+    def __init__(
+        self, engine: Engine, lesson: Lesson, recipe: Recipe, seed: int, size: int, penalty: float
+    ) -> None:
+        self._size, self._penalty = size, penalty
+        super().__init__(engine, lesson, recipe, seed)
+
+    def _rule(self, rng: np.random.Generator) -> Rule:
+        dtype = self._engine.dtype
+        require_room_to_train(
+            self._size * sum(W.size + OVERHEAD for W in self.network.coefs), dtype
+        )
+        others = (new_network(self.lesson, self.recipe, rng, dtype) for _ in range(self._size - 1))
+        self.networks = [self.network, *others]
+        return NegativeCorrelation(self.networks, self.lesson.targets, self._penalty)
+
+    @property
+    def parameters(self) -> list[Array]:
+        return [array for net in self.networks for array in (*net.coefs, *net.intercepts)]
+
+    def outputs(self, feed: Feed) -> Array:
+        return np.mean([Member.outputs(alone, feed) for alone in self._each()], axis=0)
+
+    def as_estimators(self, **placement: object) -> list[DeepNetwork]:
+        models = [alone.as_estimator(**placement) for alone in self._each()]
+        for model in models:
+            model.optimizer_state_, model.loss_curve_ = {}, list(model.loss_curve_)
+        for key, moment in self.descent.state.items():
+            owner, name = key.split(".", 1)
+            models[int(owner)].optimizer_state_[name] = moment
+        return models
+
+    def _each(self) -> list[Member]:
+        copies: list[Member] = [copy.copy(self) for _ in self.networks]
+        for alone, network in zip(copies, self.networks, strict=True):
+            alone.network = network
+        return copies
+
+
+class NegativeCorrelationEstimator(ModularEstimator):
+    _own_settings: ClassVar[dict[str, Allowed]] = {
+        "n_estimators": COUNT,
+        "penalty": number(lambda value: 0 <= value <= 1, "a number in [0, 1]"),
+    }
+    _auto_epochs = 50
+
+    def __init__(
+        self,
+        n_estimators: int = 8,
+        *,
+        penalty: float = 0.5,
+        hidden_layer_sizes: Sequence[int] | int = (64,),
+        activation: str = "auto",
+        standardize: bool | str = "auto",
+        weight_decay: float | str = "auto",
+        learning_rate: float = 0.01,
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.penalty = penalty
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.standardize = standardize
+        self.weight_decay = weight_decay
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+        self.dtype = dtype
+
+    def member_outputs(self, X: Any) -> Array:
+        """Each member's probabilities or predictions, of shape (n, n_estimators, outputs)."""
+        outputs = self._in_blocks(lambda scaled: np.stack([*self._answers(scaled)], axis=1), X)
+        if hasattr(self, "target_scaler_"):
+            return self.target_scaler_.inverse_transform(outputs)
+        return outputs
+
+    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+        engine, lesson, seed = self._engine(), examples.lesson(), int(rng.integers(2**63))
+        self.weight_penalty_ = None
+        if self.weight_decay == "auto":
+            # One member stands for all, or the trials would take ten times as long as the fit.
+            alone = partial(self._member, engine, None, seed)
+            self.weight_penalty_ = choose_penalty([(lesson, alone)], rng, self._title)
+        recipe = self._recipe(None, len(lesson.rows), self.weight_penalty_)
+        committee = Committee(engine, lesson, recipe, seed, int(self.n_estimators), self.penalty)
+        train_together([committee], self._title)
+        self.estimators_ = committee.as_estimators(**self._placement)
+        self.loss_curve_, self.n_iter_ = committee.run.losses, recipe.max_iter
+
+    def _answers(self, scaled: Array) -> Iterator[Array]:
+        classes = getattr(self, "classes_", None)
+        return (self._ask(part, scaled, classes) for part in self.estimators_)
+
+    def _outputs(self, scaled: Array) -> Array:
+        return np.asarray(sum(self._answers(scaled))) / len(self.estimators_)
+
+
+class NegativeCorrelationRegressor(ModularRegressor, NegativeCorrelationEstimator):
+    """The mean of networks that are trained together, each pushed away from that mean.
+
+    Parameters
+    ----------
+    n_estimators : int, default=8
+    penalty : float, default=0.5
+        The chapter's λ, from 0, which is independent training on the same batches, to 1.
+    hidden_layer_sizes : sequence of int, default=(64,)
+    activation, standardize, weight_decay, learning_rate, batch_size, max_iter, random_state, \
+verbose, backend, n_threads, dtype
+        Common to the modular networks; see docs/modular.md.
+
+    Attributes
+    ----------
+    estimators_ : list of DeepRegressor
+        They act on scaled rows, and predict z-scores.
+    loss_curve_ : list of float
+        Each epoch's mean of the members' own losses.
+    weight_penalty_ : float or None
+    scaler_, target_scaler_ : Scaler
+    """
+
+
+class NegativeCorrelationClassifier(ModularClassifier, NegativeCorrelationEstimator):
+    """The mean of softmax networks that are trained together, each pushed away from that mean.
+
+    It has the parameters and attributes of `NegativeCorrelationRegressor`, and `class_weight` and
+    `classes_`. The chapter's error, with probabilities for outputs, is applied to the logits.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 8,
+        *,
+        penalty: float = 0.5,
+        hidden_layer_sizes: Sequence[int] | int = (64,),
+        activation: str = "auto",
+        standardize: bool | str = "auto",
+        weight_decay: float | str = "auto",
+        learning_rate: float = 0.01,
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        class_weight: Any = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.penalty = penalty
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.standardize = standardize
+        self.weight_decay = weight_decay
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+        self.dtype = dtype

@@ -1,0 +1,243 @@
+"""Lu and Ito's min-max modular network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain, combinations, product
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from fastnn import kernels
+from fastnn._estimator.labels import encode_labels
+from fastnn._estimator.pools import one_thread
+from fastnn._kernels.ops import Array, Cost
+from fastnn._settings import BELOW_ONE, COUNT, NONE, SETTINGS, Allowed, integer, one_of
+from fastnn._steps.network import Network
+from fastnn._tables import require_memory
+from fastnn.modular._base import Examples, ModularClassifier
+from fastnn.modular._lesson import Lesson
+from fastnn.modular._members import train_together
+from fastnn.modular._penalty import choose_penalty
+from fastnn.modular._subsets import Splitter
+
+MODULES_AT_ONCE = 1024  # so that the memory for training does not grow with their number
+JUDGES = 8  # modules, on which the penalty is chosen
+MODULE_BYTES = 2000  # for the Python objects of each
+FUNCTIONS: dict[str, Any] = {"sigmoid": expit, "tanh": np.tanh, "relu": partial(np.maximum, 0)}
+
+
+class Subset:
+    """Some rows of one class. `is_member` is that class's column of targets, for all the rows."""
+
+    def __init__(self, rows: Array, is_member: Array) -> None:
+        self.rows, self.is_member = rows, is_member
+
+
+class Module(NamedTuple):
+    network: Network
+    error: float
+
+
+Pair = tuple[Subset, Subset]
+
+
+class MinMaxClassifier(ModularClassifier):
+    """A small network for each pair of classes, or of their subsets, joined by min, max and inv.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(32,)
+    max_module_samples : int, optional
+        If some pair of classes has more rows, classes are cut into subsets of half as many at most.
+        By default there is one module per pair.
+    max_module_error : float, optional
+        A module that gets a larger share of its rows wrong has its larger subset cut in two, and
+        the modules of both halves are trained, until none fails or none can be cut.
+    max_parts : int, default=8
+        A class is not cut for that reason once it has so many subsets.
+    split : {"hyperplane", "random", "legclust", "kmeans", "spectral"} or a clusterer
+        How to cut. The default is across the direction of most variance, into equal subsets.
+    activation, standardize, weight_decay, learning_rate, batch_size, max_iter, class_weight, \
+random_state, verbose, backend, n_threads, dtype
+        Common to the modular networks; see docs/modular.md.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    parts_ : ndarray of shape (n_classes,)
+        The number of subsets of each class; 0 if all its rows had no weight.
+    subsets_ : ndarray of shape (n,)
+        Each training row's subset within its class, or -1 if its weight was zero.
+    coefs_, intercepts_ : lists of ndarrays
+        Each layer's (modules, inputs, outputs) weights and (modules, outputs) biases, with the
+        modules in the order of `kernels.min_max_combine`. They act on scaled rows.
+    activation_ : str
+    penalty_ : float or None
+    scaler_ : Scaler
+    """
+
+    _own_settings: ClassVar[dict[str, Allowed]] = {
+        "max_module_samples": integer(2) | NONE,
+        "max_module_error": BELOW_ONE | NONE,
+        "max_parts": COUNT,
+        "split": one_of("hyperplane", "random") | SETTINGS["clusterer"],
+    }
+    _auto_epochs = 50
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (32,),
+        *,
+        max_module_samples: int | None = None,
+        max_module_error: float | None = None,
+        max_parts: int = 8,
+        split: Any = "hyperplane",
+        activation: str = "auto",
+        standardize: bool | str = "auto",
+        weight_decay: float | str = "auto",
+        learning_rate: float = 0.02,
+        batch_size: int | str = "auto",
+        max_iter: int | str = "auto",
+        class_weight: Any = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.max_module_samples = max_module_samples
+        self.max_module_error = max_module_error
+        self.max_parts = max_parts
+        self.split = split
+        self.activation = activation
+        self.standardize = standardize
+        self.weight_decay = weight_decay
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+        self.dtype = dtype
+
+    # Predicting
+
+    def _predict(self, X: Any) -> Array:
+        widths = (bias.size for bias in getattr(self, "intercepts_", ()))
+        return self._in_blocks(self._outputs, X, max(widths, default=0))
+
+    def _outputs(self, scaled: Array) -> Array:
+        is_known = self.parts_ > 0
+        scores = np.tile(1.0 * is_known, (len(scaled), 1))
+        if self.coefs_:
+            outputs, parts = self._module_outputs(scaled), self.parts_[is_known]
+            # Where every class loses to some other beyond all doubt, they tie.
+            scores[:, is_known] = (
+                kernels.min_max_combine(outputs, parts, **self._placement) + 1e-300
+            )
+        return scores / scores.sum(axis=1, keepdims=True)
+
+    def _module_outputs(self, scaled: Array) -> Array:
+        values = scaled
+        with one_thread():
+            for layer, (W, b) in enumerate(zip(self.coefs_, self.intercepts_, strict=True)):
+                values = (FUNCTIONS[self.activation_](values) if layer else values) @ W
+                values += b[:, None]
+        return expit(values[:, :, 0].T)
+
+    # Fitting
+
+    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+        splitter = Splitter(examples.X, self.split, rng, **self._placement)
+        classes = self._first_subsets(encode_labels(examples.y, self.classes_), splitter)
+        table, modules = examples.X.astype(self.dtype), dict[Pair, Module]()
+        self.penalty_, self.n_iter_ = None, 1
+        while True:
+            pairs = self._pairs(classes, table.shape[1])
+            new = [pair for pair in pairs if pair not in modules]
+            modules |= zip(new, self._train(new, table, examples.weights, rng), strict=True)
+            if not self._split_failures(classes, {pair: modules[pair] for pair in pairs}, splitter):
+                break
+
+        networks = [modules[pair].network for pair in pairs]
+        self.coefs_ = [*map(np.stack, zip(*(net.coefs for net in networks), strict=True))]
+        self.intercepts_ = [*map(np.stack, zip(*(net.intercepts for net in networks), strict=True))]
+        self.activation_ = self._recipe(None, 1, 0).activation
+        self.parts_ = np.array([*map(len, classes)])
+        self.subsets_, kept = np.full(len(examples.is_kept), -1), np.flatnonzero(examples.is_kept)
+        for number, subset in chain.from_iterable(map(enumerate, classes)):
+            self.subsets_[kept[subset.rows]] = number
+
+    def _first_subsets(self, codes: Array, splitter: Splitter) -> list[list[Subset]]:
+        sizes, limit = np.bincount(codes, minlength=len(self.classes_)), self.max_module_samples
+        size = limit // 2 if limit and np.sort(sizes)[-2:].sum() > limit else len(codes)
+        count = int(np.sum(-(-sizes // size)))
+        require_memory(MODULE_BYTES * count**2 // 2, f"A module for each pair of {count:,} subsets")
+        classes = []
+        for code, n_rows in enumerate(sizes):
+            is_member = (codes == code).view(np.uint8)[:, None]
+            parts = splitter.split_to_size(np.flatnonzero(is_member), size) if n_rows else []
+            classes.append([Subset(rows, is_member) for rows in parts])
+        return classes
+
+    def _pairs(self, classes: list[list[Subset]], n_features: int) -> list[Pair]:
+        pairs = [pair for both in combinations(classes, 2) for pair in product(*both)]
+        widths = np.array([n_features, *self._recipe(None, 1, 0).hidden_layer_sizes, 1], object)
+        n_weights = len(pairs) * int(widths[:-1] @ widths[1:])
+        require_memory(
+            2 * np.dtype(self.dtype).itemsize * n_weights, f"Holding {n_weights:,} weights"
+        )
+        return pairs
+
+    def _train(
+        self, pairs: list[Pair], table: Array, weights: Array | None, rng: np.random.Generator
+    ) -> list[Module]:
+        def lesson(number: int) -> Lesson:
+            first, second = pairs[number]
+            rows = np.concatenate([first.rows, second.rows])
+            return Lesson(table, rows, Cost.CROSS_ENTROPY, first.is_member, weights)
+
+        engine, modules = self._engine(), []
+        makers = [
+            partial(self._member, engine, None, s)
+            for s in rng.integers(2**63, size=len(pairs)).tolist()
+        ]
+        if self.weight_decay == "auto" and self.penalty_ is None:
+            judges = [(lesson(i), makers[i]) for i in rng.permutation(len(pairs))[:JUDGES]]
+            self.penalty_ = choose_penalty(judges, rng, self._title)
+        for start in range(0, len(pairs), MODULES_AT_ONCE):
+            numbers = range(len(pairs))[start : start + MODULES_AT_ONCE]
+            members = [makers[i](lesson(i), self.penalty_) for i in numbers]
+            train_together(members, self._title)
+            self.n_iter_ = max(self.n_iter_, *(member.recipe.max_iter for member in members))
+            for member in members:
+                own, error = member.lesson, 0.0
+                if self.max_module_error is not None:
+                    is_wrong = (member.outputs(own.feed) > 0.5) != own.answers
+                    error = np.average(is_wrong[:, 0], weights=own.row_weights)
+                modules.append(Module(member.network, error))
+        return modules
+
+    def _split_failures(
+        self, classes: list[list[Subset]], modules: dict[Pair, Module], splitter: Splitter
+    ) -> bool:
+        """Cut a subset of each module that has failed, worst first. Returns whether any was."""
+        owners = {subset: subsets for subsets in classes for subset in subsets}
+        failures = [pair for pair in modules if modules[pair].error > (self.max_module_error or 0)]
+        gone: set[Subset] = set()
+        for pair in sorted(failures, key=lambda pair: -modules[pair].error):
+            for subset in sorted(pair, key=lambda subset: -len(subset.rows)):
+                subsets = owners[subset]
+                if gone.intersection(pair) or len(subsets) >= self.max_parts:
+                    continue
+                if len(halves := splitter.split(subset.rows, min(len(subset.rows), 2))) > 1:
+                    place = subsets.index(subset)
+                    subsets[place : place + 1] = [Subset(rows, subset.is_member) for rows in halves]
+                    gone.add(subset)
+        return bool(gone)

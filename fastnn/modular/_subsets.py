@@ -1,0 +1,52 @@
+"""Cutting the rows of a class into subsets, for the modules of a min-max network."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastnn._estimator.pools import one_thread
+from fastnn._kernels.ops import Array
+from fastnn.cluster._points import distinct_rows
+from fastnn.modular._regions import find_regions, make_clusterer
+
+
+class Splitter:
+    def __init__(self, X: Array, method: Any, rng: np.random.Generator, **placement: Any) -> None:
+        self._X, self._method, self._rng, self._placement = X, method, rng, placement
+
+    def split(self, rows: Array, count: int) -> list[Array]:
+        """So many subsets or, if a clusterer cannot find so many, fewer."""
+        if count == 1:
+            return [rows]
+        if self._method == "random":
+            return [*map(np.sort, np.array_split(self._rng.permutation(rows), count))]
+        if self._method == "hyperplane":
+            return self._by_hyperplanes(rows, count)
+        X = self._X[rows]
+        count = min(count, len(distinct_rows(X)[0]))
+        regions = find_regions(
+            make_clusterer(self._method, count, X, self._rng, **self._placement), X
+        )
+        return [rows[regions == region] for region in range(regions.max() + 1)]
+
+    def split_to_size(self, rows: Array, size: int) -> list[Array]:
+        """Subsets of at most `size` rows. Hyperplanes cut any cluster that is larger."""
+        parts = self.split(rows, -(-len(rows) // size))
+        return [own for part in parts for own in self._by_hyperplanes(part, -(-len(part) // size))]
+
+    def _by_hyperplanes(self, rows: Array, count: int) -> list[Array]:
+        """Equal subsets, by cutting again and again across the direction of most variance."""
+        if count == 1:
+            return [rows]
+        centered = self._X[rows] - self._X[rows].mean(axis=0)
+        direction = centered[np.einsum("ij,ij->i", centered, centered).argmax()]
+        with one_thread():
+            for _ in range(10):  # power iteration, which needs no features × features matrix
+                direction = (centered @ direction) @ centered
+                direction /= np.abs(direction).max() or 1
+            order = rows[np.argsort(centered @ direction, kind="stable")]
+        first = count // 2
+        left, right = map(np.sort, np.split(order, [len(rows) * first // count]))
+        return self._by_hyperplanes(left, first) + self._by_hyperplanes(right, count - first)
