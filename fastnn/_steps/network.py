@@ -105,28 +105,6 @@ class Backpropagation:
         forward.descend(self.targets.error(step, forward.outputs))
 
 
-@dataclass(frozen=True)
-class NegativeCorrelation:
-    """Chen's Algorithm 28.6. Its loss is the mean of the members' own.
-
-    A member's error is e = f - y, so f - F is e less the mean error, whatever the cost.
-    """
-
-    networks: Sequence[Network]
-    targets: Targets
-    penalty: float
-
-    def __call__(self, step: Step, x: Buffer) -> None:
-        n, answers = len(self.networks), self.targets.batch(step)
-        members = [ForwardPass(step, net, x, name=f"{i}.") for i, net in enumerate(self.networks)]
-        errors = [step.loss(self.targets.cost, m.outputs, *answers, scale=1 / n) for m in members]
-        pull, shared = self.penalty * (1 - 1 / n), None
-        for error in errors:
-            shared = step.multiply_add(error, z=shared, scale=pull / n)
-        for member, error in zip(members, errors, strict=True):
-            member.descend(step.multiply_add(error, z=shared, scale=1 - pull))
-
-
 def _trainable(
     step: Step, name: str, number: int, W: Array, b: Array, activation: Activation
 ) -> Layer:

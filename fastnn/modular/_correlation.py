@@ -12,9 +12,8 @@ import numpy as np
 from fastnn._estimator.training import require_room_to_train
 from fastnn._kernels.ops import Array
 from fastnn._settings import COUNT, Allowed, number
+from fastnn._steps.correlation import negative_correlation
 from fastnn._steps.engine import Engine, Rule
-from fastnn._steps.feed import Feed
-from fastnn._steps.network import NegativeCorrelation
 from fastnn.deep._network import DeepNetwork
 from fastnn.modular._base import Examples, ModularClassifier, ModularEstimator, ModularRegressor
 from fastnn.modular._lesson import Lesson
@@ -39,23 +38,20 @@ class Committee(Member):
             self._size * sum(W.size + OVERHEAD for W in self.network.coefs), dtype
         )
         others = (new_network(self.lesson, self.recipe, rng, dtype) for _ in range(self._size - 1))
-        self.networks = [self.network, *others]
-        return NegativeCorrelation(self.networks, self.lesson.targets, self._penalty)
+        networks = [self.network, *others]
+        rule, self.networks = negative_correlation(networks, self.lesson.targets, self._penalty)
+        return rule
 
     @property
     def parameters(self) -> list[Array]:
         return [array for net in self.networks for array in (*net.coefs, *net.intercepts)]
 
-    def outputs(self, feed: Feed) -> Array:
-        return np.mean([Member.outputs(alone, feed) for alone in self._each()], axis=0)
-
     def as_estimators(self, **placement: object) -> list[DeepNetwork]:
         models = [alone.as_estimator(**placement) for alone in self._each()]
-        for model in models:
-            model.optimizer_state_, model.loss_curve_ = {}, list(model.loss_curve_)
-        for key, moment in self.descent.state.items():
-            owner, name = key.split(".", 1)
-            models[int(owner)].optimizer_state_[name] = moment
+        for model in models:  # the history was the committee's; alone, each starts afresh
+            model.optimizer_state_, model.loss_curve_ = {}, []
+            model.n_steps_ = model.n_iter_ = 0
+            model.coefs_ = [W.copy() for W in model.coefs_]
         return models
 
     def _each(self) -> list[Member]:

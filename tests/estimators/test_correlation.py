@@ -4,7 +4,8 @@ from sklearn.datasets import make_friedman1
 
 from fastnn import NegativeCorrelationClassifier, NegativeCorrelationRegressor
 from fastnn._kernels.ops import Activation, Cost, Source
-from fastnn._steps.network import Backpropagation, NegativeCorrelation, Network, Targets
+from fastnn._steps.correlation import negative_correlation
+from fastnn._steps.network import Backpropagation, Network, Targets
 
 from ..engine.test_rules import supervised_problem, train
 from ..reference import rules
@@ -14,38 +15,47 @@ PLAN = {"batch_size": 8, "seed": 1, "epochs": 2}
 ADAM = {"learning_rate": 0.01, "solver": "adam", "momentum": 0.9, "weight_decay": 0.1}
 
 
-def committee(cost, dtype):
+KINDS = [("squared_error", 1), ("squared_error", 3), ("softmax", 3)]
+
+
+def committee(cost, outputs, dtype):
     rng = np.random.default_rng(0)
-    problems = [supervised_problem(rng, 20, [4, 5, 3], cost, dtype) for _ in range(3)]
+    problems = [supervised_problem(rng, 20, [4, 5, outputs], cost, dtype) for _ in range(3)]
     arrays, (_, y, weights) = [problem[0] for problem in problems], problems[0]
     networks = [Network(a[:2], a[2:], [Activation.TANH, Activation.IDENTITY]) for a in arrays]
     targets = Targets(Cost[cost.upper()], Source(y), Source(weights[:, None]))
     return rng.normal(size=(20, 4)), y, weights, arrays, networks, targets
 
 
-@pytest.mark.parametrize("cost", ["squared_error", "softmax"])
-def test_the_step_follows_algorithm_28_6(backend, dtype, cost):
-    X, y, weights, arrays, networks, targets = committee(cost, dtype)
+@pytest.mark.parametrize(("cost", "outputs"), KINDS)
+def test_the_step_follows_algorithm_28_6(backend, dtype, cost, outputs):
+    X, y, weights, arrays, networks, targets = committee(cost, outputs, dtype)
 
     def reference(rows, values, _):
         return rules.negative_correlation(X[rows], y[rows], weights[rows], values, cost, 0.7)
 
     flat = [array for own in arrays for array in own]
     losses, expected, _ = rules.train(reference, 20, flat, **ADAM, **PLAN)
-    rule = NegativeCorrelation(networks, targets, 0.7)
+    rule, trained = negative_correlation(networks, targets, 0.7)
     ours = train(make_engine(backend, dtype), X, rule, ADAM, **PLAN)
-    assert_close([ours, *flat], [losses, *expected], dtype, slack=20)
+    assert_close(
+        [ours, *(a for net in trained for a in net.coefs + net.intercepts)],
+        [losses, *expected],
+        dtype,
+        slack=20,
+    )
 
 
-@pytest.mark.parametrize("cost", ["squared_error", "softmax"])
-def test_no_penalty_is_independent_training(backend, cost):
+@pytest.mark.parametrize(("cost", "outputs"), KINDS)
+def test_no_penalty_is_independent_training(backend, cost, outputs):
     engine = make_engine(backend, np.float64)
-    X, _, _, together, networks, targets = committee(cost, np.float64)
-    train(engine, X, NegativeCorrelation(networks, targets, 0), ADAM, **PLAN)
-    X, _, _, alone, networks, targets = committee(cost, np.float64)
+    X, _, _, _, networks, targets = committee(cost, outputs, np.float64)
+    rule, together = negative_correlation(networks, targets, 0)
+    train(engine, X, rule, ADAM, **PLAN)
+    X, _, _, alone, networks, targets = committee(cost, outputs, np.float64)
     for network, ours, expected in zip(networks, together, alone, strict=True):
         train(engine, X, Backpropagation(network, targets), ADAM, **PLAN)
-        assert_close(ours, expected, np.float64)
+        assert_close(ours.coefs + ours.intercepts, expected, np.float64)
 
 
 def test_the_penalty_trades_member_error_for_ambiguity():
@@ -69,6 +79,5 @@ def test_members_are_whole_estimators(digits):
     model = NegativeCorrelationClassifier(3, max_iter=10, random_state=0).fit(X, y)
     assert_close([model.member_outputs(X).mean(axis=1)], [model.predict_proba(X)], np.float64)
     assert model.score(X, y) > 0.97
-    first, second, _ = model.estimators_
-    assert set(first.optimizer_state_) == set(first.partial_fit(X, y).optimizer_state_)
-    assert (len(first.loss_curve_), len(second.loss_curve_)) == (11, 10)
+    member = model.estimators_[0].partial_fit(X, y)
+    assert (member.n_iter_, member.score(X, y) > 0.9) == (1, True)
