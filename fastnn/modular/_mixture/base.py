@@ -1,0 +1,222 @@
+"""What the classifier and the regressor share: running EM, and reading its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._estimator import scaling
+from fastnn._estimator.pools import one_thread
+from fastnn._kernels.ops import Array
+from fastnn._settings import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, SIZES, Allowed
+from fastnn._steps.feed import Feed, Scaler
+from fastnn._tables import require_memory
+from fastnn.deep._stack import layer_sizes
+from fastnn.modular._base import Examples, ModularEstimator
+from fastnn.modular._mixture.em import Climb, Race
+from fastnn.modular._mixture.experts import Data, Expert, Family
+from fastnn.modular._mixture.gate import Gate
+from fastnn.modular._mixture.linear import normalise, with_ones
+from fastnn.modular._mixture.starts import first_responsibilities
+from fastnn.modular._mixture.teachers import LinearTeacher, NetworkTeacher
+
+BRANCHING = Allowed(
+    lambda v: SIZES.accepts(v) and np.size(v) > 0,
+    "an integer of at least 1, a non-empty sequence of them",
+)
+FEWEST_STARTS = 3
+START_BUDGET = 20_000  # rows times features, over all the starts
+
+
+class MixtureOfExperts(ModularEstimator):
+    _own_settings: ClassVar[dict[str, Allowed]] = {
+        "n_experts": BRANCHING | AUTO,
+        "n_init": COUNT | AUTO,
+        "alpha": POSITIVE | AUTO,
+        "gate_alpha": POSITIVE | AUTO,
+        "max_iter": COUNT,
+        "tol": NON_NEGATIVE | NONE,
+    }
+    _most_starts: ClassVar[int]
+    weight_decay = 0.0  # each M-step derives it from `alpha`
+
+    n_experts: Any
+    n_init: int | str
+    alpha: float | str
+    gate_alpha: float | str
+    tol: float | None
+
+    @property
+    def _family(self) -> Family:
+        raise NotImplementedError
+
+    def _numbered(self, targets: Array) -> Array:
+        """`Examples.y` as columns of numbers."""
+        raise NotImplementedError
+
+    def _adopt_targets(self, columns: Array) -> Array:
+        """`Data.y`, from those columns of the distinct rows."""
+        raise NotImplementedError
+
+    def _new_targets(self, y: Any) -> Array:
+        """`Data.y`, from a user's targets for a fitted model."""
+        raise NotImplementedError
+
+    def _auto_alpha(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def _log_jacobian(self) -> float:
+        """What a log density gains in the units of y."""
+        return 0.0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A weight counts as so many copies of its row. Weights of a mean below 1 are scaled up."""
+        return super().fit(X, y, sample_weight)
+
+    def gate_weights(self, X: Any) -> Array:
+        """Each expert's share in each row's prediction, of shape (n, n_experts_)."""
+        return self._by_blocks(lambda design: self._shares(design).T, X)
+
+    def responsibilities(self, X: Any, y: Any) -> Array:
+        """The probability that each expert made each row's target, of shape (n, n_experts_)."""
+        return normalise(self._log_joint_of(X, y))[0].T
+
+    def log_density(self, X: Any, y: Any) -> Array:
+        """The logarithm of p(y | x) for each row, in the units of y."""
+        return normalise(self._log_joint_of(X, y))[1] + self._log_jacobian
+
+    def bic(self, X: Any, y: Any) -> float:
+        """The Bayesian information criterion on these rows. Lower is better."""
+        logs = self.log_density(X, y)
+        return float(self.n_parameters_ * np.log(len(logs)) - 2 * logs.sum())
+
+    # Fitting
+
+    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+        with one_thread():
+            given = self._distinct(examples)
+            # Weights that sum to 1, as boosting's do, would leave nothing but the penalty.
+            boost = max(len(examples.X) / given.weights.sum(), 1.0)
+            data = given._replace(weights=given.weights * boost)
+            branching = self._branching(len(data.weights))
+            race = Race(int(self.max_iter), self.tol, int(self.n_iter_no_change), self._title)
+            best = race.winner(self._climbs(data, branching, rng))
+            self._keep(best)
+            logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
+            self.log_likelihood_ = float(given.weights @ logs)
+        self.converged_ = race.has_converged(best)
+        self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
+
+    def _distinct(self, examples: Examples) -> Data:
+        """Sorted, merged and scaled anew, so that neither order nor copies change the model."""
+        width = examples.X.shape[1]
+        table = np.c_[examples.X, self._numbered(examples.y)]
+        rows, places = np.unique(table, axis=0, return_inverse=True)
+        weights = np.bincount(places.ravel(), examples.weights).astype(np.float64)
+        self.scaler_, X = self._rescaled(self.scaler_, rows[:, :width], self.standardize)
+        return Data(with_ones(X.T), self._adopt_targets(rows[:, width:]), weights)
+
+    def _rescaled(self, first: Scaler, scaled: Array, how: bool | str) -> tuple[Scaler, Array]:
+        """Scale once more. Returns the map that does both, and the result."""
+        columns = scaling.Columns(self._engine(), Feed.of(np.ascontiguousarray(scaled)))
+        second = scaling.for_network(columns, how)
+        both = Scaler(first.shift + second.shift / first.scale, first.scale * second.scale)
+        return both, second.transform(scaled)
+
+    def _branching(self, n_rows: int) -> tuple[int, ...]:
+        if isinstance(self.n_experts, str):
+            return (min(max(round(math.sqrt(n_rows) / 8), 2), 12),)
+        return tuple(map(int, np.ravel(self.n_experts)))
+
+    def _climbs(
+        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator
+    ) -> list[Climb]:
+        self.alpha_, self.gate_alpha_ = (
+            self._auto_alpha() if alpha == "auto" else float(alpha)
+            for alpha in (self.alpha, self.gate_alpha)
+        )
+        teacher = self._teacher(data, rng)
+        count, n_experts = self._n_starts(teacher), math.prod(branching)
+        purpose = f"Fitting n_experts={self.n_experts} with n_init={count}"
+        require_memory(8 * (2 * count + 4) * n_experts * len(data.weights), purpose)
+        gate = Gate.even(branching, len(data.design))
+        starts = (first_responsibilities(data, branching, i, rng) for i in range(count))
+        return [Climb(teacher, gate, self.gate_alpha_, start) for start in starts]
+
+    def _teacher(self, data: Data, rng: np.random.Generator) -> LinearTeacher:
+        task = self._family, data, self.alpha_
+        if layer_sizes(self.hidden_layer_sizes) and self._family.n_outputs:
+            return NetworkTeacher(*task, self._engine(), lambda n: self._recipe(None, n, 0), rng)
+        return LinearTeacher(*task)
+
+    def _n_starts(self, teacher: LinearTeacher) -> int:
+        if self.n_init != "auto":
+            return int(self.n_init)
+        if isinstance(teacher, NetworkTeacher):
+            return FEWEST_STARTS
+        return min(max(START_BUDGET // teacher.data.design.size, FEWEST_STARTS), self._most_starts)
+
+    def _keep(self, climb: Climb) -> None:
+        experts, family = climb.experts, self._family
+        self.gate_coefs_ = climb.gate.levels
+        self.expert_coefs_ = [*map(np.stack, zip(*(e.layers for e in experts), strict=True))]
+        self.scaled_variances_ = np.stack([expert.variances for expert in experts])
+        self.activation_ = experts[0].activation
+        self.n_experts_, self.n_iter_ = len(experts), len(climb.curve)
+
+        # A softmax has one free output fewer than classes, so any tree of gates has n_experts - 1.
+        *hidden, last = experts[0].layers
+        each = sum(W.size for W in hidden) + family.n_free_outputs * last.shape[1]
+        gates = (len(experts) - 1) * (self.n_features_in_ + 1)
+        self.n_parameters_ = len(experts) * (each + family.n_variances) + gates
+
+    # Predicting
+
+    @property
+    def _experts(self) -> list[Expert]:
+        return [
+            Expert([layer[i] for layer in self.expert_coefs_], self.activation_, variances)
+            for i, variances in enumerate(self.scaled_variances_)
+        ]
+
+    def _by_blocks(self, function: Callable[[Array], Array], X: Any) -> Array:
+        """A function of the design, which returns a row for each example."""
+        check_is_fitted(self)
+        width = self.n_experts_ * max(layer.shape[1] + 1 for layer in self.expert_coefs_)
+        with one_thread():
+            return self._in_blocks(lambda scaled: function(with_ones(scaled.T)), X, width)
+
+    def _predict(self, X: Any) -> Array:
+        return self._by_blocks(lambda design: self._mixed(design, self._means(design)), X)
+
+    def _shares(self, design: Array) -> Array:
+        return np.exp(Gate(self.gate_coefs_).log_weights(design))
+
+    def _means(self, design: Array) -> Array:
+        """Each expert's prediction, of shape (n_experts, outputs, n)."""
+        return np.stack([self._family.mean(expert.outputs(design)) for expert in self._experts])
+
+    def _mixed(self, design: Array, values: Array) -> Array:
+        return np.einsum("en,eon->no", self._shares(design), values)
+
+    def _log_joint(self, design: Array, y: Array) -> Array:
+        """log p(expert, y | x), of shape (n_experts, n)."""
+        logs = [self._family.log_density(expert, design, y) for expert in self._experts]
+        return Gate(self.gate_coefs_).log_weights(design) + logs
+
+    def _log_joint_of(self, X: Any, y: Any) -> Array:
+        n_rows, targets, done = self._read(X).n_rows, self._new_targets(y), 0
+        if targets.shape[-1] != n_rows:
+            raise ValueError(f"X has {n_rows} rows, but y has {targets.shape[-1]}.")
+
+        def next_block(design: Array) -> Array:
+            nonlocal done
+            start, done = done, done + design.shape[1]
+            return self._log_joint(design, targets[..., start:done]).T
+
+        return self._by_blocks(next_block, X).T

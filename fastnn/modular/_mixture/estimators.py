@@ -1,0 +1,237 @@
+"""The mixture of experts, as a classifier and as a regressor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastnn._estimator.labels import read_labels
+from fastnn._estimator.validation import read_real_targets
+from fastnn._kernels.ops import Array
+from fastnn.modular._base import ModularClassifier, ModularRegressor
+from fastnn.modular._mixture.base import MixtureOfExperts
+from fastnn.modular._mixture.experts import Categorical, Gaussian
+
+
+class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
+    """Bernoulli or multinomial experts under a softmax gate, trained by EM in float64.
+
+    Parameters
+    ----------
+    n_experts : int, sequence of int or "auto", default="auto"
+        A sequence makes a hierarchy: (2, 3) is two groups of three experts. "auto" is an eighth of
+        the root of the number of distinct rows, held between 2 and 12.
+    hidden_layer_sizes : sequence of int, default=()
+        Those of each expert. With none it is linear.
+    n_init : int or "auto", default="auto"
+        The number of starts. The worse half is dropped every ten iterations. "auto" is 3, or up
+        to 4 for linear experts on small data.
+    alpha, gate_alpha : float or "auto", default="auto"
+        Half of each, times the squared weights of the experts or of the gates, is taken from the
+        summed log-likelihood. "auto" is a twentieth of the number of features, and at most 2.
+    max_iter : int, default=100
+        The most iterations of EM.
+    tol : float or None, default=1e-4
+        EM stops once an iteration gains no more than this for each row, on average over the last
+        `n_iter_no_change`.
+    n_iter_no_change : int, default=4
+    activation, learning_rate, batch_size
+        For experts with hidden layers, as in `ClusteredModularClassifier`.
+    class_weight : dict or "balanced", optional
+    standardize, random_state, verbose, backend, n_threads
+        As in `DeepClassifier`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    log_likelihood_ : float
+        Summed over the training rows, with their weights.
+    objective_curve_ : ndarray of shape (n_iter_,)
+        The penalised log-likelihood of the winning start after each iteration. It never falls.
+    gate_coefs_ : list of ndarray
+        For each level from the root, (nodes, logits, features + 1), on scaled rows and with the
+        bias last. A choice between two has one logit, that of the second.
+    expert_coefs_ : list of ndarray
+        Likewise for each layer, (n_experts_, outputs, inputs + 1).
+    n_experts_, n_parameters_, n_iter_ : int
+        `n_parameters_` counts the free ones, for `bic`.
+    alpha_, gate_alpha_ : float
+    converged_ : bool
+    scaler_ : Scaler
+    """
+
+    _most_starts = 4
+
+    def __init__(
+        self,
+        n_experts: int | Sequence[int] | str = "auto",
+        *,
+        hidden_layer_sizes: Sequence[int] | int = (),
+        n_init: int | str = "auto",
+        alpha: float | str = "auto",
+        gate_alpha: float | str = "auto",
+        max_iter: int = 100,
+        tol: float | None = 1e-4,
+        n_iter_no_change: int = 4,
+        standardize: bool | str = "auto",
+        activation: str = "auto",
+        learning_rate: float = 0.01,
+        batch_size: int | str = "auto",
+        class_weight: Any = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_experts = n_experts
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.n_init = n_init
+        self.alpha = alpha
+        self.gate_alpha = gate_alpha
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.standardize = standardize
+        self.activation = activation
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+
+    @property
+    def _family(self) -> Categorical:
+        return Categorical(len(self.classes_))
+
+    def _auto_alpha(self) -> float:
+        # This keeps the prior spread of a logit the same for any number of z-scored features.
+        return min(self.n_features_in_ / 20, 2.0)
+
+    def _numbered(self, targets: Array) -> Array:
+        return np.searchsorted(self.classes_, targets)
+
+    def _adopt_targets(self, columns: Array) -> Array:
+        return columns[:, 0].astype(np.intp)
+
+    def _new_targets(self, y: Any) -> Array:
+        labels = read_labels(y)
+        if labels.ndim != 1:
+            raise ValueError(f"y must have one label for each row, not shape {labels.shape}.")
+        if len(unseen := labels[~np.isin(labels, self.classes_)]):
+            raise ValueError(f"y has the label {unseen[0]}, which is not in classes_.")
+        return self._numbered(labels)
+
+
+class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
+    """Gaussian experts under a softmax gate, trained by EM in float64.
+
+    It models the whole of p(y | x), which may have several modes and a spread that varies.
+
+    Parameters
+    ----------
+    n_init : int or "auto", default="auto"
+        "auto" is 3, or up to 48 for linear experts on small data.
+    alpha, gate_alpha : float or "auto", default="auto"
+        The penalties, with the targets z-scored. "auto" is 0.0005 times the cube of the number of
+        features, and at most 1.
+    max_iter : int, default=300
+    tol : float or None, default=1e-5
+    n_experts, hidden_layer_sizes, n_iter_no_change, standardize, activation, learning_rate, \
+batch_size, random_state, verbose, backend, n_threads
+        As in `MixtureOfExpertsClassifier`.
+
+    Attributes
+    ----------
+    variances_ : ndarray of shape (n_experts_, n_outputs_)
+        Each expert's noise, in the units of y.
+    target_scaler_ : Scaler
+    log_likelihood_, objective_curve_, gate_coefs_, expert_coefs_, n_experts_, n_parameters_, \
+n_iter_, alpha_, gate_alpha_, converged_, scaler_
+        As in `MixtureOfExpertsClassifier`. The first two are in the units of y.
+    """
+
+    _most_starts = 48
+
+    def __init__(
+        self,
+        n_experts: int | Sequence[int] | str = "auto",
+        *,
+        hidden_layer_sizes: Sequence[int] | int = (),
+        n_init: int | str = "auto",
+        alpha: float | str = "auto",
+        gate_alpha: float | str = "auto",
+        max_iter: int = 300,
+        tol: float | None = 1e-5,
+        n_iter_no_change: int = 4,
+        standardize: bool | str = "auto",
+        activation: str = "auto",
+        learning_rate: float = 0.01,
+        batch_size: int | str = "auto",
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_experts = n_experts
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.n_init = n_init
+        self.alpha = alpha
+        self.gate_alpha = gate_alpha
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.standardize = standardize
+        self.activation = activation
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean of p(y | x), and with `return_std` its standard deviation, of the same shape."""
+        means = super().predict(X)
+        if not return_std:
+            return means
+        deviations = np.sqrt(self._by_blocks(self._variance, X)) / self.target_scaler_.scale
+        return means, deviations.reshape(means.shape)
+
+    @property
+    def variances_(self) -> Array:
+        return self.scaled_variances_ / np.square(self.target_scaler_.scale)
+
+    def _variance(self, design: Array) -> Array:
+        """The experts' noise, and their disagreement."""
+        means = self._means(design)
+        disagreement = np.square(means - self._mixed(design, means).T)
+        return self._mixed(design, self.scaled_variances_[..., None] + disagreement)
+
+    @property
+    def _family(self) -> Gaussian:
+        return Gaussian(self.n_outputs_)
+
+    @property
+    def _log_jacobian(self) -> float:
+        return float(np.log(self.target_scaler_.scale).sum())
+
+    def _auto_alpha(self) -> float:
+        # A curve needs sharp gates and steep pieces; with many features those only fit noise.
+        return min(0.0005 * self.n_features_in_**3, 1.0)
+
+    def _numbered(self, targets: Array) -> Array:
+        return targets
+
+    def _adopt_targets(self, columns: Array) -> Array:
+        self.target_scaler_, targets = self._rescaled(self.target_scaler_, columns, True)
+        return np.ascontiguousarray(targets.T)
+
+    def _new_targets(self, y: Any) -> Array:
+        targets, _ = read_real_targets(y)
+        if targets.shape[1] != self.n_outputs_:
+            raise ValueError(f"y has {targets.shape[1]} outputs, not {self.n_outputs_}.")
+        return self.target_scaler_.transform(targets).T

@@ -1,0 +1,121 @@
+"""Experts, and the distributions whose parameters they output. Examples run along the last axis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import expit
+
+from fastnn._kernels.ops import Array, Cost
+from fastnn.modular._lesson import Lesson
+from fastnn.modular._mixture import linear
+
+HIDDEN = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, "sigmoid": expit}
+NEGLIGIBLE = 1e-6  # a responsibility below this is left out of an expert's lesson
+
+# Each variance sees this fraction of a row whose squared error is the whole target's variance.
+# That bounds it below, and an expert with no rows falls back on the target's.
+PRIOR_ROWS = 0.003
+
+
+class Data(NamedTuple):
+    design: Array
+    y: Array
+    """Class numbers of shape (n,), or z-scored targets of shape (n_outputs, n)."""
+    weights: Array
+
+    def rows_that_matter(self, counts: Array) -> Array:
+        return np.flatnonzero(counts > NEGLIGIBLE * self.weights)
+
+
+class Expert(NamedTuple):
+    layers: list[Array]
+    """Each is (outputs, inputs + 1). A linear expert has one."""
+    activation: str
+    variances: Array
+    """One for each output of a Gaussian expert, and none for the others."""
+
+    def outputs(self, design: Array) -> Array:
+        """Means, or logits."""
+        for W in self.layers[:-1]:
+            design = linear.with_ones(HIDDEN[self.activation](W @ design))
+        return self.layers[-1] @ design
+
+    def penalty(self, alpha: float) -> float:
+        prior = PRIOR_ROWS * np.sum(np.log(self.variances) + 1 / self.variances - 1) / 2
+        return float(prior) + sum(linear.penalty(W, alpha) for W in self.layers)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Independent outputs, each with a variance of its own."""
+
+    n_outputs: int
+
+    @property
+    def n_variances(self) -> int:
+        return self.n_outputs
+
+    @property
+    def n_free_outputs(self) -> int:
+        return self.n_outputs
+
+    def log_density(self, expert: Expert, design: Array, y: Array) -> Array:
+        squares = (1 / expert.variances) @ np.square(y - expert.outputs(design))
+        return -(squares + np.log(2 * np.pi * expert.variances).sum()) / 2
+
+    def mean(self, outputs: Array) -> Array:
+        return outputs
+
+    def linear_step(self, expert: Expert, data: Data, counts: Array, alpha: float) -> Array:
+        return linear.ridge_regression(data.design, data.y, counts, alpha * expert.variances)
+
+    def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
+        squares = np.square(data.y - expert.outputs(data.design)) @ counts
+        return expert._replace(variances=(squares + PRIOR_ROWS) / (counts.sum() + PRIOR_ROWS))
+
+    def lesson(self, table: Array, rows: Array, y: Array, counts: Array) -> Lesson:
+        return Lesson(table, rows, Cost.SQUARED_ERROR, np.ascontiguousarray(y.T), counts)
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Bernoulli for two classes, and multinomial for more."""
+
+    n_classes: int
+    n_variances = 0
+
+    @property
+    def n_outputs(self) -> int:
+        return linear.n_logits(self.n_classes)
+
+    @property
+    def n_free_outputs(self) -> int:
+        return self.n_classes - 1
+
+    def log_density(self, expert: Expert, design: Array, y: Array) -> Array:
+        return linear.log_softmax(expert.outputs(design))[y, np.arange(len(y))]
+
+    def mean(self, outputs: Array) -> Array:
+        return linear.normalise(linear.all_logits(outputs))[0]
+
+    def linear_step(self, expert: Expert, data: Data, counts: Array, alpha: float) -> Array:
+        rows = data.rows_that_matter(counts)
+        by_class = np.zeros((self.n_classes, len(rows)))
+        by_class[data.y[rows], np.arange(len(rows))] = counts[rows]
+        problem = linear.SoftmaxProblem(data.design.take(rows, axis=1), by_class, alpha)
+        return problem.improve(expert.layers[0])
+
+    def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
+        return expert
+
+    def lesson(self, table: Array, rows: Array, y: Array, counts: Array) -> Lesson:
+        codes = y[:, None].astype(np.float64)
+        if self.n_classes == 2:
+            return Lesson(table, rows, Cost.CROSS_ENTROPY, codes, counts)
+        return Lesson(table, rows, Cost.SOFTMAX, codes, counts, np.arange(self.n_classes))
+
+
+Family: TypeAlias = Gaussian | Categorical

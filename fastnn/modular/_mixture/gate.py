@@ -1,0 +1,44 @@
+"""A tree of softmax gates. A flat mixture's has one level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn.modular._mixture.linear import SoftmaxProblem, log_softmax, n_logits, penalty
+
+
+class Gate(NamedTuple):
+    levels: list[Array]
+    """From the root down, each of shape (nodes, logits, features + 1)."""
+
+    @classmethod
+    def even(cls, branching: Sequence[int], width: int) -> Gate:
+        nodes = [math.prod(branching[:depth]) for depth in range(len(branching))]
+        shapes = zip(nodes, map(n_logits, branching), strict=True)
+        return cls([np.zeros((*shape, width)) for shape in shapes])
+
+    def log_weights(self, design: Array) -> Array:
+        """For each expert and example, the sum of the logarithms along the path from the root."""
+        logs = np.zeros((1, design.shape[1]))
+        for level in self.levels:
+            nodes = zip(logs, level, strict=True)
+            logs = np.vstack([above + log_softmax(W @ design) for above, W in nodes])
+        return logs
+
+    def penalty(self, alpha: float) -> float:
+        return sum(penalty(level, alpha) for level in self.levels)
+
+    def improved(self, design: Array, counts: Array, alpha: float) -> Gate:
+        """Each node learns how the experts' weighted responsibilities divide among its children."""
+        levels: list[Array] = []
+        for level in reversed(self.levels):
+            by_node = counts.reshape(len(level), -1, design.shape[1])
+            nodes = zip(level, by_node, strict=True)
+            levels.append(np.stack([SoftmaxProblem(design, c, alpha).improve(W) for W, c in nodes]))
+            counts = by_node.sum(axis=1)
+        return Gate(levels[::-1])

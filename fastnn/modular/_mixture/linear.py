@@ -1,0 +1,146 @@
+"""Weighted ridge and softmax regression: the M-step of gates and of linear experts.
+
+Examples run along the last axis of every array here, which makes sums over a few classes fast.
+A `design` is (features + 1, n) and ends on a row of ones, so the last column of `W` is the bias.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.optimize import minimize
+
+from fastnn._kernels.ops import Array
+
+BIAS_SHARE = 0.01  # of the penalty; it keeps the bias of a class that never occurs finite
+NEWTON_WEIGHTS = 48  # beyond so many, a Hessian costs more than it saves
+NEWTON_STEPS, QUASI_NEWTON_STEPS, HALVINGS = 2, 8, 30
+WHITENED_FEATURES = 256
+TYPICAL_CURVATURE = 0.05  # p (1 - p)
+JITTER = 1e-12
+LOWEST_EXPONENT = -300.0  # subnormal numbers are slow
+
+
+def with_ones(values: Array) -> Array:
+    extended = np.ones((len(values) + 1, values.shape[1]))
+    extended[:-1] = values
+    return extended
+
+
+def n_logits(n_classes: int) -> int:
+    """Two classes take one logit, as a Bernoulli does, and a single class takes none."""
+    return n_classes if n_classes > 2 else n_classes - 1
+
+
+def normalise(logs: Array) -> tuple[Array, Array]:
+    """The softmax of each column, and the logarithm of its normaliser."""
+    top = logs.max(axis=0)
+    shares = logs - top
+    np.exp(np.maximum(shares, LOWEST_EXPONENT, out=shares), out=shares)
+    totals = shares.sum(axis=0)
+    shares /= totals
+    return shares, top + np.log(totals)
+
+
+def all_logits(logits: Array) -> Array:
+    """With the zero of the first class, where `n_logits` leaves it out."""
+    return logits if len(logits) > 2 else np.vstack([np.zeros(logits.shape[1]), logits])
+
+
+def log_softmax(logits: Array) -> Array:
+    logits = all_logits(logits)
+    return logits - normalise(logits)[1]
+
+
+def ridge(alpha: float, width: int) -> Array:
+    """The penalty's curvature for each column of weights."""
+    strengths = np.full(width, alpha)
+    strengths[-1] *= BIAS_SHARE
+    return strengths
+
+
+def penalty(W: Array, alpha: float) -> float:
+    return float((np.square(W) @ ridge(alpha, W.shape[-1])).sum()) / 2
+
+
+def _regularised(curvature: Array, strengths: Array) -> Array:
+    # Rounding would swallow the penalty beside large, collinear columns.
+    return curvature + np.diag(strengths + JITTER * curvature.diagonal())
+
+
+def ridge_regression(design: Array, y: Array, weights: Array, alphas: Array) -> Array:
+    """The exact weights for each row of `y`, which has a penalty of its own."""
+    weighted = design * weights
+    gram = weighted @ design.T
+    systems = [_regularised(gram, ridge(alpha, len(design))) for alpha in alphas]
+    return np.linalg.solve(systems, (y @ weighted.T)[..., None])[..., 0]
+
+
+class SoftmaxProblem(NamedTuple):
+    """Penalised cross-entropy against `counts`, the weight of each class in each example."""
+
+    design: Array
+    counts: Array
+    alpha: float
+
+    def improve(self, W: Array) -> Array:
+        """A few steps from `W`, none of which raises the loss."""
+        if W.size == 0:
+            return W
+        return self._newton(W) if W.size <= NEWTON_WEIGHTS else self._quasi_newton(W)
+
+    def _evaluate(self, W: Array, weights: Array) -> tuple[float, Array, Array]:
+        """The loss, its gradient, and the probabilities of the classes that have a logit."""
+        logits, counts = W @ self.design, self.counts[-len(W) :]
+        shares, normalisers = normalise(all_logits(logits))
+        shares = shares[-len(W) :]
+        loss = weights @ normalisers - np.vdot(counts, logits) + penalty(W, self.alpha)
+        gradient = (shares * weights - counts) @ self.design.T
+        return loss, gradient + W * ridge(self.alpha, W.shape[1]), shares
+
+    def _hessian(self, shares: Array, weights: Array) -> Array:
+        """With the blocks between classes, whose omission makes IRLS unstable."""
+        rooted = self.design * np.sqrt(weights)
+        by_class = shares[:, None] * rooted
+        stacked = by_class.reshape(len(shares) * len(rooted), -1)
+        curvature = block_diag(*by_class @ rooted.T) - stacked @ stacked.T
+        return _regularised(curvature, np.tile(ridge(self.alpha, len(rooted)), len(shares)))
+
+    def _newton(self, W: Array) -> Array:
+        weights = self.counts.sum(axis=0)
+        loss, gradient, shares = self._evaluate(W, weights)
+        for _ in range(NEWTON_STEPS):
+            step = np.linalg.solve(self._hessian(shares, weights), gradient.ravel())
+            if step @ gradient.ravel() <= JITTER * abs(loss):  # no gain would show
+                break
+            for halvings in range(HALVINGS):
+                trial = W - step.reshape(W.shape) / 2**halvings
+                if (found := self._evaluate(trial, weights))[0] < loss:
+                    W, (loss, gradient, shares) = trial, found
+                    break
+        return W
+
+    def _quasi_newton(self, W: Array) -> Array:
+        """L-BFGS, in coordinates that undo the scales of the features and their correlations."""
+        weights, strengths = self.counts.sum(axis=0), ridge(self.alpha, W.shape[1])
+        rooted = self.design * np.sqrt(TYPICAL_CURVATURE * weights)
+        if len(rooted) <= WHITENED_FEATURES:
+            basis = np.linalg.inv(np.linalg.cholesky(_regularised(rooted @ rooted.T, strengths)))
+        else:
+            basis = 1 / np.sqrt(np.square(rooted).sum(axis=1) + strengths)
+        change = np.matmul if basis.ndim == 2 else np.multiply
+
+        def moved(step: Array) -> Array:
+            return W + change(step.reshape(W.shape), basis)
+
+        def loss_and_gradient(step: Array) -> tuple[float, Array]:
+            loss, gradient, _ = self._evaluate(moved(step), weights)
+            return loss, change(gradient, basis.T).ravel()
+
+        options = {"maxiter": QUASI_NEWTON_STEPS}
+        start = np.zeros(W.size)
+        return moved(
+            minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
+        )

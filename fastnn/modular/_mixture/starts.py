@@ -1,0 +1,48 @@
+"""Where EM starts: a random partition of the rows, nested as the gates are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn.modular._mixture.experts import Data
+
+
+def first_responsibilities(
+    data: Data, branching: Sequence[int], attempt: int, rng: np.random.Generator
+) -> Array:
+    """One expert for each row, as zeros and ones of shape (n_experts, n)."""
+    points, is_regression = data.design[:-1].T, data.y.ndim == 2
+    if is_regression and attempt % 2:  # experts may share their inputs, and differ in the target
+        weight = rng.uniform(0, 3) * np.sqrt(points.var(axis=0).sum() / len(data.y)) or 1.0
+        points = np.c_[points, weight * data.y.T]
+    # Settled centres make good cells, but much the same ones every time.
+    rounds = attempt // 2 % 2 if is_regression else 5
+    cells, n_cells = np.zeros(len(points), np.intp), 1
+    for count in branching:
+        parents, cells, n_cells = cells, cells * count, n_cells * count
+        for parent in np.unique(parents):
+            rows = np.flatnonzero(parents == parent)
+            cells[rows] += _k_means(points[rows], data.weights[rows], count, rounds, rng)
+    return 1.0 * (cells == np.arange(n_cells)[:, None])
+
+
+def _k_means(
+    points: Array, weights: Array, count: int, rounds: int, rng: np.random.Generator
+) -> Array:
+    """Each point's cell, after so many of Lloyd's rounds from random points. Some may be empty."""
+    points = points - points.mean(axis=0)
+    # A race of exponential times draws by weight, without replacement.
+    times = np.log(rng.exponential(size=len(points))) - np.log(weights)
+    centres = points[np.argsort(times)[:count]]
+    for _ in range(rounds):
+        members = weights * (_nearest(points, centres) == np.arange(len(centres))[:, None])
+        members = members[members.any(axis=1)]
+        centres = members @ points / members.sum(axis=1, keepdims=True)
+    return _nearest(points, centres)
+
+
+def _nearest(points: Array, centres: Array) -> Array:
+    return np.argmin(np.square(centres).sum(axis=1) - 2 * points @ centres.T, axis=1)

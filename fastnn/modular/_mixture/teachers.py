@@ -1,0 +1,114 @@
+"""The experts' M-step. A teacher proposes new weights, which EM takes only if they are better."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn._steps.engine import Engine, Rule
+from fastnn.modular._lesson import Lesson
+from fastnn.modular._members import Member, Recipe, new_network, train_together
+from fastnn.modular._mixture.experts import Data, Expert, Family
+
+STEPS = 60  # at least, in each M-step of a network
+
+
+class Task(NamedTuple):
+    expert: Expert
+    counts: Array
+    """Its responsibility for each row, times the row's weight."""
+    pace: float
+    """The share of the learning rate to use."""
+
+
+@dataclass
+class LinearTeacher:
+    family: Family
+    data: Data
+    alpha: float
+
+    def new_expert(self) -> Expert:
+        W = np.zeros((self.family.n_outputs, len(self.data.design)))
+        return Expert([W], "relu", np.ones(self.family.n_variances))
+
+    def propose(self, tasks: Sequence[Task]) -> list[list[Array]]:
+        """New layers for each task's expert."""
+        step = self.family.linear_step
+        return [[step(task.expert, self.data, task.counts, self.alpha)] for task in tasks]
+
+
+def _layers(parameters: Sequence[Array]) -> list[Array]:
+    """`Expert.layers`, from a network's weights followed by its biases."""
+    depth = len(parameters) // 2
+    return [np.c_[W.T, b] for W, b in zip(parameters[:depth], parameters[depth:], strict=True)]
+
+
+class Continued(Member):
+    """A member that starts from an expert's weights, with its outputs multiplied by `gains`."""
+
+    def __init__(
+        self, engine: Engine, lesson: Lesson, recipe: Recipe, seed: int, start: Expert, gains: Array
+    ) -> None:
+        self._start, self._gains = [*start.layers[:-1], start.layers[-1] * gains], gains
+        super().__init__(engine, lesson, recipe, seed)
+
+    def _rule(self, rng: np.random.Generator) -> Rule:
+        network = self.network
+        for W, b, layer in zip(network.coefs, network.intercepts, self._start, strict=True):
+            W[:], b[:] = layer[:, :-1].T, layer[:, -1]
+        return super()._rule(rng)
+
+    def layers(self) -> list[Array]:
+        *hidden, last = _layers(self.parameters)
+        return [*hidden, last / self._gains]
+
+
+@dataclass
+class NetworkTeacher(LinearTeacher):
+    engine: Engine
+    recipe: Callable[[int], Recipe]
+    """For so many rows."""
+    rng: np.random.Generator
+
+    @cached_property
+    def _table(self) -> Array:
+        return np.ascontiguousarray(self.data.design[:-1].T)
+
+    def new_expert(self) -> Expert:
+        _, y, weights = self.data
+        lesson = self.family.lesson(self._table, np.arange(len(weights)), y, weights)
+        recipe = self.recipe(len(weights))
+        network = new_network(lesson, recipe, self.rng, np.float64)
+        layers = _layers([*network.coefs, *network.intercepts])
+        return Expert(layers, recipe.activation, np.ones(self.family.n_variances))
+
+    def propose(self, tasks: Sequence[Task]) -> list[list[Array]]:
+        members = [self._member(task) for task in tasks]
+        train_together([member for member in members if member])
+        pairs = zip(members, tasks, strict=True)
+        return [member.layers() if member else task.expert.layers for member, task in pairs]
+
+    def _member(self, task: Task) -> Continued | None:
+        """None for an expert that has no rows."""
+        expert, counts, pace = task
+        if len(rows := self.data.rows_that_matter(counts)) == 0:
+            return None
+        y, gains, variance = self.data.y, np.ones((1, 1)), 1.0
+        if self.family.n_variances:  # the engine's squared error weighs all outputs alike
+            variance = float(expert.variances.mean())
+            gains = np.sqrt(variance / expert.variances)[:, None]
+            y = y * gains
+        recipe = self.recipe(len(rows))
+        recipe = replace(
+            recipe,
+            learning_rate=recipe.learning_rate * pace,
+            weight_decay=min(self.alpha * variance / counts.sum(), 1.0),
+            max_iter=-(-STEPS // -(-len(rows) // recipe.batch_size)),
+        )
+        lesson = self.family.lesson(self._table, rows, y, counts)
+        return Continued(self.engine, lesson, recipe, int(self.rng.integers(2**63)), expert, gains)

@@ -1,0 +1,212 @@
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import make_moons
+from sklearn.linear_model import LogisticRegression
+
+from fastnn._kernels.cpu import CpuBackend
+from fastnn.modular import _base
+from fastnn.modular._mixture import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
+from fastnn.modular._mixture.experts import PRIOR_ROWS
+from fastnn.modular._mixture.teachers import LinearTeacher
+
+from ..reference import mixtures as reference
+from ..support import assert_same_bits
+
+QUICK = {"n_init": 1, "max_iter": 8, "tol": None, "activation": "tanh", "random_state": 0}
+KINDS = "gaussian", "two outputs", "bernoulli", "multinomial"
+
+
+def problem(kind, n_experts=3, n_features=2, **settings):
+    rng = np.random.default_rng(0)
+    X = rng.normal(3, 2, (90, n_features))
+    bent = np.abs(X[:, :2] - 3) + rng.normal(0, 0.3, (90, 2))
+    y = {
+        "gaussian": 40 * bent[:, 0] - 7,
+        "two outputs": bent * [40, 0.1],
+        "bernoulli": 1 * (bent[:, 0] > 1.3),
+        "multinomial": np.digitize(bent[:, 0], [1, 2]),
+    }[kind]
+    model = MixtureOfExpertsRegressor if y.dtype == float else MixtureOfExpertsClassifier
+    return model(n_experts, **QUICK | settings), X, y
+
+
+def assert_climbs(model):
+    curve = model.objective_curve_
+    assert np.isfinite(curve).all()
+    assert np.diff(curve).min() >= -1e-10 * np.abs(curve).max()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"n_init": 3, "max_iter": 15},
+        {"n_experts": (2, 3)},
+        {"n_features": 30},
+        {"n_features": 300, "max_iter": 3},
+        {"hidden_layer_sizes": 4},
+        {"hidden_layer_sizes": (4, 3), "n_experts": (2, 2), "learning_rate": 1.0},
+    ],
+    ids=["flat", "hierarchy", "quasi-newton", "wide", "networks", "reckless networks"],
+)
+def test_em_never_lowers_its_objective(kind, design):
+    model, X, y = problem(kind, **design)
+    assert_climbs(model.fit(X, y, np.linspace(0.5, 3, len(X))))
+    assert model.objective_curve_[-1] > model.objective_curve_[0] + 0.01
+
+
+def test_a_worse_proposal_is_rejected(monkeypatch):
+    propose, calls = LinearTeacher.propose, []
+
+    def spoiling(self, tasks):
+        calls.append([task.pace for task in tasks])
+        return [[W + 5 * (len(calls) == 3)] for (W,) in propose(self, tasks)]
+
+    monkeypatch.setattr(LinearTeacher, "propose", spoiling)
+    model, X, y = problem("gaussian")
+    assert_climbs(model.fit(X, y))
+    assert calls[3] == [0.5] * 3
+
+
+@pytest.mark.parametrize("hidden", [(), (3,)])
+@pytest.mark.parametrize("branching", [(3,), (3, 2)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_densities_follow_the_reference(kind, branching, hidden, monkeypatch):
+    model, X, y = problem(kind, branching, hidden_layer_sizes=hidden, max_iter=3)
+    model.fit(X, y)
+    assert model.log_likelihood_ == pytest.approx(model.log_density(X, y).sum())
+
+    monkeypatch.setattr(_base, "PREDICTION_ELEMENTS", 50)  # several blocks
+    X, y, close = X[:20], y[:20], np.testing.assert_allclose
+    rows = model.scaler_.transform(X)
+    gates = [reference.gate_weights(model.gate_coefs_, branching, x) for x in rows]
+    outputs = [reference.expert_outputs(model.expert_coefs_, x) for x in rows]
+    if kind in ("bernoulli", "multinomial"):
+        joint = np.array([*map(reference.categorical_joint, gates, outputs, y)])
+        close(model.predict_proba(X)[np.arange(20), y], joint.sum(axis=1))
+    else:
+        parts = gates, model.target_scaler_.inverse_transform(outputs), [model.variances_] * 20
+        joint = np.array([*map(reference.gaussian_joint, *parts, y)])
+        moments = np.stack([*map(reference.gaussian_moments, *parts)], axis=1)
+        close(model.predict(X, return_std=True), moments.reshape(2, *y.shape))
+    close(model.gate_weights(X), gates)
+    close(model.log_density(X, y), np.log(joint.sum(axis=1)), atol=1e-12)
+    close(model.responsibilities(X, y), joint / joint.sum(axis=1, keepdims=True), atol=1e-12)
+
+    free, variances = dict(zip(KINDS, [(1, 1), (2, 2), (1, 0), (2, 0)], strict=True))[kind]
+    each, count = (9 + 4 * free if hidden else 3 * free) + variances, np.prod(branching)
+    close(model.bic(X, y), reference.bic(joint.sum(axis=1), count * each + 3 * (count - 1)))
+
+
+def test_the_curve_ends_on_the_penalised_likelihood():
+    model, X, y = problem("two outputs", (2, 2), alpha=0.7, gate_alpha=0.2)
+    variances = model.fit(X, y).variances_ / y.var(axis=0)
+    cost = PRIOR_ROWS * np.sum(np.log(variances) + 1 / variances - 1)
+    for alpha, arrays in (0.7, model.expert_coefs_), (0.2, model.gate_coefs_):
+        cost += alpha * sum(np.sum(W**2 * [1, 1, 0.01]) for W in arrays)
+    assert model.objective_curve_[-1] == pytest.approx(model.log_likelihood_ - cost / 2)
+
+
+@pytest.mark.parametrize("n_features", [2, 60])
+@pytest.mark.parametrize("kind", ["bernoulli", "multinomial"])
+def test_one_expert_is_logistic_regression(kind, n_features):
+    model, X, y = problem(kind, 1, n_features, alpha=2, max_iter=20)
+    design = np.c_[model.fit(X, y).scaler_.transform(X), np.full(len(X), 10)]  # a lighter bias
+    peer = LogisticRegression(C=0.5, fit_intercept=False, solver="newton-cg", tol=1e-9)
+    expected = peer.fit(design, y).predict_proba(design)
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-3)
+
+
+def test_crossing_lines_are_recovered_and_bic_counts_them():
+    rng = np.random.default_rng(0)
+    X, line = rng.uniform(-1, 1, (300, 1)), rng.integers(2, size=300)
+    y = np.where(line, 30, -10) * X[:, 0] + rng.normal(size=300) * np.where(line, 3, 1)
+    models = [MixtureOfExpertsRegressor(k, n_init=4, random_state=0).fit(X, y) for k in (1, 2, 3)]
+    assert np.argmin([model.bic(X, y) for model in models]) == 1
+    assert models[1].converged_
+    np.testing.assert_allclose(np.sort(models[1].variances_[:, 0]) ** 0.5, [1, 3], rtol=0.15)
+
+
+def test_the_default_classifier_bends():
+    X, y = make_moons(400, noise=0.1, random_state=0)
+    model = MixtureOfExpertsClassifier(random_state=0).fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) > 0.95
+
+
+def test_more_starts_find_a_better_optimum():
+    model, X, y = problem("two outputs", 4, max_iter=20)
+    one, many = (model.set_params(n_init=n).fit(X, y).objective_curve_[-1] for n in (1, 8))
+    assert many > one + 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_network_expert_keeps_learning_what_a_line_cannot(kind, backend):
+    model, X, y = problem(kind, 1, hidden_layer_sizes=8, backend=backend, batch_size=90)
+    line = clone(model).set_params(hidden_layer_sizes=())
+    assert model.fit(X, y).score(X, y) > 0.8 > line.fit(X, y).score(X, y)
+
+
+def test_networks_share_a_call_and_threads_change_nothing(eager_threads, monkeypatch):
+    model, X, y = problem("multinomial", hidden_layer_sizes=4, n_init=2, max_iter=3, n_threads=1)
+    expected, run, calls = model.fit(X, y).predict_proba(X), CpuBackend.run, []
+
+    def counting(self, jobs, n_threads):
+        calls.append(len(jobs) * bool(jobs[0].rates.any()))
+        run(self, jobs, n_threads)
+
+    monkeypatch.setattr(CpuBackend, "run", counting)
+    assert_same_bits([model.set_params(n_threads=3).fit(X, y).predict_proba(X)], [expected])
+    assert [*filter(None, calls)] == [2 * 3] * 3
+
+
+@pytest.mark.parametrize("hidden", [(), (3,)])
+@pytest.mark.parametrize("make", [MixtureOfExpertsClassifier, MixtureOfExpertsRegressor])
+def test_repeated_values_constant_columns_and_starved_experts(make, hidden):
+    X = np.c_[np.repeat([0.0, 1, 2], 10), np.full(30, 1e8)]
+    steps = np.repeat([5, 5, 7], 10)
+    for rows, y in (X, steps), (X, np.full(30, 5)), (X[:, 1:], steps), (X[:1], steps[:1]):
+        model = make((2, 3), hidden_layer_sizes=hidden, **QUICK | {"n_init": 2, "max_iter": 4})
+        assert_climbs(model.fit(rows, y))
+        assert np.isfinite(model.log_density(rows + 100, y)).all()
+        np.testing.assert_allclose(model.responsibilities(rows, y).sum(axis=1), 1)
+        assert np.all(model.scaled_variances_ >= PRIOR_ROWS / 31)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_weight_counts_as_copies_in_any_order(kind):
+    model, X, y = problem(kind, n_init=2)
+    rng = np.random.default_rng(0)
+    weights = rng.integers(4, size=len(X))
+    rows = rng.permutation(np.repeat(np.arange(len(X)), weights))
+    copies = clone(model).fit(X[rows], y[rows])
+    assert model.fit(X, y, weights).log_likelihood_ == pytest.approx(copies.log_likelihood_)
+    np.testing.assert_allclose(model.log_density(X, y), copies.log_density(X, y), atol=1e-6)
+    plain = clone(model).fit(X, y).log_density(X, y)
+    shares = np.full(len(X), 1 / len(X))
+    np.testing.assert_allclose(model.fit(X, y, shares).log_density(X, y), plain, atol=1e-6)
+
+
+def test_class_weights_and_text_labels():
+    model, X, codes = problem("multinomial")
+    y = np.array(["oak", "ash", "elm"])[codes]
+    y[0] = "yew"
+    expected = clone(model).fit(X, y, np.where(y == "ash", 9, 1)).predict_proba(X)
+    model.set_params(class_weight={"ash": 9}).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X), expected)
+    assert model.log_density(X, y)[0] == pytest.approx(np.log(expected[0, 3]))
+
+
+def test_errors_name_the_cause():
+    model, X, y = problem("multinomial")
+    for n_experts in (), (2, 0), None, "many":
+        with pytest.raises(ValueError, match="n_experts"):
+            clone(model).set_params(n_experts=n_experts).fit(X, y)
+    with pytest.raises(MemoryError, match="n_experts"):
+        clone(model).set_params(n_experts=(10**6, 10**6)).fit(X, y)
+    for match, labels in ("label 3", y + 1), ("90 rows", y[1:]):
+        with pytest.raises(ValueError, match=match):
+            model.fit(X, y).log_density(X, labels)
+    model, X, y = problem("two outputs")
+    with pytest.raises(ValueError, match="1 outputs, not 2"):
+        model.fit(X, y).bic(X, y[:, 0])
