@@ -15,6 +15,7 @@ from scipy.stats import ranksums
 from sklearn.model_selection import StratifiedKFold
 
 from fastnn import ClusteredModularClassifier, DeepClassifier, LEGClust
+from fastnn.modular._regions import least_rows
 
 from . import N_THREADS, datasets
 from .tables import markdown
@@ -30,6 +31,7 @@ FILES = {
 }
 MODELS = "SNN", "K-MNN", "S-MNN", "EC-MNN"
 EUCLIDEAN, PLAIN = "EC-MNN, Euclidean", "DeepClassifier()"
+SMALLEST = "EC-MNN's smallest region"
 
 # The paper's Tables 4 and 5: the mean error of each of MODELS, in percent.
 PUBLISHED = {
@@ -42,7 +44,8 @@ PUBLISHED = {
     "Sonar": (21.90, 16.14, 23.69, 18.57),
 }
 # Its Tables 5 and 3: the hidden units of the single network, then of each modular one's experts and
-# gate. It does not say which cluster an expert had, so those with more classes get the larger ones.
+# gate. It does not say which cluster an expert had. Here they are listed by their number of
+# classes, most first, and take the clusters from the largest down.
 HIDDEN_UNITS = {
     STAND_IN: (20, (18, 18, 18), (18, 18, 16), (20, 12, 14)),
     "Breast Tissue": (22, (10, 12, 12), (4, 14, 6), (12, 12, 3)),
@@ -74,7 +77,7 @@ def two_regions() -> tuple[np.ndarray, np.ndarray]:
     return X, np.take([0, 1, 2, 1, 0], groups)
 
 
-def in_the_papers_setting(name: str) -> dict[str, ClusteredModularClassifier]:
+def in_the_papers_setting(name: str, _: int) -> dict[str, ClusteredModularClassifier]:
     single, k_means, spectral, entropic = HIDDEN_UNITS[name]
 
     def modular(units: tuple[int, ...], clusterer: object) -> ClusteredModularClassifier:
@@ -90,30 +93,33 @@ def in_the_papers_setting(name: str) -> dict[str, ClusteredModularClassifier]:
     }
 
 
-def with_defaults(_: str) -> dict[str, ClusteredModularClassifier | DeepClassifier]:
+def with_defaults(_: str, n_rows: int) -> dict[str, ClusteredModularClassifier | DeepClassifier]:
+    by_length = LEGClust(ranking="euclidean", min_cluster_size=least_rows(n_rows, 2))
     return {
         "SNN": ClusteredModularClassifier(1),
         "K-MNN": ClusteredModularClassifier(clusterer="kmeans"),
         "S-MNN": ClusteredModularClassifier(clusterer="spectral"),
         "EC-MNN": ClusteredModularClassifier(),
-        EUCLIDEAN: ClusteredModularClassifier(2, clusterer=LEGClust(ranking="euclidean")),
+        EUCLIDEAN: ClusteredModularClassifier(2, clusterer=by_length),
         PLAIN: DeepClassifier(),
     }
 
 
 def repetition(models: dict, X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
-    wrong = dict.fromkeys(models, 0)
+    counts = dict.fromkeys([*models, SMALLEST], 0)
     for train, test in StratifiedKFold(2, shuffle=True, random_state=seed).split(X, y):
         for name, model in models.items():
             model.set_params(random_state=seed, n_threads=1).fit(X[train], y[train])
-            wrong[name] += np.count_nonzero(model.predict(X[test]) != y[test])
-    return {name: 100 * count / len(y) for name, count in wrong.items()}
+            counts[name] += np.count_nonzero(model.predict(X[test]) != y[test])
+        counts[SMALLEST] += np.bincount(models["EC-MNN"].regions_).min()
+    return {name: 100 * count / len(y) for name, count in counts.items()}
 
 
 def measure(make_models, sets: dict, repetitions: int) -> Errors:
     tasks = list(product(sets, range(repetitions)))
     results = Parallel(N_THREADS)(
-        delayed(repetition)(make_models(name), *sets[name], seed) for name, seed in tasks
+        delayed(repetition)(make_models(name, len(sets[name][1]) // 2), *sets[name], seed)
+        for name, seed in tasks
     )
     errors: dict[tuple[str, str], list[float]] = {}
     for (name, _), result in zip(tasks, results, strict=True):
@@ -126,14 +132,15 @@ def error_rows(errors: Errors, models: list[str]) -> Iterator[list[str]]:
     def beside(figures: np.ndarray, model: str) -> str:
         return f" / {figures[MODELS.index(model)]:.1f}" if model in MODELS else ""
 
-    yield ["Set", *models]
+    yield ["Set", *models, SMALLEST]
     for name, published in PUBLISHED.items():
         ours = [errors[name, model] for model in models]
         cells = zip(ours, models, strict=True)
-        yield [name, *(f"{e.mean():.1f} ± {e.std():.1f}{beside(published, m)}" for e, m in cells)]
+        texts = (f"{e.mean():.1f} ± {e.std():.1f}{beside(published, m)}" for e, m in cells)
+        yield [name, *texts, f"{errors[name, SMALLEST].mean():.0f}%"]
     published = np.mean([PUBLISHED[name] for name in FILES], axis=0)
     means = {model: np.mean([errors[name, model] for name in FILES]) for model in models}
-    yield ["Mean of the six", *(f"{e:.2f}{beside(published, m)}" for m, e in means.items())]
+    yield ["Mean of the six", *(f"{e:.2f}{beside(published, m)}" for m, e in means.items()), ""]
 
 
 def rank_sum_rows(errors: Errors) -> Iterator[list[str]]:
@@ -157,7 +164,7 @@ def main() -> None:
     for title, make_models in settings.items():
         errors = measure(make_models, sets, repetitions)
         print(f"\n{title}: percent wrong, ours ± its deviation / the paper's\n")
-        print(markdown(error_rows(errors, list(make_models(STAND_IN)))))
+        print(markdown(error_rows(errors, list(make_models(STAND_IN, 1)))))
         print(f"\nWilcoxon rank-sum p over {repetitions} repetitions\n")
         print(markdown(rank_sum_rows(errors)), flush=True)
     print(f"\n{time.perf_counter() - began:.0f} s in all")

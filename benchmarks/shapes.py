@@ -73,5 +73,10 @@ def generated(seed: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     yield "two touching blobs", *_together(blob(400, (0, 0)), blob(400, (4.5, 0)))
     yield "sixteen touching blobs", *_together(*(blob(120, centre) for centre in lattice))
     yield "heavy tails", *_together(*(rng.standard_t(3, (300, 2)) + c for c in triangle))
+    yield (
+        "Cauchy tails",
+        *_together(*(rng.standard_cauchy((300, 2)) + 1.5 * np.array(c) for c in triangle)),
+    )
+    yield "rounded to whole units", *_together(*(blob(1000, centre).round() for centre in triangle))
     wide = datasets.make_blobs(800, 10, centers=5, cluster_std=4, random_state=seed)
     yield "overlap in 10 dimensions", *_from_one(*wide)

@@ -52,7 +52,7 @@ def _are_sizes(value: Any) -> bool:
 
 
 def _are_designs(value: Any) -> bool:
-    is_design = (SIZES | CLASSIFIER).accepts
+    is_design = (SIZES | CLASSIFIER | NONE).accepts
     return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_design, value))
 
 
@@ -85,7 +85,7 @@ SETTINGS: dict[str, Allowed] = {
     "dtype": Allowed(_is_float_dtype, "float32 or float64"),
     "early_stopping": FLAG | AUTO,
     "epochs": integer(0),
-    "experts": CLASSIFIER | Allowed(_are_designs, "a list of sizes and classifiers") | NONE,
+    "experts": COUNT | CLASSIFIER | Allowed(_are_designs, "a list of sizes and classifiers") | NONE,
     "first_step": integer(0),
     "gate": SIZES | CLASSIFIER | NONE,
     "gating": one_of("soft", "hard"),

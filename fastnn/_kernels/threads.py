@@ -59,11 +59,11 @@ def run_tasks(
     return [results[number] for number in range(len(tasks))]
 
 
-def run_interruptibly(function: Callable[[], None], cancel: Callable[[], None]) -> None:
+def run_interruptibly(function: Callable[[], Result], cancel: Callable[[], None]) -> Result:
     """Call a function on another thread, so that this one can hear Ctrl-C and `cancel` it."""
     with ThreadPoolExecutor(1) as pool:
         try:
-            pool.submit(function).result()
+            return pool.submit(function).result()
         except KeyboardInterrupt:
             cancel()
             raise

@@ -10,11 +10,11 @@ from scipy.spatial import cKDTree
 from fastnn._kernels.jit.compiler import compiled, entry_point
 from fastnn._kernels.ops import Array
 from fastnn.cluster._forest import coarse, join, roots
-from fastnn.cluster._neighbors import LEAF, TREE_FEATURES
-from fastnn.cluster._points import Points
+from fastnn.cluster._neighbors import LEAF, TREE_FEATURES, are_products_too_coarse
+from fastnn.cluster._points import Points, restore_ties
 
 BLOCK = 2**22  # distances at a time
-QUERIES = 2**13  # points at a time, so that Ctrl-C is heard
+QUERIES = 2**10  # points at a time, so that Ctrl-C is heard
 MIXED = -1
 
 Finder = Callable[[Array, int], tuple[Array, Array]]
@@ -26,7 +26,8 @@ def join_components(parents: Array, points: Points, unit: float) -> tuple[Array,
     """Merge all that is left. Returns the pairs of points and their distances, shortest first."""
     if not roots(parents).any():
         return np.empty((0, 2), np.int64), np.empty(0)
-    finder = _by_tree if points.scaled.shape[1] <= TREE_FEATURES else _by_products
+    is_far = are_products_too_coarse(np.linalg.norm(points.scaled, axis=1).max(), unit)
+    finder = _by_tree if is_far or points.scaled.shape[1] <= TREE_FEATURES else _by_products
     find_exits, found = finder(points.scaled), []
     while (clusters := roots(parents)).any():
         squares, pairs = find_exits(clusters, int(np.bincount(clusters).argmax()))
@@ -34,7 +35,7 @@ def join_components(parents: Array, points: Points, unit: float) -> tuple[Array,
         pairs = pairs[np.argsort(points.lengths(*pairs.T), kind="stable")]
         found.append(pairs[join(parents, pairs)])
     pairs = np.sort(np.concatenate(found), axis=1)
-    lengths = points.lengths(*pairs.T)
+    lengths = restore_ties(points.lengths(*pairs.T), points.resolution)
     order = np.lexsort((pairs[:, 1], pairs[:, 0], coarse(lengths / unit)))
     return pairs[order], lengths[order]
 

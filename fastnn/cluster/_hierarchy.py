@@ -15,6 +15,7 @@ from fastnn.cluster._neighbors import Links
 from fastnn.cluster._points import Points
 
 CLEAR_STEP = 4.0  # halving a uniform cluster is a step of up to 2^1.5 already
+HUGE_STEP = 30.0
 
 
 class Hierarchy(NamedTuple):
@@ -37,17 +38,23 @@ class Hierarchy(NamedTuple):
         absorb(parents, self.pairs[states[-1] :], is_large)
         return np.cumsum(roots(parents) == np.arange(len(parents)))[parents] - 1
 
-    def count_at_last_step(self) -> int:
-        """The most clusters, up to √n, whose next merge is clearly higher than their last."""
-        top = self.heights[: -int(np.sqrt(len(self.heights) + 1)) - 2 : -1]
-        steps = top[:-1] / top[1:]
+    def count_at_last_step(self, min_size: int) -> int:
+        """The most clusters of `min_size` whose next merge is clearly higher than their last."""
+        n = len(self.pairs) + 1
+        top = self.heights[binary_tree(self.pairs)[1].min(axis=1) >= min_size][::-1]
+        top = np.r_[top, self.heights[self.heights < top.min(initial=np.inf)][-1:]]
+        steps = (top[:-1] / top[1:])[: n // 5]
         if not len(steps):
             return 2
-        return 2 + int(np.flatnonzero(steps >= min(CLEAR_STEP, steps.max()))[-1])
+        usual = int(np.sqrt(n))  # among more clusters than this, fair steps come by chance
+        enough = np.where(
+            np.arange(len(steps)) < usual, min(CLEAR_STEP, steps[:usual].max()), HUGE_STEP
+        )
+        return 2 + int(np.flatnonzero(steps >= enough)[-1])
 
-    def most_lasting_count(self) -> int:
-        """The number of sizeable clusters, two or more, that lasts through the most layers."""
-        counts = _n_large(binary_tree(self.pairs)[1], max(len(self.pairs) // 40, 2))
+    def most_lasting_count(self, min_size: int) -> int:
+        """The number of clusters of `min_size`, two or more, that lasts through the most layers."""
+        counts = _n_large(binary_tree(self.pairs)[1], min_size)
         lives = np.bincount(counts[:-1], np.diff(self.heights, prepend=0), minlength=3)
         return 2 + int(lives[2:].argmax())
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnn import kernels
 from fastnn.cluster._neighbors import Links, order_with_ties
-from fastnn.cluster._points import Points
+from fastnn.cluster._points import WIDEST_TIE, Points
 
 ENTROPY_TIE = 1e-10  # in log C
 BLOCK = 2**14  # points
@@ -16,8 +16,8 @@ BLOCK = 2**14  # points
 
 def automatic_bandwidth(points: Points, links: Links) -> float:
     """The paper's formula (3), scaled. Below the neighbours' own reach, the ranking inverts."""
-    n, m = points.scaled.shape
-    formula = 2 * points.scaled.std(axis=0, ddof=1).mean() * (4 / ((m + 2) * n)) ** (1 / (m + 4))
+    n, m = len(points), int(points.varies.sum())
+    formula = 2 * points.scaled.std(axis=0, ddof=1).sum() / m * (4 / ((m + 2) * n)) ** (1 / (m + 4))
     return max(float(formula), float(np.median(links.lengths[:, -1])))
 
 
@@ -31,7 +31,7 @@ def rank_by_entropy(points: Points, links: Links, bandwidth: float, **placement:
     )
     # A link of length d that rounding has changed by r moves log C by about r d / 2h².
     reach = float(np.median(links.lengths[:, -1]))
-    slack = max(ENTROPY_TIE, min(points.resolution / reach, 1e-5) * (reach / bandwidth) ** 2)
+    slack = max(ENTROPY_TIE, min(points.resolution / reach, WIDEST_TIE) * (reach / bandwidth) ** 2)
     for start in range(0, n, BLOCK):
         rows = slice(start, start + BLOCK)
         places = np.broadcast_to(np.arange(m), entropies[rows].shape)

@@ -19,7 +19,7 @@ from fastnn.cluster._forest import binary_tree
 from fastnn.cluster._graph import links_from_graph
 from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
 from fastnn.cluster._neighbors import Search
-from fastnn.cluster._points import Points, distinct_rows
+from fastnn.cluster._points import Points, distinct_rows, restore_ties
 from fastnn.cluster._ratio import Scale
 
 
@@ -42,7 +42,7 @@ class LEGClust(ClusterMixin, Estimator):
         The links that "layered" needs between two clusters.
     min_cluster_size : int or "auto", default="auto"
         Smaller clusters join the others rather than count among `n_clusters`. It is halved until
-        that is possible. "auto" is 1 for "ratio", and a quarter of the mean size for "layered".
+        that is possible. "auto" is 3 for "ratio", and a quarter of the mean size for "layered".
     bandwidth : float or "auto", default="auto"
         The entropy's window, in the units of X.
     ranking : {"entropy", "euclidean"}, default="entropy"
@@ -127,11 +127,8 @@ class LEGClust(ClusterMixin, Estimator):
         check_is_fitted(self)
         check("n_clusters", n_clusters, COUNT)
         self._require_points(n_clusters)
-        size = self.min_cluster_size
-        if size == "auto":
-            size = len(self.points_) // (4 * n_clusters) if self.linkage == "layered" else 1
         hierarchy = _hierarchy.Hierarchy(self.merges_, self.distances_[-len(self.merges_) :])
-        return hierarchy.cut(int(n_clusters), int(size))[self.point_indices_]
+        return hierarchy.cut(int(n_clusters), self._min_size(n_clusters))[self.point_indices_]
 
     def predict(self, X: Any, n_clusters: int | None = None) -> Array:
         """The label of each row's nearest fitted point, under `labels_` or under another cut."""
@@ -179,6 +176,9 @@ class LEGClust(ClusterMixin, Estimator):
         else:
             search = lambda: self._search(points)  # noqa: E731
             links = links_from_graph(graph, points, self.point_indices_, m, search)
+        if not np.median(links.lengths[:, -1]) > 1e-140:
+            raise ValueError("An outlier in X is too far away for float64 to tell the rest apart.")
+        links = links._replace(lengths=restore_ties(links.lengths, points.resolution))
         scale = Scale.of(links)
         if self.bandwidth == "auto":
             self.bandwidth_ = points.unscale_length(automatic_bandwidth(points, links))
@@ -198,7 +198,12 @@ class LEGClust(ClusterMixin, Estimator):
         self.distances_ = np.r_[np.zeros(len(twins)), hierarchy.heights]
         self.linkage_matrix_ = np.c_[self.children_, self.distances_, sizes.sum(axis=1)]
 
+    def _min_size(self, n_clusters: int) -> int:
+        if self.min_cluster_size != "auto":
+            return int(self.min_cluster_size)
+        return len(self.points_) // (4 * n_clusters) if self.linkage == "layered" else 3
+
     def _suggest(self, hierarchy: _hierarchy.Hierarchy) -> int:
         if self.linkage == "layered":
-            return hierarchy.most_lasting_count()
-        return hierarchy.count_at_last_step()
+            return hierarchy.most_lasting_count(max(self._min_size(10), 2))
+        return hierarchy.count_at_last_step(self._min_size(2))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,12 @@ from sklearn.neighbors import NearestNeighbors
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
 from fastnn._kernels.threads import run_tasks, thread_count
-from fastnn.cluster._points import Points
+from fastnn.cluster._points import Points, tie_slack
 
-TREE_FEATURES = 15  # beyond this a tree loses to blocked products
+TREE_FEATURES = 12  # beyond this a tree loses to blocked products
 LEAF = 32
-TIE, WIDEST_TIE = 1e-9, 1e-5  # relative; the second is for data whose own digits are few
 EUCLIDEAN = ("euclidean", "l2", "sqeuclidean")
+PROPORTIONAL = ("manhattan", "cityblock", "l1", "chebyshev", "minkowski")  # to a change of unit
 
 
 class Links(NamedTuple):
@@ -50,19 +51,30 @@ class Search:
     def __init__(
         self, points: Points, metric: Any, metric_params: dict[str, Any] | None, n_threads: Any
     ) -> None:
-        self._points, self._n_threads, self._resolution = points, n_threads, points.resolution
-        self._is_euclidean = metric in EUCLIDEAN and not metric_params
+        self._points, self._n_threads, params = points, n_threads, dict(metric_params or {})
+        self._is_euclidean = metric in EUCLIDEAN and not params
         self._is_tree = self._is_euclidean and points.values.shape[1] <= TREE_FEATURES
-        self._space = points.scaled if self._is_euclidean else points.values
-        if self._is_tree:
-            # In the tree's own order, neighbours are close in memory too.
-            self._order = cKDTree(self._space, LEAF, balanced_tree=False).indices
-            self._index = cKDTree(self._space[self._order], LEAF, balanced_tree=False)
-            return
-        self._order, params = np.arange(len(points)), dict(metric_params or {})
-        options = {"p": params.pop("p", 2), "metric_params": params or None}
-        metric = "euclidean" if self._is_euclidean else metric
-        self._index = NearestNeighbors(metric=metric, **options).fit(self._space)
+        is_scaled = self._is_euclidean or metric in PROPORTIONAL
+        self._space = points.scaled if is_scaled else points.values
+        self._scale = points.scale if is_scaled else np.asarray
+        self._resolution = points.resolution * np.sqrt(points.varies.sum()) * is_scaled
+        if not self._is_tree:
+            options = {"p": params.pop("p", 2)} if metric == "minkowski" else {}
+            metric = "euclidean" if self._is_euclidean else metric
+            self._index = NearestNeighbors(metric=metric, metric_params=params or None, **options)
+            try:
+                with one_thread():
+                    self._index.fit(self._space).kneighbors(self._space[:1], 1)
+            except TypeError as error:
+                raise ValueError(
+                    f"metric_params do not suit the metric {metric!r}: {error}"
+                ) from error
+
+    @cached_property
+    def _tree(self) -> tuple[cKDTree, Array]:
+        """In the tree's own order, neighbours are close in memory too."""
+        order = cKDTree(self._space, LEAF, balanced_tree=False).indices
+        return cKDTree(self._space[order], LEAF, balanced_tree=False), order
 
     def links(self, m: int, rows: Array | None = None) -> Links:
         """The m nearest others of these points, or of all, by Euclidean length."""
@@ -75,12 +87,13 @@ class Search:
                 found = by_length(self._points, block, found.targets)
             links.targets[block], links.lengths[block] = found
 
-        self._in_blocks(fill, self._order if rows is None else rows)
+        every = self._tree[1] if self._is_tree else np.arange(n)
+        self._in_blocks(fill, every if rows is None else rows)
         return links if rows is None else Links(links.targets[rows], links.lengths[rows])
 
     def closest(self, X: Array) -> Array:
         """The nearest point to each new row."""
-        queries = self._points.scale(X).clip(-1e150, 1e150) if self._is_euclidean else X
+        queries = self._scale(X).clip(-1e150, 1e150)
 
         def find(block: Array) -> Array:
             return self._nearest(queries[block], None, 1, 2).targets[:, 0]
@@ -88,7 +101,10 @@ class Search:
         return np.concatenate(self._in_blocks(find, np.arange(len(X))))
 
     def _in_blocks(self, function: Callable[[Array], Any], rows: Array) -> list[Any]:
-        size = 2048 if self._is_tree else 256
+        """Blocks are brief, so that Ctrl-C is heard."""
+        n, features = self._space.shape
+        size = 8192 >> features * 2 // 3 if self._is_tree else 2**31 // (n * (features + 100))
+        size = min(max(size, 32), 2048 if self._is_tree else 256)
         blocks = np.split(rows, range(size, len(rows), size))
         with nullcontext() if self._is_tree else one_thread():
             return run_tasks(function, blocks, thread_count(self._n_threads, len(blocks)))
@@ -101,7 +117,7 @@ class Search:
             is_own[~is_own.any(axis=1), -1] = True  # under some metrics others are as near
             found = Links(*(array[~is_own].reshape(len(own), -1) for array in found))
         order, ranks = order_with_ties(
-            found.lengths, _slack(found.lengths, self._resolution), found.targets
+            found.lengths, tie_slack(found.lengths, self._resolution), found.targets
         )
         found = found.taken(order[:, :m])
         unsure = np.flatnonzero(ranks[:, m - 1] == ranks[:, -1])
@@ -113,23 +129,31 @@ class Search:
 
     def _query(self, queries: Array, k: int) -> Links:
         if self._is_tree:
-            distances, places = self._index.query(queries, k)
-            return Links(self._order[places], distances)
+            return self._query_tree(queries, k)
         with one_thread():
             distances, targets = self._index.kneighbors(queries, k)
         if self._is_euclidean:  # those from dot products are too coarse for ties
             for column, others in enumerate(targets.T):
                 distances[:, column] = np.linalg.norm(self._space[others] - queries, axis=1)
+            lost = are_products_too_coarse(np.linalg.norm(queries, axis=1), distances.max(axis=1))
+            if lost.any():
+                targets[lost], distances[lost] = self._query_tree(queries[lost], k)
         if not np.isfinite(distances).all():
             raise ValueError(f"The metric {self._index.metric!r} is not finite for some rows of X.")
         return Links(targets, distances)
 
+    def _query_tree(self, queries: Array, k: int) -> Links:
+        tree, order = self._tree
+        distances, places = tree.query(queries, k)
+        return Links(order[places], distances)
 
-def _slack(lengths: Array, resolution: float) -> Array:
-    return np.clip(resolution, TIE * lengths, WIDEST_TIE * lengths)
+
+def are_products_too_coarse(norms: Any, distances: Any) -> Any:
+    """Whether dot products would give such distances, so far from the centre, to under 6 digits."""
+    return norms > 2e4 * distances
 
 
 def by_length(points: Points, rows: Array, targets: Array) -> Links:
     lengths = np.stack([points.lengths(rows, column) for column in targets.T], axis=1)
-    order, _ = order_with_ties(lengths, _slack(lengths, points.resolution), targets)
+    order, _ = order_with_ties(lengths, tie_slack(lengths, points.resolution), targets)
     return Links(targets, lengths).taken(order)

@@ -8,6 +8,8 @@ import numpy as np
 
 from fastnn._kernels.ops import Array
 
+TIE, WIDEST_TIE = 1e-9, 1e-4  # relative; the second is for data whose own digits are few
+
 
 def distinct_rows(X: Array) -> tuple[Array, Array]:
     """The first row of each kind, by sorted value, and the kind of each row."""
@@ -44,12 +46,44 @@ class Points:
         return float(np.ldexp(length, self._exponent + 1))
 
     @cached_property
+    def varies(self) -> Array:
+        return np.ptp(self.scaled, axis=0) > 0
+
+    @cached_property
     def resolution(self) -> float:
-        """How far rounding may have moved a scaled distance, in data that lies far from zero."""
-        offset = np.abs(self._center[np.ptp(self.scaled, axis=0) > 0])
-        return float(4 * np.finfo(float).eps * np.hypot.reduce(np.ldexp(offset, -self._exponent)))
+        """How far rounding may have moved a scaled distance."""
+        sizes = np.ldexp(np.abs(self.values[:, self.varies]).max(axis=0), -self._exponent - 1)
+        return 2 * float(
+            np.finfo(np.float32 if _is_single(self.values) else float).eps * np.hypot.reduce(sizes)
+        )
 
     def lengths(self, rows: Array, others: Array) -> Array:
         """The scaled distances between rows of index arrays that broadcast together."""
         differences = self.scaled[others] - self.scaled[rows]
         return np.sqrt(np.einsum("...k,...k->...", differences, differences))
+
+
+@np.errstate(over="ignore")
+def _is_single(values: Array) -> bool:
+    """Whether they are fractions that have been rounded to float32: all fit, and some only just."""
+    single = values.astype(np.float32)
+    fill_it = (single.view(np.uint32) & 3).any() and (values % 1).any()
+    return bool(fill_it and np.array_equal(single, values))
+
+
+def tie_slack(lengths: Array, resolution: float) -> Array:
+    """Within how much of each length another counts as equal to it."""
+    return np.clip(resolution, TIE * lengths, WIDEST_TIE * lengths)
+
+
+def restore_ties(lengths: Array, resolution: float) -> Array:
+    """If the lengths take a few values, blurred by rounding, make each of them one value again."""
+    if resolution < TIE / 100 * np.median(lengths[:: len(lengths) // 1000 + 1]):
+        return lengths
+    values = np.unique(lengths)
+    slack = tie_slack(values, resolution)
+    firsts = np.flatnonzero(np.r_[True, np.diff(values) > slack[1:]])
+    lasts = np.r_[firsts[1:], len(values)] - 1
+    if len(firsts) > 0.9 * len(values) or (values[lasts] - values[firsts] > 2 * slack[lasts]).any():
+        return lengths
+    return values[firsts][np.searchsorted(values[firsts], lengths, "right") - 1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastnn._kernels.jit.compiler import compiled, entry_point
 from fastnn._kernels.ops import Array
+from fastnn._kernels.threads import run_interruptibly
 from fastnn.cluster._forest import coarse, root_of
 from fastnn.cluster._neighbors import Links
 
@@ -54,7 +55,11 @@ def join_by_ratio(parents: Array, layers: Links, scale: Scale) -> tuple[Array, A
     typical = weights * scale.typicality(links)
     index = np.int32 if 2 * links.targets.size < 2**31 else np.int64  # it numbers the bundles too
     targets = np.ascontiguousarray(links.targets, index)
-    merged, scores = _merge(parents, targets, weights, typical)
+    is_cancelled = np.zeros(1, bool)
+    merged, scores = run_interruptibly(
+        lambda: _merge(parents, targets, weights, typical, is_cancelled),
+        lambda: is_cancelled.fill(True),
+    )
     return np.c_[merged // targets.shape[1], targets.ravel()[merged]], 1 / scores
 
 
@@ -144,7 +149,9 @@ def _best_bundle(
 
 
 @entry_point
-def _merge(parents: Array, targets: Array, weights: Array, typical: Array) -> tuple[Array, Array]:
+def _merge(
+    parents: Array, targets: Array, weights: Array, typical: Array, is_cancelled: Array
+) -> tuple[Array, Array]:
     """The heap holds each cluster's best score as of some earlier time. A pair's score can only
     rise when one of the two has just merged, so the top of the heap bounds every score."""
     n, count = len(parents), 0
@@ -152,7 +159,7 @@ def _merge(parents: Array, targets: Array, weights: Array, typical: Array) -> tu
     seen, keys = np.full(n, END, targets.dtype), np.full(n, -np.inf)
     merged, scores = np.empty(n, np.int64), np.empty(n)
     heap = [(-np.inf, point) for point in range(n) if parents[point] == point]
-    while heap:
+    while heap and not is_cancelled[0]:
         key, cluster = heapq.heappop(heap)
         while parents[cluster] == cluster and keys[cluster] == key:
             score, bundle = _best_bundle(bundles, cluster, parents, sizes, seen)

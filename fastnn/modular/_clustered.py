@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from fastnn._kernels.ops import Array
 from fastnn.modular._base import Examples, ModularClassifier
@@ -27,9 +28,9 @@ class ClusteredModularClassifier(ModularClassifier):
         A clusterer is cloned. Rows that it calls noise go with their nearest.
     hidden_layer_sizes : sequence of int, default=(64,)
         For the networks that `experts` and `gate` leave open.
-    experts : classifier or list, optional
-        A classifier to clone for every cluster, or one entry per cluster, from the largest down:
-        a network's hidden layer sizes, or a classifier.
+    experts : int, classifier or list, optional
+        Hidden units or a classifier for every cluster; or one entry per cluster, from the largest
+        down: a network's hidden layer sizes, a classifier or None.
     gate : int, sequence of int or classifier, optional
     gating : {"soft", "hard"}, default="soft"
         Mix the experts by the gate's probabilities, or take its top expert as the paper does.
@@ -128,6 +129,8 @@ backend, n_threads, dtype
         lessons = [examples.lesson(np.flatnonzero(regions == region)) for region in range(count)]
         lessons.append(examples._replace(y=regions).lesson())
         designs = [*(self.experts[:count] if is_listed else [self.experts] * count), self.gate]
+        if any(hasattr(design, "fit") and is_regressor(design) for design in designs):
+            raise ValueError("The experts and the gate must be classifiers, not regressors.")
         # Clusters are clean classes, so the gate's penalty matters little.
         *self.experts_, self.gate_ = self._fit_parts(designs, lessons, rng, easy=[count])
 

@@ -24,7 +24,7 @@ def fit_weighted(estimator: Any, X: Array, y: Array, weights: Array) -> Any:
         return estimator.fit(X, y)
     if not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(f"The rows have weights, but {estimator!r} takes no sample_weight.")
-    return estimator.fit(X, y, sample_weight=weights)
+    return estimator.fit(X, y, sample_weight=weights / weights.mean())
 
 
 def aligned_probabilities(estimator: Any, X: Array, classes: Array) -> Array:

@@ -42,9 +42,14 @@ def make_clusterer(
     raise ValueError(f"{clusterer!r} cannot be given a number of clusters. Leave n_experts=None.")
 
 
+def least_rows(n_rows: int, n_regions: int) -> int:
+    """A few outliers are not worth an expert."""
+    return max(min(30, n_rows // (4 * n_regions)), 1)
+
+
 def _named(name: str, n_clusters: int, n_rows: int, placement: dict[str, Any]) -> Any:
     if name == "legclust":
-        return LEGClust(**placement)
+        return LEGClust(min_cluster_size=least_rows(n_rows, n_clusters), **placement)
     if name == "kmeans" or n_clusters == n_rows:  # which the spectral solver cannot do
         return KMeans(n_init=4)
     # A graph of neighbours needs no width, which would depend on the dimension, and stays sparse.

@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
-from fastnn import ClusteredModularClassifier, DeepClassifier, DivergenceError
+from fastnn import ClusteredModularClassifier, DeepClassifier, DeepRegressor, DivergenceError
 from fastnn._kernels.cpu import CpuBackend
 from fastnn._steps import engine as engine_module
 from fastnn.modular._lesson import Lesson
@@ -74,7 +74,7 @@ def test_the_gate_mixes_or_picks(regions):
 
 def test_parts_are_sized_one_by_one_or_are_any_classifier(regions):
     X, y, _ = regions
-    model = modular(experts=[(5, 4), 3, 9], gate=7).fit(X, y)
+    model = modular(experts=[(5, 4), 3, None], gate=7).fit(X, y)
     shapes = [[W.shape for W in part.coefs_] for part in (*model.experts_[:2], model.gate_)]
     assert shapes == [[(2, 5), (5, 4), (4, 3)], [(2, 3), (3, 2)], [(2, 7), (7, 3)]]
 
@@ -190,6 +190,8 @@ def test_weights(regions):
     np.testing.assert_array_equal(model.regions_, np.where(kept, region, -1))
     without = modular().fit(X[kept], y[kept], 8 * weights[kept])
     assert_same_bits([model.predict_proba(X)], [without.predict_proba(X)])
+    linear = [modular(experts=LogisticRegression()).fit(X, y, k * weights) for k in (1, 2**-20)]
+    assert_same_bits([linear[0].predict_proba(X)], [linear[1].predict_proba(X)])
     favoured = modular(class_weight={"elm": 50}).fit(X, y).predict(X)
     assert np.sum(favoured == "elm") > 1.2 * np.sum(modular().fit(X, y).predict(X) == "elm")
 
@@ -204,6 +206,7 @@ def test_errors_name_the_cause_and_keep_the_model(regions, monkeypatch):
         ("experts must be", {"experts": []}, (X, y)),
         ("number of clusters", {"n_experts": 2, "clusterer": DBSCAN()}, (X, y)),
         ("no sample_weight", {"gate": KNeighborsClassifier()}, (X, y, 1 + X[:, 0] ** 2)),
+        ("not regressors", {"gate": DeepRegressor()}, (X, y)),
         ("one label for each", {}, (X, y[1:])),
         ("weight is zero", {}, (X, y, np.zeros(300))),
     ]:

@@ -1,3 +1,5 @@
+import signal
+import threading
 import tracemalloc
 
 import numpy as np
@@ -11,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 from fastnn import LEGClust
+from fastnn.cluster import _ratio
 
 from ..reference import entropy
 from ..reference.legclust import Clustering
@@ -128,9 +131,67 @@ def test_order_repeats_offsets_units_and_constants_change_nothing(linkage, X):
     rng, labels = np.random.default_rng(0), fit(X)
     rows = rng.permutation(np.r_[: len(X), rng.integers(len(X), size=500)])
     np.testing.assert_array_equal(fit(X[rows]), labels[rows])
-    for changed in X + 1e8, X * 2.54, X * 1e-290, X * 1e290, X / 7 - 1e5:
+    for changed in (
+        X + 1e8,
+        X * 2.54,
+        X * 1e-290,
+        X * 1e290,
+        X / 7 - 1e5,
+        X + 1.7e9,
+        X.astype(np.float32),
+    ):
         assert adjusted_rand_score(fit(changed), labels) >= 0.99
-    assert len(set(fit(np.c_[X, np.full(len(X), 1e15)]))) == 7
+    np.testing.assert_array_equal(fit(np.c_[X, np.full((len(X), 3), 1e15)]), labels)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("shape", [(300,), (30, 30), (4, 4, 4, 4)], ids=str)
+def test_a_grid_with_no_clusters_is_cut_alike_at_any_offset(linkage, metric, shape):
+    X, model = (
+        np.indices(shape).reshape(len(shape), -1).T,
+        LEGClust(5, linkage=linkage, metric=metric),
+    )
+    for offset in 1e8, 1.7e9:
+        assert adjusted_rand_score(model.fit_predict(X / 10 + offset), model.fit_predict(X)) >= 0.99
+
+
+def test_groups_too_far_apart_for_dot_products():
+    blobs, y = make_blobs(300, 20, centers=3, random_state=0)
+    model = LEGClust(6).fit(X := np.r_[blobs, blobs + 1e9])
+    assert_same_partition(model.labels_, np.r_[y, y + 3])
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+
+
+def test_specks_count_only_if_they_are_large_enough():
+    moons, y = make_moons(600, noise=0.05, random_state=0)
+    specks = np.random.default_rng(0).normal(
+        np.repeat([(9, 0), (0, 9), (-9, 0)], [4, 4, 2], 0), 0.01
+    )
+    assert LEGClust().fit(np.r_[moons, specks]).n_clusters_ == 4
+    assert_same_partition(LEGClust(min_cluster_size=30).fit_predict(np.r_[moons, specks])[:600], y)
+
+
+def test_many_small_clusters_are_counted():
+    X, y = make_blobs(1000, centers=30 * np.indices((10, 5)).reshape(2, -1).T, random_state=0)
+    assert_same_partition(LEGClust().fit_predict(X), y)
+
+
+def test_ctrl_c_stops_the_merging(monkeypatch):
+    merge, merged = _ratio._merge, []
+
+    def interrupted(*arguments):
+        threading.Event().wait(0.05)  # until the caller is waiting for the result
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        for _ in range(5000):
+            threading.Event().wait(0 if arguments[-1][0] else 0.001)
+        merged.append(len(merge(*arguments)[0]))
+
+    monkeypatch.setattr(_ratio, "_merge", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        LEGClust().fit(grids())
+    signal.signal(signal.SIGINT, previous)
+    assert merged == [0]
 
 
 def test_scipy_reads_the_hierarchy(linkage):
@@ -226,6 +287,8 @@ def test_impossible_requests_are_named():
         ("2 distinct rows", LEGClust(), X[:2], None),
         (r"neighbors=graph", LEGClust(metric="precomputed"), X, None),
         ("metric", LEGClust(metric="furlongs"), X, None),
+        ("metric_params", LEGClust(metric="seuclidean"), X, None),
+        ("outlier", LEGClust(), np.r_[np.arange(60.0), 1e200][:, None], None),
         ("not finite", LEGClust(metric="correlation"), np.r_[X, np.ones((1, 4))], None),
         ("index 8 is out of range", LEGClust(), X, np.full((8, 2), 8)),
         ("integer indices", LEGClust(), X, np.ones((8, 8))),

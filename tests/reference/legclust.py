@@ -86,7 +86,7 @@ class Clustering:
 
     def cut(self, n_clusters, least=None):
         n = len(self.D)
-        least = least or (max(n // (4 * n_clusters), 1) if self.linkage == "layered" else 1)
+        least = least or (max(n // (4 * n_clusters), 1) if self.linkage == "layered" else 3)
         states = [np.arange(n)]
         for i, j in self.log:
             states.append(np.where(states[-1] == states[-1][j], states[-1][i], states[-1]))
