@@ -1,0 +1,185 @@
+"""What the combiners share: reading outputs and answers, and giving back probabilities."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from fastnn._estimator.base import Estimator
+from fastnn._estimator.labels import encode_labels, read_labels
+from fastnn._estimator.pools import one_thread
+from fastnn._estimator.validation import (
+    read_real_targets,
+    read_sample_weight,
+    require_some_weight,
+    require_targets,
+)
+from fastnn._kernels.ops import Array
+
+
+class Evidence(NamedTuple):
+    """The rows of positive weight that a combiner learns from."""
+
+    outputs: Array
+    """Of shape (n, members, columns)."""
+    answers: Array
+    """What a perfect member would output, of shape (n, columns)."""
+    weights: Array
+    """Their mean is 1."""
+    X: Any
+
+    @property
+    def errors(self) -> Array:
+        return self.outputs - self.answers[:, None]
+
+    @property
+    def squared_errors(self) -> Array:
+        return np.square(self.errors).sum(axis=2)
+
+
+def safe_log(values: Array) -> Array:
+    """Zero counts as the least positive number, so that sums of logs can still be compared."""
+    return np.log(np.maximum(values, np.finfo(np.float64).tiny))
+
+
+def weighted_sum(shares: Array, outputs: Array) -> Array:
+    """Chen's (28.14), with shares for each row or the same for all."""
+    return np.einsum("...m,...mc->...c", shares, outputs)
+
+
+class Combiner(Estimator):
+    """The base of the combiners. A subclass gives `_combine`, and `_learn` if it learns.
+
+    Attributes
+    ----------
+    classes_ : ndarray or None
+        The class of each column, or None in regression.
+    outputs_shape_ : tuple
+        That of one row of the outputs.
+    """
+
+    learns: ClassVar[bool] = True
+    """Whether it must be fitted, on outputs for rows that the members were not trained on."""
+    regresses: ClassVar[bool] = False
+    """Whether it applies to real predictions as well as to probabilities."""
+    reads_inputs: ClassVar[bool] = False
+    """Whether it needs `X`."""
+
+    def _learn(self, evidence: Evidence) -> None:
+        pass
+
+    def _combine(self, outputs: Array, X: Any) -> Array:
+        """Predictions, or for each class a support that need not be normalised."""
+        raise NotImplementedError
+
+    def fit(
+        self, outputs: Any, y: Any, X: Any = None, sample_weight: Any = None, *, classes: Any = None
+    ) -> Self:
+        """Learn from the members' outputs for rows that they were not trained on.
+
+        Parameters
+        ----------
+        outputs : array of shape (n, n_members, n_columns) or (n, n_members)
+        y : array
+            Real targets if it has the shape of one member's outputs. Otherwise n labels, and
+            the outputs are probabilities.
+        X : array of shape (n, n_features), optional
+            For soft competition and the associative switch.
+        sample_weight : array of shape (n,), optional
+            Only the ratios matter.
+        classes : array of shape (n_columns,), optional
+            The class of each column. By default the sorted labels of `y`.
+        """
+        with self._fitting(resume=False), one_thread():
+            require_targets(self, y)
+            given = _read_outputs(outputs)
+            self.outputs_shape_ = given.shape[1:]
+            answers = self._read_answers(y, classes)
+            if len(answers) != len(given):
+                raise ValueError(f"y has {len(answers)} rows, but outputs has {len(given)}.")
+            weights = read_sample_weight(1 if sample_weight is None else sample_weight, len(given))
+            require_some_weight(weights)
+            table = self._as_table(given, self.classes_ is None)
+            X, kept = self._read_inputs(X, len(given)), weights > 0
+            weights = weights[kept] / weights[kept].mean()
+            self._learn(Evidence(table[kept], answers[kept], weights, X if X is None else X[kept]))
+        return self
+
+    def combine(self, outputs: Any, X: Any = None) -> Array:
+        """Probabilities that sum to 1, or predictions, in the shape of one member's outputs.
+
+        A fixed rule that was not fitted takes three axes for probabilities, two for predictions.
+        """
+        given = _read_outputs(outputs)
+        if self.learns:
+            check_is_fitted(self)
+        if given.shape[1:] != (shape := getattr(self, "outputs_shape_", given.shape[1:])):
+            raise ValueError(f"A row of outputs must have shape {shape}, not {given.shape[1:]}.")
+        is_regression = self.classes_ is None if hasattr(self, "classes_") else given.ndim == 2
+        table = self._as_table(given, is_regression)
+        with one_thread():
+            merged = self._combine(table, self._read_inputs(X, len(given)))
+        if is_regression:
+            return merged.reshape(given[:, 0].shape)
+        support = np.maximum(merged, 0)
+        is_undecided = ~support.any(axis=1)  # every class was ruled out
+        support[is_undecided] = table[is_undecided].mean(axis=1)
+        return support / support.sum(axis=1, keepdims=True)
+
+    def predict(self, outputs: Any, X: Any = None) -> Array:
+        """The likeliest class, or the combined prediction."""
+        check_is_fitted(self)
+        merged = self.combine(outputs, X)
+        return merged if self.classes_ is None else self.classes_[merged.argmax(axis=1)]
+
+    def _read_answers(self, y: Any, classes: Any) -> Array:
+        self.classes_: Any = None
+        if np.shape(y)[1:] == self.outputs_shape_[1:]:
+            return read_real_targets(y)[0].astype(np.float64)
+        if np.ndim(y) != 1 or len(self.outputs_shape_) != 2:
+            raise ValueError(
+                f"y must be flat labels or have the shape of a member's outputs, not {np.shape(y)}."
+            )
+        labels, n_columns = read_labels(y), self.outputs_shape_[1]
+        self.classes_ = np.unique(labels) if classes is None else np.asarray(classes)
+        if len(self.classes_) != n_columns:
+            raise ValueError(
+                f"outputs has {n_columns} columns for {len(self.classes_)} classes. "
+                "Pass classes, with the class of each column."
+            )
+        return 1.0 * (encode_labels(labels, self.classes_)[:, None] == np.arange(n_columns))
+
+    def _as_table(self, given: Array, is_regression: bool) -> Array:
+        if is_regression:
+            if not self.regresses:
+                raise ValueError(
+                    f"{type(self).__name__} is not for regression. It needs probabilities of "
+                    "shape (n, n_members, n_classes), and labels."
+                )
+            return given.reshape(*given.shape[:2], -1)
+        totals = given.sum(axis=2, keepdims=True)
+        if given.min() < 0 or not totals.all():
+            raise ValueError("outputs must be probabilities: none negative, and not all zero.")
+        return given / totals
+
+    def _read_inputs(self, X: Any, n_rows: int) -> Array | None:
+        if not self.reads_inputs:
+            return None
+        if X is None:
+            raise ValueError(f"{type(self).__name__} depends on the input, so it needs X.")
+        rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
+        shape = n_rows, self.__dict__.setdefault("n_features_in_", rows.shape[1])
+        if rows.shape != shape:
+            raise ValueError(f"X must have shape {shape}, not {rows.shape}.")
+        return rows.toarray() if hasattr(rows, "toarray") else rows
+
+
+def _read_outputs(outputs: Any) -> Array:
+    if np.ndim(outputs) not in (2, 3) or 0 in np.shape(outputs):
+        raise ValueError(
+            "outputs must have shape (n, n_members, n_columns) or (n, n_members), with no empty "
+            f"axis, not {np.shape(outputs)}."
+        )
+    return check_array(outputs, dtype=np.float64, allow_nd=True, input_name="outputs")

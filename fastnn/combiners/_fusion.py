@@ -1,0 +1,119 @@
+"""Learned combiners that treat every input alike."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.special import softmax
+
+from fastnn._kernels.ops import Array
+from fastnn._settings import FLAG, NON_NEGATIVE, Allowed
+from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
+
+RIDGE = 1e-10  # of a member's own error: enough for identical members to share a weight
+
+
+class BayesianFusion(Combiner):
+    """The posterior given the members' votes, taken as independent within each class.
+
+    Parameters
+    ----------
+    smoothing : float, default=1.0
+        Rows added to each class, spread evenly over the votes.
+
+    Attributes
+    ----------
+    priors_ : ndarray of shape (n_classes,)
+    confusions_ : ndarray of shape (n_members, n_classes, n_classes)
+        The probability of each vote (the last axis) given the true class.
+    """
+
+    _own_settings: ClassVar[dict[str, Allowed]] = {"smoothing": NON_NEGATIVE}
+
+    def __init__(self, smoothing: float = 1.0) -> None:
+        self.smoothing = smoothing
+
+    def _learn(self, evidence: Evidence) -> None:
+        _, n_members, n_classes = evidence.outputs.shape
+        counts = np.full((n_members, n_classes, n_classes), self.smoothing / n_classes)
+        truth, votes = evidence.answers.argmax(axis=1), evidence.outputs.argmax(axis=2)
+        np.add.at(counts, (np.arange(n_members), truth[:, None], votes), evidence.weights[:, None])
+        totals = counts.sum(axis=2, keepdims=True)
+        self.confusions_ = counts / np.where(totals, totals, 1)
+        self.priors_ = np.average(evidence.answers, axis=0, weights=evidence.weights)
+
+    def _combine(self, outputs: Array, X: Any) -> Array:
+        members, votes = np.arange(outputs.shape[1]), outputs.argmax(axis=2)
+        log_likelihoods = safe_log(self.confusions_)[members, :, votes].sum(axis=1)
+        return softmax(safe_log(self.priors_) + log_likelihoods, axis=1)
+
+
+class DempsterShafer(Combiner):
+    """Dempster's rule, on probabilities that are discounted by each member's reliability.
+
+    A member of reliability r puts the mass r p on each class, and 1 - r on the set of them all.
+    What the rule leaves on that set is shared evenly. Under total conflict, where the rule is
+    undefined, the classes that the fewest members rule out remain.
+
+    Attributes
+    ----------
+    reliabilities_ : ndarray of shape (n_members,)
+        The r in [0, 1] for which r p + (1 - r) / n_classes has the least squared error. For a
+        member that only votes, that is its accuracy, rescaled so that a uniform guess has 0.
+    """
+
+    def _learn(self, evidence: Evidence) -> None:
+        outputs, answers, weights, _ = evidence
+        claims = outputs - 1 / outputs.shape[2]
+        borne_out = weights @ np.einsum("nmc,nc->nm", claims, answers)
+        claimed = weights @ np.square(claims).sum(axis=2)
+        self.reliabilities_ = np.clip(borne_out / np.where(claimed, claimed, 1), 0, 1)
+
+    def _combine(self, outputs: Array, X: Any) -> Array:
+        # Commonalities multiply. A class's is its own mass plus that of the whole set.
+        doubts = 1 - self.reliabilities_
+        classes = safe_log(self.reliabilities_[:, None] * outputs + doubts[:, None]).sum(axis=1)
+        largest = classes.max(axis=1, keepdims=True)
+        whole = np.exp(safe_log(doubts).sum() - largest)
+        return np.exp(classes - largest) - whole + whole / outputs.shape[2]
+
+
+class LinearWeights(Combiner):
+    """The weights of sum 1 that give the least squared error.
+
+    Parameters
+    ----------
+    nonnegative : bool, default=True
+        If False, the weights are proportional to C⁻¹1, where C holds the mean products of the
+        members' errors. A negative probability is then raised to zero.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_members,)
+    """
+
+    regresses = True
+    _own_settings: ClassVar[dict[str, Allowed]] = {"nonnegative": FLAG}
+
+    def __init__(self, nonnegative: bool = True) -> None:
+        self.nonnegative = nonnegative
+
+    def _learn(self, evidence: Evidence) -> None:
+        errors = evidence.errors * np.sqrt(evidence.weights)[:, None, None]
+        products = np.tensordot(errors, errors, axes=([0, 2], [0, 2]))
+        sizes = np.sqrt(products.diagonal())
+        if not sizes.all():
+            self.weights_ = (sizes == 0) / np.sum(sizes == 0)
+            return
+        # In units of each member's error, so that a wild member does not blur the rest.
+        root = np.linalg.cholesky(products / np.outer(sizes, sizes) + RIDGE * np.eye(len(sizes)))
+        units = sizes.min() / sizes
+        # The least of w'Cw - 2 sum(w) lies along the least of w'Cw with sum(w) = 1.
+        target = np.linalg.solve(root, units)
+        found = nnls(root.T, target)[0] if self.nonnegative else np.linalg.solve(root.T, target)
+        self.weights_ = found * units / (found @ units)
+
+    def _combine(self, outputs: Array, X: Any) -> Array:
+        return weighted_sum(self.weights_, outputs)

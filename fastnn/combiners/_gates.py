@@ -1,0 +1,206 @@
+"""Learned combiners whose trust in each member depends on the input."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+from sklearn.cluster import kmeans_plusplus
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._estimator.pools import one_thread
+from fastnn._estimator.validation import draw_seed
+from fastnn._kernels.ops import Array
+from fastnn._settings import AUTO, COUNT, Allowed
+from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
+from fastnn.deep import DeepRegressor
+
+LEAST_VARIANCE = 0.01  # of a kernel, as a share of the column's
+FLOOR = 1e-12  # of a class's probability, and of the noise as a share of the best member's error
+ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
+SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
+
+
+class Gate(Combiner):
+    regresses = reads_inputs = True
+
+    def _shares(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def gate_weights(self, X: Any) -> Array:
+        """Each member's share in each row's result, of shape (n, n_members)."""
+        check_is_fitted(self)
+        with one_thread():
+            return self._shares(self._read_inputs(X, np.shape(X)[0]))
+
+    def _combine(self, outputs: Array, X: Any) -> Array:
+        return weighted_sum(self._shares(X), outputs)
+
+
+class SoftCompetition(Gate):
+    """A gate of normalised radial basis functions, trained by EM.
+
+    The model is p(x, y) = Σ_k a_k N(x | μ_k, diag v_k) Σ_m π_km p_m(y | x), so member m has the
+    share Σ_k P(k | x) π_km. In regression p_m is a Gaussian about the member's prediction, with
+    one variance for all the members.
+
+    Parameters
+    ----------
+    n_kernels : int or "auto", default="auto"
+        "auto" is one for each 30 rows, and at most 16.
+    max_iter : int, default=100
+    tol : float, default=1e-4
+        EM stops when the mean log-likelihood gains less.
+    random_state : int, Generator or RandomState, optional
+
+    Attributes
+    ----------
+    priors_ : ndarray of shape (n_kernels,)
+    centers_, variances_ : ndarray of shape (n_kernels, n_features)
+        In the z-scores of `scaler_`.
+    mixtures_ : ndarray of shape (n_kernels, n_members)
+    log_likelihoods_ : list of float
+        The mean at each iteration, up to a constant. It never falls.
+    """
+
+    _own_settings: ClassVar[dict[str, Allowed]] = {"n_kernels": COUNT | AUTO}
+
+    def __init__(
+        self,
+        n_kernels: int | str = "auto",
+        *,
+        max_iter: int = 100,
+        tol: float = 1e-4,
+        random_state: Any = None,
+    ) -> None:
+        self.n_kernels = n_kernels
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _learn(self, evidence: Evidence) -> None:
+        weights, n_columns = evidence.weights, evidence.outputs.shape[2]
+        self.scaler_ = StandardScaler().fit(evidence.X, sample_weight=weights)
+        Z = self.scaler_.transform(evidence.X)
+        self._start(Z, evidence)
+        if self.classes_ is None:
+            errors = evidence.squared_errors
+            errors /= np.average(errors, axis=0, weights=weights).min() or 1
+            noise = 1 / n_columns
+        else:
+            right = np.einsum("nmc,nc->nm", evidence.outputs, evidence.answers)
+            log_members = np.log(np.maximum(right, FLOOR))
+
+        self.log_likelihoods_: list[float] = []
+        for _ in range(self.max_iter):
+            if self.classes_ is None:
+                log_members = -(errors / noise + n_columns * np.log(noise)) / 2
+            credits = self._step(Z, log_members, weights)
+            if self.classes_ is None:
+                noise = max(np.sum(credits * errors) / len(Z) / n_columns, FLOOR)
+            if len(self.log_likelihoods_) > 1 and np.diff(self.log_likelihoods_[-2:]) < self.tol:
+                break
+
+    def _start(self, Z: Array, evidence: Evidence) -> None:
+        automatic = min(max(len(Z) // ROWS_PER_KERNEL, 1), MOST_KERNELS)
+        count = min(automatic if self.n_kernels == "auto" else int(self.n_kernels), len(Z))
+        seed, n_members = draw_seed(self.random_state) % 2**32, evidence.outputs.shape[1]
+        self.centers_, _ = kmeans_plusplus(
+            Z, count, sample_weight=evidence.weights, random_state=seed
+        )
+        self.variances_ = np.ones_like(self.centers_)
+        self.priors_ = np.full(count, 1 / count)
+        self.mixtures_ = np.full((count, n_members), 1 / n_members)
+
+    def _step(self, Z: Array, log_members: Array, weights: Array) -> Array:
+        """One E-step and M-step. Returns each member's weighted responsibility for each row."""
+        best = log_members.max(axis=1, keepdims=True)
+        members = np.exp(log_members - best)
+        mixed = members @ self.mixtures_.T
+        joint = self._log_kernels(Z) + safe_log(mixed)
+        totals = logsumexp(joint, axis=1, keepdims=True)
+        self.log_likelihoods_.append(float(np.average((totals + best)[:, 0], weights=weights)))
+
+        # The posterior over (kernel, member) factors, so it is never held for every row.
+        kernels = weights[:, None] * np.exp(joint - totals)
+        ratios = kernels / np.maximum(mixed, 1e-200)
+        credits = members * (ratios @ self.mixtures_)
+        counts = self.mixtures_ * (ratios.T @ members) + 1e-100  # a kernel may starve
+        sizes = kernels.sum(axis=0)[:, None] + 1e-100
+        self.priors_ = sizes[:, 0] / sizes.sum()
+        self.mixtures_ = counts / counts.sum(axis=1, keepdims=True)
+        self.centers_ = kernels.T @ Z / sizes
+        self.variances_ = np.maximum(kernels.T @ Z**2 / sizes - self.centers_**2, LEAST_VARIANCE)
+        return credits
+
+    def _log_kernels(self, Z: Array) -> Array:
+        precisions = 1 / self.variances_
+        distances = Z**2 @ precisions.T - 2 * Z @ (self.centers_ * precisions).T
+        constants = np.sum(self.centers_**2 * precisions + np.log(self.variances_), axis=1)
+        return np.log(self.priors_) - (distances + constants) / 2
+
+    def _shares(self, X: Any) -> Array:
+        return softmax(self._log_kernels(self.scaler_.transform(X)), axis=1) @ self.mixtures_
+
+
+class AssociativeSwitch(Gate):
+    """An MLP that picks one member for each input.
+
+    It learns each member's squared error and picks the least. Learning which member is most often
+    the best would favour one that is always sure and often wrong.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(32,)
+    max_iter : int or "auto", default="auto"
+        "auto" is at least 30 epochs and 500 steps.
+    random_state, backend, n_threads
+        As in `DeepRegressor`.
+
+    Attributes
+    ----------
+    network_ : DeepRegressor
+        Predicts each member's error less the members' mean, in arbitrary units.
+    """
+
+    _also_allowed: ClassVar[dict[str, Allowed]] = {"max_iter": AUTO}
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (32,),
+        *,
+        max_iter: int | str = "auto",
+        random_state: Any = None,
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def _learn(self, evidence: Evidence) -> None:
+        errors, n = evidence.squared_errors, len(evidence.X)
+        settings = self.get_params()
+        if self.max_iter == "auto":
+            settings["max_iter"] = max(SWITCH_STEPS // -(-n // SWITCH_BATCH) + 1, SWITCH_EPOCHS)
+        self.network_ = DeepRegressor(
+            **settings,
+            learning_rate=0.01,
+            weight_decay=SWITCH_PENALTY / n,
+            batch_size=SWITCH_BATCH,
+            early_stopping=False,
+        )
+        # What is hard for all the members says nothing about which to pick.
+        excess = errors - errors.mean(axis=1, keepdims=True)
+        self.network_.fit(evidence.X, excess, sample_weight=evidence.weights)
+
+    def _shares(self, X: Any) -> Array:
+        network = copy.copy(self.network_)
+        excess = network.set_params(backend=self.backend, n_threads=self.n_threads).predict(X)
+        return 1.0 * (excess.argmin(axis=1)[:, None] == np.arange(excess.shape[1]))

@@ -1,0 +1,245 @@
+"""What the two ensembles share: choosing, training and asking the members."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from fastnn._estimator.pools import one_thread
+from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
+from fastnn._kernels.ops import Array
+from fastnn._settings import (
+    FLAG,
+)
+from fastnn._tables import require_memory
+from fastnn.combiners import COMBINERS, Combiner
+from fastnn.modular._base import PREDICTION_ELEMENTS, Examples, ModularEstimator
+from fastnn.modular._ensemble import _guests as guests
+from fastnn.modular._ensemble import _sampling as sampling
+from fastnn.modular._foreign import seeded_clone
+from fastnn.modular._lesson import Lesson
+
+USUAL_MEMBERS = 5
+
+
+class Data(NamedTuple):
+    """The rows of positive weight: scaled for the networks, and as given for the guests."""
+
+    examples: Examples
+    X: Any
+    y: Array
+    weights: Array
+    strata: Array
+
+
+class Committee(ModularEstimator):
+    _auto_epochs: ClassVar[int] = 100
+
+    estimators: Any
+    n_estimators: int | None
+    diversity: Any
+    combiner: Any
+    max_features: float
+    cv: Any
+    prefit: bool
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if FLAG.accepts(self.prefit) and self.prefit:
+            twin.estimators = copy.copy(self.estimators) if self._is_listed else self.estimators
+        return twin
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Only the ratios of the weights matter. Rows of weight zero are left out."""
+        with self._fitting(resume=False):
+            rng = np.random.default_rng(draw_seed(self.random_state))
+            data, designs = self._read_data(X, y, sample_weight), self._designs()
+            if is_classifier(self):
+                self.classes_: Array = guests.all_classes(self.classes_, designs)
+            self.views_ = [self._view(i, design, rng) for i, design in enumerate(designs)]
+            self.is_scaled_ = np.array([not guests.is_guest(design) for design in designs])
+            self.combiner_ = self._new_combiner(rng)
+
+            everything, splits = np.arange(len(data.y)), []
+            if self.combiner_.learns and not all(map(guests.is_frozen, designs)):
+                splits = self._splits(X, y, data, rng)
+            row_sets = [everything, *(train for train, _ in splits)]
+            self.estimators_, *copies = self._fit_teams(designs, row_sets, data, rng)
+            # With no splits the members are all frozen, or a fixed rule needs only the shapes.
+            tests = [held for _, held in splits] or [
+                everything if self.combiner_.learns else everything[:1]
+            ]
+            self._fit_combiner(copies or [self.estimators_], tests, data)
+        return self
+
+    def member_outputs(self, X: Any) -> Array:
+        """Each member's probabilities or predictions, along the second axis."""
+        return self._by_blocks(lambda outputs, _: outputs, X)
+
+    # Choosing
+
+    @property
+    def _is_listed(self) -> bool:
+        return isinstance(self.estimators, list | tuple)
+
+    def _read_data(self, X: Any, y: Any, sample_weight: Any) -> Data:
+        examples = self._read_examples(X, y, sample_weight)
+        kept = np.flatnonzero(examples.is_kept)
+        given = guests.take(X if hasattr(X, "iloc") else read_rows(self, X, reset=False), kept)
+        targets = examples.y
+        if not is_classifier(self):
+            targets = read_real_targets(y)[0][kept]
+            targets = targets[:, 0] if targets.shape[1] == 1 else targets
+        lesson = examples.lesson()
+        return Data(examples, given, targets, lesson.row_weights, lesson.strata)
+
+    def _designs(self) -> list[Any]:
+        counts = {
+            "n_estimators": self.n_estimators,
+            "estimators": len(self.estimators) if self._is_listed else None,
+            "diversity": None if isinstance(self.diversity, str) else len(self.diversity),
+        }
+        stated = {name: int(count) for name, count in counts.items() if count}
+        if len(set(stated.values())) > 1:
+            raise ValueError(f"These settings disagree on the number of members: {stated}.")
+        count = max(stated.values(), default=USUAL_MEMBERS)
+        require_memory(count * 2**16, f"n_estimators={count:,}")
+        entries = self.estimators if self._is_listed else [self.estimators] * count
+        designs = map(guests.without_name, entries)
+        return [guests.admit(design, self.prefit, is_classifier(self)) for design in designs]
+
+    def _view(self, place: int, design: Any, rng: np.random.Generator) -> Array:
+        n_features, names = self.n_features_in_, getattr(self, "feature_names_in_", None)
+        if not isinstance(self.diversity, str):
+            return sampling.read_view(self.diversity[place], n_features, names)
+        if guests.is_frozen(design):
+            own = getattr(design, "feature_names_in_", None)
+            if names is not None and own is not None and set(own) <= set(names):
+                return sampling.read_view(own, n_features, names)
+        elif self.diversity == "subspace":
+            return sampling.subspace(self.max_features, n_features, rng)
+        return np.arange(n_features)
+
+    def _new_combiner(self, rng: np.random.Generator) -> Combiner:
+        is_named = isinstance(self.combiner, str)
+        combiner = COMBINERS[self.combiner]() if is_named else self.combiner
+        combiner._check_settings()  # before the members are trained for nothing
+        return self._placed(seeded_clone(combiner, rng))
+
+    def _placed(self, combiner: Combiner) -> Combiner:
+        """A combiner's network runs where the whole model now does."""
+        if not hasattr(combiner, "backend"):
+            return combiner
+        return copy.copy(combiner).set_params(**self._placement)
+
+    def _splits(
+        self, X: Any, y: Any, data: Data, rng: np.random.Generator
+    ) -> list[tuple[Array, Array]]:
+        if isinstance(self.cv, Real):
+            return sampling.own_splits(self.cv, data.strata, rng)
+        return sampling.given_splits(self.cv, X, y, data.examples.is_kept)
+
+    # Training
+
+    def _fit_teams(
+        self, designs: list[Any], row_sets: list[Array], data: Data, rng: np.random.Generator
+    ) -> list[list[Any]]:
+        """All the members, for each set of rows. Every network is trained in the one call."""
+        teams = [list(designs) for _ in row_sets]
+        lessons: dict[tuple[int, int], Lesson] = {}
+        for i, (design, view) in enumerate(zip(designs, self.views_, strict=True)):
+            if guests.is_frozen(design):
+                continue
+            samples = [self._sample(rows, data, rng) for rows in row_sets]
+            if guests.is_guest(design):
+                for team, rows in zip(teams, samples, strict=True):
+                    team[i] = self._fit_guest(design, view, rows, data, rng)
+            else:
+                examples = data.examples._replace(X=_columns(data.examples.X, view))
+                lessons |= {(t, i): _lesson(examples, rows) for t, rows in enumerate(samples)}
+        sizes = [designs[i] for _, i in lessons]
+        networks = self._fit_parts(sizes, [*lessons.values()], rng, judges=[0])
+        for (t, i), network in zip(lessons, networks, strict=True):
+            teams[t][i] = network
+        return teams
+
+    def _sample(self, rows: Array, data: Data, rng: np.random.Generator) -> Array:
+        is_drawn = isinstance(self.diversity, str) and self.diversity == "bootstrap"
+        return sampling.bootstrap(rows, data.strata, rng) if is_drawn else rows
+
+    def _fit_guest(
+        self, design: Any, view: Array, rows: Array, data: Data, rng: np.random.Generator
+    ) -> Any:
+        X = guests.shown(None, guests.take(data.X, rows), view)
+        with one_thread():
+            return guests.teach(
+                design, X, data.y[rows], data.weights[rows], is_classifier(self), rng
+            )
+
+    def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: Data) -> None:
+        """On each team's outputs for its test rows."""
+        X, y, rows = data.examples.X, data.examples.y, np.concatenate(tests)
+        outputs = [
+            self._ask_all(team, X[held], guests.take(data.X, held))
+            for team, held in zip(teams, tests, strict=True)
+        ]
+        self.combiner_.fit(
+            np.concatenate(outputs), y[rows], X[rows], data.weights[rows], classes=self._classes
+        )
+
+    # Asking
+
+    @property
+    def _classes(self) -> Array | None:
+        return self.classes_ if is_classifier(self) else None
+
+    def _in_common_units(self, outputs: Array) -> Array:
+        """A guest's outputs in the units of the networks'."""
+        return outputs
+
+    def _ask_all(self, team: list[Any], scaled: Array, given: Any) -> Array:
+        outputs = []
+        for member, view, is_scaled in zip(team, self.views_, self.is_scaled_, strict=True):
+            if is_scaled:
+                outputs.append(self._ask(member, _columns(scaled, view), self._classes))
+            else:
+                with one_thread():
+                    own = self._ask(member, guests.shown(member, given, view), self._classes)
+                outputs.append(self._in_common_units(own))
+        return np.stack(outputs, axis=1)
+
+    def _by_blocks(self, function: Callable[[Array, Array], Array], X: Any) -> Array:
+        """A function of the members' outputs and the scaled rows, a few rows at a time."""
+        (table,) = self._read(X).tables
+        self._check_settings()
+        given, results = X if hasattr(X, "iloc") else table, []
+        width = max(table.shape[1], int(np.prod(self.combiner_.outputs_shape_)))
+        size = max(PREDICTION_ELEMENTS // width, 1)
+        for start in range(0, table.shape[0], size):
+            rows = slice(start, start + size)
+            scaled = self.scaler_.transform(table[rows])
+            outputs = self._ask_all(self.estimators_, scaled, guests.take(given, rows))
+            results.append(function(outputs, scaled))
+        return np.concatenate(results)
+
+    def _predict(self, X: Any) -> Array:
+        return self._by_blocks(lambda *block: self._placed(self.combiner_).combine(*block), X)
+
+
+def _columns(table: Array, view: Array) -> Array:
+    """Members that see every column share the one table."""
+    return table if np.array_equal(view, np.arange(table.shape[1])) else table.take(view, axis=1)
+
+
+def _lesson(examples: Examples, sample: Array) -> Lesson:
+    """Repeats become weights, so that a network never holds out a row that it also trains on."""
+    counts = np.bincount(sample, minlength=len(examples.X))
+    if counts.max() > 1:
+        weights = counts * (1.0 if examples.weights is None else examples.weights)
+        examples = examples._replace(weights=weights)
+    return examples.lesson(np.flatnonzero(counts))

@@ -1,0 +1,83 @@
+"""Members that the user brings. They see the rows and targets as the user gave them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from fastnn._kernels.ops import Array
+from fastnn.modular._foreign import fit_weighted, seeded_clone
+
+
+def is_guest(design: Any) -> bool:
+    return hasattr(design, "fit")
+
+
+def is_frozen(design: Any) -> bool:
+    return isinstance(design, FrozenEstimator)
+
+
+def without_name(entry: Any) -> Any:
+    """scikit-learn's own ensembles list pairs of a name and an estimator."""
+    is_pair = isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[0], str)
+    return entry[1] if is_pair else entry
+
+
+def admit(design: Any, prefit: bool, classifies: bool) -> Any:
+    """The design, frozen if it is already fitted."""
+    if not is_guest(design):
+        return design
+    is_other_kind = is_regressor if classifies else is_classifier
+    if hasattr(design, "__sklearn_tags__") and is_other_kind(design):
+        kind = "classifiers" if classifies else "regressors"
+        raise ValueError(f"estimators must be {kind}, but holds {design!r}.")
+    if not (prefit or is_frozen(design)):
+        return design
+    try:
+        check_is_fitted(design)
+    except NotFittedError:
+        raise ValueError(f"{design!r} is frozen or prefit is set, but it is not fitted.") from None
+    return design if is_frozen(design) else FrozenEstimator(design)
+
+
+def all_classes(classes: Array, designs: list[Any]) -> Array:
+    """Those of y, and any others that a fitted member knows."""
+    known = {label for d in designs if is_frozen(d) for label in np.asarray(d.classes_).tolist()}
+    if not (extra := known - set(classes.tolist())):
+        return classes
+    try:
+        return np.array(sorted([*classes.tolist(), *extra]))
+    except TypeError:
+        raise ValueError(f"estimators know the classes {extra}, unlike y's {classes}.") from None
+
+
+def take(given: Any, rows: Array | slice) -> Any:
+    return given.iloc[rows] if hasattr(given, "iloc") else given[rows]
+
+
+def shown(guest: Any, given: Any, view: Array) -> Any:
+    """Its columns of the rows, dense, and with names unless it was fitted without."""
+    if not hasattr(given, "iloc"):
+        return given[:, view].toarray() if hasattr(given, "toarray") else given[:, view]
+    is_nameless = hasattr(guest, "n_features_in_") and not hasattr(guest, "feature_names_in_")
+    return given.iloc[:, view].to_numpy() if is_nameless else given.iloc[:, view]
+
+
+def teach(
+    design: Any, X: Any, y: Array, weights: Array, classifies: bool, rng: np.random.Generator
+) -> Any:
+    if classifies and (y == y[0]).all():  # which many classifiers refuse
+        return DummyClassifier().fit(X, y)
+    guest, weights = seeded_clone(design, rng), weights / weights.mean()
+    if isinstance(guest, Pipeline) and np.ptp(weights):
+        name, last = guest.steps[-1]
+        if has_fit_parameter(last, "sample_weight"):
+            return guest.fit(X, y, **{f"{name}__sample_weight": weights})
+    return fit_weighted(guest, X, y, weights)

@@ -1,0 +1,69 @@
+"""Which columns and rows each member sees, and which rows are kept from it."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastnn._kernels.ops import Array
+from fastnn.deep._holdout import split_rows
+
+
+def read_view(view: Any, n_features: int, names: Array | None) -> Array:
+    """The places of columns that are given by place, name, mask or slice."""
+    try:
+        if not isinstance(view, slice):
+            places = {} if names is None else {name: i for i, name in enumerate(names)}
+            view = [places[column] if isinstance(column, str) else column for column in view]
+        columns = np.arange(n_features)[view]
+    except (KeyError, IndexError) as error:
+        raise ValueError(f"diversity has a view of a column that X lacks: {error}.") from None
+    if columns.ndim != 1 or len(columns) == 0:
+        raise ValueError(f"Each view in diversity must list some columns, not {view!r}.")
+    return columns
+
+
+def subspace(max_features: float, n_features: int, rng: np.random.Generator) -> Array:
+    is_count = isinstance(max_features, Integral)
+    count = int(max_features) if is_count else max(round(max_features * n_features), 1)
+    if count > n_features:
+        raise ValueError(f"max_features is {count}, but X has {n_features} feature(s).")
+    return np.sort(rng.choice(n_features, count, replace=False))
+
+
+def bootstrap(rows: Array, strata: Array, rng: np.random.Generator) -> Array:
+    """Drawn within each stratum, so that no member loses a rare class."""
+    rows = rows[np.argsort(strata[rows], kind="stable")]
+    _, starts, sizes = np.unique(strata[rows], return_index=True, return_counts=True)
+    return np.sort(rows[np.repeat(starts, sizes) + rng.integers(np.repeat(sizes, sizes))])
+
+
+def own_splits(cv: Real, strata: Array, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+    """Stratified rows to train on and to hold out, for a number of folds or a share to hold."""
+    n = len(strata)
+    if n < 2 or not (isinstance(cv, Integral) or len(np.unique(strata)) < n):
+        raise ValueError(f"A learned combiner needs rows for cv to hold out, but n_samples={n}.")
+    if not isinstance(cv, Integral):
+        return [split_rows(np.arange(n), strata, float(cv), rng)]
+    folds = np.empty(n, np.intp)
+    folds[np.lexsort((rng.random(n), strata))] = np.arange(n) % int(cv)
+    return [(np.flatnonzero(folds != i), np.flatnonzero(folds == i)) for i in np.unique(folds)]
+
+
+def given_splits(cv: Any, X: Any, y: Any, is_kept: Array) -> list[tuple[Array, Array]]:
+    """A splitter's or a list's splits of all the rows, renumbered among those that are kept."""
+    places, splits = np.cumsum(is_kept) - 1, []
+    for split in cv.split(X, y) if hasattr(cv, "split") else cv:
+        try:
+            train, held = (places[rows][is_kept[rows]] for rows in map(np.asarray, split))
+        except (IndexError, ValueError) as error:
+            raise ValueError(f"cv must give pairs of row numbers of X: {error}") from None
+        if len(np.intersect1d(train, held)):
+            raise ValueError("cv has a split that trains on rows that it holds out.")
+        if len(train) and len(held):
+            splits.append((train, held))
+    if not splits:
+        raise ValueError("cv has no split with rows of positive weight on both sides.")
+    return splits
