@@ -1,0 +1,104 @@
+"""Small radial-basis networks, for the leaves of a tree."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from fastnn._kernels.ops import Array
+from fastnn.modular._tree._prototypes import self_organize
+
+K_MEANS_PASSES = 5
+WIDTHS = (1.0, 2.0, 4.0)  # times the usual distance from a row to its second nearest centre
+RIDGES = np.logspace(-6, 2, 9)
+
+
+class RadialBasisNetwork(BaseEstimator):
+    """Gaussian units at k-means centres, under a linear layer fitted by ridge regression.
+
+    The units' width and the ridge are those of the least leave-one-out error. The tree checks
+    and scales the rows, so this class does neither.
+
+    Parameters
+    ----------
+    n_centers : int, default=32
+        No more than half the rows become centres.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    centers_ : ndarray of shape (n_units, n_features)
+    width_ : float
+    coef_ : ndarray of shape (n_units, n_outputs)
+    intercept_ : ndarray of shape (n_outputs,)
+    """
+
+    def __init__(self, n_centers: int = 32, *, random_state: int | None = None) -> None:
+        self.n_centers = n_centers
+        self.random_state = random_state
+
+    def _learn(self, X: Array, targets: Array, sample_weight: Array | None) -> Self:
+        weights = np.ones(len(X)) if sample_weight is None else sample_weight / sample_weight.mean()
+        n_units = min(self.n_centers, -(-len(X) // 2))
+        rng = np.random.default_rng(self.random_state)
+        self.centers_ = self_organize(X, weights, n_units, [0.0] * K_MEANS_PASSES, rng)
+        distances = cdist(X, self.centers_)
+        spacing = np.sort(distances)[:, min(1, n_units - 1)].mean()
+        widths = np.multiply(WIDTHS, spacing if spacing > 1e-12 else 1.0)
+        fits = [(*_ridge(_gaussians(distances, w), targets, weights), w) for w in widths]
+        _, self.coef_, self.intercept_, self.width_ = min(fits, key=lambda fit: fit[0])
+        return self
+
+    def _outputs(self, X: Array) -> Array:
+        units = _gaussians(cdist(X, self.centers_), self.width_)
+        return np.einsum("nu,uo->no", units, self.coef_) + self.intercept_  # needs no BLAS pool
+
+
+class RadialBasisClassifier(ClassifierMixin, RadialBasisNetwork):
+    """A `RadialBasisNetwork` that regresses on the classes' indicators."""
+
+    def fit(self, X: Array, y: Any, sample_weight: Array | None = None) -> Self:
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        return self._learn(X, np.eye(len(self.classes_))[codes], sample_weight)
+
+    def predict_proba(self, X: Array) -> Array:
+        scores = self._outputs(X).clip(min=0)  # they summed to 1, so one is positive
+        return scores / scores.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Array) -> Array:
+        return self.classes_[self._outputs(X).argmax(axis=1)]
+
+
+class RadialBasisRegressor(RegressorMixin, RadialBasisNetwork):
+    """A `RadialBasisNetwork` for real targets."""
+
+    def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
+        return self._learn(X, y.reshape(len(X), -1), sample_weight)
+
+    def predict(self, X: Array) -> Array:
+        outputs = self._outputs(X)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+
+def _gaussians(distances: Array, width: float) -> Array:
+    return np.exp(-0.5 * np.square(distances / width))
+
+
+def _ridge(units: Array, targets: Array, weights: Array) -> tuple[float, Array, Array]:
+    """The leave-one-out error, weights and biases under the best of `RIDGES`."""
+    unit_mean, target_mean = (np.average(a, axis=0, weights=weights) for a in (units, targets))
+    root = np.sqrt(weights)[:, None]
+    A, b = root * (units - unit_mean), root * (targets - target_mean)
+    spectrum, axes = np.linalg.eigh(A.T @ A)
+    A = A @ axes  # its columns are now orthogonal, so each ridge is a division
+    moments, squares, fits = A.T @ b, np.square(A), []
+    for ridge in RIDGES:
+        inverse = 1 / (spectrum.clip(min=0) + ridge)
+        coef = inverse[:, None] * moments
+        slack = (1 - squares @ inverse - weights / len(weights)).clip(min=1e-12)
+        fits.append((float(np.square((b - A @ coef) / slack[:, None]).sum()), axes @ coef))
+    error, coef = min(fits, key=lambda fit: fit[0])
+    return error, coef, target_mean - unit_mean @ coef
