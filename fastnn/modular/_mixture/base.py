@@ -28,7 +28,7 @@ BRANCHING = Allowed(
     lambda v: SIZES.accepts(v) and np.size(v) > 0,
     "an integer of at least 1, a non-empty sequence of them",
 )
-FEWEST_STARTS = 3
+MOST_EXPERTS, FEWEST_STARTS = 12, 3
 START_BUDGET = 20_000  # rows times features, over all the starts
 
 
@@ -41,7 +41,9 @@ class MixtureOfExperts(ModularEstimator):
         "max_iter": COUNT,
         "tol": NON_NEGATIVE | NONE,
     }
+    _fewest_experts: ClassVar[int]
     _most_starts: ClassVar[int]
+    """The bounds of "auto" that depend on the task."""
     weight_decay = 0.0  # each M-step derives it from `alpha`
 
     n_experts: Any
@@ -130,7 +132,7 @@ class MixtureOfExperts(ModularEstimator):
 
     def _branching(self, n_rows: int) -> tuple[int, ...]:
         if isinstance(self.n_experts, str):
-            return (min(max(round(math.sqrt(n_rows) / 8), 2), 12),)
+            return (min(max(round(math.sqrt(n_rows) / 8), self._fewest_experts), MOST_EXPERTS),)
         return tuple(map(int, np.ravel(self.n_experts)))
 
     def _climbs(

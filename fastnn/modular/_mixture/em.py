@@ -9,9 +9,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fastnn._kernels.ops import Array
+from fastnn.modular._mixture.experts import Task
 from fastnn.modular._mixture.gate import Gate
 from fastnn.modular._mixture.linear import normalise
-from fastnn.modular._mixture.teachers import LinearTeacher, Task
+from fastnn.modular._mixture.teachers import LinearTeacher
 
 HEAT = 10  # iterations between two cuts
 

@@ -10,6 +10,7 @@ import numpy as np
 from fastnn._estimator.labels import read_labels
 from fastnn._estimator.validation import read_real_targets
 from fastnn._kernels.ops import Array
+from fastnn.deep._stack import layer_sizes
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.experts import Categorical, Gaussian
@@ -22,7 +23,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
     ----------
     n_experts : int, sequence of int or "auto", default="auto"
         A sequence makes a hierarchy: (2, 3) is two groups of three experts. "auto" is an eighth of
-        the root of the number of distinct rows, held between 2 and 12.
+        the root of the number of distinct rows, held between 4 and 12.
     hidden_layer_sizes : sequence of int, default=()
         Those of each expert. With none it is linear.
     n_init : int or "auto", default="auto"
@@ -33,7 +34,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         summed log-likelihood. "auto" is a twentieth of the number of features, and at most 2.
     max_iter : int, default=100
         The most iterations of EM.
-    tol : float or None, default=1e-4
+    tol : float or None, default=3e-4
         EM stops once an iteration gains no more than this for each row, on average over the last
         `n_iter_no_change`.
     n_iter_no_change : int, default=4
@@ -62,7 +63,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
     scaler_ : Scaler
     """
 
-    _most_starts = 4
+    _fewest_experts, _most_starts = 4, 4
 
     def __init__(
         self,
@@ -73,7 +74,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         alpha: float | str = "auto",
         gate_alpha: float | str = "auto",
         max_iter: int = 100,
-        tol: float | None = 1e-4,
+        tol: float | None = 3e-4,
         n_iter_no_change: int = 4,
         standardize: bool | str = "auto",
         activation: str = "auto",
@@ -133,14 +134,16 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
 
     Parameters
     ----------
+    n_experts : int, sequence of int or "auto", default="auto"
+        As in `MixtureOfExpertsClassifier`, but "auto" goes down to 2.
     n_init : int or "auto", default="auto"
         "auto" is 3, or up to 48 for linear experts on small data.
     alpha, gate_alpha : float or "auto", default="auto"
         The penalties, with the targets z-scored. "auto" is 0.0005 times the cube of the number of
-        features, and at most 1.
+        features, and at most 1; for experts with hidden layers, 20 times that.
     max_iter : int, default=300
     tol : float or None, default=1e-5
-    n_experts, hidden_layer_sizes, n_iter_no_change, standardize, activation, learning_rate, \
+    hidden_layer_sizes, n_iter_no_change, standardize, activation, learning_rate, \
 batch_size, random_state, verbose, backend, n_threads
         As in `MixtureOfExpertsClassifier`.
 
@@ -154,7 +157,7 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
         As in `MixtureOfExpertsClassifier`. The first two are in the units of y.
     """
 
-    _most_starts = 48
+    _fewest_experts, _most_starts = 2, 48
 
     def __init__(
         self,
@@ -221,7 +224,9 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
 
     def _auto_alpha(self) -> float:
         # A curve needs sharp gates and steep pieces; with many features those only fit noise.
-        return min(0.0005 * self.n_features_in_**3, 1.0)
+        alpha = min(0.0005 * self.n_features_in_**3, 1.0)
+        # A network can interpolate its rows, and its variance then collapses.
+        return 20 * alpha if layer_sizes(self.hidden_layer_sizes) else alpha
 
     def _numbered(self, targets: Array) -> Array:
         return targets

@@ -13,7 +13,7 @@ from fastnn.modular._lesson import Lesson
 from fastnn.modular._mixture import linear
 
 HIDDEN = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, "sigmoid": expit}
-NEGLIGIBLE = 1e-6  # a responsibility below this is left out of an expert's lesson
+NEGLIGIBLE = 1e-3  # at full pace, a row of less responsibility is left out of an expert's step
 
 # Each variance sees this fraction of a row whose squared error is the whole target's variance.
 # That bounds it below, and an expert with no rows falls back on the target's.
@@ -25,9 +25,6 @@ class Data(NamedTuple):
     y: Array
     """Class numbers of shape (n,), or z-scored targets of shape (n_outputs, n)."""
     weights: Array
-
-    def rows_that_matter(self, counts: Array) -> Array:
-        return np.flatnonzero(counts > NEGLIGIBLE * self.weights)
 
 
 class Expert(NamedTuple):
@@ -46,6 +43,19 @@ class Expert(NamedTuple):
     def penalty(self, alpha: float) -> float:
         prior = PRIOR_ROWS * np.sum(np.log(self.variances) + 1 / self.variances - 1) / 2
         return float(prior) + sum(linear.penalty(W, alpha) for W in self.layers)
+
+
+class Task(NamedTuple):
+    """An expert's part in an M-step."""
+
+    expert: Expert
+    counts: Array
+    """Its responsibility for each row, times the row's weight."""
+    pace: float
+    """At most 1, and lower after a rejected step. The next is then shorter, and sees more rows."""
+
+    def rows_that_matter(self, data: Data) -> Array:
+        return np.flatnonzero(self.counts > NEGLIGIBLE * self.pace**4 * data.weights)
 
 
 @dataclass(frozen=True)
@@ -69,8 +79,9 @@ class Gaussian:
     def mean(self, outputs: Array) -> Array:
         return outputs
 
-    def linear_step(self, expert: Expert, data: Data, counts: Array, alpha: float) -> Array:
-        return linear.ridge_regression(data.design, data.y, counts, alpha * expert.variances)
+    def linear_step(self, task: Task, data: Data, alpha: float) -> Array:
+        alphas = alpha * task.expert.variances
+        return linear.ridge_regression(data.design, data.y, task.counts, alphas)
 
     def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
         squares = np.square(data.y - expert.outputs(data.design)) @ counts
@@ -101,12 +112,12 @@ class Categorical:
     def mean(self, outputs: Array) -> Array:
         return linear.normalise(linear.all_logits(outputs))[0]
 
-    def linear_step(self, expert: Expert, data: Data, counts: Array, alpha: float) -> Array:
-        rows = data.rows_that_matter(counts)
+    def linear_step(self, task: Task, data: Data, alpha: float) -> Array:
+        rows = task.rows_that_matter(data)
         by_class = np.zeros((self.n_classes, len(rows)))
-        by_class[data.y[rows], np.arange(len(rows))] = counts[rows]
+        by_class[data.y[rows], np.arange(len(rows))] = task.counts[rows]
         problem = linear.SoftmaxProblem(data.design.take(rows, axis=1), by_class, alpha)
-        return problem.improve(expert.layers[0])
+        return problem.improve(task.expert.layers[0])
 
     def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
         return expert

@@ -16,7 +16,7 @@ from fastnn._kernels.ops import Array
 
 BIAS_SHARE = 0.01  # of the penalty; it keeps the bias of a class that never occurs finite
 NEWTON_WEIGHTS = 48  # beyond so many, a Hessian costs more than it saves
-NEWTON_STEPS, QUASI_NEWTON_STEPS, HALVINGS = 2, 8, 30
+NEWTON_STEPS, QUASI_NEWTON_STEPS, HALVINGS = 2, 6, 30
 WHITENED_FEATURES = 256
 TYPICAL_CURVATURE = 0.05  # p (1 - p)
 JITTER = 1e-12
@@ -97,7 +97,9 @@ class SoftmaxProblem(NamedTuple):
         shares, normalisers = normalise(all_logits(logits))
         shares = shares[-len(W) :]
         loss = weights @ normalisers - np.vdot(counts, logits) + penalty(W, self.alpha)
-        gradient = (shares * weights - counts) @ self.design.T
+        errors = shares * weights
+        errors -= counts
+        gradient = errors @ self.design.T
         return loss, gradient + W * ridge(self.alpha, W.shape[1]), shares
 
     def _hessian(self, shares: Array, weights: Array) -> Array:

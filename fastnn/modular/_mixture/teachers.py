@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +12,9 @@ from fastnn._kernels.ops import Array
 from fastnn._steps.engine import Engine, Rule
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, new_network, train_together
-from fastnn.modular._mixture.experts import Data, Expert, Family
+from fastnn.modular._mixture.experts import Data, Expert, Family, Task
 
 STEPS = 60  # at least, in each M-step of a network
-
-
-class Task(NamedTuple):
-    expert: Expert
-    counts: Array
-    """Its responsibility for each row, times the row's weight."""
-    pace: float
-    """The share of the learning rate to use."""
 
 
 @dataclass
@@ -38,8 +29,7 @@ class LinearTeacher:
 
     def propose(self, tasks: Sequence[Task]) -> list[list[Array]]:
         """New layers for each task's expert."""
-        step = self.family.linear_step
-        return [[step(task.expert, self.data, task.counts, self.alpha)] for task in tasks]
+        return [[self.family.linear_step(task, self.data, self.alpha)] for task in tasks]
 
 
 def _layers(parameters: Sequence[Array]) -> list[Array]:
@@ -96,7 +86,7 @@ class NetworkTeacher(LinearTeacher):
     def _member(self, task: Task) -> Continued | None:
         """None for an expert that has no rows."""
         expert, counts, pace = task
-        if len(rows := self.data.rows_that_matter(counts)) == 0:
+        if len(rows := task.rows_that_matter(self.data)) == 0:
             return None
         y, gains, variance = self.data.y, np.ones((1, 1)), 1.0
         if self.family.n_variances:  # the engine's squared error weighs all outputs alike
