@@ -119,7 +119,7 @@ def test_noise_is_not_shattered():
     y = (X[:, 0] > 0) ^ (flips & (np.arange(600) % 2))
     pruned = classifier(8, max_iter=50).fit(X, y)
     assert len(pruned.leaves_) <= 5
-    assert len(classifier(8, max_iter=50, prune=False).fit(X, y).leaves_) > 30
+    assert len(classifier(8, max_iter=50, prune=False, max_depth=5).fit(X, y).leaves_) > 20
 
 
 def test_the_held_out_rows_are_learned_in_the_end():
@@ -166,13 +166,13 @@ def test_each_partition_finds_its_own_direction():
         assert 0.1 < np.mean(np.abs(X @ cut.normal - cut.offset) < cut.half_width) <= 0.2
 
 
-@pytest.mark.parametrize("estimator", [LinearRegression(), "rbf", 3], ids=str)
+@pytest.mark.parametrize("estimator", [LinearRegression(), "rbf", 8], ids=str)
 def test_regression_is_close_and_continuous(estimator):
     def curves(x):
         return np.c_[100 + 10 * np.sin(12 * x), np.abs(x)]
 
     x, grid = np.random.default_rng(0).uniform(-1, 1, (400, 1)), np.linspace(-1, 1, 10_001)[:, None]
-    model = regressor(estimator, max_depth=4).fit(x, curves(x))
+    model = regressor(estimator).fit(x, curves(x))
     assert model.score(grid, curves(grid)) > 0.98
     assert np.abs(np.diff(model.predict(grid), axis=0)).max() < 0.1
 

@@ -9,13 +9,13 @@ def credits(x, children, normals, offsets, half_widths, node=0, alpha=1.0):
     if left < 0:
         return {node: alpha}
     tree = children, normals, offsets, half_widths
-    P, tau = np.dot(normals[node], x) - offsets[node], half_widths[node]
-    if P >= tau:
+    p, tau = np.dot(normals[node], x) - offsets[node], half_widths[node]
+    if p >= tau:
         return credits(x, *tree, right, alpha)
-    if P <= -tau:
+    if p <= -tau:
         return credits(x, *tree, left, alpha)
-    on_left = credits(x, *tree, left, alpha * (tau - P) / (2 * tau))
-    return on_left | credits(x, *tree, right, alpha * (tau + P) / (2 * tau))
+    on_left = credits(x, *tree, left, alpha * (tau - p) / (2 * tau))
+    return on_left | credits(x, *tree, right, alpha * (tau + p) / (2 * tau))
 
 
 def credit_table(X, children, normals, offsets, half_widths):
