@@ -44,7 +44,7 @@ def noise(n, features=3):
 def test_small_leaves_solve_the_two_spirals(partition):
     train, test = spirals(800), spirals(1000, seed=1)
     assert classifier(4, max_depth=0).fit(*train).score(*test) < 0.75
-    assert classifier(4, partition=partition).fit(*train).score(*test) > 0.98
+    assert classifier(4, partition=partition, max_iter=200).fit(*train).score(*test) > 0.98
 
 
 def test_radial_basis_leaves_solve_the_two_spirals():
@@ -166,15 +166,24 @@ def test_each_partition_finds_its_own_direction():
         assert 0.1 < np.mean(np.abs(X @ cut.normal - cut.offset) < cut.half_width) <= 0.2
 
 
+def test_identical_rows_are_not_cut_whatever_their_means_round_to():
+    rng = np.random.default_rng(0)
+    for n in range(3, 60):
+        region = Region(np.tile(rng.random(3), (n, 1)), rng.integers(2, size=n), np.ones(n))
+        assert find_cut(region, "fisher", 0.3, 1, rng) is None
+
+
 @pytest.mark.parametrize("estimator", [LinearRegression(), "rbf", 8], ids=str)
 def test_regression_is_close_and_continuous(estimator):
     def curves(x):
         return np.c_[100 + 10 * np.sin(12 * x), np.abs(x)]
 
-    x, grid = np.random.default_rng(0).uniform(-1, 1, (400, 1)), np.linspace(-1, 1, 10_001)[:, None]
-    model = regressor(estimator).fit(x, curves(x))
+    x, grid = np.random.default_rng(0).uniform(-1, 1, (400, 1)), np.linspace(-1, 1, 50_001)[:, None]
+    model = regressor(estimator, max_iter=150).fit(x, curves(x))
     assert model.score(grid, curves(grid)) > 0.98
-    assert np.abs(np.diff(model.predict(grid), axis=0)).max() < 0.1
+    fine = model.predict(grid)
+    steps = [np.abs(np.diff(values, axis=0)).max() for values in (fine, fine[::10])]
+    assert steps[0] < 0.2 * steps[1]  # a jump would be as high on either grid
 
 
 @pytest.mark.parametrize("estimator", ["linear", "rbf", LogisticRegression()], ids=str)

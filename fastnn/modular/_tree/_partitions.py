@@ -66,10 +66,11 @@ def _fisher(region: Region, rng: np.random.Generator) -> Plane:
     between = np.sqrt(totals)[:, None] * deviations
     directions = solve(scatter, between.T, assume_a="pos")
     separations, mixtures = np.linalg.eigh(between @ directions)
-    if separations[-1] <= LEAST_SEPARATION:
-        return _widest(region, rng)
     normal = directions @ mixtures[:, -1]
     is_high = deviations @ normal > 0
+    # Among identical rows the scatters are rounding errors, and all classes may fall on one side.
+    if separations[-1] <= LEAST_SEPARATION or is_high.all() or not is_high.any():
+        return _widest(region, rng)
     sides = [np.average(means[s], axis=0, weights=totals[s]) for s in (is_high, ~is_high)]
     return normal, np.mean(sides, axis=0)
 
