@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fastnn.modular._mixture import MixtureOfExpertsRegressor
+from fastnn import MixtureOfExpertsRegressor
 
 from . import N_THREADS, datasets
 from .scoreboard import Measurement

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastnn import kernels
+    from fastnn import combiners, kernels
     from fastnn._config import configuration, show_config
     from fastnn._steps.engine import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder
@@ -14,9 +14,15 @@ if TYPE_CHECKING:
     from fastnn.deep import DeepClassifier, DeepRegressor, StackedEncoder
     from fastnn.modular import (
         ClusteredModularClassifier,
+        EnsembleClassifier,
+        EnsembleRegressor,
         MinMaxClassifier,
+        MixtureOfExpertsClassifier,
+        MixtureOfExpertsRegressor,
         NegativeCorrelationClassifier,
         NegativeCorrelationRegressor,
+        SelfGeneratingClassifier,
+        SelfGeneratingRegressor,
     )
 
 __version__ = "0.2.0"
@@ -28,11 +34,18 @@ __all__ = [
     "DeepClassifier",
     "DeepRegressor",
     "DivergenceError",
+    "EnsembleClassifier",
+    "EnsembleRegressor",
     "LEGClust",
     "MinMaxClassifier",
+    "MixtureOfExpertsClassifier",
+    "MixtureOfExpertsRegressor",
     "NegativeCorrelationClassifier",
     "NegativeCorrelationRegressor",
+    "SelfGeneratingClassifier",
+    "SelfGeneratingRegressor",
     "StackedEncoder",
+    "combiners",
     "configuration",
     "kernels",
     "show_config",
@@ -47,16 +60,22 @@ _MODULES = {
     "deep": ("DeepClassifier", "DeepRegressor", "StackedEncoder"),
     "modular": (
         "ClusteredModularClassifier",
+        "EnsembleClassifier",
+        "EnsembleRegressor",
         "MinMaxClassifier",
+        "MixtureOfExpertsClassifier",
+        "MixtureOfExpertsRegressor",
         "NegativeCorrelationClassifier",
         "NegativeCorrelationRegressor",
+        "SelfGeneratingClassifier",
+        "SelfGeneratingRegressor",
     ),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":
-        return import_module("fastnn.kernels")
+    if name in ("combiners", "kernels"):
+        return import_module(f"fastnn.{name}")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"fastnn.{module}"), name)

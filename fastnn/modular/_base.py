@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -74,8 +75,8 @@ class ModularEstimator(Estimator):
     batch_size: int | str
     max_iter: int | str
     early_stopping: Any = False
-    validation_fraction = 0.2
-    n_iter_no_change = 20
+    validation_fraction: float
+    n_iter_no_change: int
 
     def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
         raise NotImplementedError
@@ -168,16 +169,21 @@ class ModularEstimator(Estimator):
 
         batch_size = int(setting("batch_size", lambda: min(max(n_rows // 128, 32), 128)))
         epochs = max(-(-self._auto_steps // -(-n_rows // batch_size)), self._auto_epochs)
-        return Recipe(
+        recipe = Recipe(
             tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes)),
             setting("activation", lambda: "relu"),
             float(self.learning_rate),
             float(setting("weight_decay", lambda: penalty / n_rows)),
             batch_size,
             int(setting("max_iter", lambda: epochs)),
-            self.early_stopping != "auto" and bool(self.early_stopping),
-            self.validation_fraction,
-            self.n_iter_no_change,
+        )
+        if self.early_stopping == "auto" or not self.early_stopping:
+            return recipe
+        return replace(
+            recipe,
+            early_stopping=True,
+            validation_fraction=self.validation_fraction,
+            n_iter_no_change=self.n_iter_no_change,
         )
 
     # Predicting

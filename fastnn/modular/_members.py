@@ -46,9 +46,9 @@ class Recipe:
     weight_decay: float
     batch_size: int
     max_iter: int
-    early_stopping: bool
-    validation_fraction: float
-    n_iter_no_change: int
+    early_stopping: bool = False
+    validation_fraction: float = 0.2
+    n_iter_no_change: int = 20
 
 
 def new_network(lesson: Lesson, recipe: Recipe, rng: np.random.Generator, dtype: Any) -> Network:

@@ -1,3 +1,4 @@
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastnn import (
@@ -7,7 +8,16 @@ from fastnn import (
     ClusteredModularClassifier,
     DeepClassifier,
     DeepRegressor,
+    EnsembleClassifier,
+    EnsembleRegressor,
     LEGClust,
+    MinMaxClassifier,
+    MixtureOfExpertsClassifier,
+    MixtureOfExpertsRegressor,
+    NegativeCorrelationClassifier,
+    NegativeCorrelationRegressor,
+    SelfGeneratingClassifier,
+    SelfGeneratingRegressor,
     StackedEncoder,
 )
 
@@ -15,7 +25,7 @@ MINI_BATCHES = "a repeated row changes how mini-batches fall, and a weight does 
 
 
 def expected_failures(estimator):
-    if not isinstance(estimator, ClusteredModularClassifier | DeepClassifier | DeepRegressor):
+    if not (is_classifier(estimator) or is_regressor(estimator)):
         return {}
     return {
         f"check_sample_weight_equivalence_on_{kind}_data": MINI_BATCHES
@@ -36,6 +46,15 @@ def expected_failures(estimator):
         LEGClust(),
         LEGClust(2, linkage="layered"),
         ClusteredModularClassifier(max_iter=20),
+        MinMaxClassifier(),
+        MixtureOfExpertsClassifier(n_init=2, max_iter=10),
+        MixtureOfExpertsRegressor(n_init=2, max_iter=10),
+        NegativeCorrelationClassifier(3, max_iter=20),
+        NegativeCorrelationRegressor(3, max_iter=20),
+        EnsembleClassifier(hidden_layer_sizes=(16,), max_iter=20),
+        EnsembleRegressor(hidden_layer_sizes=(16,), max_iter=20),
+        SelfGeneratingClassifier(max_depth=2, max_iter=20),
+        SelfGeneratingRegressor(max_depth=2, max_iter=20),
     ],
     expected_failed_checks=expected_failures,
     xfail_strict=False,  # on some data the two agree

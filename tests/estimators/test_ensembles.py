@@ -19,10 +19,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from fastnn import DeepClassifier, DeepRegressor
+from fastnn import DeepClassifier, DeepRegressor, EnsembleClassifier, EnsembleRegressor, _committee
 from fastnn.combiners import COMBINERS, LinearWeights, Product, SoftCompetition
 from fastnn.modular import _base
-from fastnn.modular._ensemble import EnsembleClassifier, EnsembleRegressor, _committee
 
 from ..support import assert_same_bits
 

@@ -4,9 +4,9 @@ from sklearn.base import clone
 from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
 
+from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
 from fastnn._kernels.cpu import CpuBackend
 from fastnn.modular import _base
-from fastnn.modular._mixture import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
 from fastnn.modular._mixture.experts import PRIOR_ROWS
 from fastnn.modular._mixture.teachers import LinearTeacher
 

@@ -18,6 +18,15 @@ from fastnn import (
     DeepClassifier,
     DeepRegressor,
     DivergenceError,
+    EnsembleClassifier,
+    EnsembleRegressor,
+    MinMaxClassifier,
+    MixtureOfExpertsClassifier,
+    MixtureOfExpertsRegressor,
+    NegativeCorrelationClassifier,
+    NegativeCorrelationRegressor,
+    SelfGeneratingClassifier,
+    SelfGeneratingRegressor,
     StackedEncoder,
 )
 
@@ -38,6 +47,15 @@ MODELS = LEARNERS | {
     ),
     "pre-trained": DeepClassifier((24,), pretrain=RBM(max_iter=2), **SHORT),
     "clustered": ClusteredModularClassifier(hidden_layer_sizes=(8,), **SHORT),
+    "min-max": MinMaxClassifier(**SHORT),
+    "mixture classifier": MixtureOfExpertsClassifier(n_init=2, **SHORT),
+    "mixture regressor": MixtureOfExpertsRegressor(n_init=2, **SHORT),
+    "correlated classifier": NegativeCorrelationClassifier(3, hidden_layer_sizes=(8,), **SHORT),
+    "correlated regressor": NegativeCorrelationRegressor(3, hidden_layer_sizes=(8,), **SHORT),
+    "ensemble classifier": EnsembleClassifier(hidden_layer_sizes=(8,), **SHORT),
+    "ensemble regressor": EnsembleRegressor(hidden_layer_sizes=(8,), **SHORT),
+    "tree classifier": SelfGeneratingClassifier(max_depth=2, **SHORT),
+    "tree regressor": SelfGeneratingRegressor(max_depth=2, **SHORT),
 }
 
 

@@ -10,8 +10,8 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC
 
+from fastnn import SelfGeneratingClassifier, SelfGeneratingRegressor, _radial
 from fastnn.modular import _base
-from fastnn.modular._tree import SelfGeneratingClassifier, SelfGeneratingRegressor, _radial
 from fastnn.modular._tree._partitions import Region, find_cut
 
 from ..reference import trees
