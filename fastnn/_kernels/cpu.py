@@ -77,7 +77,7 @@ class CpuBackend(ABC):
     """A back end whose kernels release the GIL and take a block of rows at a time."""
 
     step_work_per_thread: int
-    """Below this many multiply-adds per step, a thread loses more at barriers than it gives."""
+    """Below this many multiply-adds in ten operations, barriers cost more than a thread gives."""
 
     on_host = True
 
@@ -87,11 +87,15 @@ class CpuBackend(ABC):
     def evaluation_rows(self, width: int) -> int:
         return EVALUATION_ROWS
 
+    def _useful_threads(self, machine: HostMachine) -> int:
+        tens = max(len(machine.program.operations) / 10, 1)
+        return int(machine.work / tens / self.step_work_per_thread)
+
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
         machines = [cast(HostMachine, job.machine) for job in jobs]
         records = [machine.describe(job) for machine, job in zip(machines, jobs, strict=True)]
         work = sum(m.work * len(job.rates) for m, job in zip(machines, jobs, strict=True))
-        shares = len(jobs) if len(jobs) > 1 else machines[0].work // self.step_work_per_thread
+        shares = len(jobs) if len(jobs) > 1 else self._useful_threads(machines[0])
         count = thread_count(n_threads, min(shares, work // WORK_TO_START_A_THREAD))
 
         def replay_all() -> None:

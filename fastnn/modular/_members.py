@@ -112,12 +112,10 @@ class Member:
 
     def as_estimator(self, **placement: object) -> DeepNetwork:
         """A fitted estimator with these weights, for a lesson of classes or of real targets."""
-        lesson, model = (
-            self.lesson,
-            DeepRegressor() if self.lesson.classes is None else DeepClassifier(),
-        )
+        lesson = self.lesson
+        kind = DeepRegressor if lesson.classes is None else DeepClassifier
         own = {"dtype": self._engine.dtype.name, "random_state": self.seed % 2**32}
-        model.set_params(standardize=False, **own, **vars(self.recipe), **placement)
+        model: Any = kind(standardize=False, **own | vars(self.recipe) | placement)
         if lesson.classes is None:
             model.target_scaler_ = Scaler.identity(lesson.n_outputs)
             model.flat_target_ = lesson.n_outputs == 1
