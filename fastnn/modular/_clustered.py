@@ -10,7 +10,7 @@ from sklearn.base import is_regressor
 
 from fastnn._kernels.ops import Array
 from fastnn.modular._base import Examples, ModularClassifier
-from fastnn.modular._regions import find_regions, make_clusterer
+from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
 
 
 class ClusteredModularClassifier(ModularClassifier):
@@ -25,7 +25,8 @@ class ClusteredModularClassifier(ModularClassifier):
         By default as many as `experts` lists, or as a given clusterer finds, or else 2. With 1
         this is a single network.
     clusterer : {"legclust", "kmeans", "spectral"} or a clusterer, default="legclust"
-        A clusterer is cloned. Rows that it calls noise go with their nearest.
+        A clusterer is cloned. Rows that it calls noise go with their nearest. So do the rest
+        of the rows when "legclust" or "spectral" has been given a sample of 10,000.
     hidden_layer_sizes : sequence of int, default=(64,)
         For the networks that `experts` and `gate` leave open.
     experts : int, classifier or list, optional
@@ -121,7 +122,7 @@ backend, n_threads, dtype
         if self.n_experts not in (None, n_experts):
             raise ValueError(f"n_experts is {self.n_experts}, but experts lists {n_experts}.")
         self.clusterer_ = make_clusterer(self.clusterer, n_experts, X, rng, **self._placement)
-        regions = find_regions(self.clusterer_, X)
+        regions = find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, X, rng))
         self.regions_ = np.full(len(examples.is_kept), -1)
         self.regions_[examples.is_kept] = regions
 

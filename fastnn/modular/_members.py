@@ -113,9 +113,9 @@ class Member:
     def as_estimator(self, **placement: object) -> DeepNetwork:
         """A fitted estimator with these weights, for a lesson of classes or of real targets."""
         lesson = self.lesson
-        kind = DeepRegressor if lesson.classes is None else DeepClassifier
+        kind: Any = DeepRegressor if lesson.classes is None else DeepClassifier
         own = {"dtype": self._engine.dtype.name, "random_state": self.seed % 2**32}
-        model: Any = kind(standardize=False, **own | vars(self.recipe) | placement)
+        model = kind(standardize=False, **own | vars(self.recipe) | placement)
         if lesson.classes is None:
             model.target_scaler_ = Scaler.identity(lesson.n_outputs)
             model.flat_target_ = lesson.n_outputs == 1

@@ -17,6 +17,7 @@ from fastnn.modular._foreign import seeded_clone
 
 USUAL_EXPERTS = 2
 SPECTRAL_NEIGHBORS = 10
+MOST_CLUSTERED = 10_000  # rows, which are plenty to find a few regions
 
 
 def make_clusterer(
@@ -57,17 +58,26 @@ def _named(name: str, n_clusters: int, n_rows: int, placement: dict[str, Any]) -
     return SpectralClustering(affinity="nearest_neighbors", n_neighbors=neighbors)
 
 
-def find_regions(clusterer: Any, X: Array) -> Array:
-    """Each row's region, from 0 for the largest. A row left as noise goes with its nearest."""
+def rows_to_cluster(clusterer: Any, X: Array, rng: np.random.Generator) -> Array | None:
+    """A sample, or None for all. A search for neighbours takes more than linear time."""
+    if clusterer not in ("legclust", "spectral"):
+        return None
+    distinct, _ = distinct_rows(X)
+    return rng.choice(distinct, MOST_CLUSTERED, False) if len(distinct) > MOST_CLUSTERED else None
+
+
+def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array:
+    """Each row's region, from 0 for the largest. Noise and unsampled rows go with their nearest."""
     if clusterer is None:
         return np.zeros(len(X), np.intp)
     with one_thread(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Graph is not fully connected")  # so much the better
-        labels = np.array(clusterer.fit_predict(X))
+        labels, rows = np.full(len(X), -1), slice(None) if sample is None else sample
+        labels[rows] = clusterer.fit_predict(X[rows])
         is_noise = labels < 0
         if is_noise.any() and not is_noise.all():
-            labels[is_noise] = labels[~is_noise][
-                pairwise_distances_argmin(X[is_noise], X[~is_noise])
-            ]
+            centred = X - np.median(X, axis=0)  # the distances come from dot products
+            nearest = pairwise_distances_argmin(centred[is_noise], centred[~is_noise])
+            labels[is_noise] = labels[~is_noise][nearest]
     _, regions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.argsort(np.argsort(-sizes, kind="stable"))[regions]

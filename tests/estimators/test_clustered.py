@@ -218,3 +218,11 @@ def test_errors_name_the_cause_and_keep_the_model(regions, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.set_params(learning_rate=0.1).fit(X[:, :1], y)
     assert_same_bits([model.predict_proba(X)], [before])
+
+
+def test_many_rows_are_clustered_by_a_sample(monkeypatch):
+    monkeypatch.setattr("fastnn.modular._regions.MOST_CLUSTERED", 100)
+    X, blob = make_blobs([400, 200], centers=[[0, 0], [20, 0]], random_state=0)
+    model = ClusteredModularClassifier(**QUICK).fit(X + 1e8, X[:, 1] > 0)
+    assert len(model.clusterer_.labels_) == 100
+    np.testing.assert_array_equal(model.regions_, blob)
