@@ -28,8 +28,10 @@ BRANCHING = Allowed(
     lambda v: SIZES.accepts(v) and np.size(v) > 0,
     "an integer of at least 1, a non-empty sequence of them",
 )
+RACE_ROWS = 8000  # with over twice as many, only the winning start sees them all
 MOST_EXPERTS, FEWEST_STARTS = 12, 3
 START_BUDGET = 20_000  # rows times features, over all the starts
+MOST_COPIES = 1e100  # of a row; far beyond, the sums of EM overflow
 
 
 class MixtureOfExperts(ModularEstimator):
@@ -102,12 +104,23 @@ class MixtureOfExperts(ModularEstimator):
     def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
         with one_thread():
             given = self._distinct(examples)
+            if given.weights.max() > MOST_COPIES:
+                raise ValueError(
+                    f"sample_weight and class_weight count a row more than {MOST_COPIES:g} times."
+                )
             # Weights that sum to 1, as boosting's do, would leave nothing but the penalty.
-            boost = max(len(examples.X) / given.weights.sum(), 1.0)
-            data = given._replace(weights=given.weights * boost)
+            total, n_rows = given.weights.sum(), len(examples.X)
+            data = (
+                given._replace(weights=given.weights / total * n_rows) if total < n_rows else given
+            )
             branching = self._branching(len(data.weights))
             race = Race(int(self.max_iter), self.tol, int(self.n_iter_no_change), self._title)
-            best = race.winner(self._climbs(data, branching, rng))
+            if len(data.weights) <= 2 * RACE_ROWS:
+                best = race.winner(self._climbs(data, branching, rng))
+            else:
+                self._require_room(branching, 1, data)
+                best = race.winner(self._climbs(data.sample(RACE_ROWS, rng), branching, rng))
+                best = race.winner([best.moved_to(self._teacher(data, rng))])
             self._keep(best)
             logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
             self.log_likelihood_ = float(given.weights @ logs)
@@ -125,6 +138,9 @@ class MixtureOfExperts(ModularEstimator):
 
     def _rescaled(self, first: Scaler, scaled: Array, how: bool | str) -> tuple[Scaler, Array]:
         """Scale once more. Returns the map that does both, and the result."""
+        # A column that varied only by rounding no longer looks constant, now that it is centred.
+        rounding = scaling.ROUNDING * np.abs(first.shift * first.scale)
+        scaled = np.where(np.ptp(scaled, axis=0) < rounding, 0.0, scaled)
         columns = scaling.Columns(self._engine(), Feed.of(np.ascontiguousarray(scaled)))
         second = scaling.for_network(columns, how)
         both = Scaler(first.shift + second.shift / first.scale, first.scale * second.scale)
@@ -143,12 +159,15 @@ class MixtureOfExperts(ModularEstimator):
             for alpha in (self.alpha, self.gate_alpha)
         )
         teacher = self._teacher(data, rng)
-        count, n_experts = self._n_starts(teacher), math.prod(branching)
-        purpose = f"Fitting n_experts={self.n_experts} with n_init={count}"
-        require_memory(8 * (2 * count + 4) * n_experts * len(data.weights), purpose)
+        count = self._n_starts(teacher)
+        self._require_room(branching, count, data)
         gate = Gate.even(branching, len(data.design))
         starts = (first_responsibilities(data, branching, i, rng) for i in range(count))
         return [Climb(teacher, gate, self.gate_alpha_, start) for start in starts]
+
+    def _require_room(self, branching: tuple[int, ...], n_starts: int, data: Data) -> None:
+        size = 8 * (2 * n_starts + 4) * math.prod(branching) * len(data.weights)
+        require_memory(size, f"Fitting n_experts={self.n_experts} with n_init={n_starts}")
 
     def _teacher(self, data: Data, rng: np.random.Generator) -> LinearTeacher:
         task = self._family, data, self.alpha_

@@ -30,6 +30,15 @@ class Climb:
         self._log_densities = np.full_like(responsibilities, np.nan)
         self._paces = np.ones(len(self.experts))
 
+    def moved_to(self, teacher: LinearTeacher) -> Climb:
+        """A climb that goes on from here, on another teacher's rows."""
+        design, y, _ = teacher.data
+        logs = [teacher.family.log_density(expert, design, y) for expert in self.experts]
+        responsibilities, _ = normalise(self.gate.log_weights(design) + np.stack(logs))
+        climb = Climb(teacher, self.gate, self.gate_alpha, responsibilities)
+        climb.experts = list(self.experts)
+        return climb
+
     def tasks(self) -> list[Task]:
         return list(map(Task, self.experts, self._counts, self._paces.tolist()))
 

@@ -26,6 +26,13 @@ class Data(NamedTuple):
     """Class numbers of shape (n,), or z-scored targets of shape (n_outputs, n)."""
     weights: Array
 
+    def sample(self, size: int, rng: np.random.Generator) -> Data:
+        """So many draws by weight, which together weigh as much as all the rows."""
+        total = self.weights.sum()
+        draws = rng.choice(len(self.weights), size, p=self.weights / total)
+        rows, counts = np.unique(draws, return_counts=True)
+        return Data(self.design.take(rows, -1), self.y.take(rows, -1), counts * (total / size))
+
 
 class Expert(NamedTuple):
     layers: list[Array]
