@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.labels import encode_labels, read_labels
@@ -137,6 +137,11 @@ class Combiner(Estimator):
     def _read_answers(self, y: Any, classes: Any) -> Array:
         self.classes_: Any = None
         if np.shape(y)[1:] == self.outputs_shape_[1:]:
+            if classes is not None:
+                raise ValueError(
+                    "classes needs flat labels in y, and outputs of shape (n, n_members, "
+                    "n_classes). Give a member's vote as a row of zeros with a single 1."
+                )
             return read_real_targets(y)[0].astype(np.float64)
         if np.ndim(y) != 1 or len(self.outputs_shape_) != 2:
             raise ValueError(
@@ -169,9 +174,9 @@ class Combiner(Estimator):
             return None
         if X is None:
             raise ValueError(f"{type(self).__name__} depends on the input, so it needs X.")
-        rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-        shape = n_rows, self.__dict__.setdefault("n_features_in_", rows.shape[1])
-        if rows.shape != shape:
+        is_first = not hasattr(self, "n_features_in_")
+        rows = validate_data(self, X, reset=is_first, accept_sparse="csr", dtype=np.float64)
+        if rows.shape != (shape := (n_rows, rows.shape[1])):
             raise ValueError(f"X must have shape {shape}, not {rows.shape}.")
         return rows.toarray() if hasattr(rows, "toarray") else rows
 

@@ -21,7 +21,8 @@ class BayesianFusion(Combiner):
     Parameters
     ----------
     smoothing : float, default=1.0
-        Rows added to each class, spread evenly over the votes.
+        Rows added to each class, spread evenly over the votes. Unless it is 0, the members are
+        taken to be as accurate on a class of one row or none as on the other classes.
 
     Attributes
     ----------
@@ -43,6 +44,23 @@ class BayesianFusion(Combiner):
         totals = counts.sum(axis=2, keepdims=True)
         self.confusions_ = counts / np.where(totals, totals, 1)
         self.priors_ = np.average(evidence.answers, axis=0, weights=evidence.weights)
+        if self.smoothing and n_classes > 1:
+            self._stand_in_for_scarce_classes(truth, votes, evidence.weights)
+
+    def _stand_in_for_scarce_classes(self, truth: Array, votes: Array, weights: Array) -> None:
+        """A class's only row was held out from members that therefore did not know the class.
+
+        With its flat confusions it would win split votes, and with no row it would never win.
+        """
+        n_classes = len(self.priors_)
+        sizes = np.bincount(truth, minlength=n_classes)
+        weights = weights * (sizes[truth] > 1)
+        right = weights @ (votes == truth[:, None]) + self.smoothing / n_classes
+        accuracies = right[:, None, None] / (weights.sum() + self.smoothing)
+        usual = np.where(np.eye(n_classes), accuracies, (1 - accuracies) / (n_classes - 1))
+        self.confusions_[:, sizes < 2] = usual[:, sizes < 2]
+        self.priors_[sizes == 0] = 1 / len(truth)
+        self.priors_ /= self.priors_.sum()
 
     def _combine(self, outputs: Array, X: Any) -> Array:
         members, votes = np.arange(outputs.shape[1]), outputs.argmax(axis=2)

@@ -21,6 +21,7 @@ from fastnn.deep import DeepRegressor
 
 LEAST_VARIANCE = 0.01  # of a kernel, as a share of the column's
 FLOOR = 1e-12  # of a class's probability, and of the noise as a share of the best member's error
+WILD = 10.0  # times the error of the second best member
 ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
 SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
 
@@ -164,7 +165,7 @@ class AssociativeSwitch(Gate):
     Attributes
     ----------
     network_ : DeepRegressor
-        Predicts each member's error less the members' mean, in arbitrary units.
+        Predicts each member's error less the mean of those that are not far worse than the rest.
     """
 
     _also_allowed: ClassVar[dict[str, Allowed]] = {"max_iter": AUTO}
@@ -197,7 +198,10 @@ class AssociativeSwitch(Gate):
             early_stopping=False,
         )
         # What is hard for all the members says nothing about which to pick.
-        excess = errors - errors.mean(axis=1, keepdims=True)
+        # A wild member stays out of that mean, or its noise would drown the others' differences.
+        sizes = evidence.weights @ errors
+        is_tame = sizes <= WILD * np.sort(sizes)[:2].max()
+        excess = errors - errors[:, is_tame].mean(axis=1, keepdims=True)
         self.network_.fit(evidence.X, excess, sample_weight=evidence.weights)
 
     def _shares(self, X: Any) -> Array:

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
@@ -77,6 +78,14 @@ def test_bayesian_fusion():
     smoothed = BayesianFusion(2).fit(sure(votes), y)
     assert_allclose(smoothed.combine(sure([[1, 0]])), [[a / (a + b), b / (a + b)]])
     assert_array_equal(smoothed.predict(sure([[1, 0], [0, 0]])), ["b", "a"])
+
+
+@pytest.mark.parametrize("n_rare", [0, 1])
+def test_bayesian_fusion_gives_a_scarce_class_its_own_votes_and_no_others(n_rare):
+    y = np.array([0, 1] * 150 + [2] * n_rare)
+    votes = np.tile(y.clip(max=1)[:, None], 5)
+    combiner = BayesianFusion().fit(sure(votes, 3), y, classes=[0, 1, 2])
+    assert_array_equal(combiner.predict(sure([[2] * 5, [1, 1, 1, 0, 0]], 3)), [2, 1])
 
 
 def test_dempster_shafer_against_the_rule_on_sets():
@@ -156,6 +165,23 @@ def test_a_gate_finds_where_each_member_is_right(specialists, name):
     assert_allclose(gate.gate_weights([[-0.7, 0], [0.7, 0]]), np.eye(2), atol=0.05)
 
 
+@pytest.mark.parametrize("name", ["soft_competition", "switch"])
+def test_a_wild_member_does_not_blind_a_gate(name):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (2000, 2))
+    spreads = np.c_[np.where((X[:, :1] < 0) == [True, False], 0.05, 1), np.full(2000, 100)]
+    outputs = rng.normal(0, spreads)
+    gate = make(name).fit(outputs[:1000], np.zeros(1000), X[:1000])
+    assert np.mean(gate.predict(outputs[1000:], X[1000:]) ** 2) < 0.05
+
+
+def test_a_gate_refuses_columns_in_another_order(specialists):
+    outputs, y, X = specialists
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    with pytest.raises(ValueError, match="feature names"):
+        make("soft_competition").fit(outputs, y, frame).combine(outputs, frame[["b", "a"]])
+
+
 def test_em_never_lowers_the_likelihood(specialists):
     outputs, y, X = specialists
     gate = SoftCompetition(12, tol=0, max_iter=40, random_state=0)
@@ -201,6 +227,7 @@ def test_columns_in_any_order_and_a_class_that_y_lacks(name):
         (lambda: make("bayes").fit([[1, 2]], [1.5]), "BayesianFusion is not for regression"),
         (lambda: make("linear").fit([[1, 2]], [1, 2]), "y has 2 rows"),
         (lambda: make("linear").fit([[1, 2]], [1]).combine([[1, 2, 3]]), r"shape \(2,\)"),
+        (lambda: make("sum").fit([[0, 2]], [0], classes=[0, 1, 2]), "classes needs"),
         (lambda: make("switch").fit([[1, 2]], [1]), "needs X"),
         (lambda: make("soft_competition").fit([[1, 2]], [1], [[0], [1]]), "X must have shape"),
     ],

@@ -12,16 +12,17 @@ from sklearn.datasets import make_blobs
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from fastnn import DeepClassifier, DeepRegressor, EnsembleClassifier, EnsembleRegressor, _committee
+from fastnn import DeepClassifier, DeepRegressor, EnsembleClassifier, EnsembleRegressor
 from fastnn.combiners import COMBINERS, LinearWeights, Product, SoftCompetition
 from fastnn.modular import _base
+from fastnn.modular._ensemble import _committee
 
 from ..support import assert_same_bits
 
@@ -118,6 +119,13 @@ def test_seeds_and_subspaces_make_members_differ(trees):
     assert len({tuple(view) for view in model.views_}) > 1
 
 
+def test_clones_of_a_seeded_estimator_differ_and_a_list_keeps_its_seeds(trees):
+    seeded = make_pipeline(StandardScaler(), DeepClassifier(4, max_iter=2, random_state=7))
+    outputs = classifier(seeded, n_estimators=2).fit(*trees).member_outputs(trees[0])
+    assert not np.allclose(outputs[:, 0], outputs[:, 1])
+    assert classifier([seeded]).fit(*trees).estimators_[0][-1].random_state == 7
+
+
 def test_a_member_sees_only_its_view(trees):
     X, y = trees
     views = [["d", "a"], [1], slice(1, 3), X.columns == "d"]
@@ -191,6 +199,10 @@ def test_the_thread_count_changes_nothing(trees, eager_threads):
         ({"estimators": GaussianNB(), "prefit": True}, "prefit"),
         ({"estimators": [GaussianNB().fit(np.eye(4), range(4))], "prefit": True}, "classes"),
         ({"diversity": [["a"], ["z"]]}, "diversity.*'z'"),
+        ({"prefit": True}, "prefit"),
+        ({"estimators": [SVC]}, "estimators"),
+        ({"diversity": [slice("a", "c")]}, "diversity"),
+        ({"combiner": "linear", "cv": GroupKFold(2)}, "cv.*list of splits"),
         ({"diversity": [[4]]}, "diversity"),
         ({"diversity": [[]]}, "diversity"),
         ({"diversity": "subspace", "max_features": 5}, "max_features"),

@@ -6,12 +6,14 @@ import pytest
 from sklearn.datasets import make_blobs
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC
 
-from fastnn import SelfGeneratingClassifier, SelfGeneratingRegressor, _radial
+from fastnn import SelfGeneratingClassifier, SelfGeneratingRegressor
 from fastnn.modular import _base
+from fastnn.modular._tree import _radial
 from fastnn.modular._tree._partitions import Region, find_cut
 
 from ..reference import trees
@@ -239,6 +241,7 @@ def test_threads_and_pickling_change_nothing(backend):
     [
         *((classifier, "estimator", v) for v in ([], "svm", [4, 0], [[4], None], SVC, Ridge())),
         (regressor, "estimator", ["linear", SVC()]),
+        (regressor, "estimator", FrozenEstimator(Ridge().fit(*noise(30)))),
         (regressor, "partition", "median"),
         (regressor, "overlap", 1),
         (regressor, "n_iter_no_change", 0),

@@ -110,8 +110,13 @@ class Committee(ModularEstimator):
         count = max(stated.values(), default=USUAL_MEMBERS)
         require_memory(count * 2**16, f"n_estimators={count:,}")
         entries = self.estimators if self._is_listed else [self.estimators] * count
-        designs = map(guests.without_name, entries)
-        return [guests.admit(design, self.prefit, is_classifier(self)) for design in designs]
+        if self.prefit and not any(guests.is_guest(guests.without_name(e)) for e in entries):
+            raise ValueError("prefit is set, but estimators holds no fitted estimator.")
+        designs = [
+            guests.admit(guests.without_name(entry), self.prefit, is_classifier(self))
+            for entry in entries
+        ]
+        return designs if self._is_listed else [guests.without_seeds(designs[0])] * count
 
     def _view(self, place: int, design: Any, rng: np.random.Generator) -> Array:
         n_features, names = self.n_features_in_, getattr(self, "feature_names_in_", None)

@@ -23,7 +23,8 @@ class EnsembleClassifier(Committee, ModularClassifier):
     estimators : estimator or list, optional
         An estimator to clone for every member, or one entry per member: a network's hidden layer
         sizes, an estimator, or a name and an estimator. A `FrozenEstimator` is not fitted again.
-        By default all are networks.
+        By default all are networks. The clones of one estimator get new seeds, while the entries
+        of a list keep any that they have.
     n_estimators : int, optional
         By default as many as `estimators` or `diversity` lists, or else 5.
     diversity : {"initialization", "bootstrap", "subspace"} or list, default="initialization"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -34,6 +34,8 @@ def admit(design: Any, prefit: bool, classifies: bool) -> Any:
     """The design, frozen if it is already fitted."""
     if not is_guest(design):
         return design
+    if isinstance(design, type):
+        raise ValueError(f"estimators must be instances, but holds the class {design.__name__}.")
     is_other_kind = is_regressor if classifies else is_classifier
     if hasattr(design, "__sklearn_tags__") and is_other_kind(design):
         kind = "classifiers" if classifies else "regressors"
@@ -45,6 +47,14 @@ def admit(design: Any, prefit: bool, classifies: bool) -> Any:
     except NotFittedError:
         raise ValueError(f"{design!r} is frozen or prefit is set, but it is not fitted.") from None
     return design if is_frozen(design) else FrozenEstimator(design)
+
+
+def without_seeds(design: Any) -> Any:
+    """A design for several members, which would all be the same if they kept its seeds."""
+    if not is_guest(design) or is_frozen(design):
+        return design
+    seeds = [name for name in design.get_params() if name.endswith("random_state")]
+    return clone(design).set_params(**dict.fromkeys(seeds))
 
 
 def all_classes(classes: Array, designs: list[Any]) -> Array:

@@ -20,6 +20,8 @@ def read_view(view: Any, n_features: int, names: Array | None) -> Array:
         columns = np.arange(n_features)[view]
     except (KeyError, IndexError) as error:
         raise ValueError(f"diversity has a view of a column that X lacks: {error}.") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"diversity cannot have the view {view!r}: {error}.") from None
     if columns.ndim != 1 or len(columns) == 0:
         raise ValueError(f"Each view in diversity must list some columns, not {view!r}.")
     return columns
@@ -55,7 +57,13 @@ def own_splits(cv: Real, strata: Array, rng: np.random.Generator) -> list[tuple[
 def given_splits(cv: Any, X: Any, y: Any, is_kept: Array) -> list[tuple[Array, Array]]:
     """A splitter's or a list's splits of all the rows, renumbered among those that are kept."""
     places, splits = np.cumsum(is_kept) - 1, []
-    for split in cv.split(X, y) if hasattr(cv, "split") else cv:
+    try:
+        given = list(cv.split(X, y)) if hasattr(cv, "split") else cv
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"cv={cv!r} cannot split X and y: {error} If it needs groups, pass its list of splits."
+        ) from None
+    for split in given:
         try:
             train, held = (places[rows][is_kept[rows]] for rows in map(np.asarray, split))
         except (IndexError, ValueError) as error:

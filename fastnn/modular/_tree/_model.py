@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
 
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
@@ -137,6 +138,8 @@ class SelfGeneratingTree(ModularEstimator):
         if isinstance(candidate, str):
             radial = RadialBasisRegressor if self._classes is None else RadialBasisClassifier
             return {"linear": (), "mlp": None, "rbf": radial()}[candidate]
+        if isinstance(candidate, FrozenEstimator):
+            raise ValueError("estimator cannot be frozen: each leaf is fitted to its own region.")
         is_wrong = is_classifier if self._classes is None else is_regressor
         if hasattr(candidate, "__sklearn_tags__") and is_wrong(candidate):
             raise ValueError(f"estimator {candidate!r} cannot be a leaf of {type(self).__name__}.")
