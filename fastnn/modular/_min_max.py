@@ -59,7 +59,8 @@ class MinMaxClassifier(ModularClassifier):
     max_parts : int, default=8
         A class is not cut for that reason once it has so many subsets.
     split : {"hyperplane", "random", "legclust", "kmeans", "spectral"} or a clusterer
-        How to cut. The default is across the direction of most variance, into equal subsets.
+        How to cut. The default is across the direction of most variance, into equal subsets. A
+        clusterer is told how many to find or, if it cannot be, has its smallest clusters merged.
     activation, standardize, weight_decay, learning_rate, batch_size, max_iter, class_weight, \
 random_state, verbose, backend, n_threads, dtype
         Common to the modular networks; see docs/modular.md.

@@ -26,15 +26,21 @@ class Splitter:
             return self._by_hyperplanes(rows, count)
         X = self._X[rows]
         count = min(count, len(distinct_rows(X)[0]))
-        regions = find_regions(
-            make_clusterer(self._method, count, X, self._rng, **self._placement), X
-        )
+        asked = count if self._takes_a_count() else None
+        clusterer = make_clusterer(self._method, asked, X, self._rng, **self._placement)
+        regions = np.minimum(find_regions(clusterer, X), count - 1)  # the smallest are merged
         return [rows[regions == region] for region in range(regions.max() + 1)]
 
     def split_to_size(self, rows: Array, size: int) -> list[Array]:
         """Subsets of at most `size` rows. Hyperplanes cut any cluster that is larger."""
         parts = self.split(rows, -(-len(rows) // size))
         return [own for part in parts for own in self._by_hyperplanes(part, -(-len(part) // size))]
+
+    def _takes_a_count(self) -> bool:
+        """Some clusterers, such as DBSCAN, decide for themselves."""
+        if isinstance(self._method, str):
+            return True
+        return bool({"n_clusters", "n_components"} & self._method.get_params().keys())
 
     def _by_hyperplanes(self, rows: Array, count: int) -> list[Array]:
         """Equal subsets, by cutting again and again across the direction of most variance."""

@@ -4,7 +4,7 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.cluster import KMeans
+from sklearn.cluster import DBSCAN, KMeans
 from sklearn.datasets import make_blobs
 
 from fastnn import MinMaxClassifier
@@ -62,6 +62,13 @@ def test_no_module_is_too_large(blobs, split):
     assert max(np.bincount(model.subsets_[y == label]).max() for label in model.classes_) <= 20
     assert model.score(X, y) > 0.97
     assert list(min_max(max_module_samples=130, split=split).fit(X, y).parts_) == [1, 1, 1]
+
+
+def test_a_clusterer_that_takes_no_count_has_its_smallest_clusters_merged():
+    centres = [(0, 0), (20, 0), (40, 0), (20, 20)]
+    X, blob = make_blobs([30, 12, 8, 30], centers=centres, cluster_std=0.1, random_state=0)
+    model = min_max(max_module_samples=60, split=DBSCAN()).fit(X, blob == 3)
+    np.testing.assert_array_equal(model.subsets_, np.array([0, 1, 1, 0])[blob])
 
 
 def test_hyperplanes_cut_across_the_longest_direction():

@@ -8,6 +8,7 @@ from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
 from fastnn._kernels.cpu import CpuBackend
 from fastnn.modular import _base
 from fastnn.modular._mixture.experts import PRIOR_ROWS
+from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.teachers import LinearTeacher
 
 from ..reference import mixtures as reference
@@ -187,6 +188,32 @@ def test_a_weight_counts_as_copies_in_any_order(kind):
     np.testing.assert_allclose(model.fit(X, y, shares).log_density(X, y), plain, atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["gaussian", "multinomial"])
+def test_a_column_that_varies_only_by_rounding_is_constant(kind):
+    model, X, y = problem(kind)
+    exact, rounded = np.c_[X, np.full(90, 0.3)], np.c_[X, np.tile([0.3, 0.1 + 0.2], 45)]
+    new = np.c_[X, np.full(90, np.float32(0.3))]
+    expected = model.fit(exact, y).log_density(new, y)
+    np.testing.assert_allclose(model.fit(rounded, y).log_density(new, y), expected, atol=1e-6)
+
+
+def test_extreme_weights_never_give_nan():
+    model, X, y = problem("gaussian")
+    expected = model.fit(X, y).predict(X)
+    np.testing.assert_allclose(model.fit(X, y, np.full(90, 1e-320)).predict(X), expected)
+    with pytest.raises(ValueError, match="sample_weight"):
+        model.fit(X, y, np.full(90, 1e307))
+
+
+def test_wide_ridge_regression_solves_a_system_of_rows():
+    rng = np.random.default_rng(0)
+    design, y = with_ones(rng.normal(size=(10**5, 6))), rng.normal(size=(2, 6))
+    weights, alphas = np.arange(6.0), np.array([1e3, 1e5])
+    W = ridge_regression(design, y, weights, alphas)
+    pull = alphas[:, None] * W * np.r_[np.ones(10**5), 0.01]
+    np.testing.assert_allclose((y - W @ design) * weights @ design.T, pull, atol=1e-7)
+
+
 def test_class_weights_and_text_labels():
     model, X, codes = problem("multinomial")
     y = np.array(["oak", "ash", "elm"])[codes]
@@ -210,3 +237,17 @@ def test_errors_name_the_cause():
     model, X, y = problem("two outputs")
     with pytest.raises(ValueError, match="1 outputs, not 2"):
         model.fit(X, y).bic(X, y[:, 0])
+
+
+@pytest.mark.parametrize("hidden", [(), (4,)])
+def test_a_start_that_won_on_a_sample_ends_on_all_the_rows(monkeypatch, hidden):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (600, 1))
+    y = np.abs(X[:, 0]) + 0.05 * rng.normal(size=600)
+    model = MixtureOfExpertsRegressor(2, hidden_layer_sizes=hidden, n_init=3, random_state=0)
+    direct = model.fit(X, y).log_likelihood_
+    monkeypatch.setattr("fastnn.modular._mixture.base.RACE_ROWS", 100)
+    model.fit(X, y)
+    assert model.log_likelihood_ == pytest.approx(direct, rel=0.02)
+    assert model.log_likelihood_ == pytest.approx(model.log_density(X, y).sum())
+    assert np.diff(model.objective_curve_).min() > -1e-9

@@ -72,6 +72,12 @@ def _regularised(curvature: Array, strengths: Array) -> Array:
 
 def ridge_regression(design: Array, y: Array, weights: Array, alphas: Array) -> Array:
     """The exact weights for each row of `y`, which has a penalty of its own."""
+    if len(design) > len(weights):  # the same solution, from a system of rows by rows
+        roots, inverse = np.sqrt(weights), 1 / ridge(1.0, len(design))
+        rooted = design * roots
+        kernel = (rooted.T * inverse) @ rooted
+        systems = [_regularised(kernel, np.full(len(roots), alpha)) for alpha in alphas]
+        return np.linalg.solve(systems, (y * roots)[..., None])[..., 0] @ rooted.T * inverse
     weighted = design * weights
     gram = weighted @ design.T
     systems = [_regularised(gram, ridge(alpha, len(design))) for alpha in alphas]
