@@ -47,8 +47,13 @@ def _is_float_dtype(value: Any) -> bool:
     return isinstance(value, str | type | np.dtype) and value in options
 
 
+def _can(value: Any, method: str) -> bool:
+    return hasattr(value, method) and not isinstance(value, type)
+
+
 def _are_sizes(value: Any) -> bool:
-    return isinstance(value, tuple | list | range | np.ndarray) and all(map(COUNT.accepts, value))
+    is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1
+    return is_sequence and all(map(COUNT.accepts, value))
 
 
 def _are_designs(value: Any) -> bool:
@@ -58,7 +63,7 @@ def _are_designs(value: Any) -> bool:
 
 COUNT = integer(1)
 SIZES = COUNT | Allowed(_are_sizes, "a sequence of them")
-CLASSIFIER = Allowed(lambda v: hasattr(v, "fit") and hasattr(v, "predict"), "a classifier")
+CLASSIFIER = Allowed(lambda v: _can(v, "fit") and _can(v, "predict"), "a classifier")
 FLAG = Allowed(lambda v: isinstance(v, bool | np.bool_), "True or False")
 AUTO, NONE = one_of("auto"), one_of(None)
 POSITIVE = number(lambda v: 0 < v < math.inf, "a finite number above 0")
@@ -80,7 +85,7 @@ SETTINGS: dict[str, Allowed] = {
     "class_weight": Allowed(lambda v: isinstance(v, dict | list), "a dict")
     | one_of("balanced", None),
     "clusterer": one_of("legclust", "kmeans", "spectral")
-    | Allowed(lambda v: hasattr(v, "fit_predict"), "a clusterer"),
+    | Allowed(lambda v: _can(v, "fit_predict"), "a clusterer"),
     "dropout": BELOW_ONE,
     "dtype": Allowed(_is_float_dtype, "float32 or float64"),
     "early_stopping": FLAG | AUTO,

@@ -64,6 +64,7 @@ class ModularEstimator(Estimator):
     _auto_steps: ClassVar[int] = 500
     _auto_epochs: ClassVar[int] = 30
     """With ``max_iter="auto"`` a network takes at least so many of both."""
+    _weights_are_counts: ClassVar[bool] = False
 
     standardize: bool | str
     random_state: Any
@@ -103,6 +104,8 @@ class ModularEstimator(Estimator):
         weights = None if sample_weight is None else read_sample_weight(sample_weight, n)
         if weights is not None:
             require_some_weight(weights)
+            if not self._weights_are_counts:  # a power of two, so that no sum overflows or vanishes
+                weights = np.ldexp(weights, -np.frexp(weights.max())[1])
         targets, weights = self._read_targets(y, n, weights)
         is_kept = np.ones(n, bool) if weights is None else weights > 0
         feed = Feed.of(table, np.flatnonzero(is_kept))

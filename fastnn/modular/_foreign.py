@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from fastnn._estimator.labels import encode_labels
@@ -22,9 +24,18 @@ def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
 def fit_weighted(estimator: Any, X: Array, y: Array, weights: Array) -> Any:
     if np.ptp(weights) == 0:
         return estimator.fit(X, y)
+    return estimator.fit(X, y, **{_weight_keyword(estimator): weights / weights.mean()})
+
+
+def _weight_keyword(estimator: Any) -> str:
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weight_keyword(last)}"
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+        return _weight_keyword(estimator.estimator)
     if not has_fit_parameter(estimator, "sample_weight"):
         raise ValueError(f"The rows have weights, but {estimator!r} takes no sample_weight.")
-    return estimator.fit(X, y, sample_weight=weights / weights.mean())
+    return "sample_weight"
 
 
 def aligned_probabilities(estimator: Any, X: Array, classes: Array) -> Array:

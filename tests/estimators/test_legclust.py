@@ -146,7 +146,10 @@ def test_order_repeats_offsets_units_and_constants_change_nothing(linkage, X):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 @pytest.mark.parametrize("shape", [(300,), (30, 30), (4, 4, 4, 4)], ids=str)
-def test_a_grid_with_no_clusters_is_cut_alike_at_any_offset(linkage, metric, shape):
+def test_a_grid_with_no_clusters_is_cut_alike_at_any_offset(linkage, metric, shape, request):
+    if (metric, shape) == ("manhattan", (30, 30)):
+        reason = "two of its entropies differ by 1e-8, which is less than the offset's rounding"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     X, model = (
         np.indices(shape).reshape(len(shape), -1).T,
         LEGClust(5, linkage=linkage, metric=metric),

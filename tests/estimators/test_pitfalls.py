@@ -2,13 +2,18 @@
 
 import copy
 import pickle
+import warnings
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone, is_regressor
+from sklearn.cluster import KMeans
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 from fastnn import (
     PSD,
@@ -284,3 +289,28 @@ def test_fitting_again_leaves_earlier_arrays_alone(learner, rows):
     before = [array.copy() for array in arrays]
     learner.fit(*rows)
     assert_same_bits(arrays, before)
+
+
+@pytest.mark.parametrize("unit", [2.0**1020, 2.0**-1060])
+@pytest.mark.parametrize(
+    "name",
+    ["clustered", "min-max", "correlated regressor", "ensemble classifier", "tree regressor"],
+)
+def test_a_modular_network_takes_weights_in_any_unit(name, unit, rows):
+    (X, y), weights = rows, np.arange(50) % 3 + 1.0
+    plain, extreme = (clone(MODELS[name]).fit(X, y, w) for w in (weights, weights * unit))
+    assert_same_bits(outputs(extreme, X), outputs(plain, X))
+
+
+@pytest.mark.parametrize("kind", [EnsembleClassifier, SelfGeneratingClassifier])
+def test_weights_reach_a_pipeline_inside_a_search(kind, rows):
+    search = GridSearchCV(make_pipeline(DummyClassifier()), {}, cv=2)
+    X, y = rows
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*scoring.*sample_weight")
+        assert (kind(search, class_weight={2: 100}).fit(X, y).predict(X) == 2).all()
+
+
+def test_a_class_is_not_taken_for_an_estimator(rows):
+    with pytest.raises(ValueError, match="split"):
+        MinMaxClassifier(split=KMeans).fit(*rows)

@@ -9,8 +9,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from fastnn._kernels.ops import Array
 from fastnn.modular._foreign import fit_weighted, seeded_clone
@@ -85,9 +84,4 @@ def teach(
 ) -> Any:
     if classifies and (y == y[0]).all():  # which many classifiers refuse
         return DummyClassifier().fit(X, y)
-    guest, weights = seeded_clone(design, rng), weights / weights.mean()
-    if isinstance(guest, Pipeline) and np.ptp(weights):
-        name, last = guest.steps[-1]
-        if has_fit_parameter(last, "sample_weight"):
-            return guest.fit(X, y, **{f"{name}__sample_weight": weights})
-    return fit_weighted(guest, X, y, weights)
+    return fit_weighted(seeded_clone(design, rng), X, y, weights)

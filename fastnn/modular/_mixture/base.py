@@ -35,6 +35,7 @@ MOST_COPIES = 1e100  # of a row; far beyond, the sums of EM overflow
 
 
 class MixtureOfExperts(ModularEstimator):
+    _weights_are_counts = True
     _own_settings: ClassVar[dict[str, Allowed]] = {
         "n_experts": BRANCHING | AUTO,
         "n_init": COUNT | AUTO,
