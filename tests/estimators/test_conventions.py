@@ -48,7 +48,7 @@ def expected_failures(estimator):
         ClusteredModularClassifier(max_iter=20),
         MinMaxClassifier(),
         MixtureOfExpertsClassifier(n_init=2, max_iter=10),
-        MixtureOfExpertsRegressor(n_init=2, max_iter=10),
+        MixtureOfExpertsRegressor(2, n_init=2, max_iter=10),
         NegativeCorrelationClassifier(3, max_iter=20),
         NegativeCorrelationRegressor(3, max_iter=20),
         EnsembleClassifier(hidden_layer_sizes=(16,), max_iter=20),

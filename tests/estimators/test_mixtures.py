@@ -251,3 +251,13 @@ def test_a_start_that_won_on_a_sample_ends_on_all_the_rows(monkeypatch, hidden):
     assert model.log_likelihood_ == pytest.approx(direct, rel=0.02)
     assert model.log_likelihood_ == pytest.approx(model.log_density(X, y).sum())
     assert np.diff(model.objective_curve_).min() > -1e-9
+
+
+@pytest.mark.parametrize(("n_rows", "n_features"), [(10, 1), (30, 3)])
+def test_few_rows_are_not_shared_among_experts(n_rows, n_features):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(n_rows + 1000, n_features))
+    y = X.sum(axis=1) / n_features**0.5 + 0.5 * rng.normal(size=len(X))
+    model = MixtureOfExpertsRegressor(random_state=0).fit(X[:n_rows], y[:n_rows])
+    line = np.linalg.lstsq(np.c_[X, np.ones(len(X))][:n_rows], y[:n_rows])[0]
+    assert np.abs(model.predict(X) - X @ line[:-1] - line[-1]).mean() < 0.05

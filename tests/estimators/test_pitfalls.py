@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 from itertools import product
 
 import numpy as np
@@ -54,7 +53,7 @@ MODELS = LEARNERS | {
     "clustered": ClusteredModularClassifier(hidden_layer_sizes=(8,), **SHORT),
     "min-max": MinMaxClassifier(**SHORT),
     "mixture classifier": MixtureOfExpertsClassifier(n_init=2, **SHORT),
-    "mixture regressor": MixtureOfExpertsRegressor(n_init=2, **SHORT),
+    "mixture regressor": MixtureOfExpertsRegressor(2, n_init=2, **SHORT),
     "correlated classifier": NegativeCorrelationClassifier(3, hidden_layer_sizes=(8,), **SHORT),
     "correlated regressor": NegativeCorrelationRegressor(3, hidden_layer_sizes=(8,), **SHORT),
     "ensemble classifier": EnsembleClassifier(hidden_layer_sizes=(8,), **SHORT),
@@ -306,9 +305,7 @@ def test_a_modular_network_takes_weights_in_any_unit(name, unit, rows):
 def test_weights_reach_a_pipeline_inside_a_search(kind, rows):
     search = GridSearchCV(make_pipeline(DummyClassifier()), {}, cv=2)
     X, y = rows
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*scoring.*sample_weight")
-        assert (kind(search, class_weight={2: 100}).fit(X, y).predict(X) == 2).all()
+    assert (kind(search, class_weight={2: 100}).fit(X, y).predict(X) == 2).all()
 
 
 def test_a_class_is_not_taken_for_an_estimator(rows):

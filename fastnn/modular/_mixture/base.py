@@ -149,8 +149,11 @@ class MixtureOfExperts(ModularEstimator):
 
     def _branching(self, n_rows: int) -> tuple[int, ...]:
         if isinstance(self.n_experts, str):
-            return (min(max(round(math.sqrt(n_rows) / 8), self._fewest_experts), MOST_EXPERTS),)
+            return (self._auto_experts(n_rows),)
         return tuple(map(int, np.ravel(self.n_experts)))
+
+    def _auto_experts(self, n_rows: int) -> int:
+        return min(max(round(math.sqrt(n_rows) / 8), self._fewest_experts), MOST_EXPERTS)
 
     def _climbs(
         self, data: Data, branching: tuple[int, ...], rng: np.random.Generator

@@ -15,6 +15,8 @@ from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.experts import Categorical, Gaussian
 
+ROWS_PER_WEIGHT = 10
+
 
 class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
     """Bernoulli or multinomial experts under a softmax gate, trained by EM in float64.
@@ -135,7 +137,8 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     Parameters
     ----------
     n_experts : int, sequence of int or "auto", default="auto"
-        As in `MixtureOfExpertsClassifier`, but "auto" goes down to 2.
+        As in `MixtureOfExpertsClassifier`, but "auto" goes down to 2, and further if an expert
+        would have under ten rows for each of its parameters.
     n_init : int or "auto", default="auto"
         "auto" is 3, or up to 48 for linear experts on small data.
     alpha, gate_alpha : float or "auto", default="auto"
@@ -221,6 +224,11 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
     @property
     def _log_jacobian(self) -> float:
         return float(np.log(self.target_scaler_.scale).sum())
+
+    def _auto_experts(self, n_rows: int) -> int:
+        # A Gaussian expert that can pass through its few rows gains without bound by doing so.
+        supported = n_rows // (ROWS_PER_WEIGHT * (self.n_features_in_ + 2))
+        return min(super()._auto_experts(n_rows), max(supported, 1))
 
     def _auto_alpha(self) -> float:
         # A curve needs sharp gates and steep pieces; with many features those only fit noise.
