@@ -11,7 +11,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.cluster import KMeans
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 
 from fastnn import (
@@ -303,7 +303,7 @@ def test_a_modular_network_takes_weights_in_any_unit(name, unit, rows):
 
 @pytest.mark.parametrize("kind", [EnsembleClassifier, SelfGeneratingClassifier])
 def test_weights_reach_a_pipeline_inside_a_search(kind, rows):
-    search = GridSearchCV(make_pipeline(DummyClassifier()), {}, cv=2)
+    search = GridSearchCV(make_pipeline(DummyClassifier()), {}, cv=KFold(2))
     X, y = rows
     assert (kind(search, class_weight={2: 100}).fit(X, y).predict(X) == 2).all()
 
