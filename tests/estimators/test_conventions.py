@@ -22,6 +22,7 @@ from fastnn import (
 )
 
 MINI_BATCHES = "a repeated row changes how mini-batches fall, and a weight does not"
+BRIEF = {"max_iter": 20, "weight_decay": 1e-4}  # choosing the decay takes a dozen more fits
 
 
 def expected_failures(estimator):
@@ -46,15 +47,15 @@ def expected_failures(estimator):
         LEGClust(),
         LEGClust(2, linkage="layered"),
         ClusteredModularClassifier(max_iter=20),
-        MinMaxClassifier(),
+        MinMaxClassifier(**BRIEF),
         MixtureOfExpertsClassifier(n_init=2, max_iter=10),
         MixtureOfExpertsRegressor(2, n_init=2, max_iter=10),
-        NegativeCorrelationClassifier(3, max_iter=20),
-        NegativeCorrelationRegressor(3, max_iter=20),
-        EnsembleClassifier(hidden_layer_sizes=(16,), max_iter=20),
-        EnsembleRegressor(hidden_layer_sizes=(16,), max_iter=20),
-        SelfGeneratingClassifier(max_depth=2, max_iter=20),
-        SelfGeneratingRegressor(max_depth=2, max_iter=20),
+        NegativeCorrelationClassifier(3, **BRIEF),
+        NegativeCorrelationRegressor(3, **BRIEF),
+        EnsembleClassifier(hidden_layer_sizes=(16,), **BRIEF),
+        EnsembleRegressor(hidden_layer_sizes=(16,), **BRIEF),
+        SelfGeneratingClassifier(max_depth=2, **BRIEF),
+        SelfGeneratingRegressor(max_depth=2, **BRIEF),
     ],
     expected_failed_checks=expected_failures,
     xfail_strict=False,  # on some data the two agree
