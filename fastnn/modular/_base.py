@@ -199,6 +199,10 @@ class ModularEstimator(Estimator):
         blocks = (table[start : start + size] for start in range(0, table.shape[0], size))
         return np.concatenate([function(self.scaler_.transform(block)) for block in blocks])
 
+    @property
+    def _classes(self) -> Array | None:
+        return getattr(self, "classes_", None)
+
     def _predict(self, X: Any) -> Array:
         return self._in_blocks(self._outputs, X)
 

@@ -122,8 +122,7 @@ class NegativeCorrelationEstimator(ModularEstimator):
         self.loss_curve_, self.n_iter_ = committee.run.losses, recipe.max_iter
 
     def _answers(self, scaled: Array) -> Iterator[Array]:
-        classes = getattr(self, "classes_", None)
-        return (self._ask(part, scaled, classes) for part in self.estimators_)
+        return (self._ask(part, scaled, self._classes) for part in self.estimators_)
 
     def _outputs(self, scaled: Array) -> Array:
         return np.asarray(sum(self._answers(scaled))) / len(self.estimators_)

@@ -36,6 +36,9 @@ LINKS: dict[Cost, Any] = {
 }
 
 
+HIDDEN: dict[str, Any] = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, "sigmoid": expit}
+
+
 @dataclass(frozen=True)
 class Recipe:
     """A member's settings, as `DeepClassifier` names them. Adam's rate falls linearly."""

@@ -19,14 +19,13 @@ from fastnn._steps.network import Network
 from fastnn._tables import require_memory
 from fastnn.modular._base import Examples, ModularClassifier
 from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import train_together
+from fastnn.modular._members import HIDDEN, train_together
 from fastnn.modular._penalty import choose_penalty
 from fastnn.modular._subsets import Splitter
 
 MODULES_AT_ONCE = 1024  # so that the memory for training does not grow with their number
 JUDGES = 8  # modules, on which the penalty is chosen
 MODULE_BYTES = 2000  # for the Python objects of each
-FUNCTIONS: dict[str, Any] = {"sigmoid": expit, "tanh": np.tanh, "relu": partial(np.maximum, 0)}
 
 
 class Subset:
@@ -148,7 +147,7 @@ random_state, verbose, backend, n_threads, dtype
         values = scaled
         with one_thread():
             for layer, (W, b) in enumerate(zip(self.coefs_, self.intercepts_, strict=True)):
-                values = (FUNCTIONS[self.activation_](values) if layer else values) @ W
+                values = (HIDDEN[self.activation_](values) if layer else values) @ W
                 values += b[:, None]
         return expit(values[:, :, 0].T)
 

@@ -199,10 +199,6 @@ class Committee(ModularEstimator):
 
     # Asking
 
-    @property
-    def _classes(self) -> Array | None:
-        return self.classes_ if is_classifier(self) else None
-
     def _in_common_units(self, outputs: Array) -> Array:
         """A guest's outputs in the units of the networks'."""
         return outputs

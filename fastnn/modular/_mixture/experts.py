@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import expit
 
 from fastnn._kernels.ops import Array, Cost
 from fastnn.modular._lesson import Lesson
+from fastnn.modular._members import HIDDEN
 from fastnn.modular._mixture import linear
 
-HIDDEN = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, "sigmoid": expit}
 NEGLIGIBLE = 1e-3  # at full pace, a row of less responsibility is left out of an expert's step
 
 # Each variance sees this fraction of a row whose squared error is the whole target's variance.

@@ -12,7 +12,17 @@ from sklearn.frozen import FrozenEstimator
 
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
-from fastnn._settings import BELOW_ONE, COUNT, FLAG, NONE, SIZES, Allowed, integer, one_of
+from fastnn._settings import (
+    BELOW_ONE,
+    CLASSIFIER,
+    COUNT,
+    FLAG,
+    NONE,
+    SIZES,
+    Allowed,
+    integer,
+    one_of,
+)
 from fastnn.deep._holdout import split_rows
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._tree._credits import Tree
@@ -22,14 +32,7 @@ from fastnn.modular._tree._radial import RadialBasisClassifier, RadialBasisRegre
 
 N_JUDGES = 2  # how many of a level's networks choose its penalty
 
-CANDIDATE = (
-    one_of("linear", "mlp", "rbf")
-    | SIZES
-    | Allowed(
-        lambda v: hasattr(v, "fit") and hasattr(v, "predict") and not isinstance(v, type),
-        "an estimator",
-    )
-)
+CANDIDATE = one_of("linear", "mlp", "rbf") | SIZES | Allowed(CLASSIFIER.accepts, "an estimator")
 REPOSITORY = Allowed(
     lambda v: (
         all(map(CANDIDATE.accepts, v)) and len(v) > 0 if _is_many(v) else CANDIDATE.accepts(v)
@@ -108,10 +111,6 @@ class SelfGeneratingTree(ModularEstimator):
     def credits(self, X: Any) -> Array:
         """Each leaf's share in each row's prediction, of shape (n, len(leaves_))."""
         return self._in_blocks(self._credits, X)
-
-    @property
-    def _classes(self) -> Array | None:
-        return getattr(self, "classes_", None)
 
     @property
     def _tree(self) -> Tree:
