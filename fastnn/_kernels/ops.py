@@ -29,6 +29,15 @@ class Activation(IntEnum):
     RELU = 3
 
 
+class Function(IntEnum):
+    IDENTITY = 0
+    SIGMOID = 1
+    SOFTPLUS = 2
+    EXP = 3
+    RECIPROCAL = 4
+    INVERSE_SQRT = 5
+
+
 class Noise(IntEnum):
     GAUSSIAN = 0  # add a normal draw of standard deviation `level`
     MASKING = 1  # zero with probability `level`
@@ -136,12 +145,13 @@ class Descend:
     """Move a parameter against the sum of the terms plus `decay` * itself, at the step's rate.
 
     With no state this is plain SGD, with `velocity` it has momentum, and with `square` too it is
-    Adam, whose bias correction is part of the rate.
+    Adam, whose bias correction is part of the rate. `column_decay` is a row to add to `decay`.
     """
 
     terms: tuple[Term, ...]
     parameter: Buffer
     decay: float
+    column_decay: Buffer | None
     velocity: Buffer | None
     momentum: float
     square: Buffer | None
@@ -184,7 +194,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class MultiplyAdd:
-    """output = clip(scale * x * y + z, low, high). An operand of one row is broadcast."""
+    """output = function(clip(scale * x * y + z, low, high)). A single row is broadcast."""
 
     scale: float
     x: Buffer
@@ -192,6 +202,38 @@ class MultiplyAdd:
     z: Buffer | None
     low: float
     high: float
+    function: Function
+    output: Buffer
+
+
+@dataclass(frozen=True)
+class Resize:
+    """output = the first `columns` of input, and then zeros."""
+
+    input: Buffer
+    columns: int
+    output: Buffer
+
+
+@dataclass(frozen=True)
+class SumSquares:
+    """output = the row of each column's sum of squares, over all `rows` of an unbatched input."""
+
+    input: Buffer
+    rows: int
+    output: Buffer
+
+
+@dataclass(frozen=True)
+class Choose:
+    """From column `first` on, make each row of `output` a one-hot draw from softmax(logits).
+
+    The draw inverts the cumulative distribution at the uniform number of column `first`.
+    """
+
+    logits: Buffer
+    first: int
+    stream: int
     output: Buffer
 
 
@@ -243,6 +285,9 @@ Operation: TypeAlias = (
     | Corrupt
     | Loss
     | MultiplyAdd
+    | Resize
+    | SumSquares
+    | Choose
     | Center
     | Normalize
     | Lasso

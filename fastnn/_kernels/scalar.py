@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
-from fastnn._kernels.ops import Activation
+from fastnn._kernels.ops import Activation, Function
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 DRAW_ROWS = 4  # one counter's four words serve four rows of a column
@@ -45,6 +45,20 @@ def _choose_exp(x: Any) -> Any:
 def sigmoid(x: Any) -> Any:
     one = type(x)(1)
     return one / (one + exp(-x))
+
+
+@inlined
+def evaluate(function: int, x: Any) -> Any:
+    real = type(x)
+    if function == Function.SIGMOID:
+        return sigmoid(x)
+    if function == Function.SOFTPLUS:
+        return (real(0) if x < real(0) else x) + real(math.log1p(exp(-abs(x))))
+    if function == Function.EXP:
+        return exp(x)
+    if function == Function.RECIPROCAL:
+        return real(1) / x
+    return real(1) / real(math.sqrt(x)) if function == Function.INVERSE_SQRT else x
 
 
 @inlined
@@ -89,6 +103,23 @@ def random_words(seed: int, step: int, stream: int, row: int, column: int) -> An
 def uniform(word: Any) -> Any:
     """A float32 in (0, 1)."""
     return (f32(np.int32(word >> u32(9))) + f32(0.5)) * f32(2.0**-23)
+
+
+@inlined
+def choose_one(logits: Any, output: Any, first: int, stop: int, row: int, words: Any) -> None:
+    """A one-hot draw from a softmax, by the row's word. `output` first holds the running totals."""
+    top, total, c = logits[first], type(logits[first])(0), first
+    while c < stop:
+        top, c = logits[c] if logits[c] > top else top, c + 1
+    c = first
+    while c < stop:
+        total += exp(logits[c] - top)
+        output[c], c = total, c + 1
+    even, odd = (words[2], words[3]) if row & 2 else (words[0], words[1])
+    threshold, found, c = uniform(odd if row & 1 else even) * total, False, first
+    while c < stop:
+        is_past = output[c] > threshold or c + 1 == stop
+        output[c], found, c = type(total)(is_past and not found), found or is_past, c + 1
 
 
 @inlined

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastnn._kernels.cuda.arrays import zeros_like
-from fastnn._kernels.ops import Array, Buffer, Descend, Term
-from fastnn._steps.step import Step
+from fastnn._kernels.ops import Array, Buffer, Descend
+from fastnn._steps.step import Gradient, Step
 
 SOLVERS = ("sgd", "adam")
 SCHEDULES = ("linear", "inverse_sqrt", "constant")
@@ -30,7 +30,7 @@ class Descent:
     """The moments by name. Missing ones start at zero."""
 
     def descend(
-        self, step: Step, name: str, parameter: Buffer, terms: tuple[Term, ...], is_weight: bool
+        self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
     ) -> None:
         def moment(kind: str) -> Buffer:
             shape, key = (parameter.rows, parameter.columns), f"{name}.{kind}"
@@ -41,9 +41,10 @@ class Descent:
         is_adam = self.solver == "adam"
         step.record(
             Descend(
-                terms,
+                gradient.terms,
                 parameter,
                 decay=self.weight_decay if is_weight else 0.0,
+                column_decay=gradient.column_decay,
                 velocity=moment("velocity") if is_adam or self.momentum else None,
                 momentum=self.momentum,
                 square=moment("square") if is_adam else None,
@@ -77,9 +78,11 @@ class GradientRecorder:
     gradients: dict[str, Array] = field(default_factory=dict)
 
     def descend(
-        self, step: Step, name: str, parameter: Buffer, terms: tuple[Term, ...], is_weight: bool
+        self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
     ) -> None:
         parameter.stored = False
-        gradient = zeros_like(parameter.home, step.dtype)
-        self.gradients[name] = gradient if is_weight else gradient[0]
-        step.total(*terms, into=step.state(gradient))
+        home = zeros_like(parameter.home, step.dtype)
+        self.gradients[name] = home if is_weight else home[0]
+        total = step.total(*gradient.terms, into=step.state(home))
+        if gradient.column_decay:
+            step.multiply_add(parameter, gradient.column_decay, total, into=total)

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fastnn._kernels import ops
-from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Noise, Program, Source, Term
+from fastnn._kernels.ops import (
+    Activation,
+    Array,
+    Buffer,
+    Cost,
+    Function,
+    Noise,
+    Program,
+    Source,
+    Term,
+)
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
 
@@ -33,11 +43,18 @@ class Layer:
         return replace(self, activation=Activation.IDENTITY)
 
 
+class Gradient(NamedTuple):
+    """The sum of the terms, plus the parameter times a row of decays if there is one."""
+
+    terms: tuple[Term, ...]
+    column_decay: Buffer | None
+
+
 class Optimizer(Protocol):
     def descend(
-        self, step: Step, name: str, parameter: Buffer, terms: tuple[Term, ...], is_weight: bool
+        self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
     ) -> None:
-        """Record what becomes of a parameter's gradient, the sum of `terms`."""
+        """Record what becomes of a parameter's gradient."""
 
 
 class Step:
@@ -73,8 +90,12 @@ class Step:
     def parameter(self, name: str, array: Array) -> Buffer:
         """State for the optimiser to move. Matrices count as weights, and vectors as biases."""
         buffer = self.state(array)
+        buffer.stored = self._optimizer is not None
         self._parameters[buffer] = name, array.ndim == 2
         return buffer
+
+    def filled(self, value: float, columns: int) -> Buffer:
+        return self.constant(np.full(columns, value))
 
     def like(self, other: Buffer, columns: int | None = None, sparse: bool = False) -> Buffer:
         """A new buffer with another's rows."""
@@ -108,8 +129,8 @@ class Step:
 
     # Layers
 
-    def forward(self, x: Buffer, layer: Layer) -> Buffer:
-        output = self.like(x, layer.shape[1], sparse=layer.activation == Activation.RELU)
+    def forward(self, x: Buffer, layer: Layer, into: Buffer | None = None) -> Buffer:
+        output = into or self.like(x, layer.shape[1], sparse=layer.activation == Activation.RELU)
         self._affine(x, layer, output)
         return output
 
@@ -155,10 +176,18 @@ class Step:
         level: float = 0.0,
         bounds: tuple[float, float] = (0.0, 1.0),
         stream: int | None = None,
+        into: Buffer | None = None,
     ) -> Buffer:
-        output = self.like(x, sparse=noise != Noise.GAUSSIAN)
+        output = into or self.like(x, sparse=noise != Noise.GAUSSIAN)
+        _require_alike(output, x)
         self.record(ops.Corrupt(x, noise, level, *bounds, stream or self.new_stream(), output))
         return output
+
+    def choose(self, logits: Buffer, n_classes: int, into: Buffer) -> None:
+        """Replace the last columns by a one-hot draw from the softmax of their logits."""
+        _require_alike(into, logits)
+        assert 0 < n_classes <= logits.columns
+        self.record(ops.Choose(logits, logits.columns - n_classes, self.new_stream(), into))
 
     def loss(
         self,
@@ -170,6 +199,7 @@ class Step:
         gradient: bool = True,
     ) -> Buffer:
         """Count a cost, and return its gradient (or, with `gradient` off, the prediction)."""
+        assert prediction.rows <= self.batch_rows, "a step has room for a loss per row of its batch"
         _require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
         delta = self.like(prediction) if gradient else None
         self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta))
@@ -182,12 +212,38 @@ class Step:
         z: Buffer | None = None,
         scale: float = 1.0,
         bounds: tuple[float, float] = (-math.inf, math.inf),
+        function: Function = Function.IDENTITY,
+        into: Buffer | None = None,
     ) -> Buffer:
+        """function(scale * x * y + z), with the sum held to `bounds` first."""
         operands = [operand for operand in (x, y, z) if operand]
-        output = self.like(max(operands, key=lambda operand: (operand.batched, operand.rows)))
+        output = into or self.like(max(operands, key=lambda b: (b.rows, b.batched)))
         for operand in operands:
             _require_width(operand, output.columns)
-        self.record(ops.MultiplyAdd(scale, x, y, z, *bounds, output))
+            assert operand.rows in (1, output.rows)
+        self.record(ops.MultiplyAdd(scale, x, y, z, *bounds, function, output))
+        return output
+
+    def add(self, x: Buffer, y: Buffer, into: Buffer | None = None) -> Buffer:
+        return self.multiply_add(x, z=y, into=into)
+
+    def subtract(self, x: Buffer, y: Buffer, into: Buffer | None = None) -> Buffer:
+        return self.multiply_add(y, z=x, scale=-1, into=into)
+
+    def dot(self, x: Buffer, row: Buffer | None = None) -> Buffer:
+        """The column of each row's dot product with `row`, or with none of its sum."""
+        return self.forward(x, Layer(row or self.filled(1, x.columns), transposed=True))
+
+    def spread(self, column: Buffer, columns: int) -> Buffer:
+        """So many copies of a column."""
+        return self.forward(column, Layer(self.filled(1, columns)))
+
+    def resize(self, x: Buffer, columns: int) -> Buffer:
+        """x cut off, or filled out with zeros."""
+        if columns == x.columns:
+            return x
+        output = self.like(x, columns, x.sparse)
+        self.record(ops.Resize(x, min(columns, x.columns), output))
         return output
 
     def center(self, x: Buffer, offset: Buffer) -> tuple[Buffer, Buffer]:
@@ -211,12 +267,20 @@ class Step:
         self.record(ops.Accumulate(terms, keep, output))
         return output
 
-    def descend(self, parameter: Buffer, *terms: Term) -> None:
+    def sum_squares(self, matrix: Buffer) -> Buffer:
+        """The row of each column's squared length."""
+        assert not matrix.batched
+        output = self._add(Buffer(1, matrix.columns))
+        self.record(ops.SumSquares(matrix, matrix.rows, output))
+        return output
+
+    def descend(self, parameter: Buffer, *terms: Term, column_decay: Buffer | None = None) -> None:
         """Hand the optimiser a parameter's gradient."""
         assert self._optimizer is not None, "a step that learns needs an optimiser"
         _require_terms(parameter, terms)
+        _require_width(column_decay or parameter, parameter.columns)
         name, is_weight = self._parameters[parameter]
-        self._optimizer.descend(self, name, parameter, terms, is_weight)
+        self._optimizer.descend(self, name, parameter, Gradient(terms, column_decay), is_weight)
 
     def descend_layer(self, layer: Layer, x: Buffer, delta: Buffer) -> None:
         """Hand it a layer's gradients, given its input and the error before its activation."""
@@ -232,6 +296,11 @@ def _as_rows(array: Array) -> Array:
 def _require_width(buffer: Buffer, columns: int) -> None:
     if buffer.columns != columns:
         raise ValueError(f"Shapes do not match: {buffer.columns} columns meet {columns}.")
+
+
+def _require_alike(buffer: Buffer, other: Buffer) -> None:
+    assert buffer.rows == other.rows
+    _require_width(buffer, other.columns)
 
 
 def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:

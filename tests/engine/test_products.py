@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 
-from fastnn._kernels.ops import Source, Term
+from fastnn._kernels.ops import Function, Source, Term
 from fastnn._steps.feed import Feed
 from fastnn._steps.network import Dense
 from fastnn._steps.step import ACTIVATIONS, Layer
@@ -69,3 +70,24 @@ def test_mismatched_shapes_never_reach_compiled_code():
     layer = Dense(np.ones((4, 2)))
     with pytest.raises(ValueError, match="Shapes do not match"):
         make_engine("native", np.float32).evaluate(Feed.of(np.ones((3, 5))).through(layer, 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (Function.SIGMOID, expit),
+        (Function.SOFTPLUS, lambda x: np.logaddexp(0, x)),
+        (Function.EXP, np.exp),
+        (Function.RECIPROCAL, np.reciprocal),
+        (Function.INVERSE_SQRT, lambda x: x**-0.5),
+    ],
+)
+def test_functions(backend, dtype, function, expected):
+    x = np.geomspace(1e-12, 80, 390).astype(dtype).reshape(3, -1)
+    x[1] *= 1 if function == Function.INVERSE_SQRT else -1
+    x = np.vstack([x, -x] if function == Function.SOFTPLUS else [x])
+    feed = Feed.of(x).through(lambda step, x: step.multiply_add(x, function=function), 130)
+    eps = np.finfo(dtype).eps
+    floor = 2 * eps if function == Function.SOFTPLUS else 0
+    result = make_engine(backend, dtype).evaluate(feed)
+    np.testing.assert_allclose(result, expected(x.astype(float)), rtol=8 * eps, atol=floor)

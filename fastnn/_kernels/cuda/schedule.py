@@ -32,6 +32,9 @@ WRITTEN: dict[type, tuple[str, ...]] = {
     ops.Corrupt: ("output",),
     ops.Loss: ("delta",),
     ops.MultiplyAdd: ("output",),
+    ops.Resize: ("output",),
+    ops.SumSquares: ("output",),
+    ops.Choose: ("output",),
     ops.Center: ("output", "correction"),
     ops.Normalize: ("matrix",),
     ops.Lasso: ("output",),
@@ -159,7 +162,7 @@ def _kind(operation: Operation) -> Kind:
     match operation:
         case ops.Lasso():
             return Kind.CODES
-        case ops.Center() | ops.Normalize() | ops.Loss(cost=Cost.SOFTMAX):
+        case ops.Choose() | ops.Center() | ops.Normalize() | ops.Loss(cost=Cost.SOFTMAX):
             return Kind.ROWS
     return Kind.QUADS
 

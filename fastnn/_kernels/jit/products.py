@@ -1,4 +1,4 @@
-"""The operations that are matrix products: a tile is multiplied, then finished row by row."""
+"""The operations that sum down rows. A product's tile is multiplied, then finished row by row."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._kernels.jit.compiler import compiled
-from fastnn._kernels.jit.context import Context, draw_uniforms, matrix, record
+from fastnn._kernels.jit.context import Context, draw_uniforms, matrix, my_rows, record
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
 from fastnn._kernels.ops import Activation, Array, Term
@@ -99,6 +99,18 @@ def accumulate(op: Any, context: Context) -> None:
 
 
 @compiled
+def sum_squares(op: Any, context: Context) -> None:
+    values = matrix(op.input, context)
+    first, stop = my_rows(values.shape[1], context, 16)
+    sums = matrix(op.output, context)[0, first:stop]
+    sums.fill(0)
+    for row in range(op.rows):
+        part = values[row, first:stop]
+        for c in range(len(sums)):
+            sums[c] += part[c] * part[c]
+
+
+@compiled
 def descend(op: Any, context: Context) -> None:
     real = type(context.zero)
     rate, decay, momentum = real(context.rate), real(op.decay), real(op.momentum)
@@ -107,6 +119,10 @@ def descend(op: Any, context: Context) -> None:
         tile = _sum_terms(op.terms, place, context)
         for r in range(len(tile.sums)):
             values, g = _part(op.parameter, tile, r, context), tile.sums[r]
+            if op.column_decay:
+                decays = _part(op.column_decay, tile, -tile.top, context)
+                for c in range(len(values)):
+                    g[c] += decays[c] * values[c]
             if op.square:
                 velocity, square = (
                     _part(op.velocity, tile, r, context),

@@ -12,7 +12,7 @@ from fastnn._kernels.jit.context import Context, add_loss, draw_uniforms, matrix
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.ops import Array, Cost, Noise
 from fastnn._kernels.records import SOURCE, TABLE_DTYPES
-from fastnn._kernels.scalar import DRAW_ROWS, exp
+from fastnn._kernels.scalar import DRAW_ROWS, choose_one, evaluate, exp, random_words
 
 UINT8, FLOAT32 = (TABLE_DTYPES.index(np.dtype(kind)) for kind in (np.uint8, np.float32))
 
@@ -176,6 +176,24 @@ def multiply_add(op: Any, context: Context) -> None:
             if len(z):
                 value += z[row % len(z), c]
             output[row, c] = low if value < low else high if value > high else value
+        for c in range(output.shape[1] if op.function else 0):
+            output[row, c] = evaluate(op.function, output[row, c])
+
+
+@compiled
+def resize(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    for row in range(*my_rows(len(output), context, DRAW_ROWS)):
+        for c in range(output.shape[1]):
+            output[row, c] = values[row, c] if c < op.columns else 0
+
+
+@compiled
+def choose(op: Any, context: Context) -> None:
+    logits, output = matrix(op.logits, context), matrix(op.output, context)
+    for row in range(*my_rows(len(output), context, DRAW_ROWS)):
+        words = random_words(context.seed, context.step, op.stream, row, op.first)
+        choose_one(logits[row], output[row], op.first, output.shape[1], row, words)
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The operations in which each quad of the result depends on the same quad of the operands.
+"""The operations in which a thread makes a quad of the result on its own.
 
 Each is given the sums of its task's products, and returns its share of the loss.
 """
@@ -29,10 +29,10 @@ from fastnn._kernels.cuda.kernels.registers import (
     scaled,
     total,
 )
-from fastnn._kernels.cuda.language import circle, device, int64, load4, pointer, transposed
+from fastnn._kernels.cuda.language import circle, device, int64, load4, pointer, span, transposed
 from fastnn._kernels.cuda.records import Table
 from fastnn._kernels.ops import Activation, Cost, Noise
-from fastnn._kernels.scalar import adam, exp, random_words, sigmoid, slope, uniform
+from fastnn._kernels.scalar import adam, evaluate, exp, random_words, sigmoid, slope, uniform
 
 ABSENT = -1
 
@@ -171,7 +171,8 @@ def _adam(op: Any, gradient: Any, velocity: Any, square: Any) -> Any:
 @device
 def descend(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
     values = load(op.parameter, quad, context)
-    moves = add_scaled(op.decay, values, sums)
+    decay = op.decay + load_or(context.zero, op.column_decay, quad, context)[0]
+    moves = add_scaled(decay, values, sums)
     if op.square.start:
         moments = load(op.velocity, quad, context), load(op.square, quad, context)
         moves, velocity, square = transposed(_adam(op, moves, *moments))
@@ -239,12 +240,32 @@ def _clipped_sum(op: Any, x: Any, y: Any, z: Any) -> Any:
     return op.low if value < op.low else op.high if value > op.high else value
 
 
+_evaluate = fourfold(lambda function, x: evaluate(function, x))
+
+
 @device
 def multiply_add(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
     x = scaled(op.scale, load(op.x, quad, context))
     y = load_or(type(context.zero)(1), op.y, quad, context)
     z = load_or(context.zero, op.z, quad, context)
-    store(op.output, quad, _clipped_sum(op, x, y, z), context)
+    store(op.output, quad, _evaluate(op.function, _clipped_sum(op, x, y, z)), context)
+    return context.zero
+
+
+@device
+def resize(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    values = load(op.input, quad, context) if quad.column < op.columns else repeated(context.zero)
+    store(op.output, quad, values, context)
+    return context.zero
+
+
+@device
+def sum_squares(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+    squares = context.zero
+    for row in span(0, op.rows, 1):
+        value = context.memory[op.input.start + row * op.input.stride + quad.column]
+        squares += value * value
+    store(op.output, quad, repeated(squares), context)
     return context.zero
 
 
@@ -258,6 +279,8 @@ run_on_quad = dispatcher(
         ops.Corrupt: corrupt,
         ops.Accumulate: accumulate,
         ops.MultiplyAdd: multiply_add,
+        ops.Resize: resize,
+        ops.SumSquares: sum_squares,
         ops.Scatter: scatter,
     }
 )

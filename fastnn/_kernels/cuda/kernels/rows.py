@@ -12,7 +12,7 @@ from fastnn._kernels.cuda.kernels.context import Context, dispatcher
 from fastnn._kernels.cuda.kernels.registers import lanes_max, lanes_sum, larger
 from fastnn._kernels.cuda.language import advanced, device, int64, span
 from fastnn._kernels.cuda.records import Operand
-from fastnn._kernels.scalar import exp
+from fastnn._kernels.scalar import choose_one, exp, random_words
 
 
 class Row(NamedTuple):
@@ -54,6 +54,15 @@ def softmax_loss(op: Any, context: Context, row: Row) -> Any:
 
 
 @device
+def choose(op: Any, context: Context, row: Row) -> Any:
+    if row.first == 0 and row.columns and row.is_live:  # classes are few, so one lane does it all
+        words = random_words(context.seed, context.step, op.stream, row.number, op.first)
+        logits, output = _cells(op.logits, row, context), _cells(op.output, row, context)
+        choose_one(logits, output, op.first, row.columns, row.number, words)
+    return context.zero
+
+
+@device
 def center(op: Any, context: Context, row: Row) -> Any:
     values, offset = _cells(op.input, row, context), _cells(op.offset, row, context)
     zero = dot = context.zero
@@ -81,4 +90,6 @@ def normalize(op: Any, context: Context, row: Row) -> Any:
     return context.zero
 
 
-run_on_row = dispatcher({ops.Loss: softmax_loss, ops.Center: center, ops.Normalize: normalize})
+run_on_row = dispatcher(
+    {ops.Loss: softmax_loss, ops.Choose: choose, ops.Center: center, ops.Normalize: normalize}
+)

@@ -45,19 +45,70 @@ FASTNN_APART void run(const Corrupt& op, const Context& context) {
     }
 }
 
-FASTNN_APART void run(const MultiplyAdd& op, const Context& context) {
+template <Function Kind>
+FASTNN_INLINE Vec evaluate(Vec x) {
+    if constexpr (Kind == Function::sigmoid) return sigmoid(x);
+    if constexpr (Kind == Function::softplus) return softplus(x);
+    if constexpr (Kind == Function::exp) return exp(x);
+    if constexpr (Kind == Function::reciprocal) return 1 / x;
+    if constexpr (Kind == Function::inverse_sqrt) return 1 / sqrt(x);
+    return x;
+}
+
+template <Function Kind>
+FASTNN_APART void multiply_add(const MultiplyAdd& op, Range rows) {
     const Matrix output = *op.output;
     const Real scale = op.scale, low = op.low, high = op.high;
-    const Range rows = context.my_rows(output);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        for (Index column = 0; column < output.columns; column += LANES) {
-            const auto operand = [&](const Matrix* matrix, Real absent) {
-                return matrix ? matrix->at(matrix->rows == 1 ? 0 : row, column) : splat(absent);
+    for (Index first = 0; first < output.columns; first += PANEL) {
+        const Index last = (min<Index>(PANEL, output.columns - first) - 1) / LANES;
+        for (Index row = rows.begin; row < rows.end; ++row) {
+            const auto start = [&](const Matrix* matrix) {
+                return matrix ? &matrix->at(matrix->rows == 1 ? 0 : row, first) : nullptr;
             };
-            const Vec value = scale * operand(op.x, 1) * operand(op.y, 1) + operand(op.z, 0);
-            output.at(row, column) = output.unpadded(clamp(value, low, high), column);
+            const Vec *x = start(op.x), *y = start(op.y), *z = start(op.z);
+            Vec* results = &output.at(row, first);
+            for (Index v = 0; v <= last; ++v) {
+                const Vec value = scale * x[v] * (y ? y[v] : splat(1)) + (z ? z[v] : Vec{});
+                results[v] = evaluate<Kind>(clamp(value, low, high));
+            }
+            results[last] = output.unpadded(results[last], first + last * LANES);
         }
     }
+    renew_marks(output, rows);
+}
+
+FASTNN_APART void run(const MultiplyAdd& op, const Context& context) {
+    with_constant<6>(int(op.function) + 1, [&](auto number) {
+        multiply_add<Function(number - 1)>(op, context.my_rows(*op.output));
+    });
+}
+
+FASTNN_APART void run(const Resize& op, const Context& context) {
+    const Matrix input = *op.input, output = *op.output;
+    const Range rows = context.my_rows(output);
+    for (Index row = rows.begin; row < rows.end; ++row)
+        for (Index c = 0; c < output.columns; c += LANES)
+            output.at(row, c) = c < op.columns ? output.unpadded(input.at(row, c), c) : Vec{};
+    renew_marks(output, rows);
+}
+
+FASTNN_APART void run(const Choose& op, const Context& context) {
+    const Matrix logits = *op.logits, output = *op.output;
+    const Stream stream = context.stream(op.stream);
+    const Range rows = context.my_rows(output);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+        Real top = -INFINITE, total = 0;
+        for (Index c = op.first; c < output.columns; ++c) top = max(top, *logits.entry(row, c));
+        for (Index c = op.first; c < output.columns; ++c)
+            *output.entry(row, c) = total += exp(splat(*logits.entry(row, c) - top))[0];
+        Vec draws[DRAW_ROWS];
+        stream.uniform(row, op.first, draws);
+        const Real threshold = draws[row % DRAW_ROWS][0] * total;
+        Index chosen = op.first;
+        while (chosen + 1 < output.columns && *output.entry(row, chosen) <= threshold) ++chosen;
+        for (Index c = op.first; c < output.columns; ++c) *output.entry(row, c) = c == chosen;
+    }
+    renew_marks(output, rows);
 }
 
 FASTNN_APART void run(const Center& op, const Context& context) {

@@ -6,7 +6,6 @@
 namespace fastnn {
 namespace {
 
-constexpr SumRow NO_BIAS = {};
 constexpr int SAMPLE_ROWS = 32;  // few enough to be still in L1 when they are marked
 
 template <Activation Kind>
@@ -68,7 +67,7 @@ FASTNN_APART void run(const Affine& op, const Context& context) {
     const Product product({*op.input, false}, {*op.weights, bool(op.transposed)}, context);
     for_my_tiles(context, context.rows(result), result.columns, [&](const Tile& tile) {
         product.multiply(tile);
-        const Vec* bias = op.bias ? &op.bias->at(0, tile.columns.begin) : NO_BIAS;
+        const Vec* bias = tile.part_of(op.bias);
         with_activation(op.activation, [&](auto kind) {
             finish_tile(tile, op.output, [=](Index, int v, Vec sum) FASTNN_ALWAYS {
                 return activate<decltype(kind)::value>(sum + bias[v]);

@@ -126,6 +126,8 @@ FASTNN_INLINE Vec log(Vec x) {
     return n * Real(LN2) + (s + s) * series<atanh_term, (SINGLE ? 5 : 11)>(s * s);
 }
 
+FASTNN_INLINE Vec softplus(Vec x) { return max(Vec{}, x) + log(1 + exp2(-LOG2_E * abs(x))); }
+
 // sin(2π turns) for turns in [-3/4, 3/4].
 FASTNN_INLINE Vec sine_of_turns(Vec turns) {
     const Vec folded = max(Real(-0.5) - turns, min(Real(0.5) - turns, turns));

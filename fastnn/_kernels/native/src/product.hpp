@@ -26,6 +26,12 @@ struct Tile {
 
     int width() const { return ceil_div(columns.size(), LANES); }
     Index column(int vector) const { return columns.begin + vector * LANES; }
+
+    // Its columns of a matrix of one row, or zeros if there is none.
+    const Vec* part_of(const Matrix* row) const {
+        static constexpr SumRow zeros = {};
+        return row ? &row->at(0, columns.begin) : zeros;
+    }
 };
 
 // A tile's place in a matrix, or in its own sums.

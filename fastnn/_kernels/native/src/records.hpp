@@ -9,6 +9,7 @@ namespace {
 
 using Flag = Index;
 enum class Activation : Index { identity, sigmoid, tanh, relu };
+enum class Function : Index { identity, sigmoid, softplus, exp, reciprocal, inverse_sqrt };
 enum class Noise : Index { gaussian, masking, salt_pepper, dropout, bernoulli };
 enum class Cost : Index { squared_error, cross_entropy, softmax };
 enum class Dtype : Index { uint8, float32, float64 };
@@ -57,6 +58,9 @@ struct Operation {
         corrupt,
         loss,
         multiply_add,
+        resize,
+        sum_squares,
+        choose,
         center,
         normalize,
         lasso,
@@ -100,7 +104,7 @@ struct Descend : Operation {
     const Term* const* terms;
     const Matrix* parameter;
     double decay;
-    const Matrix* velocity;
+    const Matrix *column_decay, *velocity;
     double momentum;
     const Matrix* square;
     double square_momentum, epsilon;
@@ -125,6 +129,25 @@ struct MultiplyAdd : Operation {
     double scale;
     const Matrix *x, *y, *z;
     double low, high;
+    Function function;
+    const Matrix* output;
+};
+
+struct Resize : Operation {
+    const Matrix* input;
+    Index columns;
+    const Matrix* output;
+};
+
+struct SumSquares : Operation {
+    const Matrix* input;
+    Index rows;
+    const Matrix* output;
+};
+
+struct Choose : Operation {
+    const Matrix* logits;
+    Index first, stream;
     const Matrix* output;
 };
 

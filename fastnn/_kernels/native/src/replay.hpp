@@ -45,6 +45,15 @@ FASTNN_INLINE void for_each_operation(const Job& job, Visitor visitor) {
             case Code::multiply_add:
                 visitor(static_cast<const MultiplyAdd&>(op));
                 break;
+            case Code::resize:
+                visitor(static_cast<const Resize&>(op));
+                break;
+            case Code::sum_squares:
+                visitor(static_cast<const SumSquares&>(op));
+                break;
+            case Code::choose:
+                visitor(static_cast<const Choose&>(op));
+                break;
             case Code::center:
                 visitor(static_cast<const Center&>(op));
                 break;
