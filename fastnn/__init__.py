@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn._config import configuration, show_config
     from fastnn._steps.engine import DivergenceError
-    from fastnn.blocks import PSD, RBM, AutoEncoder
+    from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
     from fastnn.cluster import LEGClust
-    from fastnn.deep import DeepClassifier, DeepRegressor, StackedEncoder
+    from fastnn.deep import DeepBeliefNetwork, DeepClassifier, DeepRegressor, StackedEncoder
     from fastnn.modular import (
         ClusteredModularClassifier,
         EnsembleClassifier,
@@ -31,11 +31,13 @@ __all__ = [
     "RBM",
     "AutoEncoder",
     "ClusteredModularClassifier",
+    "DeepBeliefNetwork",
     "DeepClassifier",
     "DeepRegressor",
     "DivergenceError",
     "EnsembleClassifier",
     "EnsembleRegressor",
+    "GaussianRBM",
     "LEGClust",
     "MinMaxClassifier",
     "MixtureOfExpertsClassifier",
@@ -55,9 +57,9 @@ __all__ = [
 _MODULES = {
     "_config": ("configuration", "show_config"),
     "_steps.engine": ("DivergenceError",),
-    "blocks": ("AutoEncoder", "PSD", "RBM"),
+    "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),
-    "deep": ("DeepClassifier", "DeepRegressor", "StackedEncoder"),
+    "deep": ("DeepBeliefNetwork", "DeepClassifier", "DeepRegressor", "StackedEncoder"),
     "modular": (
         "ClusteredModularClassifier",
         "EnsembleClassifier",

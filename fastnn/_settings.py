@@ -11,6 +11,7 @@ import numpy as np
 
 from fastnn._kernels import BACKENDS, PRECISIONS
 from fastnn._steps.optimizers import SCHEDULES, SOLVERS
+from fastnn._steps.penalties import SPARSITY_PENALTIES
 from fastnn._steps.step import ACTIVATIONS
 from fastnn._steps.tied import NOISES, RECONSTRUCTION_COSTS
 
@@ -73,7 +74,7 @@ FRACTION = number(lambda v: 0 < v < 1, "a number in (0, 1)")
 
 SETTINGS: dict[str, Allowed] = {
     "activation": one_of("auto", *ACTIVATIONS),
-    "algorithm": one_of("pcd", "cd"),
+    "algorithm": one_of("pcd", "cd", "pt"),
     "alpha": NON_NEGATIVE,
     "backend": one_of(*BACKENDS),
     "bandwidth": POSITIVE,
@@ -86,6 +87,9 @@ SETTINGS: dict[str, Allowed] = {
     | one_of("balanced", None),
     "clusterer": one_of("legclust", "kmeans", "spectral")
     | Allowed(lambda v: _can(v, "fit_predict"), "a clusterer"),
+    "contraction": NON_NEGATIVE,
+    "curvature": NON_NEGATIVE,
+    "curvature_noise": POSITIVE,
     "dropout": BELOW_ONE,
     "dtype": Allowed(_is_float_dtype, "float32 or float64"),
     "early_stopping": FLAG | AUTO,
@@ -97,6 +101,7 @@ SETTINGS: dict[str, Allowed] = {
     "hidden_layer_sizes": SIZES,
     "input_range": one_of("check", "scale"),
     "k": integer(1, 10_000),
+    "learn_variance": FLAG,
     "learning_rate": NON_NEGATIVE,
     "linkage": one_of("ratio", "layered"),
     "loss": one_of(*RECONSTRUCTION_COSTS),
@@ -105,6 +110,7 @@ SETTINGS: dict[str, Allowed] = {
     "metric_params": Allowed(lambda v: isinstance(v, dict), "a dict") | NONE,
     "min_cluster_size": COUNT | AUTO,
     "min_connections": COUNT,
+    "min_variance": number(lambda v: 1e-8 <= v <= 1, "a number from 1e-8 to 1"),
     "momentum": BELOW_ONE,
     "n_chains": COUNT | NONE,
     "n_clusters": COUNT | NONE,
@@ -114,6 +120,7 @@ SETTINGS: dict[str, Allowed] = {
     "n_neighbors": integer(1, 1000),
     "n_samples": COUNT,
     "n_steps": COUNT,
+    "n_temperatures": integer(2, 1000),
     "n_threads": integer(1, 4096) | NONE,
     "noise": one_of(None, *NOISES),
     "noise_level": NON_NEGATIVE,
@@ -123,7 +130,9 @@ SETTINGS: dict[str, Allowed] = {
     "seed": integer(0, 2**64 - 1),
     "shuffle": FLAG,
     "solver": one_of(*SOLVERS),
+    "sparsity": NON_NEGATIVE,
     "sparsity_cost": NON_NEGATIVE,
+    "sparsity_penalty": one_of(*SPARSITY_PENALTIES),
     "sparsity_target": FRACTION | NONE,
     "standardize": FLAG | AUTO,
     "step": integer(0),

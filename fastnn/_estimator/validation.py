@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from fastnn._kernels.ops import Array, Table
-from fastnn._tables import as_numbers, as_table, finite_range, refuse_masked, refuse_text
+from fastnn._tables import as_numbers, as_table, dense, finite_range, refuse_masked, refuse_text
 
 
 def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
@@ -32,6 +32,25 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
     table = as_table(checked, name)
     finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
     return table
+
+
+def read_rows_with_gaps(estimator: Any, X: Any) -> Array:
+    """A dense float64 copy of rows with the estimator's features, with NaN for what is missing."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+    return np.array(dense(validate_data(estimator, X, reset=False, **options)))
+
+
+def read_mask(mask: Any, shape: tuple[int, ...], name: str) -> Array:
+    """Booleans for each entry, from those or from one per column."""
+    flags = np.asarray(mask)
+    if flags.dtype != bool or flags.shape not in (shape, shape[1:]):
+        raise ValueError(
+            f"{name} must be booleans of shape {shape[1:]} or {shape}, "
+            f"not {flags.dtype} of shape {flags.shape}."
+        )
+    return np.broadcast_to(flags, shape)
 
 
 def read_real_targets(y: Any) -> tuple[Array, bool]:

@@ -1,24 +1,18 @@
-"""Gibbs sampling and contrastive divergence (Chen, Algorithm 28.1)."""
+"""Contrastive divergence (Chen, Algorithm 28.1), and its persistent and tempered forms."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from fastnn._kernels.ops import Array, Buffer, Cost, Noise, Term
+from fastnn._steps.gibbs import gibbs
 from fastnn._steps.step import Step
-from fastnn._steps.tied import TiedLayer
+from fastnn._steps.tempering import temper
+from fastnn._steps.units import BinaryUnits, Model, Phase
 
 OFFSET_PULL = 0.01  # how far each batch moves the hidden offset toward its own mean
-
-
-class Phase(NamedTuple):
-    """Visible states, and the hidden units' probabilities given them."""
-
-    v: Buffer
-    p: Buffer
 
 
 class Offsets(NamedTuple):
@@ -28,72 +22,74 @@ class Offsets(NamedTuple):
     hidden: Array
 
 
-def gibbs(step: Step, rbm: TiedLayer, v: Buffer, k: int, h: Buffer | None = None) -> None:
-    """Advance the chains in `v` by k sweeps, in place."""
-    for _ in range(k):
-        h = step.sample(v, rbm.up, into=h)
-        step.sample(h, rbm.down, into=v)
-
-
 @dataclass(frozen=True)
 class ContrastiveDivergence:
-    """CD-k, persistent if given `chains`. Its loss is the squared error of one reconstruction."""
+    """CD-k; persistent given one array of `chains`, and parallel tempering given more, cold first.
 
-    W: Array
-    b_hidden: Array
-    b_visible: Array
+    Its loss is the squared error of one reconstruction. It returns the model's visible states.
+    """
+
+    model: Model
     k: int = 1
-    chains: Array | None = None
+    chains: Sequence[Array] = ()
     offsets: Offsets | None = None
     sparsity_target: float | None = None
     sparsity_cost: float = 0.0
     binarize: bool = False
 
-    def __call__(self, step: Step, x: Buffer) -> None:
-        rbm = TiedLayer(step, self.W, self.b_hidden, self.b_visible)
+    def __call__(self, step: Step, x: Buffer) -> Buffer:
+        rbm = self.model(step)
         v0 = step.corrupt(x, Noise.BERNOULLI) if self.binarize else x
-        p0, reconstruction = step.like(v0, len(self.W)), step.like(v0)
-        h = step.sample(v0, rbm.up, means=p0)
-        if self.chains is None:
-            v = step.sample(h, rbm.down, means=reconstruction)
-            gibbs(step, rbm, v, self.k - 1, h)
+        data = Phase(v0, rbm.signal(v0), step.like(v0, rbm.n_hidden))
+        h = step.sample(data.signal, rbm.up, means=data.p)
+        if self.chains:
+            reconstruction, v = rbm.visible_means(h), self._advance_chains(rbm)
         else:
-            reconstruction = step.forward(h, rbm.down)
-            v = step.state(self.chains, sparse=True)
-            gibbs(step, rbm, v, self.k)
+            reconstruction = step.like(v0)
+            v = rbm.sample_visible(h, means=reconstruction)
+            gibbs(rbm, v, self.k - 1, h)
         step.loss(Cost.SQUARED_ERROR, reconstruction, v0, scale=2.0, gradient=False)
+        signal = rbm.signal(v)
+        model = Phase(v, signal, step.forward(signal, rbm.up))
 
-        data, model = Phase(v0, self._toward_target(step, p0)), Phase(v, step.forward(v, rbm.up))
+        rbm.descend_own(data, model)
+        pulled = data._replace(p=self._toward_target(step, data.p))
         if self.offsets is None:
-            _descend(step, rbm, data, model)
+            _descend(rbm, pulled, model)
         else:
-            hidden_offset = step.state(self.offsets.hidden)
-            _descend_centered(
-                step, rbm, data, model, step.constant(self.offsets.visible), hidden_offset
-            )
-            step.total(step.mean(p0, OFFSET_PULL), into=hidden_offset, keep=1 - OFFSET_PULL)
+            mu, lam = step.constant(self.offsets.visible), step.state(self.offsets.hidden)
+            _descend_centered(rbm, pulled, model, mu, lam)
+            step.total(step.mean(data.p, OFFSET_PULL), into=lam, keep=1 - OFFSET_PULL)
+        return v
+
+    def _advance_chains(self, rbm: BinaryUnits) -> Buffer:
+        states = [rbm.step.state(chains, sparse=True) for chains in self.chains]
+        if len(states) == 1:
+            gibbs(rbm, states[0], self.k)
+        else:
+            for _ in range(self.k):
+                temper(rbm, states)
+        return states[0]
 
     def _toward_target(self, step: Step, p: Buffer) -> Buffer:
         """p + cost (target - mean p), which pulls on the weights and hidden biases alike."""
         if self.sparsity_target is None:
             return p
-        target = step.constant(np.full(p.columns, self.sparsity_target))
-        gap = step.total(step.mean(target), step.mean(p, -1))
+        gap = step.total(step.mean(step.filled(self.sparsity_target, p.columns)), step.mean(p, -1))
         return step.multiply_add(gap, z=p, scale=self.sparsity_cost)
 
 
-def _descend(step: Step, rbm: TiedLayer, data: Phase, model: Phase) -> None:
-    step.descend(rbm.weights, Term(model.v, model.p), Term(data.v, data.p, -1))
+def _descend(rbm: BinaryUnits, data: Phase, model: Phase) -> None:
+    step = rbm.step
+    step.descend(rbm.weights, Term(model.signal, model.p), Term(data.signal, data.p, -1))
     step.descend(rbm.hidden_bias, step.mean(model.p), step.mean(data.p, -1))
-    step.descend(rbm.visible_bias, step.mean(model.v), step.mean(data.v, -1))
+    step.descend(rbm.visible_bias, step.mean(model.signal), step.mean(data.signal, -1))
 
 
-def _descend_centered(
-    step: Step, rbm: TiedLayer, data: Phase, model: Phase, mu: Buffer, lam: Buffer
-) -> None:
-    """The centred gradient, in the plain parameters; docs/algorithms.md derives this form."""
-    weights, hidden, visible, means = [], [], [], []
-    for (v, p), sign in (model, 1), (data, -1):
+def _descend_centered(rbm: BinaryUnits, data: Phase, model: Phase, mu: Buffer, lam: Buffer) -> None:
+    """The centred gradient, in the plain parameters; docs/boltzmann.md derives this form."""
+    step, weights, hidden, visible, means = rbm.step, [], [], [], []
+    for (_, v, p), sign in (model, 1), (data, -1):
         centered_v, v_correction = step.center(v, mu)
         centered_p, p_correction = step.center(p, lam)
         weights.append(Term(v, centered_p, sign))  # v stays binary: mu comes in below, at rank one

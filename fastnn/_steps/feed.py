@@ -65,6 +65,10 @@ class Feed:
     def n_rows(self) -> int:
         return sum(table.shape[0] for table in self.tables) if self.rows is None else len(self.rows)
 
+    def only(self, positions: Array) -> Feed:
+        """Some of these rows."""
+        return replace(self, rows=positions if self.rows is None else self.rows[positions])
+
     def followed_by(self, table: Table) -> Feed:
         """These rows, then all of another table's."""
         first = sum(table.shape[0] for table in self.tables)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Noise, Term
+from fastnn._steps.penalties import EncoderGradient, Encoding, Penalty
 from fastnn._steps.step import Layer, Step
 
 RECONSTRUCTION_COSTS = {"cross_entropy": Cost.CROSS_ENTROPY, "squared_error": Cost.SQUARED_ERROR}
@@ -14,22 +16,21 @@ NOISES = {"gaussian": Noise.GAUSSIAN, "masking": Noise.MASKING, "salt_pepper": N
 class TiedLayer:
     """Sigmoid units on both sides of `W`, which is (hidden, visible)."""
 
-    def __init__(
-        self, step: Step, W: Array, b_hidden: Array, b_visible: Array, frozen: bool = False
-    ) -> None:
+    def __init__(self, step: Step, W: Array, b_hidden: Array, b_visible: Array) -> None:
         # Held as (visible, hidden), so that sparse or binary data picks out whole rows.
         self.weights = step.parameter("weights", W.T)
         self.hidden_bias = step.parameter("hidden_bias", b_hidden)
         self.visible_bias = step.parameter("visible_bias", b_visible)
-        for buffer in self.weights, self.hidden_bias, self.visible_bias:
-            buffer.stored = not frozen
         self.up = Layer(self.weights, self.hidden_bias, Activation.SIGMOID)
         self.down = Layer(self.weights, self.visible_bias, Activation.SIGMOID, transposed=True)
 
 
 @dataclass(frozen=True)
 class TiedBackprop:
-    """Chen's auto-encoder learning algorithm. With noise it is the denoising auto-encoder."""
+    """Chen's auto-encoder learning algorithm; denoising, given a noise.
+
+    The penalties act on the encoder's pass over the noisy rows, and are not part of the loss.
+    """
 
     W: Array
     b_hidden: Array
@@ -38,6 +39,7 @@ class TiedBackprop:
     noise: str | None
     noise_level: float
     noise_range: tuple[float, float]
+    penalties: Sequence[Penalty] = ()
 
     def __post_init__(self) -> None:
         if self.noise in ("masking", "salt_pepper") and self.noise_level > 1:
@@ -55,7 +57,12 @@ class TiedBackprop:
             RECONSTRUCTION_COSTS[self.loss], step.forward(h, net.down.linear), x
         )
         hidden_error = step.backward(output_error, net.down, h, Activation.SIGMOID)
+        gradient = EncoderGradient(net.up, [Encoding(step, z, h, hidden_error)])
+        for penalize in self.penalties:
+            penalize(step, gradient)
 
-        step.descend(net.weights, Term(z, hidden_error), Term(output_error, h))
-        step.descend(net.hidden_bias, step.mean(hidden_error))
+        terms = [*(Term(own.x, own.error) for own in gradient.passes), Term(output_error, h)]
+        decay = step.total(*gradient.decays) if gradient.decays else None
+        step.descend(net.weights, *terms, column_decay=decay)
+        step.descend(net.hidden_bias, *(step.mean(own.error) for own in gradient.passes))
         step.descend(net.visible_bias, step.mean(output_error))

@@ -9,8 +9,10 @@ import numpy as np
 
 from fastnn._estimator.scaling import Columns, common_scale
 from fastnn._estimator.training import glorot_uniform
+from fastnn._settings import FRACTION, Allowed
 from fastnn._steps.engine import Rule
 from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.penalties import Contraction, Penalty, Sparsity
 from fastnn._steps.tied import TiedBackprop
 from fastnn.blocks._block import TiedBlock
 
@@ -18,7 +20,7 @@ SPREAD = 0.25  # of scaled real data: as for pixels in [0, 1], and more would sa
 
 
 class AutoEncoder(TiedBlock):
-    """Auto-encoder with tied weights and sigmoid hidden units; denoising, if given a noise.
+    """Auto-encoder with tied weights and sigmoid hidden units; denoising, contractive or sparse.
 
     Parameters
     ----------
@@ -33,6 +35,18 @@ class AutoEncoder(TiedBlock):
     noise_level : float, default=0.25
         The probability that an input is corrupted, or the standard deviation of Gaussian noise:
         on the scale of [0, 1] for cross-entropy, and in the input's units for squared error.
+    contraction : float, default=0.0
+        The weight of the squared Frobenius norm of the encoder's Jacobian. 0.1 is a usual one.
+    curvature : float, default=0.0
+        The weight of the squared change in that Jacobian when the input moves a little: the
+        higher-order contractive penalty.
+    curvature_noise : float, default=0.1
+        The standard deviation of that move, on scaled data.
+    sparsity : float, default=0.0
+        The weight of `sparsity_penalty`, which is summed over the hidden units.
+    sparsity_penalty : {"kl", "l1", "student_t"}, default="kl"
+        The divergence of a unit's mean in the batch from `sparsity_target`; h; or log(1 + h²).
+    sparsity_target : float, default=0.05
     input_range : {"check", "scale"}, default="check"
         For cross-entropy: refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
@@ -46,10 +60,11 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
     intercept_visible_ : ndarray of shape (n_features,)
         All three act on scaled data, unless `scaler_` is None.
     loss_curve_ : list of float
-        Each epoch's mean loss per row, on scaled data.
+        Each epoch's mean loss per row, on scaled data and without the penalties.
     """
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.005, "adam": 0.01}
+    _own_settings: ClassVar[dict[str, Allowed]] = {"sparsity_target": FRACTION}
 
     def __init__(
         self,
@@ -58,6 +73,12 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         loss: str = "cross_entropy",
         noise: str | None = None,
         noise_level: float = 0.25,
+        contraction: float = 0.0,
+        curvature: float = 0.0,
+        curvature_noise: float = 0.1,
+        sparsity: float = 0.0,
+        sparsity_penalty: str = "kl",
+        sparsity_target: float = 0.05,
         input_range: str = "check",
         solver: str = "adam",
         learning_rate: float | str = "auto",
@@ -81,6 +102,12 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.loss = loss
         self.noise = noise
         self.noise_level = noise_level
+        self.contraction = contraction
+        self.curvature = curvature
+        self.curvature_noise = curvature_noise
+        self.sparsity = sparsity
+        self.sparsity_penalty = sparsity_penalty
+        self.sparsity_target = sparsity_target
         self.input_range = input_range
         self.solver = solver
         self.learning_rate = learning_rate
@@ -122,4 +149,13 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         if self.noise == "gaussian" and self.scaler_ and not self._is_binary:
             level *= self.scaler_.scale[0]
         W, b_hidden, b_output = self._parameters()
-        return TiedBackprop(W, b_hidden, b_output, self.loss, self.noise, level, self.noise_range_)
+        noise = self.noise, level, self.noise_range_
+        return TiedBackprop(W, b_hidden, b_output, self.loss, *noise, self._penalties())
+
+    def _penalties(self) -> list[Penalty]:
+        penalties: list[Penalty] = []
+        if self.contraction or self.curvature:
+            penalties.append(Contraction(self.contraction, self.curvature, self.curvature_noise))
+        if self.sparsity:
+            penalties.append(Sparsity(self.sparsity, self.sparsity_penalty, self.sparsity_target))
+        return penalties

@@ -128,9 +128,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         feed, atoms = scaled.feed, int(self.n_components)
         require_memory(24 * atoms**2, f"Coding with {atoms:,} atoms")
         picks = rng.choice(feed.n_rows, atoms, replace=atoms > feed.n_rows)
-        rows = self._engine().evaluate(
-            replace(feed, rows=picks if feed.rows is None else feed.rows[picks])
-        )
+        rows = self._engine().evaluate(feed.only(picks))
         dictionary = rows + rng.normal(0, 0.1 / np.sqrt(feed.n_features), rows.shape)
         dictionary /= np.linalg.norm(dictionary, axis=1, keepdims=True)
         self.components_ = dictionary.astype(self.dtype)

@@ -27,8 +27,8 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
     templates = list(pretrain) if isinstance(pretrain, list | tuple) else [pretrain] * len(sizes)
     if len(templates) != len(sizes) or not all(isinstance(block, Block) for block in templates):
         raise ValueError(
-            f"pretrain must be an RBM, AutoEncoder or PSD, or one for each of the {len(sizes)} "
-            f"hidden layers, got {pretrain!r}."
+            f"pretrain must be an RBM, GaussianRBM, AutoEncoder or PSD, or one for each of the "
+            f"{len(sizes)} hidden layers, got {pretrain!r}."
         )
     blocks: list[Block] = []
     for template, size in zip(templates, sizes, strict=True):
@@ -50,11 +50,12 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
     return blocks
 
 
-def fit_blocks(blocks: Sequence[Block], feed: Feed) -> None:
-    """Train each block on the output of those below, which is made a batch at a time."""
+def fit_blocks(blocks: Sequence[Block], feed: Feed) -> Feed:
+    """Train each block on the output of those below, made a batch at a time. Return the top's."""
     for block in blocks:
         block._fit_feed(feed)
         feed = block._encode(feed)
+    return feed
 
 
 class StackedEncoder(Transformer, Estimator):
@@ -64,9 +65,9 @@ class StackedEncoder(Transformer, Estimator):
     ----------
     hidden_layer_sizes : sequence of int, default=(256, 128)
     pretrain : block or sequence of blocks, optional
-        An `RBM`, `AutoEncoder` or `PSD` for every layer, or one per layer. They are cloned, and
-        take their sizes, their dtype and any unset seed, back end, thread count or precision
-        from here.
+        An `RBM`, `GaussianRBM`, `AutoEncoder` or `PSD` for every layer, or one per layer. They
+        are cloned, and take their sizes, their dtype and any unset seed, back end, thread count
+        or precision from here.
         By default, denoising auto-encoders that each scale their input into [0, 1].
     random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md.

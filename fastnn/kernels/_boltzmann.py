@@ -7,6 +7,7 @@ from typing import Any
 from fastnn._kernels.ops import Array
 from fastnn._settings import check_settings
 from fastnn._steps.boltzmann import ContrastiveDivergence
+from fastnn._steps.units import BinaryUnits
 from fastnn._tables import finite_range, require_unit_range
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._training import Learner, Trainer
@@ -145,5 +146,8 @@ def _learner(
         require_shape(chains, "chains", (matrix_shape(chains, "chains")[0], visible))
         if check_input:
             require_unit_range(*finite_range(chains, "chains"), "Start them from data.", "chains")
-    rule = ContrastiveDivergence(arrays["W"], arrays["b_hidden"], arrays["b_visible"], k, chains)
+    layer = tuple(arrays.values())
+    rule = ContrastiveDivergence(
+        lambda step: BinaryUnits(step, layer), k, [] if chains is None else [chains]
+    )
     return Learner(placement, rule, arrays, visible, binary=True, check_input=check_input)

@@ -22,6 +22,7 @@ from fastnn._steps.boltzmann import ContrastiveDivergence
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
 from fastnn._steps.tied import TiedBackprop
+from fastnn._steps.units import BinaryUnits
 
 from ..engine.test_rules import supervised_problem, supervised_rule
 from ..estimators.test_pitfalls import outputs
@@ -67,7 +68,7 @@ def test_a_step_of_the_headline_size_agrees_with_the_cpu(cuda, rng):
 def test_the_block_rules_take_five_launches_a_step(rng):
     layer, engine = tied_layer(rng, 8, 9), make_engine("native", np.float32)
     denoising = TiedBackprop(*layer, "cross_entropy", "masking", 0.5, (0, 1))
-    for rule in ContrastiveDivergence(*layer), denoising:
+    for rule in ContrastiveDivergence(lambda step: BinaryUnits(step, layer)), denoising:
         program = engine.record(Feed.of(np.ones((4, 9))), rule, 4, Descent(0.1))
         assert len(schedule.schedule(program)) == 5
 

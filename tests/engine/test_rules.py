@@ -1,4 +1,4 @@
-"""The steps that only estimators use: supervised learning, and the RBM with all its options."""
+"""Supervised learning's step, and the optimisers."""
 
 from itertools import pairwise
 
@@ -8,7 +8,6 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fastnn._kernels.ops import Activation, Cost, Source
-from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
 from fastnn._steps.engine import Run
 from fastnn._steps.feed import Feed
 from fastnn._steps.network import Backpropagation, Network, Targets
@@ -24,7 +23,6 @@ from ..support import (
     sizes,
     small_sizes,
     textures,
-    tied_layer,
     unit_rows,
 )
 
@@ -44,6 +42,15 @@ def train(engine, X, rule, optimizer, batch_size, seed, epochs):
     run = Run(engine, engine.record(feed, rule, batches.largest, descent), batches, epochs, descent)
     run.finish()
     return np.array(run.losses)
+
+
+def gradients_of(engine, X, rule, seed=0):
+    """The loss of one step on all the rows, and its gradients by name."""
+    feed, recorder = Feed.of(X), GradientRecorder()
+    machine = engine.backend.assemble(engine.record(feed, rule, len(X), recorder))
+    loss = engine.run_once(machine, feed.batches(len(X), seed))
+    machine.store()
+    return loss, recorder.gradients
 
 
 def supervised_problem(rng, n, widths, cost, dtype):
@@ -100,58 +107,17 @@ def test_backpropagation(
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_backpropagation_passes_finite_differences(backend, cost, activation):
     rng, engine = np.random.default_rng(0), make_engine(backend, np.float64)
-    feed = Feed.of(rng.normal(size=(9, 5)))
+    X = rng.normal(size=(9, 5))
     parameters, y, weights = supervised_problem(rng, 9, [5, 19, 7, 3], cost, np.float64)
 
     def evaluate(values):
-        recorder, rule = (
-            GradientRecorder(),
-            supervised_rule(values, y, weights, activation, cost, 0.25),
-        )
-        machine = engine.backend.assemble(engine.record(feed, rule, 9, recorder))
-        loss = engine.run_once(machine, feed.batches(9))
-        machine.store()
-        return loss, [gradient for _, gradient in sorted(recorder.gradients.items())]
+        rule = supervised_rule(values, y, weights, activation, cost, 0.25)
+        loss, gradients = gradients_of(engine, X, rule)
+        return loss, [gradient for _, gradient in sorted(gradients.items())]
 
     found = evaluate(parameters)[1]
     gradients = [g if g.shape == p.shape else g.T for g, p in zip(found, parameters, strict=True)]
     assert_gradients(lambda values: evaluate(values)[0], parameters, gradients, rng)
-
-
-@given(
-    shape=st.tuples(small_sizes, sizes, sizes),
-    n_chains=st.none() | small_sizes,
-    centered=st.booleans(),
-    sparsity=st.sampled_from([None, (0.1, 0.7)]),
-    binarize=st.booleans(),
-    texture=textures,
-    optimizer=optimizers,
-    seed=seeds,
-)
-def test_contrastive_divergence(
-    backend, dtype, shape, n_chains, centered, sparsity, binarize, texture, optimizer, seed
-):
-    (n, visible, hidden), rng = shape, np.random.default_rng(seed)
-    X, parameters = unit_rows(rng, (n, visible), texture), tied_layer(rng, hidden, visible, dtype)
-    plan = {"batch_size": 12, "seed": seed, "epochs": 2}
-    optimizer = optimizer | {"learning_rate": optimizer["learning_rate"] / 10}
-    chains = n_chains and unit_rows(rng, (n_chains, visible), "binary")
-    offsets = [X.mean(axis=0), np.full(hidden, 0.5)]
-    our_chains, our_offsets = n_chains and chains.astype(dtype), [o.astype(dtype) for o in offsets]
-
-    def reference(rows, values, draws):
-        options = chains, offsets if centered else None, sparsity, binarize
-        return rules.contrastive_divergence(X[rows], values, draws, 2, *options)
-
-    losses, expected, closest_call = rules.train(reference, n, parameters, **optimizer, **plan)
-    assume(closest_call > 2e-6)
-    options = Offsets(*our_offsets) if centered else None, *(sparsity or (None, 0)), binarize
-    rule = ContrastiveDivergence(*parameters, 2, our_chains, *options)
-    ours = train(make_engine(backend, dtype), X, rule, optimizer, **plan)
-    # Adam magnifies the rounding of a gradient that is nearly zero.
-    slack = 100 if "solver" in optimizer else 1
-    assert_close([ours, *parameters, *our_offsets], [losses, *expected, *offsets], dtype, slack)
-    np.testing.assert_array_equal(our_chains, chains)
 
 
 def test_schedules():

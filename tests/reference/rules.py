@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 
+from . import boltzmann
 from .coding import lasso, lasso_cost
 from .random import batches
 
@@ -13,29 +14,8 @@ ACTIVATIONS = {
 }
 
 
-def contrastive_divergence(
-    v0, parameters, draws, k=1, chains=None, offsets=None, sparsity=None, binarize=False
-):
-    """Algorithm 28.1, with the centred gradient of Melchior, Fischer and Wiskott (2016)."""
-    W, c, b = parameters
-    v0 = draws.bernoulli(v0) if binarize else v0
-    p0 = expit(v0 @ W.T + c)
-    reconstruction = expit(draws.bernoulli(p0) @ W + b)
-    v = draws.bernoulli(reconstruction) if chains is None else chains
-    for _ in range(k - 1 if chains is None else k):
-        v = draws.bernoulli(expit(draws.bernoulli(expit(v @ W.T + c)) @ W + b))
-    if chains is not None:
-        chains[...] = v
-    p = expit(v @ W.T + c)
-
-    target, cost = sparsity or (0, 0)
-    pulled = p0 + cost * (target - p0.mean(axis=0))
-    mu, lam = offsets or (np.zeros_like(b), np.zeros_like(c))
-    dW = (p - lam).T @ (v - mu) / len(v) - (pulled - lam).T @ (v0 - mu) / len(v0)
-    dc = p.mean(axis=0) - pulled.mean(axis=0) - dW @ mu
-    db = v.mean(axis=0) - v0.mean(axis=0) - lam @ dW
-    lam += 0.01 * (p0.mean(axis=0) - lam)
-    return np.square(v0 - reconstruction).sum(axis=1).mean(), (dW, dc, db)
+def contrastive_divergence(*arguments, **options):
+    return boltzmann.contrastive_divergence(*arguments, **options)[:2]
 
 
 def corrupt(x, draws, noise, level, bounds):
@@ -65,6 +45,31 @@ def tied_backprop(x, parameters, draws, loss, noise=None, noise_level=0, noise_r
     hidden_error = output_error @ W.T * h * (1 - h)
     dW = (hidden_error.T @ z + h.T @ output_error) / len(x)
     return costs.mean(), (dW, hidden_error.mean(axis=0), output_error.mean(axis=0))
+
+
+def logistic(u):
+    return 1 / (1 + np.exp(-u))
+
+
+def jacobians(x, W, c):
+    h = logistic(x @ W.T + c)
+    return (h * (1 - h))[:, :, None] * W
+
+
+def regularized_cost(x, z, moved, parameters, loss, contraction, curvature, sparsity):
+    """(28.10) and the others, with every Jacobian built. It takes complex parameters."""
+    (W, c, b), (weight, kind, target) = parameters, sparsity
+    h, J = logistic(z @ W.T + c), jacobians(z, W, c)
+    u, mean = h @ W + b, h.mean(axis=0)
+    cost = np.square(u - x) / 2 if loss == "squared_error" else np.log(1 + np.exp(u)) - x * u
+    penalty = {
+        "l1": h,
+        "student_t": np.log(1 + h**2),
+        "kl": len(x)
+        * (target * np.log(target / mean) + (1 - target) * np.log((1 - target) / (1 - mean))),
+    }[kind]
+    bends = contraction * np.square(J) + curvature * np.square(J - jacobians(moved, W, c))
+    return (cost.sum() + bends.sum() + weight * penalty.sum()) / len(x)
 
 
 def psd(x, parameters, draws, alpha, beta):

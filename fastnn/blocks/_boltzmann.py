@@ -1,0 +1,254 @@
+"""What the restricted Boltzmann machines share: their training, samples and likelihood."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._estimator.scaling import Columns
+from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
+from fastnn._kernels.ops import Array
+from fastnn._settings import COUNT, check, check_settings, integer, one_of
+from fastnn._steps import partition
+from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
+from fastnn._steps.feed import Feed
+from fastnn._steps.gibbs import run_chains
+from fastnn._steps.partition import LogPartition
+from fastnn._steps.step import Step
+from fastnn._steps.tempering import anneal
+from fastnn._steps.units import BinaryUnits
+from fastnn._tables import dense, require_memory
+from fastnn.blocks._block import TiedBlock
+
+# Enumeration's work is its states times all the units. The first is about that of the default AIS.
+EXACT_BY_DEFAULT, EXACT_AT_MOST = 2**30, 2**36
+METHODS = one_of("auto", "exact", "ais", "reverse_ais")
+
+
+class BoltzmannBlock(TiedBlock):
+    """A subclass gives its visible units, and independent ones that resemble the data."""
+
+    binarize = False
+    algorithm: str
+    k: int
+    n_chains: int | None
+    n_temperatures: int
+    centered: bool
+    sparsity_target: float | None
+    sparsity_cost: float
+    base_: Array
+
+    def _units(self, step: Step) -> BinaryUnits:
+        raise NotImplementedError
+
+    def _draw_base(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        raise NotImplementedError
+
+    def _as_states(self, rows: Array, rng: np.random.Generator) -> Array:
+        """Scaled rows as states that the visible units can take."""
+        return rows
+
+    @property
+    def _log_jacobian(self) -> float:
+        """What scaling adds to a log-density."""
+        return 0.0
+
+    # Samples
+
+    def gibbs(
+        self, X: Any, n_steps: int = 1, *, clamped: Any = None, random_state: Any = None
+    ) -> Array:
+        """The visible states after `n_steps` Gibbs sweeps from each row of X.
+
+        `clamped` marks with True the columns, or the entries, that keep their values. Each call
+        draws anew, unless `random_state` is given.
+        """
+        check_settings(n_steps=n_steps)
+        feed, engine = self._read(X), self._fitted_engine()
+        states = engine.evaluate(self._scale(feed))
+        held = None if clamped is None else read_mask(clamped, states.shape, "clamped")
+        run_chains(engine, self._units, states, n_steps, self._sampler(random_state), held)
+        states = self._unscale(states)
+        if held is not None:  # scaling rounds, and may clip
+            np.copyto(states, dense(feed.tables[0]), where=held)
+        return states
+
+    def sample(self, n_samples: int = 1, n_steps: int = 1000, *, random_state: Any = None) -> Array:
+        """The visible states of independent chains after `n_steps` sweeps from noise.
+
+        Each call draws anew, unless `random_state` is given.
+        """
+        check_is_fitted(self)
+        check_settings(n_samples=n_samples, n_steps=n_steps)
+        rng = self._sampler(random_state)
+        states = self._noise(n_samples, rng)
+        run_chains(self._fitted_engine(), self._units, states, n_steps, rng)
+        return self._unscale(states)
+
+    def impute(self, X: Any, n_steps: int = 200, *, random_state: Any = None) -> Array:
+        """X in float64, with each NaN replaced by its mean given the rest of its row.
+
+        A row's chain makes `n_steps` sweeps to settle, and as many to average over. The draws are
+        the same in every call, unless `random_state` is given.
+        """
+        check_is_fitted(self)
+        check_settings(n_steps=n_steps)
+        filled, engine = read_rows_with_gaps(self, X), self._fitted_engine()
+        missing = np.isnan(filled)
+        np.copyto(filled, self._unscale(self.offset_visible_), where=missing)
+        scaled, rows = self._scale(Feed.of(filled)), missing.any(axis=1)
+        if rows.any():
+            states, rng = engine.evaluate(scaled)[rows], self._repeatable(random_state)
+            means, known = np.zeros_like(states), ~missing[rows]
+            for averages in None, means:
+                run_chains(engine, self._units, states, n_steps, rng, known, averages)
+            filled[missing] = self._unscale(means)[~known]
+        return filled
+
+    def _sampler(self, random_state: Any) -> np.random.Generator:
+        if random_state is not None:
+            return self._repeatable(random_state)
+        self.n_draws_ += 1
+        return np.random.default_rng([self.seed_, self.n_draws_])
+
+    def _repeatable(self, random_state: Any) -> np.random.Generator:
+        return np.random.default_rng(
+            [self.seed_, 0, 2] if random_state is None else draw_seed(random_state)
+        )
+
+    def _noise(self, count: int, rng: np.random.Generator) -> Array:
+        shape = int(count), self.n_features_in_
+        require_memory(16 * shape[0] * shape[1], f"Running {count:,} chains")
+        return self._draw_base(shape, rng).astype(self.components_.dtype)
+
+    # Likelihood
+
+    def free_energy(self, X: Any) -> Array:
+        """F(v) = -log Σ_h exp(-E(v, h)) for each row once scaled, in float64. Lower is likelier."""
+        feed = self._scale(self._read(X)).through(lambda s, v: self._units(s).log_marginal(v), 1)
+        return -self._engine(np.float64).evaluate(feed)[:, 0]
+
+    def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
+        """Each row's log-likelihood. log Z is that of `log_partition()`, unless one is given."""
+        scores = self._log_jacobian - self.free_energy(X)
+        return scores - (
+            self._own_log_partition() if log_partition is None else float(log_partition)
+        )
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The rows' mean log-likelihood. `y` is ignored."""
+        return float(self.score_samples(X).mean())
+
+    def log_partition(
+        self,
+        method: str = "auto",
+        X: Any = None,
+        *,
+        n_chains: int = 100,
+        n_steps: int = 10_000,
+        random_state: Any = None,
+    ) -> LogPartition:
+        """log Z, as the named pair (value, error). The error is one standard error.
+
+        Parameters
+        ----------
+        method : {"auto", "exact", "ais", "reverse_ais"}, default="auto"
+            "auto" is exact if that is quick, and otherwise annealed importance sampling, which
+            tends to flatter the likelihood. Its reverse tends to understate it.
+        X : array-like of shape (n, n_features), optional
+            For "reverse_ais": held-out rows, from which its chains start.
+        n_chains, n_steps : int
+            The chains to anneal, and the temperatures that they pass through.
+        random_state : optional
+            By default the draws follow from the model's seed, and are the same in every call.
+        """
+        check_is_fitted(self)
+        check("method", method, METHODS)
+        check("n_chains", n_chains, integer(2))
+        check("n_steps", n_steps, COUNT)
+        if (X is None) == (method == "reverse_ais"):
+            raise ValueError('X must be given for method="reverse_ais", and for no other.')
+        if method == "exact" or (method == "auto" and self._exact_work <= EXACT_BY_DEFAULT):
+            return self._enumerate()
+
+        require_memory(32 * int(n_steps), f"Annealing through {n_steps:,} temperatures")
+        rng, betas = self._repeatable(random_state), np.linspace(0, 1, int(n_steps) + 1)
+        engine, states = self._fitted_engine(), self._noise(n_chains, rng)
+        estimate = partition.from_forward
+        if X is not None:
+            feed = self._scale(self._read(X))
+            rows = np.resize(rng.permutation(feed.n_rows), len(states))
+            states[...] = self._as_states(engine.evaluate(feed.only(rows)), rng)
+            betas, estimate = betas[::-1], partition.from_reverse
+        log_weights = anneal(engine, self._units, states, betas, draw_seed(rng))
+        return estimate(log_weights, len(self.components_))
+
+    def _own_log_partition(self) -> float:
+        # Keyed by the weights themselves, which a fit, a callback or their owner may have changed.
+        key = joblib.hash([self.seed_, *map(np.ascontiguousarray, self._parameters())])
+        known = self.__dict__.get("_log_partition", (None, 0.0))
+        if known[0] != key:
+            known = self._log_partition = key, self.log_partition().value
+        return known[1]
+
+    @property
+    def _n_enumerated(self) -> int:
+        return min(self.components_.shape) if self._is_binary else len(self.components_)
+
+    @property
+    def _exact_work(self) -> int:
+        return 2**self._n_enumerated * sum(self.components_.shape)
+
+    def _enumerate(self) -> LogPartition:
+        count = self._n_enumerated
+        if self._exact_work > EXACT_AT_MOST:
+            most = (EXACT_AT_MOST // sum(self.components_.shape)).bit_length() - 1
+            raise ValueError(
+                f"The exact partition function is a sum over 2**{count} states, and at this size "
+                f'the limit is 2**{most}. Use method="ais".'
+            )
+        layer = "log_hidden_marginal" if count == len(self.components_) else "log_marginal"
+        return partition.enumerated(
+            self._engine(np.float64), lambda s, x: getattr(self._units(s), layer)(x), count
+        )
+
+    # Training
+
+    def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
+        self._start_weights(rng.normal(0, 0.01, (self.n_components, self.n_features_in_)), scaled)
+        self.offset_visible_ = scaled.mean.astype(self.dtype)
+        self.offset_hidden_ = np.full(self.n_components, 0.5, self.dtype)
+        self.chains_: Array | None = None
+        self.hot_chains_: Array | None = None
+        self.n_draws_ = 0
+
+    def _rule(self, scaled: Feed) -> ContrastiveDivergence:
+        return ContrastiveDivergence(
+            self._units,
+            self.k,
+            self._prepare_chains(scaled.n_rows),
+            Offsets(self.offset_visible_, self.offset_hidden_) if self.centered else None,
+            self.sparsity_target,
+            self.sparsity_cost,
+            self.binarize,
+        )
+
+    def _prepare_chains(self, n_rows: int) -> list[Array]:
+        """Keep those that still suit the settings."""
+        if self.algorithm == "cd":
+            self.chains_ = self.hot_chains_ = None
+            return []
+        if self.chains_ is None or self.n_chains not in (None, len(self.chains_)):
+            count = self.n_chains or min(self._batch_size(n_rows), max(n_rows, 128))
+            self.chains_ = self._noise(count, np.random.default_rng([self.seed_, 0, 1]))
+        if self.algorithm == "pcd":
+            self.hot_chains_ = None
+            return [self.chains_]
+        shape = int(self.n_temperatures) - 1, *self.chains_.shape
+        if self.hot_chains_ is None or self.hot_chains_.shape != shape:
+            rng = np.random.default_rng([self.seed_, 0, 3])
+            self.hot_chains_ = self._noise(shape[0] * shape[1], rng).reshape(shape)
+        return [self.chains_, *self.hot_chains_]

@@ -1,0 +1,151 @@
+"""The restricted Boltzmann machine with real-valued visible units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastnn._estimator.scaling import Columns, z_scores
+from fastnn._kernels.ops import Activation, Array
+from fastnn._steps.feed import Scaler
+from fastnn._steps.network import Dense
+from fastnn._steps.step import Step
+from fastnn._steps.units import GaussianUnits
+from fastnn.blocks._boltzmann import BoltzmannBlock
+
+
+class GaussianRBM(BoltzmannBlock):
+    """Restricted Boltzmann machine with Gaussian visible units and binary hidden ones.
+
+    It takes any real data, and z-scores it. Samples, reconstructions and log-densities are in the
+    data's own units.
+
+    Parameters
+    ----------
+    n_components : int, default=256
+        Hidden units.
+    learn_variance : bool, default=True
+        Learn each visible unit's variance given the hidden ones. Otherwise it is its column's.
+    min_variance : float, default=0.05
+        The least that it may be, as a share of its column's variance.
+    algorithm, k, n_chains, n_temperatures, centered, sparsity_target, sparsity_cost
+        As in `RBM`.
+    solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
+n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    intercept_hidden_ : ndarray of shape (n_components,)
+    intercept_visible_, log_variance_ : ndarrays of shape (n_features,)
+        W, c, b and log σ² in the energy Σ (v - b)² / 2σ² - c·h - h W (v / σ²) of scaled data.
+    sigma_ : ndarray of shape (n_features,)
+        σ, in the data's units.
+    chains_, hot_chains_, offset_visible_, offset_hidden_, loss_curve_
+        As in `RBM`, on scaled data.
+    base_ : ndarray of shape (n_features,)
+        The log-variances of the independent units at which tempering and annealing end.
+    """
+
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.003, "adam": 0.003}
+
+    scaler_: Scaler
+
+    def __init__(
+        self,
+        n_components: int = 256,
+        *,
+        learn_variance: bool = True,
+        min_variance: float = 0.05,
+        algorithm: str = "pcd",
+        k: int = 1,
+        n_chains: int | None = None,
+        n_temperatures: int = 10,
+        centered: bool = True,
+        sparsity_target: float | None = None,
+        sparsity_cost: float = 1.0,
+        solver: str = "adam",
+        learning_rate: float | str = "auto",
+        schedule: str = "linear",
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        batch_size: int | str = "auto",
+        max_iter: int = 20,
+        tol: float | None = None,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        callback: Callable[[Any], bool | None] | None = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+        dtype: Any = "float32",
+        precision: str = "full",
+    ) -> None:
+        self.n_components = n_components
+        self.learn_variance = learn_variance
+        self.min_variance = min_variance
+        self.algorithm = algorithm
+        self.k = k
+        self.n_chains = n_chains
+        self.n_temperatures = n_temperatures
+        self.centered = centered
+        self.sparsity_target = sparsity_target
+        self.sparsity_cost = sparsity_cost
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.callback = callback
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+        self.dtype = dtype
+        self.precision = precision
+
+    @property
+    def sigma_(self) -> Array:
+        return np.exp(self.log_variance_ / 2) / self.scaler_.scale
+
+    @property
+    def _is_binary(self) -> bool:
+        return False
+
+    @property
+    def _log_jacobian(self) -> float:
+        return float(np.log(self.scaler_.scale).sum())
+
+    def _parameters(self) -> Sequence[Array]:
+        return *super()._parameters(), self.log_variance_
+
+    def _fit_scaler(self, columns: Columns) -> Scaler:
+        return z_scores(columns)
+
+    def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
+        super()._initialize(scaled, rng)
+        self.base_ = np.log(np.maximum(scaled.moments[1] ** 2, self.min_variance)).astype(
+            self.dtype
+        )
+        self.log_variance_ = self.base_.copy()
+
+    def _units(self, step: Step) -> GaussianUnits:
+        floor = math.log(self.min_variance) if self.learn_variance else None
+        return GaussianUnits(step, self._parameters(), self.base_, floor)
+
+    def _draw_base(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.standard_normal(shape, np.float32) * np.exp(self.base_ / 2)
+
+    def _encoder(self) -> Dense:
+        weights = self.components_ * np.exp(-self.log_variance_)
+        return Dense(weights.T, self.intercept_hidden_, Activation.SIGMOID)

@@ -1,0 +1,285 @@
+"""The deep belief network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastnn._estimator.base import Transformer
+from fastnn._estimator.labels import encode_labels, read_labels
+from fastnn._estimator.scaling import Columns, unit_range
+from fastnn._estimator.training import MiniBatchEstimator
+from fastnn._estimator.validation import read_rows
+from fastnn._kernels.ops import Activation, Array
+from fastnn._settings import FLAG, Allowed, check, check_settings, integer
+from fastnn._steps.belief import Labels, WakeSleep, class_scores
+from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.gibbs import run_chains
+from fastnn._steps.network import Dense
+from fastnn._steps.step import Step
+from fastnn._steps.units import BinaryUnits, LabelledUnits
+from fastnn.blocks import RBM
+from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+
+
+class LabelledRBM(RBM):
+    """The top of a network with labels. Its last `n_classes_` visible units are one softmax."""
+
+    n_classes_: int
+
+    def log_partition(self, *_: Any, **__: Any) -> Any:
+        raise ValueError("The partition function of an RBM with label units is not available.")
+
+    def _units(self, step: Step) -> BinaryUnits:
+        return LabelledUnits(step, self._parameters(), self.base_, self.n_classes_)
+
+
+class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
+    """A generative stack: an RBM on top, and below it layers that pass its samples down.
+
+    RBMs are trained one layer at a time, and then all together by the up-down form of wake-sleep.
+    Given `y`, the top RBM models the labels too, and the network can classify or draw a class.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(256, 256)
+    pretrain : RBM or sequence of RBMs, optional
+        As in `StackedEncoder`. The top one's sampling settings hold in wake-sleep too. By default,
+        ``RBM(solver="adam", momentum=0.9, max_iter=50)``.
+    max_iter : int, default=10
+        Epochs of wake-sleep; 0 for none.
+    solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, n_iter_no_change, \
+warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
+        For wake-sleep; see docs/estimators.md. The "auto" rate is 0.001 for Adam.
+
+    Attributes
+    ----------
+    classes_ : ndarray or None
+    blocks_ : list of RBM
+        As pre-training left them.
+    top_ : RBM
+        The top block after wake-sleep. Any label units are its last visible ones.
+    coefs_, intercepts_ : lists of ndarrays
+        The (inputs, outputs) weights and the biases that lead up to it, from the data on.
+    generative_coefs_, generative_intercepts_ : lists of ndarrays
+        Those that lead down through the same layers, in the same order.
+    scaler_ : Scaler
+        The map from X into [0, 1]. It changes nothing if the training data lay there.
+    loss_curve_ : list of float
+        Each wake-sleep epoch's mean reconstruction loss, summed over the layers.
+    """
+
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.003, "adam": 0.001}
+    _own_settings: ClassVar[dict[str, Allowed]] = {"max_iter": integer(0)}
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (256, 256),
+        *,
+        pretrain: Any = None,
+        solver: str = "adam",
+        learning_rate: float | str = "auto",
+        schedule: str = "linear",
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
+        batch_size: int | str = "auto",
+        max_iter: int = 10,
+        tol: float | None = None,
+        n_iter_no_change: int = 10,
+        warm_start: bool = False,
+        callback: Callable[[Any], bool | None] | None = None,
+        random_state: Any = None,
+        verbose: bool | int = False,
+        backend: str = "auto",
+        n_threads: int | None = None,
+        dtype: Any = "float32",
+        precision: str = "full",
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.pretrain = pretrain
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.schedule = schedule
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.callback = callback
+        self.random_state = random_state
+        self.verbose = verbose
+        self.backend = backend
+        self.n_threads = n_threads
+        self.dtype = dtype
+        self.precision = precision
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Model the rows of X, and with them their classes if `y` is given."""
+        resume = self._resumes(partial=False)
+        with self._fitting(resume):
+            feed = Feed.of(read_rows(self, X, reset=not resume))
+            labels = self._read_labels(y, feed.n_rows, resume)
+            if resume:
+                fitted = [len(block.components_) for block in self.blocks_]
+                self._require_unchanged("hidden_layer_sizes", fitted, self._widths()[1:])
+            else:
+                self._pretrain(feed, labels)
+            if self.max_iter:
+                feed = feed.scaled(self.scaler_)
+                rule = WakeSleep(self._ups(), self._downs(), self.top_._rule(feed), labels)
+                self._train(feed, rule, partial=False)
+        return self
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        n_steps: int = 1000,
+        *,
+        y: Any = None,
+        means: bool = False,
+        random_state: Any = None,
+    ) -> Array:
+        """Rows drawn by `n_steps` Gibbs sweeps in the top RBM, and one pass down.
+
+        `y` is a class for them all, or one for each. With `means`, the last layer gives its
+        probabilities and not a draw. Each call draws anew, unless `random_state` is given.
+        """
+        check_is_fitted(self)
+        check_settings(n_samples=n_samples, n_steps=n_steps)
+        check("means", means, FLAG)
+        top, engine, width = self.top_, self._fitted_engine(), self._width_below_top
+        rng = top._sampler(random_state)
+        states, clamped = top._noise(n_samples, rng), None
+        if y is not None:
+            wanted = self._one_hot(read_labels(y if np.ndim(y) else [y])).toarray()
+            if np.ndim(y) > 1 or len(wanted) not in (1, n_samples):
+                raise ValueError(f"y must be one class, or one for each of {n_samples} samples.")
+            states[:, width:] = wanted
+            clamped = np.broadcast_to(np.arange(states.shape[1]) >= width, states.shape)
+        rows = np.zeros_like(states)
+        run_chains(engine, top._units, states, n_steps - 1, rng, clamped)
+        run_chains(engine, top._units, states, 1, rng, clamped, averages=rows)
+
+        rows, states = rows[:, :width], states[:, :width]
+        for layer in reversed(self._downs()):
+            rows = engine.evaluate(Dense(*layer, Activation.SIGMOID).after(Feed.of(states)))
+            states = top._as_states(rows, rng).astype(rows.dtype)
+        return self.scaler_.inverse_transform(rows if means else states)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability in the top RBM, given the mean activities of the layer below."""
+        return self._posterior(self._below_top(X))
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class."""
+        probabilities = self.predict_proba(X)
+        return self._classes()[probabilities.argmax(axis=1)]
+
+    def transform(self, X: Any) -> Array:
+        """The top layer's mean activities. Any label units are set to their probabilities."""
+        feed = self._below_top(X)
+        if self.classes_ is not None:
+            feed = Labels(self._posterior(feed), feed.n_features).after(feed)
+        return self._fitted_engine().evaluate(self.top_._encoder().after(feed))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.top_.components_)
+
+    # Layers
+
+    def _parameters(self) -> Sequence[Array]:
+        below = (array for layer in (*self._ups(), *self._downs()) for array in layer)
+        return *self.top_._parameters(), *below
+
+    def _ups(self) -> list[tuple[Array, Array]]:
+        return list(zip(self.coefs_, self.intercepts_, strict=True))
+
+    def _downs(self) -> list[tuple[Array, Array]]:
+        return list(zip(self.generative_coefs_, self.generative_intercepts_, strict=True))
+
+    def _below_top(self, X: Any) -> Feed:
+        feed = self._read(X).scaled(self.scaler_)
+        for layer in self._ups():
+            feed = Dense(*layer, Activation.SIGMOID).after(feed)
+        return feed
+
+    def _pretrain(self, feed: Feed, labels: Labels | None) -> None:
+        rng = self._begin(2 * sum(a * b for a, b in pairwise(self._widths())))
+        default = RBM(solver="adam", momentum=0.9, max_iter=50)
+        *below, top = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
+        for block in *below, top:
+            if not isinstance(block, RBM):
+                raise ValueError(f"pretrain must be an RBM, or one for each layer, got {block!r}.")
+            block.set_params(input_range="check")
+        if labels:
+            top = LabelledRBM(**top.get_params())
+            top.n_classes_ = labels.n_classes
+
+        self.scaler_ = _into_unit_range(Columns(self._engine(), feed))
+        feed = fit_blocks(below, feed.scaled(self.scaler_))
+        top._fit_feed(labels.after(feed) if labels else feed)
+        self.blocks_, self.top_ = [*below, top], deepcopy(top)
+        self.coefs_ = [block.components_.T.copy() for block in below]
+        self.intercepts_ = [block.intercept_hidden_.copy() for block in below]
+        self.generative_coefs_ = [block.components_.copy() for block in below]
+        self.generative_intercepts_ = [block.intercept_visible_.copy() for block in below]
+
+    def _widths(self) -> list[int]:
+        if not (sizes := layer_sizes(self.hidden_layer_sizes)):
+            raise ValueError("hidden_layer_sizes must have at least one layer.")
+        return [self.n_features_in_, *sizes]
+
+    @property
+    def _width_below_top(self) -> int:
+        return len(self.intercepts_[-1]) if self.intercepts_ else self.n_features_in_
+
+    # Labels
+
+    def _classes(self) -> Array:
+        if self.classes_ is None:
+            raise ValueError("This network has no label units. Pass y to fit.")
+        return self.classes_
+
+    def _read_labels(self, y: Any, n_rows: int, resume: bool) -> Labels | None:
+        given = None if y is None else read_labels(y)
+        if given is not None and given.shape != (n_rows,):
+            raise ValueError(f"y must have one class for each of {n_rows} rows, not {given.shape}.")
+        if not resume:
+            self.classes_ = None if given is None else np.unique(given)
+        elif (given is None) != (self.classes_ is None):
+            raise ValueError("With warm_start, pass y if and only if the first fit had it.")
+        return None if given is None else Labels(self._one_hot(given), self._widths()[-2])
+
+    def _one_hot(self, labels: Array) -> Any:
+        classes = self._classes()
+        return sparse.eye_array(len(classes), format="csr")[encode_labels(labels, classes)]
+
+    def _posterior(self, feed: Feed) -> Array:
+        count = len(self._classes())
+        scores = feed.through(partial(class_scores, self.top_._units, count), count)
+        return softmax(self._engine(np.float64).evaluate(scores), axis=1)
+
+
+def _into_unit_range(columns: Columns) -> Scaler:
+    low, high, _ = columns.extent
+    if low.min() >= 0 and high.max() <= 1:
+        return replace(Scaler.identity(len(low)), clip=True)
+    return unit_range(columns)
