@@ -9,6 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
@@ -80,6 +82,18 @@ class Committee(ModularEstimator):
     def member_outputs(self, X: Any) -> Array:
         """Each member's probabilities or predictions, along the second axis."""
         return self._by_blocks(lambda outputs, _: outputs, X)
+
+    def _has_gate(self) -> bool:
+        combiner = getattr(self, "combiner_", self.combiner)
+        kind = COMBINERS.get(combiner) if isinstance(combiner, str) else combiner
+        return hasattr(kind, "gate_weights")
+
+    @available_if(_has_gate)
+    def gate_weights(self, X: Any) -> Array:
+        """Each member's share in each row's result, under soft competition or the switch."""
+        check_is_fitted(self)
+        gate: Any = self._placed(self.combiner_)
+        return self._in_blocks(gate.gate_weights, X)
 
     # Choosing
 
