@@ -1,0 +1,142 @@
+"""Filters, reconstructions and samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fastnn._kernels.ops import Array
+from fastnn._settings import COUNT, NONE, check
+from fastnn._tables import as_table, dense
+from fastnn.plot._common import require, unsuitable
+from fastnn.plot._mosaic import count_columns, draw_mosaic, read_shape, to_unit_range
+
+USUAL_SAMPLES = 36
+
+
+def filters(
+    model: Any,
+    n_filters: int | None = 64,
+    *,
+    image_shape: Sequence[int] | None = None,
+    n_columns: int | None = None,
+    cmap: Any = "gray",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the weights of each unit in the first layer as an image.
+
+    Each is scaled by its own largest weight, and zero is the middle of the colour map.
+
+    Parameters
+    ----------
+    model : a fitted block, stack or deep network
+    n_filters : int or None, default=64
+        The first so many units, or all of them.
+    image_shape : (height, width) or (height, width, 3), optional
+        By default the images are square and grey.
+    n_columns : int, optional
+        By default the grid is about square.
+    cmap : str or Colormap, default="gray"
+    ax : Axes, optional
+    """
+    weights = _first_layer(model)
+    check("n_filters", n_filters, COUNT | NONE)
+    shape, shown = read_shape(image_shape, weights.shape[1]), weights[:n_filters]
+    peaks = np.abs(shown).max(axis=1, keepdims=True)
+    shades = 0.5 + 0.5 * shown / np.where(peaks > 0, peaks, 1)
+    ax = draw_mosaic(ax, shades, shape, count_columns(n_columns, len(shown)), cmap)
+    is_all = len(shown) == len(weights)
+    ax.set_title("Filters" if is_all else f"{len(shown)} of {len(weights):,} filters")
+    return ax
+
+
+def reconstructions(
+    model: Any,
+    X: Any,
+    n_images: int = 10,
+    *,
+    image_shape: Sequence[int] | None = None,
+    cmap: Any = "gray",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the first rows of X above what the model decodes from their codes.
+
+    All share one scale, which is the range of the inputs shown.
+
+    Parameters
+    ----------
+    model : a fitted block or stack, or a pipeline that has `inverse_transform`
+    X : array-like or sparse matrix of shape (n, n_features)
+    n_images : int, default=10
+    image_shape, cmap, ax
+        As in `filters`.
+    """
+    require(model, ["inverse_transform"], "a model that decodes, such as an AutoEncoder")
+    check("n_images", n_images, COUNT)
+    first = (X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X))[:n_images]
+    inputs = dense(as_table(first))
+    outputs = np.asarray(model.inverse_transform(model.transform(first)))
+    shades = to_unit_range(np.r_[inputs, outputs], inputs)
+    shape = read_shape(image_shape, inputs.shape[1])
+    ax = draw_mosaic(ax, shades, shape, len(inputs), cmap, ["input", "output"])
+    ax.set_title("Reconstructions")
+    return ax
+
+
+def samples(
+    model: Any,
+    n_samples: int | None = None,
+    *,
+    image_shape: Sequence[int] | None = None,
+    n_columns: int | None = None,
+    cmap: Any = "gray",
+    ax: Axes | None = None,
+    **sampling: Any,
+) -> Axes:
+    """Draw new images from a generative model, all on one scale.
+
+    Parameters
+    ----------
+    model : a fitted model that has `sample`
+    n_samples : int, optional
+        By default 36, or one for each label if `y` lists them.
+    image_shape, n_columns, cmap, ax
+        As in `filters`.
+    **sampling
+        For `model.sample`, such as `n_steps`, `random_state` or `y`. If each row or each column
+        of the grid has one label in `y`, it is named.
+    """
+    require(model, ["sample"], "a generative model, such as an RBM")
+    check("n_samples", n_samples, COUNT | NONE)
+    labels = np.asarray(sampling.get("y"))
+    count = n_samples or (len(labels) if labels.ndim else USUAL_SAMPLES)
+    shape, columns = read_shape(image_shape, model.n_features_in_), count_columns(n_columns, count)
+    rows = np.asarray(model.sample(count, **sampling))
+
+    row_names: Any = ()
+    column_names: Any = ()
+    if sampling.get("y") is not None:
+        labels, places = np.broadcast_to(labels, count), np.arange(count)
+        if (labels == labels[places - places % columns]).all():
+            row_names = labels[::columns]
+        elif (labels == labels[places % columns]).all():
+            column_names = labels[:columns]
+    ax = draw_mosaic(ax, to_unit_range(rows, rows), shape, columns, cmap, row_names, column_names)
+    ax.set_title("Samples")
+    return ax
+
+
+def _first_layer(model: Any) -> Array:
+    """A row for each unit."""
+    needed = "a block, a stack or a single deep network"
+    require(model, ["coefs_", "blocks_", "components_"], needed)
+    if hasattr(model, "coefs_"):  # before the blocks, which fine-tuning has left behind
+        weights = np.transpose(model.coefs_[0])
+    else:
+        weights = getattr(model, "blocks_", [model])[0].components_
+    if weights.ndim != 2:
+        raise unsuitable(model, needed)
+    return weights
