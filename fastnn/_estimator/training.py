@@ -15,6 +15,7 @@ from fastnn._estimator.base import Estimator
 from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, NONE, Allowed
+from fastnn._steps.distortion import Distort, DistortedRun
 from fastnn._steps.engine import DivergenceError, Engine, Rule, Run, refuse_explosion
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
@@ -148,14 +149,26 @@ class MiniBatchEstimator(Estimator):
         settings = self.solver, self.momentum, self.weight_decay, schedule
         return Descent(rate, *settings, self.optimizer_state_)
 
-    def _train(self, feed: Feed, rule: Rule, partial: bool, stopper: Stopper | None = None) -> None:
-        """Run `max_iter` epochs, or one if `partial`. A `stopper` replaces the test of `tol`."""
-        engine, descent = self._engine(), self._descent(partial)
+    def _training_engine(self) -> Engine:
+        engine = self._engine()
         self._require_unchanged("dtype", self._parameters()[0].dtype, engine.dtype)
+        return engine
+
+    def _train(
+        self,
+        feed: Feed,
+        rule: Rule,
+        partial: bool,
+        stopper: Stopper | None = None,
+        distort: Distort | None = None,
+    ) -> None:
+        """Run `max_iter` epochs, or one if `partial`. A `stopper` replaces the test of `tol`."""
+        engine, descent = self._training_engine(), self._descent(partial)
         batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
         program = engine.record(feed, rule, batches.largest, descent)
-        run = Run(engine, program, batches, 1 if partial else self.max_iter, descent)
-        stoppers = self._stoppers(stopper)
+        plan = engine, program, batches, 1 if partial else self.max_iter, descent
+        run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
+        stoppers = self._stoppers(stopper, lambda: self.loss_curve_[-1])
         with run.storing(), progress(self._title, [run]) as report:
             while run.remaining:
                 try:
@@ -170,11 +183,11 @@ class MiniBatchEstimator(Estimator):
                         break
         refuse_exploded(self._parameters(), run, descent.learning_rate)
 
-    def _stoppers(self, stopper: Stopper | None) -> list[Stopper]:
+    def _stoppers(self, stopper: Stopper | None, loss: Callable[[], float]) -> list[Stopper]:
         stoppers = [stopper] if stopper else []
         if self.tol is not None and not stopper:
             patience = Patience(self.n_iter_no_change, self.tol)
-            stoppers.append(lambda: patience.is_over(self.loss_curve_[-1]))
+            stoppers.append(lambda: patience.is_over(loss()))
         if callback := self.callback:
             stoppers.append(lambda: bool(callback(self)))
         return stoppers

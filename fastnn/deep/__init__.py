@@ -1,7 +1,8 @@
 """Hybrid learning: greedy layer-wise pre-training, then supervised fine-tuning."""
 
+from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._classifier import DeepClassifier
 from fastnn.deep._regressor import DeepRegressor
 from fastnn.deep._stack import StackedEncoder
 
-__all__ = ["DeepClassifier", "DeepRegressor", "StackedEncoder"]
+__all__ = ["AffineDistortion", "DeepClassifier", "DeepRegressor", "StackedEncoder"]

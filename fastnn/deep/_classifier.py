@@ -12,7 +12,9 @@ from sklearn.base import ClassifierMixin
 
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._kernels.ops import Array, Cost
-from fastnn.deep._network import DeepNetwork, Examples
+from fastnn._steps.distortion import Distort
+from fastnn.deep._examples import Examples
+from fastnn.deep._network import DeepNetwork
 
 
 class DeepClassifier(ClassifierMixin, DeepNetwork):
@@ -28,6 +30,9 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
         "auto" is each block's own when pre-trained, and otherwise ReLU.
     dropout : float, default=0.0
         The probability that a hidden unit is left out, in training.
+    distort : callable, optional
+        ``distort(X, rng)`` gets dense training rows in their own units and a seeded Generator, and
+        returns the rows to learn from, afresh in every epoch. `AffineDistortion` is one for images.
     standardize : bool or "auto", default="auto"
         True z-scores each column. So does "auto", except that it divides non-negative data that
         is mostly zeros by its maximum, and scales other data into [0, 1] for a binary block.
@@ -39,7 +44,9 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
     class_weight : dict or "balanced", optional
         For multilabel targets, a list with a dict per label, whose weights multiply; or "balanced",
         which gives a row the mean of its labels' weights.
-    solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
+    solver : {"adam", "sgd", "lm"}, default="adam"
+        "lm" is Levenberg-Marquardt, for up to 5,000 weights and biases; see docs/fine-tuning.md.
+    learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam, and up to
         ten times that for sigmoid units on few rows.
@@ -66,6 +73,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         pretrain: Any = None,
         activation: str = "auto",
         dropout: float = 0.0,
+        distort: Distort | None = None,
         standardize: bool | str = "auto",
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
@@ -92,6 +100,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.pretrain = pretrain
         self.activation = activation
         self.dropout = dropout
+        self.distort = distort
         self.standardize = standardize
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction

@@ -32,6 +32,24 @@ def split_rows(
     return np.sort(np.delete(rows, held)), np.sort(rows[held])
 
 
+class LossMeter:
+    """Gives the mean loss on some rows of whatever weights the network holds when it is called."""
+
+    def __init__(self, engine: Engine, feed: Feed, targets: Targets, network: Network) -> None:
+        self._engine = engine
+        self._batches = feed.batches(VALIDATION_BATCH)
+        program = engine.record(
+            feed,
+            lambda step, x: targets.error(step, network(step, x), gradient=False),
+            self._batches.largest,
+        )
+        self._machine = engine.backend.assemble(program)
+
+    def __call__(self) -> float:
+        self._machine.load()
+        return self._engine.run_once(self._machine, self._batches)
+
+
 class Holdout:
     """Measures a network's loss on validation rows, and remembers the weights that did best."""
 
@@ -44,14 +62,7 @@ class Holdout:
         patience: Patience | None,
     ) -> None:
         self.losses: list[float] = []
-        self._engine, self._patience = engine, patience
-        self._batches = feed.batches(VALIDATION_BATCH)
-        program = engine.record(
-            feed,
-            lambda step, x: targets.error(step, network(step, x), gradient=False),
-            self._batches.largest,
-        )
-        self._machine = engine.backend.assemble(program)
+        self._meter, self._patience = LossMeter(engine, feed, targets, network), patience
         self._arrays = [*network.coefs, *network.intercepts]
         self._best: list[Array] = []
 
@@ -64,8 +75,7 @@ class Holdout:
         self._is_over(self._measure())
 
     def _measure(self) -> float:
-        self._machine.load()
-        loss = self._engine.run_once(self._machine, self._batches)
+        loss = self._meter()
         if not np.isfinite(loss):
             raise ValueError(
                 "The validation loss is not finite: its rows are too large, or learning_rate is."

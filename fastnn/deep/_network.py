@@ -4,49 +4,34 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastnn._estimator import scaling
-from fastnn._estimator.training import MiniBatchEstimator, Patience, glorot_uniform
+from fastnn._estimator.training import glorot_uniform
 from fastnn._estimator.validation import (
     read_rows,
     read_sample_weight,
     require_some_weight,
     require_targets,
 )
-from fastnn._kernels.ops import Activation, Array, Cost, Source
+from fastnn._kernels.ops import Activation, Array, Cost
+from fastnn._steps.distortion import Distort
 from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn._steps.network import Network
 from fastnn._steps.step import ACTIVATIONS
 from fastnn.blocks._block import Block
-from fastnn.deep._holdout import Holdout, split_rows
+from fastnn.deep._examples import Examples
+from fastnn.deep._holdout import split_rows
 from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+from fastnn.deep._tuning import FineTuner
 
 SIGMOID_ROWS = 20_000
 
 
-class Examples(NamedTuple):
-    """Unscaled rows, with a target and perhaps a weight for each row of their table."""
-
-    feed: Feed
-    targets: Array
-    weights: Array | None
-
-    def only(self, rows: Array) -> Examples:
-        return self._replace(feed=replace(self.feed, rows=rows))
-
-    @property
-    def total_weight(self) -> float:
-        if self.weights is None:
-            return self.feed.n_rows
-        return float(self.weights[self.feed.rows].sum())
-
-
-class DeepNetwork(MiniBatchEstimator):
+class DeepNetwork(FineTuner):
     """A subclass says how `y` becomes targets, and what the outputs mean."""
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
@@ -58,6 +43,7 @@ class DeepNetwork(MiniBatchEstimator):
         pretrain: Any = None,
         activation: str = "auto",
         dropout: float = 0.0,
+        distort: Distort | None = None,
         standardize: bool | str = "auto",
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
@@ -83,6 +69,7 @@ class DeepNetwork(MiniBatchEstimator):
         self.pretrain = pretrain
         self.activation = activation
         self.dropout = dropout
+        self.distort = distort
         self.standardize = standardize
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
@@ -104,19 +91,12 @@ class DeepNetwork(MiniBatchEstimator):
         self.dtype = dtype
         self.precision = precision
 
-    @property
-    def _cost(self) -> Cost:
-        raise NotImplementedError
-
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         """A table with a row per example. With `reset` this defines `n_outputs_`."""
         raise NotImplementedError
 
     def _target_weights(self, examples: Examples, partial: bool) -> Array | None:
         return None
-
-    def _target_source(self, targets: Array) -> Source:
-        return Source(targets)
 
     def fit(
         self,
@@ -147,6 +127,7 @@ class DeepNetwork(MiniBatchEstimator):
         resume = self._resumes(partial=False)
         with self._fitting(resume):
             train, validation = self._read_examples(X, y, sample_weight, not resume), None
+            self._check_tuning(self._layer_shapes(), partial=False)
             if not resume:
                 rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
             if X_val is not None:
@@ -169,6 +150,7 @@ class DeepNetwork(MiniBatchEstimator):
             train = self._read_examples(
                 X, y, sample_weight, not resume, classes=classes, partial=True
             )
+            self._check_tuning(self._layer_shapes(), partial=True)
             if not resume:
                 rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
                 self._initialize(train, None, rng)
@@ -233,14 +215,6 @@ class DeepNetwork(MiniBatchEstimator):
         train, validation = split_rows(rows, strata, self.validation_fraction, rng)
         return examples.only(train), examples.only(validation)
 
-    def _targets(self, examples: Examples, mean_weight: float) -> Targets:
-        weights = None
-        if examples.weights is not None or mean_weight != 1:
-            given = 1.0 if examples.weights is None else examples.weights
-            column = np.broadcast_to(given, len(examples.targets))[:, None]
-            weights = Source(column, np.zeros(1), np.full(1, 1 / mean_weight))
-        return Targets(self._cost, self._target_source(examples.targets), weights)
-
     # First weights
 
     def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
@@ -296,29 +270,7 @@ class DeepNetwork(MiniBatchEstimator):
         self._require_unchanged(
             "activation", self.activations_, self._choose_activations(self.blocks_)
         )
-        # Weights count against their mean, which for a stream is the mean of all so far.
-        if not (partial and self.n_steps_):
-            self.weight_seen_, self.n_samples_seen_ = 0.0, 0
-        self.weight_seen_ += train.total_weight
-        self.n_samples_seen_ += train.feed.n_rows
-        targets = self._targets(train, self.weight_seen_ / self.n_samples_seen_)
-        rule = Backpropagation(self._network(), targets, self.dropout)
-        holdout = self._holdout(validation) if validation else None
-        self.validation_loss_curve_ = holdout.losses if holdout else None
-        stopper = holdout.should_stop if holdout else None
-        if holdout and self.n_steps_:
-            holdout.count_present_weights()
-        try:
-            self._train(train.feed.scaled(self.scaler_), rule, partial, stopper)
-        finally:
-            if holdout:
-                holdout.restore_best()
-
-    def _holdout(self, validation: Examples) -> Holdout:
-        targets = self._targets(validation, validation.total_weight / validation.feed.n_rows)
-        patience = Patience(self.n_iter_no_change, self.tol or 0.0) if self.early_stopping else None
-        feed = validation.feed.scaled(self.scaler_)
-        return Holdout(self._engine(), feed, targets, self._network(), patience)
+        super()._fine_tune(train, validation, partial)
 
 
 def _unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | None]:

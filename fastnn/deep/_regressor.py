@@ -11,7 +11,8 @@ from fastnn._estimator.scaling import Columns, z_scores
 from fastnn._estimator.validation import read_real_targets
 from fastnn._kernels.ops import Array, Cost, Source
 from fastnn._steps.feed import Feed
-from fastnn.deep._network import DeepNetwork, Examples
+from fastnn.deep._examples import Examples
+from fastnn.deep._network import DeepNetwork
 
 
 class DeepRegressor(RegressorMixin, DeepNetwork):

@@ -1,0 +1,191 @@
+"""Levenberg-Marquardt: Gauss-Newton steps on all the rows, damped until they descend."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve
+from scipy.special import expit, softmax
+
+from fastnn._estimator.pools import one_thread
+from fastnn._kernels.contract import Batches
+from fastnn._kernels.ops import Array, Cost
+from fastnn._steps.engine import Engine
+from fastnn._steps.feed import Feed
+from fastnn._steps.jacobian import Factors
+from fastnn._steps.network import Network, Targets
+from fastnn.deep._holdout import LossMeter
+
+MOST_WEIGHTS = 5000  # biases included; two matrices of that order take 400 MB
+CHUNK_ELEMENTS = 2**20  # of the Jacobian
+# Both are shares of the curvature's largest entry.
+FIRST_DAMPING, LEAST_DAMPING = 1e-1, 1e-15
+
+
+def require_few_weights(shapes: Sequence[tuple[int, int]]) -> None:
+    count = sum((inputs + 1) * units for inputs, units in shapes)
+    if count > MOST_WEIGHTS:
+        widths = "-".join(map(str, [shapes[0][0], *(units for _, units in shapes)]))
+        raise ValueError(
+            f'solver="lm" takes at most {MOST_WEIGHTS:,} weights and biases, and this {widths} '
+            f"network has {count:,}, whose matrices would need {16 * count**2 / 2**30:,.1f} GiB. "
+            'Use smaller hidden_layer_sizes or fewer features, or solver="adam".'
+        )
+
+
+def flatten(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Array:
+    """One float64 vector. A layer's biases follow its weights, as if for one more input."""
+    layers = zip(coefs, intercepts, strict=True)
+    return np.concatenate([part.ravel() for layer in layers for part in layer], dtype=np.float64)
+
+
+def assign(network: Network, vector: Array) -> None:
+    """The inverse of `flatten`, in place."""
+    for layer in zip(network.coefs, network.intercepts, strict=True):
+        for part in layer:
+            part[...], vector = vector[: part.size].reshape(part.shape), vector[part.size :]
+
+
+class NormalEquations:
+    """The mean loss's gradient and Gauss-Newton matrix, at the network's present weights.
+
+    The matrix is the mean of Jᵀ H J, where J is the Jacobian of a row's outputs, and H is the
+    Hessian of its weighted cost in them.
+    """
+
+    def __init__(self, engine: Engine, feed: Feed, targets: Targets, network: Network) -> None:
+        self._engine, self._feed = engine, feed
+        self._size = len(flatten(network.coefs, network.intercepts))
+        per_row = self._size * len(network.intercepts[-1])
+        self._chunk_rows = min(max(CHUNK_ELEMENTS // per_row, 1), feed.n_rows)
+        self._factors = Factors.empty(network, targets, self._chunk_rows)
+        program = engine.record(feed, self._factors, self._chunk_rows)
+        self._machine = engine.backend.assemble(program)
+
+    def __call__(self) -> tuple[Array, Array]:
+        """Only the matrix's upper triangle is filled."""
+        gradient, matrix = np.zeros(self._size), np.zeros((self._size, self._size), order="F")
+        factors, share = self._factors, 1 / self._feed.n_rows
+        self._machine.load()
+        for n in self._chunks():
+            outputs, errors, weights = (
+                array[:n].astype(np.float64)
+                for array in (factors.outputs, factors.errors, factors.weights)
+            )
+            root, start = np.empty((outputs.shape[1], n, self._size)), 0
+            for inputs, slopes in zip(factors.inputs, factors.slopes, strict=True):
+                x, slopes = np.c_[inputs[:n], np.ones(n)], slopes[:, :n].astype(np.float64)
+                layer = slice(start, start := start + x.shape[1] * slopes.shape[2])
+                gradient[layer] += share * (x.T @ np.einsum("rk,krj->rj", errors, slopes)).ravel()
+                slopes = np.sqrt(weights) * _times_root(factors.targets.cost, outputs, slopes)
+                block = root[:, :, layer].reshape(*root.shape[:2], x.shape[1], -1)  # a view
+                np.einsum("ri,krj->krij", x, slopes, out=block)
+            matrix = blas.dsyrk(share, root.reshape(-1, self._size).T, 1, matrix, overwrite_c=True)
+        return gradient, matrix
+
+    def _chunks(self) -> Iterator[int]:
+        """Fill the factors with each chunk in turn, and give its number of rows."""
+        feed = self._feed
+        for start in range(0, feed.n_rows, self._chunk_rows):
+            stop = min(start + self._chunk_rows, feed.n_rows)
+            rows = np.arange(start, stop) if feed.rows is None else feed.rows[start:stop]
+            self._engine.run_once(self._machine, Batches(len(rows), 1, rows=rows))
+            yield len(rows)
+
+
+def _times_root(cost: Cost, outputs: Array, slopes: Array) -> Array:
+    """R @ slopes along the outputs, for an R with RᵀR the Hessian of each row's cost."""
+    if cost == Cost.SQUARED_ERROR:
+        return slopes
+    logits = outputs.T[:, :, None]
+    if cost == Cost.CROSS_ENTROPY:
+        return np.sqrt(expit(logits) * expit(-logits)) * slopes
+    p = softmax(logits, axis=0)  # diag(p) - ppᵀ is the covariance under p
+    return np.sqrt(p) * (slopes - (p * slopes).sum(axis=0))
+
+
+class Point(NamedTuple):
+    weights: Array
+    loss: float
+    objective: float
+    """The loss and the weight penalty."""
+    damping: float
+    """What the next iteration tries first; 0 to let it choose."""
+
+
+class Marquardt:
+    """Tries weights on a copy of the network. `point` only ever moves to a lower objective."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        feed: Feed,
+        targets: Targets,
+        network: Network,
+        weight_decay: float,
+        damping: float = 0.0,
+    ) -> None:
+        coefs, biases = [W.copy() for W in network.coefs], [b.copy() for b in network.intercepts]
+        self._trial, self._dtype = replace(network, coefs=coefs, intercepts=biases), engine.dtype
+        self._equations = NormalEquations(engine, feed, targets, self._trial)
+        self._measure = LossMeter(engine, feed, targets, self._trial)
+        is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
+        self._decay = float(weight_decay) * is_weight
+        with one_thread():
+            self.point = self._visit(flatten(coefs, biases), damping)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def iterate(self) -> bool:
+        """Take a step, and return whether there was one to take."""
+        with one_thread():
+            here = self.point
+            assign(self._trial, here.weights)
+            gradient, matrix = self._equations()
+            gradient += self._decay * here.weights
+            matrix[np.diag_indices_from(matrix)] += self._decay
+            unit = float(matrix.diagonal().max()) or 1.0
+            if not np.isfinite([here.objective, unit, *gradient]).all():
+                raise ValueError(
+                    f"The loss or its curvature is too large for {self._dtype}. Scale the data."
+                )
+            fresh = FIRST_DAMPING * unit
+            damping = max(here.damping or fresh, LEAST_DAMPING * unit)
+            found = self._search(gradient, matrix, damping)
+            if found is None and damping > fresh:  # left by other rows, or by a ReLU's corner
+                found = self._search(gradient, matrix, fresh)
+        self.point = found or here
+        return found is not None
+
+    def _search(self, gradient: Array, matrix: Array, damping: float) -> Point | None:
+        """Raise the damping until a step descends, or promises less than rounding would hide."""
+        here, growth, work = self.point, 2.0, np.empty_like(matrix)
+        rounding = float(np.finfo(self._dtype).eps)
+        while math.isfinite(damping):
+            work[...] = matrix
+            work[np.diag_indices_from(work)] += damping
+            try:
+                factor = cho_factor(work, overwrite_a=True, check_finite=False)
+            except LinAlgError:
+                pass  # rounding has left it indefinite, which more damping cures
+            else:
+                step = -cho_solve(factor, gradient, check_finite=False)
+                promised = float(step @ (damping * step - gradient)) / 2
+                if promised <= rounding * max(here.objective, rounding):
+                    break
+                there = self._visit(here.weights + step, damping)
+                if there.objective < here.objective:
+                    # Nielsen's rule: the more of its promise a step keeps, the less damping.
+                    kept = min((here.objective - there.objective) / promised, 1)
+                    return there._replace(damping=damping * max(1 - (2 * kept - 1) ** 3, 1 / 3))
+            damping, growth = damping * growth, 2 * growth
+        return None
+
+    def _visit(self, weights: Array, damping: float) -> Point:
+        weights = weights.astype(self._dtype).astype(np.float64)  # judge what would be kept
+        assign(self._trial, weights)
+        loss = self._measure()
+        return Point(weights, loss, loss + float(self._decay @ weights**2) / 2, damping)

@@ -1,0 +1,124 @@
+"""The supervised phase of a fit: its solvers, its distortion and its validation rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from fastnn._estimator.training import MiniBatchEstimator, Patience, Stopper
+from fastnn._kernels.ops import Array, Cost, Source
+from fastnn._settings import NONE, Allowed, one_of
+from fastnn._steps.distortion import Distort
+from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn.deep._affine import AffineDistortion
+from fastnn.deep._examples import Examples
+from fastnn.deep._holdout import Holdout
+from fastnn.deep._marquardt import Marquardt, assign, require_few_weights
+
+HOOK = Allowed(lambda v: callable(v) and not isinstance(v, type), "a function of (X, rng)")
+
+
+class FineTuner(MiniBatchEstimator):
+    """Trains a network whose first weights and scaler a subclass has set."""
+
+    _also_allowed: ClassVar[dict[str, Allowed]] = {
+        **MiniBatchEstimator._also_allowed,
+        "solver": one_of("lm"),
+    }
+    _own_settings: ClassVar[dict[str, Allowed]] = {"distort": HOOK | NONE}
+
+    dropout: float
+    distort: Distort | None
+    early_stopping: bool | str
+    scaler_: Scaler
+
+    @property
+    def _cost(self) -> Cost:
+        raise NotImplementedError
+
+    def _network(self) -> Network:
+        raise NotImplementedError
+
+    def _target_source(self, targets: Array) -> Source:
+        return Source(targets)
+
+    def _targets(self, examples: Examples, mean_weight: float) -> Targets:
+        weights = None
+        if examples.weights is not None or mean_weight != 1:
+            given = 1.0 if examples.weights is None else examples.weights
+            column = np.broadcast_to(given, len(examples.targets))[:, None]
+            weights = Source(column, np.zeros(1), np.full(1, 1 / mean_weight))
+        return Targets(self._cost, self._target_source(examples.targets), weights)
+
+    def _check_tuning(self, shapes: Sequence[tuple[int, int]], partial: bool) -> None:
+        """Refuse what cannot work, before any time goes into pre-training."""
+        if self.solver == "lm":
+            if partial:
+                raise ValueError(
+                    'solver="lm" needs all the rows at once, and has no partial_fit. '
+                    'Use fit, with warm_start=True to continue, or solver="adam".'
+                )
+            if self.dropout or self.distort is not None:
+                raise ValueError(
+                    'solver="lm" needs a loss that stays the same from one try to the next, and '
+                    f"cannot use {'dropout' if self.dropout else 'distort'}. "
+                    'Regularise with weight_decay, or use solver="adam".'
+                )
+            require_few_weights(shapes)
+        if isinstance(self.distort, AffineDistortion):
+            self.distort._check_settings(shapes[0][0])
+
+    def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
+        # Weights count against their mean, which for a stream is the mean of all so far.
+        if not (partial and self.n_steps_):
+            self.weight_seen_, self.n_samples_seen_ = 0.0, 0
+        self.weight_seen_ += train.total_weight
+        self.n_samples_seen_ += train.feed.n_rows
+        targets = self._targets(train, self.weight_seen_ / self.n_samples_seen_)
+        feed = train.feed.scaled(self.scaler_)
+        holdout = self._holdout(validation) if validation else None
+        self.validation_loss_curve_ = holdout.losses if holdout else None
+        stopper = holdout.should_stop if holdout else None
+        if holdout and self.n_steps_:
+            holdout.count_present_weights()
+        try:
+            if self.solver == "lm":
+                self._train_by_marquardt(feed, targets, stopper)
+            else:
+                rule = Backpropagation(self._network(), targets, self.dropout)
+                self._train(feed, rule, partial, stopper, self.distort)
+        finally:
+            if holdout:
+                holdout.restore_best()
+
+    def _holdout(self, validation: Examples) -> Holdout:
+        targets = self._targets(validation, validation.total_weight / validation.feed.n_rows)
+        patience = Patience(self.n_iter_no_change, self.tol or 0.0) if self.early_stopping else None
+        feed = validation.feed.scaled(self.scaler_)
+        return Holdout(self._engine(), feed, targets, self._network(), patience)
+
+    def _train_by_marquardt(self, feed: Feed, targets: Targets, stopper: Stopper | None) -> None:
+        engine, network = self._training_engine(), self._network()
+        damping = float(self.optimizer_state_.get("damping", 0.0))
+        solver = Marquardt(engine, feed, targets, network, self.weight_decay, damping)
+        # Under weight decay the loss alone may rise while the fit improves.
+        stoppers = self._stoppers(stopper, lambda: solver.point.objective)
+        with tqdm(desc=self._title, total=self.max_iter, disable=not self._title) as bar:
+            for _ in range(self.max_iter):
+                try:
+                    moved = solver.iterate()
+                    assign(network, solver.point.weights)
+                except KeyboardInterrupt:  # it may have come between two layers
+                    assign(network, solver.point.weights)
+                    raise
+                self.optimizer_state_["damping"] = np.array(solver.point.damping)
+                self.loss_curve_.append(solver.point.loss)
+                self.n_steps_, self.n_iter_ = self.n_steps_ + moved, len(self.loss_curve_)
+                bar.set_postfix(loss=f"{solver.point.loss:.4g}", refresh=False)
+                bar.update()
+                if any([ask() for ask in stoppers]) or not moved:  # noqa: C419  (each must hear)
+                    break
