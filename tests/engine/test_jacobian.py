@@ -1,0 +1,63 @@
+"""The step that gives the Jacobian's factors, and Levenberg-Marquardt on top of it."""
+
+import numpy as np
+import pytest
+
+from fastnn._steps.feed import Feed
+from fastnn.deep import _marquardt
+from fastnn.deep._holdout import LossMeter
+from fastnn.deep._marquardt import Marquardt, NormalEquations, assign, flatten
+
+from ..reference import marquardt
+from ..support import assert_close, assert_gradients, make_engine
+from .test_rules import COSTS, supervised_problem, supervised_rule
+
+ROWS = np.r_[1:12, 14, 17]
+
+
+def prepare(backend, dtype, widths, activation, cost):
+    """Our arguments and the reference's, for some of the rows of a table, and the weights."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(18, widths[0]))
+    parameters, y, weights = supervised_problem(rng, len(X), widths, cost, dtype)
+    rule = supervised_rule(parameters, y, weights, activation, cost, 0)
+    ours = make_engine(backend, dtype), Feed.of(X, ROWS), rule.targets, rule.network
+    theirs = {"X": X[ROWS], "y": y[ROWS], "weights": weights[ROWS]}
+    theirs |= {"widths": widths, "activation": activation, "cost": cost}
+    return ours, theirs, flatten(rule.network.coefs, rule.network.intercepts)
+
+
+@pytest.mark.parametrize("cost", COSTS)
+@pytest.mark.parametrize(
+    ("widths", "activation"),
+    [([3, 2], "tanh"), ([1, 1, 1], "tanh"), ([3, 17, 4, 3], "relu"), ([4, 5, 2], "sigmoid")],
+)
+def test_normal_equations(backend, dtype, cost, widths, activation, monkeypatch):
+    ours, theirs, vector = prepare(backend, dtype, widths, activation, cost)
+    monkeypatch.setattr(_marquardt, "CHUNK_ELEMENTS", 5 * len(vector) * widths[-1])  # 5 + 5 + 3
+    gradient, matrix = marquardt.normal_equations(vector, **theirs)
+    assert_close(NormalEquations(*ours)(), [gradient, np.triu(matrix)], dtype)
+
+
+@pytest.mark.parametrize("cost", COSTS)
+def test_the_gradient_passes_finite_differences(backend, cost):
+    ours, _, vector = prepare(backend, np.float64, [5, 9, 7, 3], "tanh", cost)
+    gradient, meter = NormalEquations(*ours)()[0], LossMeter(*ours)
+
+    def loss(values):
+        assign(ours[-1], *values)
+        return meter()
+
+    assert_gradients(loss, [vector], [gradient], np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("cost", COSTS)
+def test_iterations_follow_the_reference(backend, cost):
+    ours, theirs, vector = prepare(backend, np.float64, [2, 3, 2], "tanh", cost)
+    expected, losses, refused = marquardt.train(vector, 1e-4, 10, **theirs)
+    assert refused
+    solver, found = Marquardt(*ours, weight_decay=1e-4), []
+    for _ in losses:
+        assert solver.iterate()
+        found.append(solver.point.loss)
+    assert_close([solver.point.weights, np.array(found)], [expected, losses], np.float64, slack=1e3)
