@@ -1,8 +1,15 @@
-"""Hybrid learning: greedy layer-wise pre-training, then supervised fine-tuning."""
+"""Hybrid learning: greedy layer-wise pre-training, then fine-tuning."""
 
+from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._belief import DeepBeliefNetwork
 from fastnn.deep._classifier import DeepClassifier
 from fastnn.deep._regressor import DeepRegressor
 from fastnn.deep._stack import StackedEncoder
 
-__all__ = ["DeepBeliefNetwork", "DeepClassifier", "DeepRegressor", "StackedEncoder"]
+__all__ = [
+    "AffineDistortion",
+    "DeepBeliefNetwork",
+    "DeepClassifier",
+    "DeepRegressor",
+    "StackedEncoder",
+]
