@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastnn import combiners, kernels
+    from fastnn import plot as plot
     from fastnn._config import configuration, show_config
     from fastnn._steps.engine import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
     from fastnn.cluster import LEGClust
-    from fastnn.deep import DeepBeliefNetwork, DeepClassifier, DeepRegressor, StackedEncoder
+    from fastnn.deep import (
+        AffineDistortion,
+        DeepBeliefNetwork,
+        DeepClassifier,
+        DeepRegressor,
+        StackedEncoder,
+    )
     from fastnn.modular import (
         ClusteredModularClassifier,
         EnsembleClassifier,
@@ -29,6 +36,7 @@ __version__ = "0.2.0"
 __all__ = [
     "PSD",
     "RBM",
+    "AffineDistortion",
     "AutoEncoder",
     "ClusteredModularClassifier",
     "DeepBeliefNetwork",
@@ -51,7 +59,7 @@ __all__ = [
     "configuration",
     "kernels",
     "show_config",
-]
+]  # `plot` is left out, so that a star import does not need matplotlib
 
 # Names are imported on first use, so that a user of the kernels never pays for scikit-learn.
 _MODULES = {
@@ -59,7 +67,13 @@ _MODULES = {
     "_steps.engine": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),
-    "deep": ("DeepBeliefNetwork", "DeepClassifier", "DeepRegressor", "StackedEncoder"),
+    "deep": (
+        "AffineDistortion",
+        "DeepBeliefNetwork",
+        "DeepClassifier",
+        "DeepRegressor",
+        "StackedEncoder",
+    ),
     "modular": (
         "ClusteredModularClassifier",
         "EnsembleClassifier",
@@ -76,7 +90,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("combiners", "kernels"):
+    if name in ("combiners", "kernels", "plot"):
         return import_module(f"fastnn.{name}")
     for module, names in _MODULES.items():
         if name in names:

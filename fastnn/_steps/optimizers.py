@@ -28,6 +28,8 @@ class Descent:
     schedule: str = "constant"
     state: dict[str, Array] = field(default_factory=dict)
     """The moments by name. Missing ones start at zero."""
+    epsilon: float = ADAM_EPSILON
+    """Adam moves a weight whose gradients are smaller than this in proportion to them."""
 
     def descend(
         self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
@@ -49,7 +51,7 @@ class Descent:
                 momentum=self.momentum,
                 square=moment("square") if is_adam else None,
                 square_momentum=ADAM_SQUARE_MOMENTUM,
-                epsilon=ADAM_EPSILON,
+                epsilon=self.epsilon,
             )
         )
 

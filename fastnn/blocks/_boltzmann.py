@@ -6,6 +6,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.scaling import Columns
@@ -37,7 +38,7 @@ class BoltzmannBlock(TiedBlock):
     n_chains: int | None
     n_temperatures: int
     centered: bool
-    sparsity_target: float | None
+    sparsity_target: Any
     sparsity_cost: float
     base_: Array
 
@@ -217,10 +218,16 @@ class BoltzmannBlock(TiedBlock):
 
     # Training
 
+    @property
+    def _target(self) -> float | None:
+        return None if self.sparsity_target == "auto" else self.sparsity_target
+
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         self._start_weights(rng.normal(0, 0.01, (self.n_components, self.n_features_in_)), scaled)
         self.offset_visible_ = scaled.mean.astype(self.dtype)
-        self.offset_hidden_ = np.full(self.n_components, 0.5, self.dtype)
+        activity = self._target or 0.5
+        self.offset_hidden_ = np.full(self.n_components, activity, self.dtype)
+        self.intercept_hidden_[:] = logit(activity)
         self.chains_: Array | None = None
         self.hot_chains_: Array | None = None
         self.n_draws_ = 0
@@ -231,7 +238,7 @@ class BoltzmannBlock(TiedBlock):
             self.k,
             self._prepare_chains(scaled.n_rows),
             Offsets(self.offset_visible_, self.offset_hidden_) if self.centered else None,
-            self.sparsity_target,
+            self._target,
             self.sparsity_cost,
             self.binarize,
         )

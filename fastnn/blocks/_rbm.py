@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from fastnn._estimator.scaling import Columns
 from fastnn._kernels.ops import Array
+from fastnn._settings import AUTO, Allowed
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits
 from fastnn.blocks._boltzmann import BoltzmannBlock
@@ -33,8 +34,9 @@ class RBM(BoltzmannBlock):
         For "pt". Each has `n_chains` chains, and costs as much as the first.
     centered : bool, default=True
         Follow the gradient of units centred on their means. The fitted model is a plain RBM.
-    sparsity_target : float, optional
-        The mean activation to pull each hidden unit toward.
+    sparsity_target : float, "auto" or None, default="auto"
+        The mean activation to pull each hidden unit toward. "auto" is 0.1 when the block
+        pre-trains a classifier or regressor, and otherwise None.
     sparsity_cost : float, default=1.0
         The strength of that pull, beside the likelihood's gradient.
     binarize : bool, default=False
@@ -62,6 +64,10 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
     """
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.1, "adam": 0.003}
+    _also_allowed: ClassVar[dict[str, Allowed]] = {
+        **BoltzmannBlock._also_allowed,
+        "sparsity_target": AUTO,
+    }
 
     def __init__(
         self,
@@ -72,7 +78,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         n_chains: int | None = None,
         n_temperatures: int = 10,
         centered: bool = True,
-        sparsity_target: float | None = None,
+        sparsity_target: float | str | None = "auto",
         sparsity_cost: float = 1.0,
         binarize: bool = False,
         input_range: str = "check",

@@ -55,7 +55,7 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
     hidden_layer_sizes : sequence of int, default=(256, 256)
     pretrain : RBM or sequence of RBMs, optional
         As in `StackedEncoder`. The top one's sampling settings hold in wake-sleep too. By default,
-        ``RBM(solver="adam", momentum=0.9, max_iter=50)``.
+        ``RBM(binarize=True, learning_rate=0.3, max_iter=50)``.
     max_iter : int, default=10
         Epochs of wake-sleep; 0 for none.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, n_iter_no_change, \
@@ -223,7 +223,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
 
     def _pretrain(self, feed: Feed, labels: Labels | None) -> None:
         rng = self._begin(2 * sum(a * b for a, b in pairwise(self._widths())))
-        default = RBM(solver="adam", momentum=0.9, max_iter=50)
+        default = RBM(binarize=True, learning_rate=0.3, max_iter=50)
         *below, top = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
         for block in *below, top:
             if not isinstance(block, RBM):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -21,6 +22,7 @@ from fastnn._kernels.ops import Activation, Array, Cost
 from fastnn._steps.distortion import Distort
 from fastnn._steps.feed import Feed, Scaler
 from fastnn._steps.network import Network
+from fastnn._steps.optimizers import Descent
 from fastnn._steps.step import ACTIVATIONS
 from fastnn.blocks._block import Block
 from fastnn.deep._examples import Examples
@@ -28,7 +30,9 @@ from fastnn.deep._holdout import split_rows
 from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
 from fastnn.deep._tuning import FineTuner
 
-SIGMOID_ROWS = 20_000
+MANY_ROWS = 20_000
+UNLABELED_EPSILON = 1e-3
+FEATURE_SPARSITY = 0.1  # an RBM's own code is dense, and tells classes apart less well
 
 
 class DeepNetwork(FineTuner):
@@ -219,10 +223,14 @@ class DeepNetwork(FineTuner):
 
     def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
         blocks = [] if self.pretrain is None else make_blocks(self, self.pretrain, rng)
+        for block in blocks:
+            if getattr(block, "sparsity_target", None) == "auto":
+                block.set_params(sparsity_target=FEATURE_SPARSITY)
         self.activations_ = self._choose_activations(blocks)
         feed = train.feed
         if X_unlabeled is not None:
             feed = feed.followed_by(read_rows(self, X_unlabeled, False, "X_unlabeled"))
+        self.n_unlabeled_ = feed.n_rows - train.feed.n_rows
         self.scaler_ = self._fit_scaler(feed, binary=bool(blocks) and blocks[0]._is_binary)
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
@@ -261,8 +269,13 @@ class DeepNetwork(FineTuner):
 
     def _auto_rate(self) -> float:
         """Sigmoids are flat, and need larger steps where the data gives them few."""
-        boost = np.clip(np.sqrt(SIGMOID_ROWS / self.n_samples_seen_), 1, 10)
+        boost = np.clip(np.sqrt(MANY_ROWS / self.n_samples_seen_), 1, 10)
         return super()._auto_rate() * (float(boost) if "sigmoid" in self.activations_ else 1)
+
+    def _descent(self, partial: bool) -> Descent:
+        """Plain Adam would rewrite, at full speed, what only the unlabelled rows could teach."""
+        descent, share = super()._descent(partial), min(self.n_unlabeled_ / MANY_ROWS, 1)
+        return replace(descent, epsilon=descent.epsilon + share * UNLABELED_EPSILON)
 
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
         fitted = [len(bias) for bias in self.intercepts_[:-1]]
