@@ -43,9 +43,9 @@ def binary_mnist() -> tuple[np.ndarray, np.ndarray]:
     return pixels[:MNIST_TRAINING_ROWS], pixels[MNIST_TRAINING_ROWS:]
 
 
-def mnist_training_labels() -> np.ndarray:
-    """Return the digit that each training image shows."""
-    return _mnist()[1][:MNIST_TRAINING_ROWS]
+def mnist_labels() -> tuple[np.ndarray, np.ndarray]:
+    """Return the digit that each training image shows, and each test image."""
+    return _mnist()[1][:MNIST_TRAINING_ROWS], _mnist()[1][MNIST_TRAINING_ROWS:]
 
 
 def table(name: str) -> tuple[np.ndarray, np.ndarray]:

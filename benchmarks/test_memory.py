@@ -36,7 +36,7 @@ def peak_bytes(work: Callable[[], object]) -> int:
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_memory(scoreboard, name):
-    (X, _), y = datasets.grey_mnist(), datasets.mnist_training_labels()
+    (X, _), y = datasets.grey_mnist(), datasets.mnist_labels()[0]
     parameters = ESTIMATORS[name] | SETTINGS
     model = getattr(fastnn, name)(backend="native", n_threads=N_THREADS, **parameters)
     model.fit(X[:1000], y[:1000])  # so that imports on first use are not counted

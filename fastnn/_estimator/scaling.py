@@ -81,12 +81,12 @@ def z_scores(columns: Columns) -> Scaler:
 
 def unit_range(columns: Columns) -> Scaler:
     """Into [0, 1], for binary units."""
-    scaler = _keeping_zeros(columns) or Scaler(columns.extent.low, 1 / _or_one(columns.span))
+    scaler = keeping_zeros(columns) or Scaler(columns.extent.low, 1 / _or_one(columns.span))
     return replace(scaler, clip=True)
 
 
 def automatic(columns: Columns) -> Scaler:
-    return _keeping_zeros(columns) or z_scores(columns)
+    return keeping_zeros(columns) or z_scores(columns)
 
 
 def for_network(columns: Columns, standardize: bool | str) -> Scaler:
@@ -110,7 +110,7 @@ def unit_length(columns: Columns) -> Scaler:
     )
 
 
-def _keeping_zeros(columns: Columns) -> Scaler | None:
+def keeping_zeros(columns: Columns) -> Scaler | None:
     """Pixels and counts are divided by their maximum: that keeps the zeros, which are fast."""
     low, high, zero_share = columns.extent
     if zero_share < 0.5 or low.min() < 0 or not high.any():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Function, Source, Table
+from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Function, Noise, Source, Table
 from fastnn._steps.feed import Feed, Stage
 from fastnn._steps.step import Layer, Step
 from fastnn._steps.units import Model
@@ -35,13 +35,15 @@ class WakeSleep:
 
     Both lists have the (inputs, outputs) weights and the biases of each layer below the top RBM,
     from the data up. `top` trains that RBM and gives its fantasies. The
-    loss is the top's, plus the generative layers' cross-entropy.
+    loss is the top's, plus the generative layers' costs.
     """
 
     recognition: Sequence[tuple[Array, Array]]
     generative: Sequence[tuple[Array, Array]]
     top: Stage
     labels: Labels | None
+    is_real: bool = False
+    """Whether the data's units are normal, with a variance of 1, and not binary."""
 
     def __call__(self, step: Step, x: Buffer) -> None:
         ups = _layers(step, "recognition", self.recognition)
@@ -51,11 +53,17 @@ class WakeSleep:
             wake.append(step.sample(wake[-1], up))
         dream = self.top(step, self.labels(step, wake[-1]) if self.labels else wake[-1])
         sleep = [step.resize(dream, wake[-1].columns)]
-        for down in reversed(downs):
-            sleep.insert(0, step.sample(sleep[0], down))
+        for i, down in reversed(list(enumerate(downs))):
+            if self.is_real and i == 0:
+                sleep.insert(
+                    0, step.corrupt(step.forward(sleep[0], down.linear), Noise.GAUSSIAN, 1)
+                )
+            else:
+                sleep.insert(0, step.sample(sleep[0], down))
 
         for i, (up, down) in enumerate(zip(ups, downs, strict=True)):
-            error = step.loss(Cost.CROSS_ENTROPY, step.forward(wake[i + 1], down.linear), wake[i])
+            cost = Cost.SQUARED_ERROR if self.is_real and i == 0 else Cost.CROSS_ENTROPY
+            error = step.loss(cost, step.forward(wake[i + 1], down.linear), wake[i])
             step.descend_layer(down, wake[i + 1], error)
             error = step.subtract(step.forward(sleep[i], up), sleep[i + 1])
             step.descend_layer(up, sleep[i], error)

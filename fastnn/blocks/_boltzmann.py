@@ -134,7 +134,7 @@ class BoltzmannBlock(TiedBlock):
 
     def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
         """Each row's log-likelihood. log Z is that of `log_partition()`, unless one is given."""
-        scores = self._log_jacobian - self.free_energy(X)
+        scores = -self.free_energy(X) + self._log_jacobian
         return scores - (
             self._own_log_partition() if log_partition is None else float(log_partition)
         )
@@ -222,8 +222,13 @@ class BoltzmannBlock(TiedBlock):
     def _target(self) -> float | None:
         return None if self.sparsity_target == "auto" else self.sparsity_target
 
+    @property
+    def _first_spread(self) -> float:
+        return 0.01
+
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
-        self._start_weights(rng.normal(0, 0.01, (self.n_components, self.n_features_in_)), scaled)
+        shape = self.n_components, self.n_features_in_
+        self._start_weights(rng.normal(0, self._first_spread, shape), scaled)
         self.offset_visible_ = scaled.mean.astype(self.dtype)
         activity = self._target or 0.5
         self.offset_hidden_ = np.full(self.n_components, activity, self.dtype)

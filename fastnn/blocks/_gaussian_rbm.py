@@ -35,7 +35,8 @@ class GaussianRBM(BoltzmannBlock):
         As in `RBM`.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam.
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.01, or
+        0.05 / √n_components if that is less.
 
     Attributes
     ----------
@@ -51,7 +52,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         The log-variances of the independent units at which tempering and annealing end.
     """
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.003, "adam": 0.003}
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.01}
 
     scaler_: Scaler
 
@@ -71,7 +72,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         solver: str = "adam",
         learning_rate: float | str = "auto",
         schedule: str = "linear",
-        momentum: float = 0.9,
+        momentum: float = 0.0,
         weight_decay: float = 0.0,
         batch_size: int | str = "auto",
         max_iter: int = 20,
@@ -131,6 +132,15 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
         return z_scores(columns)
+
+    def _auto_rate(self) -> float:
+        """A visible mean is a sum over the hidden units, with no sigmoid to bound it."""
+        return super()._auto_rate() * min(5 / math.sqrt(self.n_components), 1)
+
+    @property
+    def _first_spread(self) -> float:
+        """Uncorrelated columns give small weights no gradient."""
+        return 1 / math.sqrt(self.n_components + self.n_features_in_)
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         super()._initialize(scaled, rng)

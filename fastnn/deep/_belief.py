@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.labels import encode_labels, read_labels
-from fastnn._estimator.scaling import Columns, unit_range
+from fastnn._estimator.scaling import Columns, keeping_zeros, unit_range
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_rows
 from fastnn._kernels.ops import Activation, Array
@@ -28,7 +28,7 @@ from fastnn._steps.gibbs import run_chains
 from fastnn._steps.network import Dense
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, LabelledUnits
-from fastnn.blocks import RBM
+from fastnn.blocks import RBM, GaussianRBM
 from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
 
 
@@ -53,19 +53,22 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(256, 256)
-    pretrain : RBM or sequence of RBMs, optional
-        As in `StackedEncoder`. The top one's sampling settings hold in wake-sleep too. By default,
-        ``RBM(binarize=True, learning_rate=0.3, max_iter=50)``.
+    pretrain : RBM or sequence of blocks, optional
+        An `RBM` for every layer, or one per layer, as in `StackedEncoder`; the first of several
+        may be a `GaussianRBM`. The top one's sampling settings hold in wake-sleep too. The default
+        is ``RBM(binarize=True, learning_rate=0.3)``, above a `GaussianRBM` unless X lies in [0, 1]
+        or is non-negative and mostly zeros; each for 100,000 / rows epochs, from 30 to 1,000.
     max_iter : int, default=10
         Epochs of wake-sleep; 0 for none.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, n_iter_no_change, \
 warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
-        For wake-sleep; see docs/estimators.md. The "auto" rate is 0.001 for Adam.
+        For wake-sleep; see docs/estimators.md. The "auto" rate is 0.02 for SGD, or
+        with Gaussian units at most 1 / the width of the layer above them.
 
     Attributes
     ----------
     classes_ : ndarray or None
-    blocks_ : list of RBM
+    blocks_ : list
         As pre-training left them.
     top_ : RBM
         The top block after wake-sleep. Any label units are its last visible ones.
@@ -74,12 +77,13 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
     generative_coefs_, generative_intercepts_ : lists of ndarrays
         Those that lead down through the same layers, in the same order.
     scaler_ : Scaler
-        The map from X into [0, 1]. It changes nothing if the training data lay there.
+        The map from X to the lowest units: into [0, 1] if it was not there, or for Gaussian units
+        to a variance of 1 given the layer above.
     loss_curve_ : list of float
         Each wake-sleep epoch's mean reconstruction loss, summed over the layers.
     """
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.003, "adam": 0.001}
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.02, "adam": 0.001}
     _own_settings: ClassVar[dict[str, Allowed]] = {"max_iter": integer(0)}
 
     def __init__(
@@ -87,10 +91,10 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         hidden_layer_sizes: Sequence[int] | int = (256, 256),
         *,
         pretrain: Any = None,
-        solver: str = "adam",
+        solver: str = "sgd",
         learning_rate: float | str = "auto",
         schedule: str = "linear",
-        momentum: float = 0.9,
+        momentum: float = 0.0,
         weight_decay: float = 0.0,
         batch_size: int | str = "auto",
         max_iter: int = 10,
@@ -143,7 +147,8 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
                 self._pretrain(feed, labels)
             if self.max_iter:
                 feed = feed.scaled(self.scaler_)
-                rule = WakeSleep(self._ups(), self._downs(), self.top_._rule(feed), labels)
+                top = self.top_._rule(feed)
+                rule = WakeSleep(self._ups(), self._downs(), top, labels, self._is_real)
                 self._train(feed, rule, partial=False)
         return self
 
@@ -159,7 +164,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         """Rows drawn by `n_steps` Gibbs sweeps in the top RBM, and one pass down.
 
         `y` is a class for them all, or one for each. With `means`, the last layer gives its
-        probabilities and not a draw. Each call draws anew, unless `random_state` is given.
+        means and not a draw. Each call draws anew, unless `random_state` is given.
         """
         check_is_fitted(self)
         check_settings(n_samples=n_samples, n_steps=n_steps)
@@ -178,9 +183,11 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         run_chains(engine, top._units, states, 1, rng, clamped, averages=rows)
 
         rows, states = rows[:, :width], states[:, :width]
-        for layer in reversed(self._downs()):
-            rows = engine.evaluate(Dense(*layer, Activation.SIGMOID).after(Feed.of(states)))
-            states = top._as_states(rows, rng).astype(rows.dtype)
+        for i, layer in reversed(list(enumerate(self._downs()))):
+            is_real = self._is_real and i == 0
+            down = Dense(*layer, Activation.IDENTITY if is_real else Activation.SIGMOID)
+            rows = engine.evaluate(down.after(Feed.of(states)))
+            states = rng.normal(rows) if is_real else top._as_states(rows, rng).view(np.uint8)
         return self.scaler_.inverse_transform(rows if means else states)
 
     def predict_proba(self, X: Any) -> Array:
@@ -209,6 +216,11 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         below = (array for layer in (*self._ups(), *self._downs()) for array in layer)
         return *self.top_._parameters(), *below
 
+    def _auto_rate(self) -> float:
+        """A linear layer's curvature grows with its inputs, and a larger step would overshoot."""
+        rate = super()._auto_rate()
+        return min(rate, 1 / len(self.intercepts_[0])) if self._is_real else rate
+
     def _ups(self) -> list[tuple[Array, Array]]:
         return list(zip(self.coefs_, self.intercepts_, strict=True))
 
@@ -223,24 +235,50 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
 
     def _pretrain(self, feed: Feed, labels: Labels | None) -> None:
         rng = self._begin(2 * sum(a * b for a, b in pairwise(self._widths())))
-        default = RBM(binarize=True, learning_rate=0.3, max_iter=50)
-        *below, top = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
-        for block in *below, top:
-            if not isinstance(block, RBM):
-                raise ValueError(f"pretrain must be an RBM, or one for each layer, got {block!r}.")
-            block.set_params(input_range="check")
+        columns = Columns(self._engine(), feed)
+        *below, top = self._make_blocks(columns, rng)
         if labels:
             top = LabelledRBM(**top.get_params())
             top.n_classes_ = labels.n_classes
-
-        self.scaler_ = _into_unit_range(Columns(self._engine(), feed))
-        feed = fit_blocks(below, feed.scaled(self.scaler_))
+        is_real = bool(below) and not below[0]._is_binary
+        scaler = None if is_real else _into_unit_range(columns)
+        feed = fit_blocks(below, feed.scaled(scaler))
         top._fit_feed(labels.after(feed) if labels else feed)
+
         self.blocks_, self.top_ = [*below, top], deepcopy(top)
-        self.coefs_ = [block.components_.T.copy() for block in below]
-        self.intercepts_ = [block.intercept_hidden_.copy() for block in below]
         self.generative_coefs_ = [block.components_.copy() for block in below]
         self.generative_intercepts_ = [block.intercept_visible_.copy() for block in below]
+        self.scaler_: Scaler = scaler or self._divide_by_sigma(below[0])
+        self.coefs_ = [W.T.copy() for W in self.generative_coefs_]
+        self.intercepts_ = [block.intercept_hidden_.copy() for block in below]
+
+    def _make_blocks(self, columns: Columns, rng: np.random.Generator) -> list[Any]:
+        pretrain, depth = self.pretrain, len(self._widths()) - 1
+        if pretrain is None:
+            epochs = int(np.clip(100_000 // columns.feed.n_rows, 30, 1000))
+            pretrain = [RBM(binarize=True, learning_rate=0.3, max_iter=epochs)] * depth
+            if depth > 1 and not (_is_in_unit_range(columns) or keeping_zeros(columns)):
+                pretrain[0] = GaussianRBM(max_iter=epochs)
+        blocks = make_blocks(self, pretrain, rng)
+        for number, block in enumerate(blocks):
+            if isinstance(block, RBM):
+                block.set_params(input_range="check")
+            elif not (isinstance(block, GaussianRBM) and number == 0 and depth > 1):
+                raise ValueError(
+                    "pretrain must be an RBM, or a list of one per layer, of which the first may "
+                    f"be a GaussianRBM if there are more. Got {self.pretrain!r}."
+                )
+        return blocks
+
+    def _divide_by_sigma(self, block: GaussianRBM) -> Scaler:
+        """Measure each real unit in its own σ, where the energy is that of (28.11)."""
+        for array in self.generative_coefs_[0], self.generative_intercepts_[0]:
+            array *= np.exp(-block.log_variance_ / 2)
+        return Scaler(block.scaler_.shift, 1 / block.sigma_)
+
+    @property
+    def _is_real(self) -> bool:
+        return not self.blocks_[0]._is_binary
 
     def _widths(self) -> list[int]:
         if not (sizes := layer_sizes(self.hidden_layer_sizes)):
@@ -278,8 +316,11 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         return softmax(self._engine(np.float64).evaluate(scores), axis=1)
 
 
+def _is_in_unit_range(columns: Columns) -> bool:
+    return bool(columns.extent.low.min() >= 0 and columns.extent.high.max() <= 1)
+
+
 def _into_unit_range(columns: Columns) -> Scaler:
-    low, high, _ = columns.extent
-    if low.min() >= 0 and high.max() <= 1:
-        return replace(Scaler.identity(len(low)), clip=True)
+    if _is_in_unit_range(columns):
+        return replace(Scaler.identity(columns.feed.n_features), clip=True)
     return unit_range(columns)

@@ -134,8 +134,8 @@ def test_annealing(backend, dtype, kind, n, visible, hidden):
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])
-@pytest.mark.parametrize("n_chains", [0, 13])
-def test_wake_sleep(backend, dtype, n_classes, n_chains):
+@pytest.mark.parametrize(("n_chains", "is_real"), [(0, True), (13, False)])
+def test_wake_sleep(backend, dtype, n_classes, n_chains, is_real):
     rng, widths = np.random.default_rng(2), (35, 18, 127)
     X, y = unit_rows(rng, (9, 35), "grey"), np.eye(3)[rng.integers(3, size=9), :n_classes]
     top, layers = (
@@ -148,7 +148,7 @@ def test_wake_sleep(backend, dtype, n_classes, n_chains):
 
     units = partial(LabelledUnits, n_classes=n_classes) if n_classes else BinaryUnits
     cd = ContrastiveDivergence(lambda step: units(step, top, None), 2, list(chains.astype(dtype)))
-    rule = WakeSleep(ups, downs, cd, Labels(y, widths[-1]) if n_classes else None)
+    rule = WakeSleep(ups, downs, cd, Labels(y, widths[-1]) if n_classes else None, is_real)
     loss, found = gradients_of(make_engine(backend, dtype), X, rule, seed=3)
     below = [
         found[f"{d}.{p}{i}"] for d in ("recognition", "generative") for i in "01" for p in "Wb"
@@ -156,14 +156,14 @@ def test_wake_sleep(backend, dtype, n_classes, n_chains):
 
     draws = Draws(3, 0)
     expected_loss, expected, (wake, sleep) = belief.wake_sleep(
-        X, y, ups, downs, top, draws, k=2, chains=chains
+        X, y, ups, downs, top, draws, is_real, k=2, chains=chains
     )
     assert_close([loss, *by_name(found), *below], [expected_loss, *expected], dtype)
 
     def surprise(values):
         pairs = list(zip(values[::2], values[1::2], strict=True))
         return belief.surprise(pairs[:2], sleep, sleep[1:]) + belief.surprise(
-            pairs[2:], wake[1:], wake
+            pairs[2:], wake[1:], wake, is_real
         )
 
     parameters = [array.astype(float) for layer in (*ups, *downs) for array in layer]

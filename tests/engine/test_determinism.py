@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor, kernels
+from fastnn import (
+    PSD,
+    RBM,
+    AutoEncoder,
+    DeepBeliefNetwork,
+    DeepClassifier,
+    DeepRegressor,
+    GaussianRBM,
+    kernels,
+)
 from fastnn._kernels.contract import Job
 from fastnn._steps import engine as engine_module
 from fastnn._steps.feed import Feed
@@ -20,6 +29,9 @@ MODELS = [
     RBM(70, n_chains=37, momentum=0.5, sparsity_target=0.2, binarize=True),
     AutoEncoder(131, noise="masking"),
     AutoEncoder(9, loss="squared_error", noise="gaussian"),
+    AutoEncoder(147, contraction=0.1, curvature=0.1, sparsity=0.1),
+    GaussianRBM(33, algorithm="pt", n_temperatures=3, n_chains=21),
+    DeepBeliefNetwork((133, 20), pretrain=RBM(max_iter=1)),
     PSD(40),
     DeepClassifier((150, 21), dropout=0.25),
     DeepRegressor((40,), pretrain=RBM(max_iter=1), solver="sgd"),

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastnn import PSD, RBM, AutoEncoder, StackedEncoder
 
-from ..reference import boltzmann, coding
+from ..reference import boltzmann, coding, rules
 from ..support import assert_same_bits, tied_layer
 
 
@@ -123,6 +123,28 @@ def test_training_with_noise_removes_that_noise(digits, loss, noise):
         np.square(m.inverse_transform(m.transform(noisy)) - X).mean() for m in models
     )
     assert denoising < 0.9 * plain
+
+
+def test_contraction_flattens_the_encoder_and_curvature_straightens_it(digits):
+    X, shift = digits[0], np.random.default_rng(0).normal(0, 0.1, 64)
+
+    def norms(**settings):
+        model = AutoEncoder(32, noise="masking", random_state=0, **settings).fit(X)
+        here, near = (rules.jacobians(x, *model._parameters()[:2]) for x in (X, X + shift))
+        return np.square(here).sum(), np.square(here - near).sum()
+
+    plain = norms()
+    assert norms(contraction=0.3)[0] < 0.7 * plain[0]
+    assert norms(curvature=10)[1] < 0.7 * plain[1]
+
+
+@pytest.mark.parametrize(("penalty", "weight"), [("kl", 3), ("l1", 0.2), ("student_t", 0.5)])
+def test_sparse_autoencoders_are_quiet_and_still_reconstruct(digits, penalty, weight):
+    X = digits[0]
+    model = AutoEncoder(64, sparsity=weight, sparsity_penalty=penalty, random_state=0).fit(X)
+    codes = model.transform(X)
+    assert codes.mean() < 0.15
+    assert np.square(model.inverse_transform(codes) - X).mean() < 0.3 * X.var(axis=0).mean()
 
 
 def test_psd_recovers_a_dictionary_and_predicts_its_codes():

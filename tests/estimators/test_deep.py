@@ -292,3 +292,14 @@ def test_a_continued_fit_that_blows_up_keeps_the_old_model():
     with pytest.raises(DivergenceError):
         model.set_params(learning_rate=30).partial_fit(X, y)
     assert_same_bits([model.predict(X)], [before])
+
+
+def test_many_unlabelled_rows_protect_the_weights_that_they_taught(digits):
+    X, y = digits
+
+    def drift(copies):
+        model = DeepClassifier((32,), pretrain=RBM(max_iter=12 // copies), random_state=0)
+        model.fit(X[:50], y[:50], X_unlabeled=np.tile(X[:1700], (copies, 1)))
+        return np.abs(model.coefs_[0] - model.blocks_[0].components_.T).mean()
+
+    assert drift(copies=12) < 0.85 * drift(copies=1)

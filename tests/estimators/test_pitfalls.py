@@ -19,11 +19,13 @@ from fastnn import (
     RBM,
     AutoEncoder,
     ClusteredModularClassifier,
+    DeepBeliefNetwork,
     DeepClassifier,
     DeepRegressor,
     DivergenceError,
     EnsembleClassifier,
     EnsembleRegressor,
+    GaussianRBM,
     MinMaxClassifier,
     MixtureOfExpertsClassifier,
     MixtureOfExpertsRegressor,
@@ -41,6 +43,7 @@ LEARNERS = {
     "rbm": RBM(24, **SHORT),
     "autoencoder": AutoEncoder(24, noise="masking", **SHORT),
     "linear autoencoder": AutoEncoder(24, loss="squared_error", **SHORT),
+    "gaussian rbm": GaussianRBM(24, **SHORT),
     "psd": PSD(24, **SHORT),
     "classifier": DeepClassifier((24,), dropout=0.1, **SHORT),
     "regressor": DeepRegressor((24,), **SHORT),
@@ -50,6 +53,7 @@ MODELS = LEARNERS | {
         (24, 9), pretrain=[AutoEncoder(max_iter=2), PSD(max_iter=2)], random_state=0
     ),
     "pre-trained": DeepClassifier((24,), pretrain=RBM(max_iter=2), **SHORT),
+    "belief": DeepBeliefNetwork((12, 9), pretrain=RBM(max_iter=2), **SHORT),
     "clustered": ClusteredModularClassifier(hidden_layer_sizes=(8,), **SHORT),
     "min-max": MinMaxClassifier(**SHORT),
     "mixture classifier": MixtureOfExpertsClassifier(n_init=2, **SHORT),
@@ -252,6 +256,8 @@ def test_wrong_feature_count(model, rows):
             MODELS[name]
             for name in (
                 "linear autoencoder",
+                "gaussian rbm",
+                "belief",
                 "classifier",
                 "regressor",
                 "pre-trained",

@@ -6,7 +6,7 @@ from scipy.special import expit, log_expit, logsumexp
 from . import boltzmann
 
 
-def wake_sleep(x, labels, ups, downs, top, draws, **options):
+def wake_sleep(x, labels, ups, downs, top, draws, is_real=False, **options):
     """Appendix B of Hinton, Osindero and Teh (2006). Gradients come as top, ups, downs."""
     wake = [x]
     for W, b in ups:
@@ -15,17 +15,25 @@ def wake_sleep(x, labels, ups, downs, top, draws, **options):
         np.hstack([wake[-1], labels]), top, draws, n_classes=labels.shape[1], **options
     )
     sleep = [dream[:, : wake[-1].shape[1]]]
+    normal = downs[0][0] if is_real else None
     for W, b in reversed(downs):
-        sleep.insert(0, draws.bernoulli(expit(sleep[0] @ W + b)))
+        u = sleep[0] @ W + b
+        sleep.insert(0, u + draws.normal(u.shape) if W is normal else draws.bernoulli(expit(u)))
     for layers, causes, effects in (ups, sleep, sleep[1:]), (downs, wake[1:], wake):
         for (W, b), cause, effect in zip(layers, causes, effects, strict=False):
-            error = expit(cause @ W + b) - effect
+            u = cause @ W + b
+            error = (u if W is normal else expit(u)) - effect
             gradients += [cause.T @ error / len(error), error.mean(axis=0)]
-    return loss + surprise(downs, wake[1:], wake), gradients, (wake, sleep)
+    return loss + surprise(downs, wake[1:], wake, is_real), gradients, (wake, sleep)
 
 
-def surprise(layers, causes, effects):
-    """Minus the mean log-probability that the layers give their effects."""
+def surprise(layers, causes, effects, is_real=False):
+    """Minus the mean log-probability that the layers give their effects, but for a constant."""
+    if is_real:
+        error = causes[0] @ layers[0][0] + layers[0][1] - effects[0]
+        return np.square(error).sum() / 2 / len(error) + surprise(
+            layers[1:], causes[1:], effects[1:]
+        )
     return -sum(
         np.sum(y * log_expit(x @ W + b) + (1 - y) * log_expit(-x @ W - b)) / len(x)
         for (W, b), x, y in zip(layers, causes, effects, strict=False)

@@ -1,0 +1,54 @@
+"""What PSD's encoder saves on MNIST, and what the contractive penalty costs. Neither has a peer."""
+
+from functools import partial
+
+import numpy as np
+
+import fastnn
+
+from . import N_THREADS, datasets
+from .timing import Contender
+
+COMMON = {"random_state": 0, "backend": "native", "n_threads": N_THREADS}
+
+
+def test_psd_encoder(race):
+    train, X = datasets.grey_mnist()
+    alpha = 0.1 * float(np.sqrt(np.square(train).sum(axis=1).mean()))  # what "auto" would be
+    psd = fastnn.PSD(alpha=alpha, **COMMON).fit(train)
+    predicted = psd.transform(X)
+
+    def cost(codes: np.ndarray) -> float:
+        misfit = np.square(codes @ psd.components_ - X).sum(dtype=float)
+        pull = psd.beta * np.square(codes - predicted).sum(dtype=float)
+        return ((misfit + pull) / 2 + alpha * np.abs(codes).sum(dtype=float)) / len(X)
+
+    def check(codes: np.ndarray) -> str:
+        assert cost(codes) < cost(0 * codes)
+        return f"cost {cost(codes):.2f}, against {cost(0 * codes):.2f} for codes of zero"
+
+    race(
+        "PSD.transform",
+        Contender("encoder", partial(psd.transform, X), check),
+        [Contender("exact codes", partial(psd.exact_codes, X), check)],
+        rows=len(X),
+        target=10,
+    )
+
+
+def test_contractive_training(race):
+    X, test = datasets.grey_mnist()
+
+    def contender(name: str, contraction: float) -> Contender:
+        def check(model: fastnn.AutoEncoder) -> str:
+            h = model.transform(test)
+            error = np.square(model.inverse_transform(h) - test).sum(axis=1).mean()
+            assert error < 0.25 * test.var(axis=0).sum()
+            norm = np.mean(np.square(h * (1 - h)) @ np.square(model.components_).sum(axis=1))
+            return f"squared error {error:.2f} and Jacobian {norm:.1f}"
+
+        model = fastnn.AutoEncoder(512, contraction=contraction, max_iter=1, **COMMON)
+        return Contender(name, partial(model.fit, X), check)
+
+    contractive, plain = contender("contractive", 0.1), contender("plain", 0)
+    race("AutoEncoder.fit[contractive]", contractive, [plain], rows=len(X), target=0.77)
