@@ -25,6 +25,10 @@ class Labels:
         labels = step.batch(Source(self._table))
         return step.add(step.resize(x, labels.columns), labels, into=labels)
 
+    def rows_by_class(self) -> list[Array]:
+        columns = self._table[:, -self.n_classes :].tocsc()
+        return np.split(columns.indices.astype(np.int64), columns.indptr[1:-1])
+
     def after(self, feed: Feed) -> Feed:
         return feed.through(self, self._table.shape[1])
 

@@ -87,7 +87,7 @@ def _descend(rbm: BinaryUnits, data: Phase, model: Phase) -> None:
 
 
 def _descend_centered(rbm: BinaryUnits, data: Phase, model: Phase, mu: Buffer, lam: Buffer) -> None:
-    """The centred gradient, in the plain parameters; docs/boltzmann.md derives this form."""
+    """The centred gradient, in the plain parameters; docs/algorithms.md derives this form."""
     step, weights, hidden, visible, means = rbm.step, [], [], [], []
     for (_, v, p), sign in (model, 1), (data, -1):
         centered_v, v_correction = step.center(v, mu)

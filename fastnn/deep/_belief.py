@@ -72,6 +72,8 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         As pre-training left them.
     top_ : RBM
         The top block after wake-sleep. Any label units are its last visible ones.
+    class_means_ : ndarray or None
+        Each class's mean of those visible units, where `sample` starts its chains.
     coefs_, intercepts_ : lists of ndarrays
         The (inputs, outputs) weights and the biases that lead up to it, from the data on.
     generative_coefs_, generative_intercepts_ : lists of ndarrays
@@ -171,13 +173,13 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         check("means", means, FLAG)
         top, engine, width = self.top_, self._fitted_engine(), self._width_below_top
         rng = top._sampler(random_state)
-        states, clamped = top._noise(n_samples, rng), None
-        if y is not None:
-            wanted = self._one_hot(read_labels(y if np.ndim(y) else [y])).toarray()
-            if np.ndim(y) > 1 or len(wanted) not in (1, n_samples):
-                raise ValueError(f"y must be one class, or one for each of {n_samples} samples.")
-            states[:, width:] = wanted
-            clamped = np.broadcast_to(np.arange(states.shape[1]) >= width, states.shape)
+        states = top._noise(n_samples, rng)
+        if y is not None or self.classes_ is not None:
+            # From noise, a chain may fall into another class's basin and never leave.
+            classes = self._starting_classes(y, len(states), rng)
+            states[...] = top._as_states(self.class_means_[classes], rng)
+        is_label = np.broadcast_to(np.arange(states.shape[1]) >= width, states.shape)
+        clamped = None if y is None else is_label
         rows = np.zeros_like(states)
         run_chains(engine, top._units, states, n_steps - 1, rng, clamped)
         run_chains(engine, top._units, states, 1, rng, clamped, averages=rows)
@@ -243,7 +245,12 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         is_real = bool(below) and not below[0]._is_binary
         scaler = None if is_real else _into_unit_range(columns)
         feed = fit_blocks(below, feed.scaled(scaler))
-        top._fit_feed(labels.after(feed) if labels else feed)
+        self.class_means_: Any = None
+        if labels:
+            feed = labels.after(feed)
+            groups = map(feed.only, labels.rows_by_class())
+            self.class_means_ = np.array([Columns(self._engine(), rows).mean for rows in groups])
+        top._fit_feed(feed)
 
         self.blocks_, self.top_ = [*below, top], deepcopy(top)
         self.generative_coefs_ = [block.components_.copy() for block in below]
@@ -304,11 +311,19 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
             self.classes_ = None if given is None else np.unique(given)
         elif (given is None) != (self.classes_ is None):
             raise ValueError("With warm_start, pass y if and only if the first fit had it.")
-        return None if given is None else Labels(self._one_hot(given), self._widths()[-2])
+        if given is None:
+            return None
+        one_hot = sparse.eye_array(len(self._classes()), format="csr")
+        return Labels(one_hot[encode_labels(given, self._classes())], self._widths()[-2])
 
-    def _one_hot(self, labels: Array) -> Any:
+    def _starting_classes(self, y: Any, count: int, rng: np.random.Generator) -> Array:
         classes = self._classes()
-        return sparse.eye_array(len(classes), format="csr")[encode_labels(labels, classes)]
+        if y is None:
+            shares = self.top_.offset_visible_[-len(classes) :].astype(np.float64)
+            return rng.choice(len(classes), count, p=shares / shares.sum())
+        if np.shape(y) not in ((), (count,)):
+            raise ValueError(f"y must be one class, or one for each of {count} samples.")
+        return np.broadcast_to(encode_labels(read_labels(y if np.ndim(y) else [y]), classes), count)
 
     def _posterior(self, feed: Feed) -> Array:
         count = len(self._classes())

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit, softmax
 from sklearn.datasets import load_wine
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
 from fastnn import RBM, AutoEncoder, DeepBeliefNetwork
@@ -100,8 +101,10 @@ def test_raw_measurements_get_gaussian_units():
 
     model = DeepBeliefNetwork(random_state=0).fit(X[::2], y[::2])
     assert model.score(X[1::2], y[1::2]) > 0.9
-    drawn = model.sample(300, 200, y=1)
-    assert (np.abs(drawn.mean(axis=0) - X[y == 1].mean(axis=0)) < 0.5 * X.std(axis=0)).all()
+    wanted = np.arange(150) % 3
+    assert (
+        LinearDiscriminantAnalysis().fit(X, y).score(model.sample(150, 200, y=wanted), wanted) > 0.8
+    )
 
 
 def test_warm_start_continues_wake_sleep(backend):

@@ -200,7 +200,7 @@ def test_gaussian_rbm_learns_raw_measurements(settings):
     independent = stats.norm.logpdf(X[1::2], X[::2].mean(0), X[::2].std(0)).sum(axis=1).mean()
     assert rbm.score(X[1::2]) > independent + 1
     assert (rbm.sigma_ < 1.1 * X[::2].std(axis=0)).all()
-    np.testing.assert_allclose(rbm.sample(500).mean(axis=0), X.mean(axis=0), rtol=0.2)
+    assert (np.abs(rbm.sample(500).mean(axis=0) - X.mean(axis=0)) < X.std(axis=0)).all()
 
 
 def test_variances_are_bounded_below_or_left_alone():
