@@ -45,7 +45,8 @@ class RBM(BoltzmannBlock):
         Refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD.
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD, and up
+        to 0.3 for centred units with a sparsity target.
 
     Attributes
     ----------
@@ -150,6 +151,11 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         flipped = inputs + flip[:, None] * self.components_.T[unit]
         gain = (np.logaddexp(0, flipped) - np.logaddexp(0, inputs)).sum(axis=1)
         return -np.logaddexp(0, gain + flip * self.intercept_visible_[unit])
+
+    def _auto_rate(self) -> float:
+        """Centred units that are rarely on vary little, which flattens the likelihood as much."""
+        target = self._target if self.centered and self.solver == "sgd" else None
+        return super()._auto_rate() * (min(0.25 / (target * (1 - target)), 3) if target else 1)
 
     def _units(self, step: Step) -> BinaryUnits:
         return BinaryUnits(step, self._parameters(), self.base_)

@@ -138,6 +138,7 @@ class Member:
             n_steps_=self.run.done,
             n_iter_=len(self.run.losses),
             n_samples_seen_=len(lesson.rows),
+            n_unlabeled_=0,
             weight_seen_=float(len(lesson.rows)),
             loss_curve_=self.run.losses,
             validation_loss_curve_=self.holdout.losses if self.holdout else None,
