@@ -5,7 +5,14 @@ from . import COMMON, Split, percent_wrong, run, timed
 STARTS = {
     "RBMs": {"pretrain": RBM(learning_rate=0.3, max_iter=20)},
     "Denoising auto-encoders": {
-        "pretrain": AutoEncoder(noise="masking", noise_level=0.4, learning_rate=0.005, max_iter=12)
+        "pretrain": AutoEncoder(
+            noise="masking",
+            noise_level=0.5,
+            sparsity=0.1,
+            sparsity_target=0.1,
+            learning_rate=0.005,
+            max_iter=20,
+        )
     },
     "Random weights": {"activation": "sigmoid"},
     "Random weights, and ReLU": {"activation": "relu"},
