@@ -1,4 +1,4 @@
-"""What PSD's encoder saves on MNIST, and what the contractive penalty costs. Neither has a peer."""
+"""What PSD's encoder saves on MNIST, and what the contractive penalty costs."""
 
 from functools import partial
 
@@ -7,6 +7,7 @@ import numpy as np
 import fastnn
 
 from . import N_THREADS, datasets
+from .peers import spams_coding
 from .timing import Contender
 
 COMMON = {"random_state": 0, "backend": "native", "n_threads": N_THREADS}
@@ -27,10 +28,15 @@ def test_psd_encoder(race):
         assert cost(codes) < cost(0 * codes)
         return f"cost {cost(codes):.2f}, against {cost(0 * codes):.2f} for codes of zero"
 
+    lasso = partial(spams_coding.lasso, X, psd.components_, alpha)  # with no pull to the encoder
     race(
         "PSD.transform",
         Contender("encoder", partial(psd.transform, X), check),
-        [Contender("exact codes", partial(psd.exact_codes, X), check)],
+        [
+            Contender("exact codes", partial(psd.exact_codes, X), check),
+            Contender("SPAMS", lasso, lambda codes: check(codes.toarray())),
+        ],
+        peer_targets={"SPAMS": 10},
         rows=len(X),
         target=10,
     )

@@ -24,6 +24,7 @@ plt.switch_backend("agg")
 DIGITS, NUMBERS = load_digits().data[:100] / 16, load_digits().target[:100]
 BLOBS, GROUPS = make_blobs(120, centers=[(0, 0), (9, 1), (3, 8)], random_state=0)
 AWKWARD = np.array(["$1 \\nosuch$", "$5 to $9", "_low"])  # sorted; the first is bad mathematics
+BELIEF = {"pretrain": fastnn.RBM(max_iter=1), "max_iter": 1}
 QUICK = {"max_iter": 5, "random_state": 0}
 SMALL = {"weight_decay": 0.01, "hidden_layer_sizes": 4, "max_iter": 30, "random_state": 0}
 
@@ -92,6 +93,8 @@ def regions(ax):
         (fastnn.PSD(7, **QUICK), lambda m: m.components_),
         (fastnn.StackedEncoder((7, 4), random_state=0), lambda m: m.blocks_[0].components_),
         (fastnn.DeepClassifier(7, pretrain=fastnn.RBM(), **QUICK), lambda m: m.coefs_[0].T),
+        (fastnn.DeepBeliefNetwork((7, 4), **BELIEF), lambda m: m.coefs_[0].T),
+        (fastnn.DeepBeliefNetwork(7, **BELIEF), lambda m: m.top_.components_[:, :64]),
     ],
 )
 def test_filters_are_the_first_layer_with_zero_in_the_middle(model, weights, ax):

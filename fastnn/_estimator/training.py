@@ -29,6 +29,11 @@ EXPLODED_WEIGHT = 1e6
 EXPLODED_LOSS_RATIO = 1e4
 
 
+def enough_epochs(n_rows: int) -> int:
+    """For a generative model: some 6,000 steps on a small table, and no fewer than 30 epochs."""
+    return min(max(100_000 // n_rows, 30), 1000)
+
+
 def glorot_uniform(rng: np.random.Generator, rows: int, columns: int) -> Array:
     bound = np.sqrt(6 / (int(rows) + columns))
     return rng.uniform(-bound, bound, (rows, columns))
@@ -95,7 +100,7 @@ class MiniBatchEstimator(Estimator):
     momentum: float
     weight_decay: float
     batch_size: int | str
-    max_iter: int
+    max_iter: Any
     tol: float | None
     n_iter_no_change: int
     warm_start: bool
@@ -139,6 +144,9 @@ class MiniBatchEstimator(Estimator):
             min(max(n_rows // 128, 16), 128) if self.batch_size == "auto" else int(self.batch_size)
         )
 
+    def _epochs(self, n_rows: int) -> int:
+        return int(self.max_iter)
+
     def _auto_rate(self) -> float:
         return self._auto_learning_rates[self.solver]
 
@@ -166,7 +174,7 @@ class MiniBatchEstimator(Estimator):
         engine, descent = self._training_engine(), self._descent(partial)
         batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
         program = engine.record(feed, rule, batches.largest, descent)
-        plan = engine, program, batches, 1 if partial else self.max_iter, descent
+        plan = engine, program, batches, 1 if partial else self._epochs(feed.n_rows), descent
         run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
         stoppers = self._stoppers(stopper, lambda: self.loss_curve_[-1])
         with run.storing(), progress(self._title, [run]) as report:

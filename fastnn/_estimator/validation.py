@@ -42,9 +42,12 @@ def read_rows_with_gaps(estimator: Any, X: Any) -> Array:
     return np.array(dense(validate_data(estimator, X, reset=False, **options)))
 
 
-def read_mask(mask: Any, shape: tuple[int, ...], name: str) -> Array:
+def read_mask(estimator: Any, mask: Any, shape: tuple[int, ...], name: str) -> Array:
     """Booleans for each entry, from those or from one per column."""
-    flags = np.asarray(mask)
+    flags, names = np.asarray(mask), list(getattr(estimator, "feature_names_in_", []))
+    labels = list(mask.axes[-1]) if hasattr(mask, "iloc") else []
+    if names and set(labels) & set(names) and labels != names:
+        raise ValueError(f"{name} must name the columns of X in their order, {names}.")
     if flags.dtype != bool or flags.shape not in (shape, shape[1:]):
         raise ValueError(
             f"{name} must be booleans of shape {shape[1:]} or {shape}, "

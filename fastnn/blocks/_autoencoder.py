@@ -43,7 +43,8 @@ class AutoEncoder(TiedBlock):
     curvature_noise : float, default=0.1
         The standard deviation of that move, on scaled data.
     sparsity : float, default=0.0
-        The weight of `sparsity_penalty`, which is summed over the hidden units.
+        The weight of `sparsity_penalty`, which is summed over the hidden units. At 0, the next
+        two have no effect.
     sparsity_penalty : {"kl", "l1", "student_t"}, default="kl"
         The divergence of a unit's mean in the batch from `sparsity_target`; h; or log(1 + h²).
     sparsity_target : float, default=0.05

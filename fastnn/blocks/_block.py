@@ -26,7 +26,7 @@ class Block(Transformer, MiniBatchEstimator):
     """A subclass gives its scaling, first weights, learning rule, encoder and decoder."""
 
     _activation: ClassVar[str]
-    n_components: int
+    n_components: Any
     components_: Array
     scaler_: Scaler | None
 
@@ -49,6 +49,9 @@ class Block(Transformer, MiniBatchEstimator):
 
     def _decode(self, codes: Feed) -> Array:
         raise NotImplementedError
+
+    def _prepare_for_fine_tuning(self) -> None:
+        """Settle any "auto" settings that suit a supervised network's clone of the block."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train for `max_iter` epochs on the rows of X. `y` is ignored."""
@@ -77,6 +80,10 @@ class Block(Transformer, MiniBatchEstimator):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
+    @property
+    def _width(self) -> int:
+        return int(self.n_components)
+
     def _fit(self, X: Any, partial: bool) -> Self:
         resume = self._resumes(partial)
         with self._fitting(resume):
@@ -85,10 +92,10 @@ class Block(Transformer, MiniBatchEstimator):
 
     def _fit_feed(self, feed: Feed, resume: bool = False, partial: bool = False) -> None:
         if resume:
-            self._require_unchanged("n_components", len(self.components_), self.n_components)
+            self._require_unchanged("n_components", len(self.components_), self._width)
         else:
-            rng = self._begin(int(self.n_components) * feed.n_features)
             self.n_features_in_ = feed.n_features
+            rng = self._begin(self._width * feed.n_features)
             self.scaler_ = self._fit_scaler(Columns(self._engine(), feed))
         scaled = self._scale(feed)
         if not resume:

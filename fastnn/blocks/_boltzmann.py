@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import joblib
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastnn._estimator.scaling import Columns
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
 from fastnn._kernels.ops import Array
-from fastnn._settings import COUNT, check, check_settings, integer, one_of
+from fastnn._settings import COUNT, NONE, Allowed, check, check_settings, integer, number, one_of
 from fastnn._steps import partition
 from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
 from fastnn._steps.feed import Feed
@@ -26,6 +27,9 @@ from fastnn.blocks._block import TiedBlock
 
 # Enumeration's work is its states times all the units. The first is about that of the default AIS.
 EXACT_BY_DEFAULT, EXACT_AT_MOST = 2**30, 2**36
+LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
+    lambda v: isinstance(v, LogPartition), "what log_partition returns"
+)
 METHODS = one_of("auto", "exact", "ais", "reverse_ais")
 
 
@@ -70,7 +74,7 @@ class BoltzmannBlock(TiedBlock):
         check_settings(n_steps=n_steps)
         feed, engine = self._read(X), self._fitted_engine()
         states = engine.evaluate(self._scale(feed))
-        held = None if clamped is None else read_mask(clamped, states.shape, "clamped")
+        held = None if clamped is None else read_mask(self, clamped, states.shape, "clamped")
         run_chains(engine, self._units, states, n_steps, self._sampler(random_state), held)
         states = self._unscale(states)
         if held is not None:  # scaling rounds, and may clip
@@ -134,6 +138,7 @@ class BoltzmannBlock(TiedBlock):
 
     def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
         """Each row's log-likelihood. log Z is that of `log_partition()`, unless one is given."""
+        check("log_partition", log_partition, LOG_PARTITION | NONE)
         scores = -self.free_energy(X) + self._log_jacobian
         return scores - (
             self._own_log_partition() if log_partition is None else float(log_partition)
@@ -227,11 +232,11 @@ class BoltzmannBlock(TiedBlock):
         return 0.01
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
-        shape = self.n_components, self.n_features_in_
+        shape = self._width, self.n_features_in_
         self._start_weights(rng.normal(0, self._first_spread, shape), scaled)
         self.offset_visible_ = scaled.mean.astype(self.dtype)
         activity = self._target or 0.5
-        self.offset_hidden_ = np.full(self.n_components, activity, self.dtype)
+        self.offset_hidden_ = np.full(self._width, activity, self.dtype)
         self.intercept_hidden_[:] = logit(activity)
         self.chains_: Array | None = None
         self.hot_chains_: Array | None = None

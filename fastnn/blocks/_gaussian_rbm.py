@@ -9,8 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastnn._estimator.scaling import Columns, z_scores
+from fastnn._estimator.training import enough_epochs
 from fastnn._kernels.ops import Activation, Array
-from fastnn._steps.feed import Scaler
+from fastnn._settings import AUTO, Allowed
+from fastnn._steps.boltzmann import ContrastiveDivergence
+from fastnn._steps.feed import Feed, Scaler
 from fastnn._steps.network import Dense
 from fastnn._steps.step import Step
 from fastnn._steps.units import GaussianUnits
@@ -25,15 +28,22 @@ class GaussianRBM(BoltzmannBlock):
 
     Parameters
     ----------
-    n_components : int, default=256
-        Hidden units.
+    n_components : int or "auto", default="auto"
+        Hidden units; "auto" is four per feature, from 16 to 256. Far more than the data needs sum
+        to little more than one normal distribution.
     learn_variance : bool, default=True
         Learn each visible unit's variance given the hidden ones. Otherwise it is its column's.
     min_variance : float, default=0.05
-        The least that it may be, as a share of its column's variance.
-    algorithm, k, n_chains, n_temperatures, centered, sparsity_target, sparsity_cost
+        The least that it may be, as a share of its column's variance. A constant column
+        counts as having a variance of its value squared, or 1, but is always returned as it was.
+    algorithm, k, n_temperatures : default="pt", 2 and 5
+        As in `RBM`. Once the variances are small, plain chains no longer cross between clusters,
+        and may get their shares quite wrong. "pcd" with k=1 is several times faster.
+    max_iter : int or "auto", default="auto"
+        Epochs; "auto" is 100,000 / rows, from 30 to 1,000.
+    n_chains, centered, sparsity_target, sparsity_cost
         As in `RBM`.
-    solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
+    solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.01, or
         0.05 / √n_components if that is less.
@@ -54,18 +64,23 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.01}
 
+    _also_allowed: ClassVar[dict[str, Allowed]] = {
+        **BoltzmannBlock._also_allowed,
+        "n_components": AUTO,
+        "max_iter": AUTO,
+    }
     scaler_: Scaler
 
     def __init__(
         self,
-        n_components: int = 256,
+        n_components: int | str = "auto",
         *,
         learn_variance: bool = True,
         min_variance: float = 0.05,
-        algorithm: str = "pcd",
-        k: int = 1,
+        algorithm: str = "pt",
+        k: int = 2,
         n_chains: int | None = None,
-        n_temperatures: int = 10,
+        n_temperatures: int = 5,
         centered: bool = True,
         sparsity_target: float | None = None,
         sparsity_cost: float = 1.0,
@@ -75,7 +90,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         momentum: float = 0.0,
         weight_decay: float = 0.0,
         batch_size: int | str = "auto",
-        max_iter: int = 20,
+        max_iter: int | str = "auto",
         tol: float | None = None,
         n_iter_no_change: int = 10,
         warm_start: bool = False,
@@ -133,14 +148,22 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
     def _fit_scaler(self, columns: Columns) -> Scaler:
         return z_scores(columns)
 
+    @property
+    def _width(self) -> int:
+        is_auto = self.n_components == "auto"
+        return min(max(4 * self.n_features_in_, 16), 256) if is_auto else super()._width
+
+    def _epochs(self, n_rows: int) -> int:
+        return enough_epochs(n_rows) if self.max_iter == "auto" else super()._epochs(n_rows)
+
     def _auto_rate(self) -> float:
         """A visible mean is a sum over the hidden units, with no sigmoid to bound it."""
-        return super()._auto_rate() * min(5 / math.sqrt(self.n_components), 1)
+        return super()._auto_rate() * min(5 / math.sqrt(self._width), 1)
 
     @property
     def _first_spread(self) -> float:
         """Uncorrelated columns give small weights no gradient."""
-        return 1 / math.sqrt(self.n_components + self.n_features_in_)
+        return 1 / math.sqrt(self._width + self.n_features_in_)
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         super()._initialize(scaled, rng)
@@ -148,6 +171,16 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
             self.dtype
         )
         self.log_variance_ = self.base_.copy()
+        self.is_constant_ = np.ones(self.n_features_in_, bool)
+
+    def _rule(self, scaled: Feed) -> ContrastiveDivergence:
+        if self.is_constant_.any():
+            low, high, _ = Columns(self._engine(), scaled).extent
+            self.is_constant_ &= (low == 0) & (high == 0)
+        return super()._rule(scaled)
+
+    def _unscale(self, values: Array) -> Array:
+        return super()._unscale(values * ~self.is_constant_)
 
     def _units(self, step: Step) -> GaussianUnits:
         floor = math.log(self.min_variance) if self.learn_variance else None

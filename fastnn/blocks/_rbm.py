@@ -36,7 +36,7 @@ class RBM(BoltzmannBlock):
         Follow the gradient of units centred on their means. The fitted model is a plain RBM.
     sparsity_target : float, "auto" or None, default="auto"
         The mean activation to pull each hidden unit toward. "auto" is 0.1 when the block
-        pre-trains a classifier or regressor, and otherwise None.
+        pre-trains a classifier or regressor, which makes SGD's "auto" rate 0.3; otherwise None.
     sparsity_cost : float, default=1.0
         The strength of that pull, beside the likelihood's gradient.
     binarize : bool, default=False
@@ -45,8 +45,7 @@ class RBM(BoltzmannBlock):
         Refuse data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD, and up
-        to 0.3 for centred units with a sparsity target.
+        Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD.
 
     Attributes
     ----------
@@ -152,10 +151,16 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         gain = (np.logaddexp(0, flipped) - np.logaddexp(0, inputs)).sum(axis=1)
         return -np.logaddexp(0, gain + flip * self.intercept_visible_[unit])
 
-    def _auto_rate(self) -> float:
-        """Centred units that are rarely on vary little, which flattens the likelihood as much."""
-        target = self._target if self.centered and self.solver == "sgd" else None
-        return super()._auto_rate() * (min(0.25 / (target * (1 - target)), 3) if target else 1)
+    def _prepare_for_fine_tuning(self) -> None:
+        """The plain code is dense, and tells classes apart less well than a sparse one."""
+        if self.sparsity_target == "auto":
+            self.sparsity_target = 0.1
+            self._hasten()
+
+    def _hasten(self) -> None:
+        """Sparse or sampled layers vary little, and at the plain rate they barely learn."""
+        if (self.solver, self.learning_rate) == ("sgd", "auto"):
+            self.learning_rate = 0.3
 
     def _units(self, step: Step) -> BinaryUnits:
         return BinaryUnits(step, self._parameters(), self.base_)

@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import Columns, keeping_zeros, unit_range
-from fastnn._estimator.training import MiniBatchEstimator
-from fastnn._estimator.validation import read_rows
+from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
+from fastnn._estimator.validation import read_rows, require_targets
 from fastnn._kernels.ops import Activation, Array
 from fastnn._settings import FLAG, Allowed, check, check_settings, integer
 from fastnn._steps.belief import Labels, WakeSleep, class_scores
@@ -30,6 +30,8 @@ from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
 from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+
+BINARY_CONTRAST = 0.6
 
 
 class LabelledRBM(RBM):
@@ -55,9 +57,10 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
     hidden_layer_sizes : sequence of int, default=(256, 256)
     pretrain : RBM or sequence of blocks, optional
         An `RBM` for every layer, or one per layer, as in `StackedEncoder`; the first of several
-        may be a `GaussianRBM`. The top one's sampling settings hold in wake-sleep too. The default
-        is ``RBM(binarize=True, learning_rate=0.3)``, above a `GaussianRBM` unless X lies in [0, 1]
-        or is non-negative and mostly zeros; each for 100,000 / rows epochs, from 30 to 1,000.
+        may be a `GaussianRBM`. Every `RBM` gets ``binarize=True``, and an "auto" rate of 0.3 for
+        SGD. The top one's sampling settings hold in wake-sleep too. By default each has 100,000 /
+        rows epochs, from 30 to 1,000, and the first is Gaussian unless X is nearly binary, or
+        non-negative and mostly zeros.
     max_iter : int, default=10
         Epochs of wake-sleep; 0 for none.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, n_iter_no_change, \
@@ -79,8 +82,8 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
     generative_coefs_, generative_intercepts_ : lists of ndarrays
         Those that lead down through the same layers, in the same order.
     scaler_ : Scaler
-        The map from X to the lowest units: into [0, 1] if it was not there, or for Gaussian units
-        to a variance of 1 given the layer above.
+        The map from X to the lowest units: into [0, 1] unless it is nearly binary, or for Gaussian
+        units to a variance of 1 given the layer above.
     loss_curve_ : list of float
         Each wake-sleep epoch's mean reconstruction loss, summed over the layers.
     """
@@ -190,7 +193,8 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
             down = Dense(*layer, Activation.IDENTITY if is_real else Activation.SIGMOID)
             rows = engine.evaluate(down.after(Feed.of(states)))
             states = rng.normal(rows) if is_real else top._as_states(rows, rng).view(np.uint8)
-        return self.scaler_.inverse_transform(rows if means else states)
+        varies = ~self.blocks_[0].is_constant_ if self._is_real else True
+        return self.scaler_.inverse_transform((rows if means else states) * varies)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability in the top RBM, given the mean activities of the layer below."""
@@ -200,6 +204,13 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         """The likeliest class."""
         probabilities = self.predict_proba(X)
         return self._classes()[probabilities.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`."""
+        check_is_fitted(self)
+        self._classes()
+        require_targets(self, y)
+        return float(super().score(X, y, sample_weight))
 
     def transform(self, X: Any) -> Array:
         """The top layer's mean activities. Any label units are set to their probabilities."""
@@ -262,14 +273,13 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
     def _make_blocks(self, columns: Columns, rng: np.random.Generator) -> list[Any]:
         pretrain, depth = self.pretrain, len(self._widths()) - 1
         if pretrain is None:
-            epochs = int(np.clip(100_000 // columns.feed.n_rows, 30, 1000))
-            pretrain = [RBM(binarize=True, learning_rate=0.3, max_iter=epochs)] * depth
-            if depth > 1 and not (_is_in_unit_range(columns) or keeping_zeros(columns)):
-                pretrain[0] = GaussianRBM(max_iter=epochs)
+            pretrain = [RBM(max_iter=enough_epochs(columns.feed.n_rows))] * depth
+            if depth > 1 and not (_is_nearly_binary(columns) or keeping_zeros(columns)):
+                pretrain[0] = GaussianRBM()
         blocks = make_blocks(self, pretrain, rng)
         for number, block in enumerate(blocks):
             if isinstance(block, RBM):
-                block.set_params(input_range="check")
+                block.set_params(input_range="check", binarize=True)._hasten()
             elif not (isinstance(block, GaussianRBM) and number == 0 and depth > 1):
                 raise ValueError(
                     "pretrain must be an RBM, or a list of one per layer, of which the first may "
@@ -331,11 +341,14 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         return softmax(self._engine(np.float64).evaluate(scores), axis=1)
 
 
-def _is_in_unit_range(columns: Columns) -> bool:
-    return bool(columns.extent.low.min() >= 0 and columns.extent.high.max() <= 1)
+def _is_nearly_binary(columns: Columns) -> bool:
+    """In [0, 1], with most of the variance that its means allow. Small units alone are not that."""
+    (low, high, _), (mean, deviation) = columns.extent, columns.moments
+    is_inside = low.min() >= 0 and high.max() <= 1
+    return bool(is_inside and deviation @ deviation >= BINARY_CONTRAST * mean @ (1 - mean))
 
 
 def _into_unit_range(columns: Columns) -> Scaler:
-    if _is_in_unit_range(columns):
+    if _is_nearly_binary(columns):
         return replace(Scaler.identity(columns.feed.n_features), clip=True)
     return unit_range(columns)

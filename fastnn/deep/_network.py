@@ -32,7 +32,6 @@ from fastnn.deep._tuning import FineTuner
 
 MANY_ROWS = 20_000
 UNLABELED_EPSILON = 1e-3
-FEATURE_SPARSITY = 0.1  # an RBM's own code is dense, and tells classes apart less well
 
 
 class DeepNetwork(FineTuner):
@@ -224,8 +223,7 @@ class DeepNetwork(FineTuner):
     def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
         blocks = [] if self.pretrain is None else make_blocks(self, self.pretrain, rng)
         for block in blocks:
-            if getattr(block, "sparsity_target", None) == "auto":
-                block.set_params(sparsity_target=FEATURE_SPARSITY)
+            block._prepare_for_fine_tuning()
         self.activations_ = self._choose_activations(blocks)
         feed = train.feed
         if X_unlabeled is not None:

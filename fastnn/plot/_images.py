@@ -133,7 +133,9 @@ def _first_layer(model: Any) -> Array:
     """A row for each unit."""
     needed = "a block, a stack or a single deep network"
     require(model, ["coefs_", "blocks_", "components_"], needed)
-    if hasattr(model, "coefs_"):  # before the blocks, which fine-tuning has left behind
+    if hasattr(model, "top_") and not model.coefs_:
+        weights = model.top_.components_[:, : model.n_features_in_]
+    elif hasattr(model, "coefs_"):  # before the blocks, which fine-tuning has left behind
         weights = np.transpose(model.coefs_[0])
     else:
         weights = getattr(model, "blocks_", [model])[0].components_

@@ -88,8 +88,9 @@ def test_the_defaults_classify_digits_and_draw_them_in_their_units(digits):
     assert KNeighborsClassifier().fit(X, y).score(drawn, wanted) > 0.6
 
 
-def test_raw_measurements_get_gaussian_units():
+def test_raw_measurements_get_gaussian_units_even_if_they_are_small():
     X, y = load_wine(return_X_y=True)
+    X /= 10_000
     greedy = DeepBeliefNetwork((16, 32), max_iter=0, random_state=0).fit(X[::2], y[::2])
     block, scaled = greedy.blocks_[0], greedy.scaler_.transform(X)
     h = expit(scaled @ greedy.coefs_[0] + greedy.intercepts_[0])
@@ -99,7 +100,7 @@ def test_raw_measurements_get_gaussian_units():
         greedy.scaler_.inverse_transform(means), block.inverse_transform(h), 1e-5
     )
 
-    model = DeepBeliefNetwork(random_state=0).fit(X[::2], y[::2])
+    model = DeepBeliefNetwork((32, 64), random_state=0).fit(X[::2], y[::2])
     assert model.score(X[1::2], y[1::2]) > 0.9
     wanted = np.arange(150) % 3
     assert (
@@ -122,9 +123,12 @@ def test_warm_start_continues_wake_sleep(backend):
 
 def test_misuse_is_named():
     X, y = bars(20)
-    plain, labelled = (DeepBeliefNetwork((3, 2), warm_start=True).fit(X, t) for t in (None, y))
+    plain, labelled = (
+        DeepBeliefNetwork((3, 2), pretrain=RBM(), warm_start=True).fit(X, t) for t in (None, y)
+    )
     for call, match in [
         (lambda: plain.predict(X), "no label units"),
+        (lambda: plain.score(X), "no label units"),
         (lambda: plain.sample(y=1), "no label units"),
         (lambda: plain.fit(X, y), "pass y if and only if"),
         (lambda: labelled.sample(y=7), "not among the classes"),

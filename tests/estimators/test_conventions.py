@@ -46,7 +46,11 @@ def expected_failures(estimator):
         StackedEncoder((16, 8)),
         DeepClassifier(),
         DeepClassifier((16,), pretrain=RBM(max_iter=2)),
-        DeepBeliefNetwork((16, 16), max_iter=2),
+        DeepBeliefNetwork(
+            (16, 16),
+            pretrain=[GaussianRBM(algorithm="pcd", k=1, max_iter=150), RBM(max_iter=150)],
+            max_iter=2,
+        ),
         DeepRegressor(),
         LEGClust(),
         LEGClust(2, linkage="layered"),

@@ -294,12 +294,14 @@ def test_a_continued_fit_that_blows_up_keeps_the_old_model():
     assert_same_bits([model.predict(X)], [before])
 
 
-def test_many_unlabelled_rows_protect_the_weights_that_they_taught(digits):
+def test_many_unlabelled_rows_protect_the_weights_that_they_taught(digits, monkeypatch):
     X, y = digits
 
-    def drift(copies):
-        model = DeepClassifier((32,), pretrain=RBM(max_iter=12 // copies), random_state=0)
-        model.fit(X[:50], y[:50], X_unlabeled=np.tile(X[:1700], (copies, 1)))
+    def drift():
+        model = DeepClassifier((32,), pretrain=RBM(max_iter=1), random_state=0)
+        model.fit(X[:50], y[:50], X_unlabeled=np.tile(X, (12, 1)))
         return np.abs(model.coefs_[0] - model.blocks_[0].components_.T).mean()
 
-    assert drift(copies=12) < 0.85 * drift(copies=1)
+    protected = drift()
+    monkeypatch.setattr("fastnn.deep._network.UNLABELED_EPSILON", 0)
+    assert protected < 0.85 * drift()

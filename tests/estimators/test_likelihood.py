@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine, make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from fastnn import RBM, DeepClassifier, GaussianRBM
+from fastnn import RBM, DeepBeliefNetwork, DeepClassifier, GaussianRBM
 
 from ..reference import boltzmann
 from ..support import assert_same_bits
@@ -92,7 +92,9 @@ def test_log_z_is_seeded_and_cached_until_the_weights_change(digits, monkeypatch
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_grid_search_tunes_by_likelihood(kind, digits):
-    search = GridSearchCV(kind(8, random_state=0), {"learning_rate": [0.0, "auto"]}, cv=2)
+    search = GridSearchCV(
+        kind(8, max_iter=10, random_state=0), {"learning_rate": [0.0, "auto"]}, cv=2
+    )
     assert search.fit(digits[0] > 0.5).best_params_ == {"learning_rate": "auto"}
 
 
@@ -109,6 +111,8 @@ def test_what_cannot_be_estimated_is_refused(kind):
     ]:
         with pytest.raises(ValueError, match=match):
             rbm.log_partition(*arguments)
+    with pytest.raises(ValueError, match="log_partition must be"):
+        rbm.score_samples(np.ones((1, 40)), "ais")
     with pytest.raises(MemoryError, match="GiB"):
         rbm.log_partition(n_chains=10**12)
 
@@ -174,6 +178,9 @@ def test_clamped_entries_come_back_as_given_and_a_bad_mask_is_named():
     for mask in [0, 1], np.ones(13), held.T:
         with pytest.raises(ValueError, match="clamped must be booleans"):
             rbm.gibbs(X, clamped=mask)
+    frame = load_wine(as_frame=True).data
+    with pytest.raises(ValueError, match="in their order"):
+        rbm.fit(frame).gibbs(frame, clamped=(frame.mean() > 5)[::-1])
 
 
 def two_far_modes(algorithm, **settings):
@@ -192,7 +199,7 @@ def test_tempered_chains_cross_between_modes_and_plain_ones_do_not():
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"algorithm": "cd"}, {"algorithm": "pt"}, {"solver": "sgd"}], ids=str
+    "settings", [{}, {"algorithm": "cd"}, {"algorithm": "pcd"}, {"solver": "sgd"}], ids=str
 )
 def test_gaussian_rbm_learns_raw_measurements(settings):
     X = load_wine().data
@@ -201,6 +208,21 @@ def test_gaussian_rbm_learns_raw_measurements(settings):
     assert rbm.score(X[1::2]) > independent + 1
     assert (rbm.sigma_ < 1.1 * X[::2].std(axis=0)).all()
     assert (np.abs(rbm.sample(500).mean(axis=0) - X.mean(axis=0)) < X.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_default_gaussian_rbm_gives_far_clusters_their_shares(seed):
+    X = make_blobs(2000, centers=[[0, 0], [10, 0]], random_state=0)[0]
+    assert GaussianRBM(random_state=seed).fit(X).score(X) > -4.1  # at best -3.53; one normal, -4.47
+
+
+def test_a_constant_column_comes_back_constant_until_it_varies():
+    X = np.c_[load_wine().data[:, :3], np.full(178, 2020.0)]
+    rbm = GaussianRBM(max_iter=2).fit(X)
+    network = DeepBeliefNetwork((4, 4), pretrain=[rbm, RBM()], max_iter=1).fit(X)
+    for rows in rbm.sample(9, 2), rbm.impute(X * [1, 1, 1, np.nan], 2), network.sample(9, 2):
+        assert (rows[:, 3] == 2020).all()
+    assert rbm.partial_fit(X + 1).sample(9, 2)[:, 3].std() > 0
 
 
 def test_variances_are_bounded_below_or_left_alone():

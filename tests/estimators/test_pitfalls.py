@@ -43,7 +43,7 @@ LEARNERS = {
     "rbm": RBM(24, **SHORT),
     "autoencoder": AutoEncoder(24, noise="masking", **SHORT),
     "linear autoencoder": AutoEncoder(24, loss="squared_error", **SHORT),
-    "gaussian rbm": GaussianRBM(24, **SHORT),
+    "gaussian rbm": GaussianRBM(24, k=1, n_temperatures=2, **SHORT),
     "psd": PSD(24, **SHORT),
     "classifier": DeepClassifier((24,), dropout=0.1, **SHORT),
     "regressor": DeepRegressor((24,), **SHORT),
