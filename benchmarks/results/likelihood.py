@@ -7,7 +7,7 @@ ANNEALING = {"n_chains": 100, "n_steps": 100_000}
 
 def experiment(data: Split) -> list[list[str]]:
     """The log-likelihood of an RBM with 500 hidden units, on pixels binarised by sampling."""
-    rbm = RBM(500, k=3, learning_rate=0.2, max_iter=200, binarize=True, **COMMON)
+    rbm = RBM(500, k=3, learning_rate=0.2, max_iter=150, binarize=True, **COMMON)
     rows = [["", "Log-likelihood", "Seconds"], ["Training", "", timed(rbm.fit, data.X)[1]]]
     V = binarized(data.X_scored)
     for name, method, starts in ("AIS", "ais", None), ("Reverse AIS", "reverse_ais", V):

@@ -23,7 +23,7 @@ def experiment(data: Split) -> list[list[str]]:
     """One network, fine-tuned on all the labels from each kind of start."""
     rows = [["Start", "Error, %", "Seconds"]]
     for name, start in STARTS.items():
-        model = DeepClassifier((1000, 1000), dropout=0.25, max_iter=30, **start, **COMMON)
+        model = DeepClassifier((1000, 1000), dropout=0.25, max_iter=20, **start, **COMMON)
         seconds = timed(model.fit, data.X, data.y)[1]
         rows.append([name, f"{percent_wrong(model, data):.2f}", seconds])
     return rows
