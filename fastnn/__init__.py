@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn import plot as plot
     from fastnn._config import configuration, show_config
+    from fastnn._estimator.checkpoints import fit_with_checkpoints
     from fastnn._steps.engine import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
     from fastnn.cluster import LEGClust
@@ -57,6 +58,7 @@ __all__ = [
     "StackedEncoder",
     "combiners",
     "configuration",
+    "fit_with_checkpoints",
     "kernels",
     "show_config",
 ]  # `plot` is left out, so that a star import does not need matplotlib
@@ -64,6 +66,7 @@ __all__ = [
 # Names are imported on first use, so that a user of the kernels never pays for scikit-learn.
 _MODULES = {
     "_config": ("configuration", "show_config"),
+    "_estimator.checkpoints": ("fit_with_checkpoints",),
     "_steps.engine": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from fastnn._steps.optimizers import SCHEDULES, SOLVERS
 from fastnn._steps.penalties import SPARSITY_PENALTIES
 from fastnn._steps.step import ACTIVATIONS
 from fastnn._steps.tied import NOISES, RECONSTRUCTION_COSTS
+
+MOST_LAYERS = 1000
 
 
 class Allowed(NamedTuple):
@@ -54,7 +57,7 @@ def _can(value: Any, method: str) -> bool:
 
 def _are_sizes(value: Any) -> bool:
     is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1
-    return is_sequence and all(map(COUNT.accepts, value))
+    return is_sequence and len(value) <= MOST_LAYERS and all(map(COUNT.accepts, value))
 
 
 def _are_designs(value: Any) -> bool:
@@ -63,7 +66,7 @@ def _are_designs(value: Any) -> bool:
 
 
 COUNT = integer(1)
-SIZES = COUNT | Allowed(_are_sizes, "a sequence of them")
+SIZES = COUNT | Allowed(_are_sizes, f"a sequence of at most {MOST_LAYERS} of them")
 CLASSIFIER = Allowed(lambda v: _can(v, "fit") and _can(v, "predict"), "a classifier")
 FLAG = Allowed(lambda v: isinstance(v, bool | np.bool_), "True or False")
 AUTO, NONE = one_of("auto"), one_of(None)
@@ -144,9 +147,13 @@ SETTINGS: dict[str, Allowed] = {
 }
 
 
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
 def check(name: str, value: Any, allowed: Allowed) -> None:
     if not allowed.accepts(value):
-        raise ValueError(f"{name} must be {allowed.description}, got {value!r}.")
+        raise ValueError(f"{name} must be {allowed.description}, got {_brief.repr(value)}.")
 
 
 def check_settings(**values: Any) -> None:

@@ -42,6 +42,8 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     target = config.getoption("cuda")
+    if collection_path.name == "endurance":  # unless the command line names it
+        return True
     if collection_path.name == "cuda":
         return target is None or None
     if collection_path.name.startswith("test_"):

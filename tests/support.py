@@ -82,6 +82,7 @@ def _misaligned(X):
 
 CONTAINERS = {
     "memmap": _memmap,
+    "memmap of int16": lambda X, folder: _memmap(X.astype(">i2"), folder),
     "fortran": lambda X, _: np.asfortranarray(X),
     "strided": lambda X, _: X.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
     "reversed": lambda X, _: X[::-1, ::-1].copy()[::-1, ::-1],
@@ -126,10 +127,10 @@ BAD_ROWS = {
 """Ways to spoil an array, and what the error must then say."""
 
 
-def run_python(code, *arguments, timeout=200, **environment):
-    """Run a script that must succeed in a new process, and return what it printed."""
+def run_python(code, *arguments, timeout=200, status=0, **environment):
+    """Run a script that must end so in a new process, and return what it printed."""
     command = [sys.executable, *(("-c", textwrap.dedent(code)) if code else ()), *arguments]
     env = os.environ | environment
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == status, result.stderr
     return result.stdout + result.stderr

@@ -18,6 +18,8 @@ from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 
+MOST_NESTING = 16
+
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
     """A transformer whose output has the model's dtype, whatever its input's."""
@@ -49,6 +51,7 @@ class Estimator(BaseEstimator):
         return tags
 
     def _check_settings(self) -> None:
+        _refuse_deep_nesting(self)
         for name, value in self.get_params(deep=False).items():
             if name in self._own_settings:
                 check(name, value, self._own_settings[name])
@@ -95,3 +98,20 @@ class Estimator(BaseEstimator):
                     delattr(self, name)
                 self.__dict__.update(before)
             raise
+
+
+def _refuse_deep_nesting(estimator: BaseEstimator) -> None:
+    level = [estimator]
+    for _ in range(MOST_NESTING):
+        inner = (part for outer in level for part in _estimators_in(outer))
+        if not (level := [*{id(part): part for part in inner}.values()]):
+            return
+    raise ValueError(f"Estimators may be nested {MOST_NESTING} deep, and none may hold itself.")
+
+
+def _estimators_in(estimator: BaseEstimator) -> list[BaseEstimator]:
+    """Those among its settings: alone, in a list, or in a list of named pairs."""
+    values = [*estimator.get_params(deep=False).values()]
+    for _ in range(2):
+        values = [v for own in values for v in (own if isinstance(own, list | tuple) else [own])]
+    return [value for value in values if isinstance(value, BaseEstimator)]

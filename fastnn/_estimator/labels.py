@@ -12,6 +12,8 @@ from fastnn._kernels.ops import Array
 from fastnn._settings import NON_NEGATIVE
 from fastnn._tables import refuse_masked
 
+MOST_CLASSES = 2**24  # their numbers must be exact in float32
+
 
 def read_labels(y: Any) -> Array:
     """A vector of labels as given, or a matrix of zeros and ones."""
@@ -49,6 +51,8 @@ def _of_one_type(labels: Array) -> Array:
 
 def encode_labels(labels: Array, classes: Array) -> Array:
     """Each label's place in `classes`."""
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
     found, inverse = np.unique(labels, return_inverse=True)
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in places]:

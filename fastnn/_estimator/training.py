@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from fastnn._estimator.base import Estimator
+from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.stopping import Judge, Watch
 from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, NONE, Allowed
@@ -20,9 +22,6 @@ from fastnn._steps.engine import DivergenceError, Engine, Rule, Run, refuse_expl
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
 from fastnn._tables import require_memory
-
-Stopper: TypeAlias = Callable[[], bool]
-"""Asked after each epoch, with the fitted attributes up to date, whether to stop."""
 
 # Estimators scale their data, so healthy weights are near 1 and the loss ends below its start.
 EXPLODED_WEIGHT = 1e6
@@ -61,7 +60,7 @@ def progress(title: str | None, runs: Sequence[Run]) -> Iterator[Callable[[], No
     def samples(steps: Callable[[Run], int]) -> int:
         return sum(steps(run) * run.batches.n_rows // run.batches.per_epoch for run in runs)
 
-    total = samples(lambda run: run.remaining)
+    total = samples(lambda run: run.done + run.remaining)
     with tqdm(desc=title, total=total, unit=" samples", unit_scale=True) as bar:
 
         def report() -> None:
@@ -70,19 +69,6 @@ def progress(title: str | None, runs: Sequence[Run]) -> Iterator[Callable[[], No
             bar.update(samples(lambda run: run.done) - bar.n)
 
         yield report
-
-
-class Patience:
-    """Runs out after so many epochs in a row fail to beat the best loss by `tol`."""
-
-    def __init__(self, epochs: int, tol: float) -> None:
-        self.epochs, self.tol = epochs, tol
-        self.best, self._waited = np.inf, 0
-
-    def is_over(self, loss: float) -> bool:
-        self._waited = 0 if loss < self.best - self.tol else self._waited + 1
-        self.best = min(self.best, loss)
-        return self._waited >= self.epochs
 
 
 class MiniBatchEstimator(Estimator):
@@ -167,38 +153,30 @@ class MiniBatchEstimator(Estimator):
         feed: Feed,
         rule: Rule,
         partial: bool,
-        stopper: Stopper | None = None,
+        judge: Judge | None = None,
         distort: Distort | None = None,
     ) -> None:
-        """Run `max_iter` epochs, or one if `partial`. A `stopper` replaces the test of `tol`."""
+        """Run `max_iter` epochs, or one if `partial`."""
         engine, descent = self._training_engine(), self._descent(partial)
         batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
         program = engine.record(feed, rule, batches.largest, descent)
         plan = engine, program, batches, 1 if partial else self._epochs(feed.n_rows), descent
         run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
-        stoppers = self._stoppers(stopper, lambda: self.loss_curve_[-1])
-        with run.storing(), progress(self._title, [run]) as report:
+        watch = Watch(self, judge)
+        with run.storing(), stage(run, watch) as checkpoint, progress(self._title, [run]) as report:
+            self._record_history(run)
             while run.remaining:
                 try:
-                    run.advance(within_epoch=bool(stoppers))
+                    run.advance(within_epoch=watch.is_kept)
                 finally:
                     self._record_history(run)
                 report()
-                if stoppers and run.done % batches.per_epoch == 0:
-                    if stopper or self.callback:
+                if watch.is_kept and run.done % batches.per_epoch == 0:
+                    if watch.reads_weights:
                         run.machine.store()
-                    if any([ask() for ask in stoppers]):  # noqa: C419  (each must hear every epoch)
-                        break
+                    run.is_stopped = watch.says_stop(self.loss_curve_[-1])
+                checkpoint()
         refuse_exploded(self._parameters(), run, descent.learning_rate)
-
-    def _stoppers(self, stopper: Stopper | None, loss: Callable[[], float]) -> list[Stopper]:
-        stoppers = [stopper] if stopper else []
-        if self.tol is not None and not stopper:
-            patience = Patience(self.n_iter_no_change, self.tol)
-            stoppers.append(lambda: patience.is_over(loss()))
-        if callback := self.callback:
-            stoppers.append(lambda: bool(callback(self)))
-        return stoppers
 
     def _record_history(self, run: Run) -> None:
         recorded = (self.n_steps_ - run.steps.start) // run.batches.per_epoch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from fastnn._kernels.ops import Array, Table
-from fastnn._tables import as_numbers, as_table, dense, finite_range, refuse_masked, refuse_text
+from fastnn._steps.engine import CHUNK_ELEMENTS
+from fastnn._tables import table_dtype, as_numbers, as_table, dense, finite_range, refuse_masked, refuse_text
 
 
 def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
@@ -29,9 +31,22 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
         if name != "X":
             raise ValueError(f"In {name}: {error}") from error
         raise
-    table = as_table(checked, name)
+    table = as_table(_convert_on_disk(checked) if isinstance(X, np.memmap) else checked, name)
     finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
     return table
+
+
+def _convert_on_disk(X: Array) -> Array:
+    """A mapped file may be larger than memory, so a copy that the engine can read is a file too."""
+    if X.dtype.kind not in "iuf" or (X.dtype == table_dtype(X.dtype) and X.flags.aligned):
+        return X
+    dtype = np.promote_types(X.dtype, np.float32) if X.itemsize < 8 else np.dtype(np.float64)
+    rows = max(CHUNK_ELEMENTS // X.shape[1], 1)
+    with tempfile.TemporaryFile() as file:
+        for start in range(0, len(X), rows):
+            file.write(X[start : start + rows].astype(dtype, order="C").data)
+        file.flush()
+        return np.memmap(file, dtype, "r", shape=X.shape)
 
 
 def read_rows_with_gaps(estimator: Any, X: Any) -> Array:

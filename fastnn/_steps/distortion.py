@@ -59,17 +59,19 @@ class DistortedRun(Run):
 
     def _next_job(self, within_epoch: bool, company: int) -> Job:
         job = super()._next_job(within_epoch, company)
-        if job.start == self._chunk.first_step + self._chunk.per_epoch:
+        if job.start >= self._chunk.first_step + self._chunk.per_epoch:
             self._chunk = self._fill(job.start)
         left = self._chunk.first_step + self._chunk.per_epoch - job.start
         return replace(job, batches=self._chunk, rates=job.rates[:left], losses=job.losses[:left])
 
     def _fill(self, step: int) -> Batches:
-        """Load the chunk that begins at this step, and say how it falls into batches."""
+        """Load the chunk that holds this step, and say how it falls into batches."""
         seed, per_epoch = self.batches.seed, self.batches.per_epoch
-        first = self.done % per_epoch
-        if first == 0:
-            self._epoch = self._order.at(step)
+        batch = self.done % per_epoch  # after a checkpoint, any
+        if batch == 0 or self._chunk.per_epoch == 0:
+            self._epoch = self._order.at(step - batch)
+        first = batch - batch % self._chunk_steps
+        step -= batch - first
         last = min(first + self._chunk_steps, per_epoch)
         smaller, n_larger = divmod(self.batches.n_rows, per_epoch)
         rows = self._epoch[slice(*(n * smaller + min(n, n_larger) for n in (first, last)))]

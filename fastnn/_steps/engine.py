@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -99,6 +99,11 @@ class Engine:
 class Run:
     """Some epochs of one program. Where its slices end never changes a bit of the result."""
 
+    checkpointed = (
+        *("done", "is_stopped", "state", "identity"),
+        *("losses", "first_loss", "recent_loss", "_unfinished_loss"),
+    )
+
     def __init__(
         self,
         engine: Engine,
@@ -110,17 +115,32 @@ class Run:
         self.engine, self.batches, self.descent = engine, batches, descent
         self.machine = engine.backend.assemble(program)
         self.steps = range(batches.first_step, batches.first_step + int(epochs) * batches.per_epoch)
-        self.done = 0
+        self.done, self.is_stopped = 0, False
+        self.identity = str((batches.seed, self.steps))
+        self._homes = [cast(Array, buffer.home) for buffer in program.buffers if buffer.stored]
         self.losses: list[float] = []
         """The mean loss of each finished epoch."""
         self.first_loss = self.recent_loss = np.nan
         """The mean loss of the first step, and of the latest slice."""
         self._unfinished_loss = 0.0
         self._slice_steps = max(1, FIRST_SLICE_WORK // (program.work + STEP_OVERHEAD))
+        self._is_timed = False
 
     @property
     def remaining(self) -> int:
-        return self.steps.stop - self.steps.start - self.done
+        return 0 if self.is_stopped else self.steps.stop - self.steps.start - self.done
+
+    @property
+    def state(self) -> tuple[Array, ...]:
+        """The arrays that the steps change, brought up to date."""
+        self.machine.store()
+        return tuple(self._homes)
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None:
+        for home, array in zip(self._homes, arrays, strict=True):
+            home[...] = array
+        self.machine.load()
 
     def finish(self) -> None:
         with self.storing():
@@ -146,8 +166,8 @@ class Run:
     def _next_job(self, within_epoch: bool, company: int) -> Job:
         per_epoch = self.batches.per_epoch
         limit = per_epoch - self.done % per_epoch if within_epoch else self.remaining
-        if self.done == 0:
-            self._slice_steps = max(1, self._slice_steps // company)
+        if not self._is_timed:
+            self._slice_steps, self._is_timed = max(1, self._slice_steps // company), True
         count, start = min(limit, self._slice_steps), self.steps.start + self.done
         steps = np.arange(start, start + count)
         rates = self.descent.rates(steps, self.steps) if self.descent else np.zeros(count)

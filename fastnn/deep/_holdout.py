@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastnn._estimator.training import Patience
+from fastnn._estimator.stopping import Patience
 from fastnn._kernels.ops import Array
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
@@ -52,6 +52,8 @@ class LossMeter:
 
 class Holdout:
     """Measures a network's loss on validation rows, and remembers the weights that did best."""
+
+    checkpointed = "losses", "_best", "_patience"
 
     def __init__(
         self,

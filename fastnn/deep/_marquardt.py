@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve
@@ -120,6 +120,8 @@ class Point(NamedTuple):
 class Marquardt:
     """Tries weights on a copy of the network. `point` only ever moves to a lower objective."""
 
+    checkpointed = "state", "losses", "n_moves", "is_stopped"
+
     def __init__(
         self,
         engine: Engine,
@@ -137,6 +139,16 @@ class Marquardt:
         self._decay = float(weight_decay) * is_weight
         with one_thread():
             self.point = self._visit(flatten(coefs, biases), damping)
+        self.losses: list[float] = []
+        self.n_moves, self.is_stopped = 0, False
+
+    @property
+    def state(self) -> tuple[Any, ...]:
+        return self.point
+
+    @state.setter
+    def state(self, fields: Sequence[Any]) -> None:
+        self.point = Point(*fields)
 
     @np.errstate(over="ignore", invalid="ignore")
     def iterate(self) -> bool:
@@ -157,7 +169,8 @@ class Marquardt:
             found = self._search(gradient, matrix, damping)
             if found is None and damping > fresh:  # left by other rows, or by a ReLU's corner
                 found = self._search(gradient, matrix, fresh)
-        self.point = found or here
+        self.point, self.n_moves = found or here, self.n_moves + (found is not None)
+        self.losses.append(self.point.loss)
         return found is not None
 
     def _search(self, gradient: Array, matrix: Array, damping: float) -> Point | None:

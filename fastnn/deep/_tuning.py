@@ -8,7 +8,9 @@ from typing import ClassVar
 import numpy as np
 from tqdm.auto import tqdm
 
-from fastnn._estimator.training import MiniBatchEstimator, Patience, Stopper
+from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.stopping import Patience, Watch
+from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._kernels.ops import Array, Cost, Source
 from fastnn._settings import NONE, Allowed, one_of
 from fastnn._steps.distortion import Distort
@@ -82,15 +84,14 @@ class FineTuner(MiniBatchEstimator):
         feed = train.feed.scaled(self.scaler_)
         holdout = self._holdout(validation) if validation else None
         self.validation_loss_curve_ = holdout.losses if holdout else None
-        stopper = holdout.should_stop if holdout else None
         if holdout and self.n_steps_:
             holdout.count_present_weights()
         try:
             if self.solver == "lm":
-                self._train_by_marquardt(feed, targets, stopper)
+                self._train_by_marquardt(feed, targets, holdout)
             else:
                 rule = Backpropagation(self._network(), targets, self.dropout)
-                self._train(feed, rule, partial, stopper, self.distort)
+                self._train(feed, rule, partial, holdout, self.distort)
         finally:
             if holdout:
                 holdout.restore_best()
@@ -101,24 +102,28 @@ class FineTuner(MiniBatchEstimator):
         feed = validation.feed.scaled(self.scaler_)
         return Holdout(self._engine(), feed, targets, self._network(), patience)
 
-    def _train_by_marquardt(self, feed: Feed, targets: Targets, stopper: Stopper | None) -> None:
+    def _train_by_marquardt(self, feed: Feed, targets: Targets, judge: Holdout | None) -> None:
         engine, network = self._training_engine(), self._network()
         damping = float(self.optimizer_state_.get("damping", 0.0))
         solver = Marquardt(engine, feed, targets, network, self.weight_decay, damping)
-        # Under weight decay the loss alone may rise while the fit improves.
-        stoppers = self._stoppers(stopper, lambda: solver.point.objective)
-        with tqdm(desc=self._title, total=self.max_iter, disable=not self._title) as bar:
-            for _ in range(self.max_iter):
-                try:
+        watch, curve, n_steps = Watch(self, judge), self.loss_curve_, self.n_steps_
+
+        def catch_up() -> None:
+            assign(network, solver.point.weights)
+            self.optimizer_state_["damping"] = np.array(solver.point.damping)
+            self.loss_curve_ = curve + solver.losses
+            self.n_steps_, self.n_iter_ = n_steps + solver.n_moves, len(self.loss_curve_)
+
+        look = {"desc": self._title, "total": self.max_iter, "disable": not self._title}
+        try:
+            with stage(solver, watch) as checkpoint, tqdm(**look) as bar:
+                while len(solver.losses) < self.max_iter and not solver.is_stopped:
                     moved = solver.iterate()
-                    assign(network, solver.point.weights)
-                except KeyboardInterrupt:  # it may have come between two layers
-                    assign(network, solver.point.weights)
-                    raise
-                self.optimizer_state_["damping"] = np.array(solver.point.damping)
-                self.loss_curve_.append(solver.point.loss)
-                self.n_steps_, self.n_iter_ = self.n_steps_ + moved, len(self.loss_curve_)
-                bar.set_postfix(loss=f"{solver.point.loss:.4g}", refresh=False)
-                bar.update()
-                if any([ask() for ask in stoppers]) or not moved:  # noqa: C419  (each must hear)
-                    break
+                    catch_up()
+                    bar.set_postfix(loss=f"{solver.point.loss:.4g}", refresh=False)
+                    bar.update(len(solver.losses) - bar.n)
+                    # Under weight decay the loss alone may rise while the fit improves.
+                    solver.is_stopped = watch.says_stop(solver.point.objective) or not moved
+                    checkpoint()
+        finally:  # Ctrl-C may have come between two layers
+            catch_up()

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import joblib
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 
 import fastnn
@@ -247,6 +248,7 @@ def test_offsets_past_two_to_the_31(backend, tmp_path):
         PSD(16),
         DeepClassifier((16,), early_stopping=True, class_weight="balanced"),
         DeepClassifier((200, 16), pretrain=RBM(max_iter=1)),
+        fastnn.DeepBeliefNetwork((200, 16), pretrain=RBM(max_iter=1)),
     ],
     ids=str,
 )
@@ -261,6 +263,22 @@ def test_memory_grows_by_a_few_words_per_row(model):
 
     peak(100)
     assert (peak(60_000) - peak(20_000)) / 40_000 < 100  # a row of X is 800 bytes
+
+
+@pytest.mark.parametrize("form", ["bool", "uint8", "csr", "float16 file", "int64 file"])
+def test_rows_are_converted_a_batch_at_a_time(form, tmp_path):
+    X = np.random.default_rng(0).random((20_000, 500), np.float32) < 0.05
+    if form.endswith("file"):
+        np.save(tmp_path / "X.npy", X.astype(form.split()[0]))
+        X = np.load(tmp_path / "X.npy", mmap_mode="r")
+    else:
+        X = sparse.csr_array(X) if form == "csr" else X.astype(form)
+    model = DeepClassifier((8,), pretrain=RBM(max_iter=1), max_iter=1)
+    tracemalloc.start()
+    model.fit(X, np.arange(20_000) % 2).predict(X)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20_000 * 500 / 2
 
 
 def test_ctrl_c_counts_the_step_that_it_arrived_in(monkeypatch):

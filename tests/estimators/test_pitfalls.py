@@ -1,13 +1,16 @@
 """Faults of comparable libraries, tried on every estimator that they could touch."""
 
 import copy
+import multiprocessing
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.cluster import KMeans
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
@@ -35,6 +38,7 @@ from fastnn import (
     SelfGeneratingRegressor,
     StackedEncoder,
 )
+from fastnn._kernels.native import NativeBackend
 
 from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, unit_rows
 
@@ -89,7 +93,7 @@ def outputs(model, X):
 
 
 def error(model, X, y):
-    if hasattr(model, "transform"):
+    if hasattr(model, "inverse_transform"):
         return np.square(model.inverse_transform(model.transform(X)) - X).mean()
     if is_regressor(model):
         return np.square(model.predict(X) - y).mean()
@@ -252,18 +256,7 @@ def test_wrong_feature_count(model, rows):
     [
         RBM(8, input_range="scale", **SHORT),
         AutoEncoder(8, input_range="scale", **SHORT),
-        *(
-            MODELS[name]
-            for name in (
-                "linear autoencoder",
-                "gaussian rbm",
-                "belief",
-                "classifier",
-                "regressor",
-                "pre-trained",
-                "clustered",
-            )
-        ),
+        *(MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd", "stack")),
     ],
     ids=str,
 )
@@ -317,3 +310,98 @@ def test_weights_reach_a_pipeline_inside_a_search(kind, rows):
 def test_a_class_is_not_taken_for_an_estimator(rows):
     with pytest.raises(ValueError, match="split"):
         MinMaxClassifier(split=KMeans).fit(*rows)
+
+
+@pytest.fixture(params=[name for name, model in MODELS.items() if is_classifier(model)])
+def classifier(request):
+    return clone(MODELS[request.param])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["no", "$1", "ü"], [7, -3, 10**12], [True, False, True], [2.0, -1.0, 5.0]],
+    ids=["text", "integers", "booleans", "floats"],
+)
+@pytest.mark.parametrize("hold", [list, np.array, pd.Series, pd.Categorical])
+def test_labels_come_back_as_given_and_agree_with_their_columns(classifier, rows, names, hold):
+    X, y = rows[0], np.r_[2, rows[1][1:] % 2]  # the last name has one row
+    labels = [names[code] for code in y]
+    classifier.fit(X, hold(labels))
+    predicted, probabilities = classifier.predict(X), classifier.predict_proba(X)
+    assert classifier.classes_.tolist() == sorted(set(names))
+    assert {type(label) for label in predicted.tolist()} == {type(names[0])}
+    np.testing.assert_array_equal(predicted, classifier.classes_[probabilities.argmax(axis=1)])
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    codes = np.unique(labels, return_inverse=True)[1]
+    assert_same_bits([probabilities], [classifier.fit(X, codes).predict_proba(X)])
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in LEARNERS])
+def test_larger_models_name_a_diverging_rate(name, rows):
+    model = clone(MODELS[name])
+    settings = {"learning_rate": 1e38}
+    if name == "stack":
+        settings = {"pretrain": AutoEncoder(**settings)}
+    elif "mixture" in name:
+        settings["hidden_layer_sizes"] = (3,)
+    with pytest.raises(DivergenceError, match=r"learning_rate=1e\+38"):
+        model.set_params(**settings).fit(*rows)
+
+
+@pytest.mark.parametrize(("n", "features"), [(1, 1), (2, 5), (7, 1)])
+def test_every_model_takes_the_smallest_tables(model, n, features):
+    X, y = np.random.default_rng(0).random((n, features)), np.arange(n) % 2
+    assert np.isfinite(outputs(model.fit(X, y), X)).all()
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in LEARNERS])
+def test_larger_models_mind_neither_sorted_rows_nor_an_odd_one(name, digits):
+    (X, y), model = digits, clone(MODELS[name])
+    X, y, order = X[:513, 16:48], y[:513] % 3, np.argsort(y[:513] % 3)
+    plain = typical_error(model, X[:512], y[:512], (X, y))
+    assert typical_error(model, X[order], y[order], (X, y)) < 1.25 * plain
+
+
+def test_threads_and_a_forked_child_get_the_same_model(model, rows, eager_threads):
+    def fit(_):
+        return outputs(clone(model).set_params(n_threads=2).fit(*rows), rows[0])
+
+    expected = fit(0)
+    with ThreadPoolExecutor(2) as pool:
+        assert_same_bits(list(pool.map(fit, range(2))), [expected] * 2)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_same_bits([fit(0)], [expected])
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_ctrl_c_comes_through_and_leaves_no_thread(model, rows, eager_threads, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before, threads = outputs(model.fit(*rows), rows[0]), threading.active_count()
+    with monkeypatch.context() as patch:
+        patch.setattr(NativeBackend, "replay", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.set_params(n_threads=2).fit(*rows)
+    assert threading.active_count() == threads
+    assert_same_bits([outputs(model, rows[0])], [before])
+
+
+def test_limits_of_size_and_nesting(rows, monkeypatch):
+    for sizes in range(1, 10**12), [1] * 1001:
+        with pytest.raises(ValueError, match="at most 1000") as error:
+            DeepClassifier(sizes).fit(*rows)
+        assert len(str(error.value)) < 300
+    loop = nest = EnsembleClassifier()
+    for _ in range(16):
+        nest = EnsembleClassifier([nest, nest])
+    for model in nest, loop.set_params(estimators=[("me", loop)]):
+        with pytest.raises(ValueError, match="nested 16 deep"):
+            model.fit(*rows)
+    monkeypatch.setattr("fastnn._estimator.labels.MOST_CLASSES", 2)
+    with pytest.raises(ValueError, match="3 classes, and the limit is 2"):
+        DeepClassifier().fit(*rows)

@@ -1,0 +1,137 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+import fastnn
+from fastnn import RBM, AutoEncoder, DeepClassifier, GaussianRBM, fit_with_checkpoints
+from fastnn._files import container
+from fastnn._steps import distortion, engine
+
+from ..support import assert_same_bits, run_python
+from .test_pitfalls import MODELS, outputs
+
+SEEDED = {"random_state": 0}
+EARLY = {"early_stopping": True, "n_iter_no_change": 2, "learning_rate": 0.05, **SEEDED}
+CASES = MODELS | {
+    "tol": AutoEncoder(9, tol=1e9, n_iter_no_change=3, **SEEDED),
+    "early stopping": DeepClassifier((9,), pretrain=RBM(max_iter=2), **EARLY),
+    "members that stop": fastnn.EnsembleClassifier(hidden_layer_sizes=(4,), weight_decay=0, **EARLY),
+    "lm": DeepClassifier((2,), solver="lm", max_iter=9, **EARLY),
+    "distorted": DeepClassifier((9,), distort=lambda X, rng: rng.normal(X), max_iter=3, **SEEDED),
+    "network experts": fastnn.MixtureOfExpertsRegressor(2, hidden_layer_sizes=(3,), max_iter=4, **SEEDED),
+    "pipeline": make_pipeline(GaussianRBM(max_iter=2, **SEEDED), DeepClassifier(max_iter=2, **SEEDED)),
+}
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.fixture
+def rows(digits):
+    return digits[0][:150, 20:41] > 0.5, digits[1][:150] % 3
+
+
+@pytest.fixture
+def saves(monkeypatch):
+    """Slices of three steps, and a list of the saves. With a number put first, that save fails."""
+    write, review, log = container.write, engine.Run._review, []
+
+    def counted(path, *rest):
+        if log and log[0] == len(log):
+            raise Killed
+        log.append(path)
+        write(path, *rest)
+
+    def three_steps(run, *timing):
+        review(run, *timing)
+        run._slice_steps = 3
+
+    monkeypatch.setattr(container, "write", counted)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(engine, "FIRST_SLICE_WORK", 0)
+    monkeypatch.setattr(engine.Run, "_review", three_steps)
+    monkeypatch.setattr(distortion, "CHUNK_ELEMENTS", 1500)
+    return log
+
+
+def results(model, X):
+    curves = [getattr(model, f"{name}_curve_", None) for name in ("loss", "validation_loss")]
+    return [outputs(model, X), *(np.array(curve or []) for curve in curves)]
+
+
+def kill_at(number, saves, model, rows, folder):
+    saves[:] = [number]
+    with pytest.raises(Killed):
+        fit_with_checkpoints(model, *rows, folder=folder, every=0)
+    saves.clear()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_resumed_fit_skips_what_was_done_and_has_the_same_bits(name, rows, saves, tmp_path):
+    model = CASES[name]
+    expected = results(clone(model).fit(*rows), rows[0])
+    fit_with_checkpoints(clone(model), *rows, folder=tmp_path, every=0)
+    total = len(saves)
+    for number in total // 2 + 1, total:
+        kill_at(number, saves, clone(model), rows, tmp_path)
+        resumed = fit_with_checkpoints(clone(model), *rows, folder=tmp_path, every=0)
+        assert len(saves) < total - 1
+        assert_same_bits(results(resumed, rows[0]), expected)
+        assert not list(tmp_path.iterdir())
+
+
+def test_every_back_end_resumes(backend, rows, saves, tmp_path):
+    model = RBM(9, max_iter=2, momentum=0.5, backend=backend, **SEEDED)
+    kill_at(4, saves, model, rows, tmp_path)
+    resumed = fit_with_checkpoints(clone(model), *rows, folder=tmp_path)
+    assert_same_bits(resumed._parameters(), model.fit(*rows)._parameters())
+
+
+def test_a_model_with_no_seed_keeps_the_one_that_it_was_given(rows, saves, tmp_path):
+    kill_at(5, saves, model := RBM(9, max_iter=3), rows, tmp_path)
+    for file in tmp_path.glob("fit*"):
+        (tmp_path / "twin").mkdir()
+        (tmp_path / "twin" / file.name).write_bytes(file.read_bytes())
+    resumed, whole = (
+        fit_with_checkpoints(clone(model), *rows, folder=tmp_path / name) for name in ("", "twin")
+    )
+    assert_same_bits(resumed._parameters(), whole._parameters())
+    assert model.random_state is resumed.random_state is None
+
+
+def test_another_fit_and_a_damaged_file_are_refused_and_lose_nothing(rows, saves, tmp_path):
+    (X, y), model = rows, RBM(9, max_iter=3, **SEEDED)
+    (tmp_path / "notes.txt").write_text("mine")
+    kill_at(5, saves, model, rows, tmp_path)
+    for other, data in (clone(model).set_params(k=2), X), (model, ~X):
+        with pytest.raises(ValueError, match="other settings or data"):
+            fit_with_checkpoints(other, data, y, folder=tmp_path)
+    (file,) = tmp_path.glob("1-*")
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-1])
+    with pytest.raises(ValueError, match=file.name):
+        fit_with_checkpoints(model, X, y, folder=tmp_path)
+    file.write_bytes(whole)
+    fit_with_checkpoints(model.set_params(n_threads=1, verbose=True), X, y, folder=tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_process_that_is_killed_resumes_in_another(tmp_path):
+    script = """
+        import os, sys, numpy as np, pandas as pd, fastnn
+        X = pd.DataFrame(np.random.default_rng(0).random((99, 5)), columns=list("abcde"))
+        def watch(model):
+            print("epoch", model.n_iter_, flush=True)
+            if model.n_iter_ == int(sys.argv[2]):
+                os.kill(os.getpid(), 9)
+        model = fastnn.DeepRegressor((7,), max_iter=6, callback=watch, random_state=0)
+        fastnn.fit_with_checkpoints(model, X, X.a, folder=sys.argv[1], every=0)
+        print(np.array_equal(model.predict(X), model.set_params(callback=None).fit(X, X.a).predict(X)))
+    """
+    run_python(script, str(tmp_path), "4", status=-signal.SIGKILL)
+    assert run_python(script, str(tmp_path), "0").split() == [*"epoch 4 epoch 5 epoch 6 True".split()]
