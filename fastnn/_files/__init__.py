@@ -1,0 +1,1 @@
+"""Files that hold models. `container` can be imported without scikit-learn."""
