@@ -1,4 +1,4 @@
-"""Checkpoints. A fit is a fixed sequence of stages, so a resumed one starts again and skips ahead."""
+"""Checkpoints. A fit is a fixed sequence of stages. A resumed one starts again and skips ahead."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import joblib
 import numpy as np
 
 import fastnn
+from fastnn._estimator.base import Estimator
 from fastnn._files import container
 from fastnn._settings import NON_NEGATIVE, check
 
@@ -53,7 +54,7 @@ def fit_with_checkpoints(
     check("every", every, NON_NEGATIVE)
     estimator: Any = model
     folder = Path(folder).absolute()
-    unset = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
+    unset = [*_unset_seeds(estimator)]
     seed = _open(folder, joblib.hash(_essence([model, X, y, fit_params]), coerce_mmap=True))
     seeds = np.random.default_rng(seed).integers(2**32, size=len(unset)).tolist()
     estimator.set_params(**dict(zip(unset, seeds, strict=True)))
@@ -120,11 +121,24 @@ def _open(folder: Path, fit: str) -> int:
     return int(found["seed"])
 
 
+def _unset_seeds(estimator: Any) -> Iterator[str]:
+    """Their names, but for those within one of our estimators, which seeds its own parts."""
+    settings = {"": estimator, **{f"{k}__": v for k, v in estimator.get_params().items()}}
+    ours = [prefix for prefix, value in settings.items() if isinstance(value, Estimator)]
+    for key, value in settings.items():
+        owner = key.removesuffix("random_state__")
+        is_inherited = any(owner != prefix and owner.startswith(prefix) for prefix in ours)
+        if value is None and owner != key and not is_inherited:
+            yield key.removesuffix("__")
+
+
 def _essence(value: Any) -> Any:
     """What decides a fit's result, in a form that hashes alike in another process."""
     if hasattr(value, "get_params") and not isinstance(value, type):
         settings = value.get_params(deep=False)
-        return type(value).__name__, _essence({k: settings[k] for k in settings.keys() - FREE_SETTINGS})
+        return type(value).__name__, _essence(
+            {k: settings[k] for k in settings.keys() - FREE_SETTINGS}
+        )
     if isinstance(value, dict):
         return {key: _essence(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

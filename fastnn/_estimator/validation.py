@@ -11,7 +11,15 @@ from sklearn.utils.validation import validate_data
 
 from fastnn._kernels.ops import Array, Table
 from fastnn._steps.engine import CHUNK_ELEMENTS
-from fastnn._tables import table_dtype, as_numbers, as_table, dense, finite_range, refuse_masked, refuse_text
+from fastnn._tables import (
+    as_numbers,
+    as_table,
+    dense,
+    finite_range,
+    refuse_masked,
+    refuse_text,
+    table_dtype,
+)
 
 
 def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:

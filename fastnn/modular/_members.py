@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from fastnn._estimator.stopping import Patience
 from fastnn._estimator.training import (
-    Patience,
     glorot_uniform,
     progress,
     refuse_exploded,

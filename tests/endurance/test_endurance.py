@@ -57,7 +57,8 @@ def test_a_mapped_set_past_two_to_the_31_trains_in_little_memory(tmp_path):
                 peak[0] = max(peak[0], status("RssAnon"))
 
         threading.Thread(target=watch, daemon=True).start()
-        model = fastnn.DeepClassifier((16,), pretrain=fastnn.RBM(max_iter=1), max_iter=1, random_state=0)
+        block = fastnn.RBM(max_iter=1)
+        model = fastnn.DeepClassifier((16,), pretrain=block, max_iter=1, random_state=0)
         print(model.fit(X, y).score(X[-2 * tail :], y[-2 * tail :]), peak[0])
     """
     accuracy, kb = map(float, run_python(STATUS + script, str(tmp_path / "X"), timeout=900).split())

@@ -19,11 +19,17 @@ EARLY = {"early_stopping": True, "n_iter_no_change": 2, "learning_rate": 0.05, *
 CASES = MODELS | {
     "tol": AutoEncoder(9, tol=1e9, n_iter_no_change=3, **SEEDED),
     "early stopping": DeepClassifier((9,), pretrain=RBM(max_iter=2), **EARLY),
-    "members that stop": fastnn.EnsembleClassifier(hidden_layer_sizes=(4,), weight_decay=0, **EARLY),
+    "members that stop": fastnn.EnsembleClassifier(
+        hidden_layer_sizes=(4,), weight_decay=0, **EARLY
+    ),
     "lm": DeepClassifier((2,), solver="lm", max_iter=9, **EARLY),
     "distorted": DeepClassifier((9,), distort=lambda X, rng: rng.normal(X), max_iter=3, **SEEDED),
-    "network experts": fastnn.MixtureOfExpertsRegressor(2, hidden_layer_sizes=(3,), max_iter=4, **SEEDED),
-    "pipeline": make_pipeline(GaussianRBM(max_iter=2, **SEEDED), DeepClassifier(max_iter=2, **SEEDED)),
+    "network experts": fastnn.MixtureOfExpertsRegressor(
+        2, hidden_layer_sizes=(3,), max_iter=4, **SEEDED
+    ),
+    "pipeline": make_pipeline(
+        GaussianRBM(max_iter=2, **SEEDED), DeepClassifier(max_iter=2, **SEEDED)
+    ),
 }
 
 
@@ -131,7 +137,10 @@ def test_a_process_that_is_killed_resumes_in_another(tmp_path):
                 os.kill(os.getpid(), 9)
         model = fastnn.DeepRegressor((7,), max_iter=6, callback=watch, random_state=0)
         fastnn.fit_with_checkpoints(model, X, X.a, folder=sys.argv[1], every=0)
-        print(np.array_equal(model.predict(X), model.set_params(callback=None).fit(X, X.a).predict(X)))
+        resumed, whole = model.predict(X), model.set_params(callback=None).fit(X, X.a).predict(X)
+        print(np.array_equal(resumed, whole))
     """
     run_python(script, str(tmp_path), "4", status=-signal.SIGKILL)
-    assert run_python(script, str(tmp_path), "0").split() == [*"epoch 4 epoch 5 epoch 6 True".split()]
+    assert run_python(script, str(tmp_path), "0").split() == [
+        *["epoch", "4", "epoch", "5", "epoch", "6", "True"]
+    ]

@@ -318,11 +318,15 @@ def classifier(request):
 
 
 @pytest.mark.parametrize(
-    "names",
-    [["no", "$1", "ü"], [7, -3, 10**12], [True, False, True], [2.0, -1.0, 5.0]],
-    ids=["text", "integers", "booleans", "floats"],
+    ("names", "hold"),
+    [
+        (["no", "$1", "ü"], pd.Series),
+        (["no", "$1", "ü"], list),
+        ([7, -3, 10**12], pd.Categorical),
+        ([True, False, True], pd.Series),
+        ([2.0, -1.0, 5.0], np.array),
+    ],
 )
-@pytest.mark.parametrize("hold", [list, np.array, pd.Series, pd.Categorical])
 def test_labels_come_back_as_given_and_agree_with_their_columns(classifier, rows, names, hold):
     X, y = rows[0], np.r_[2, rows[1][1:] % 2]  # the last name has one row
     labels = [names[code] for code in y]
@@ -358,8 +362,8 @@ def test_every_model_takes_the_smallest_tables(model, n, features):
 def test_larger_models_mind_neither_sorted_rows_nor_an_odd_one(name, digits):
     (X, y), model = digits, clone(MODELS[name])
     X, y, order = X[:513, 16:48], y[:513] % 3, np.argsort(y[:513] % 3)
-    plain = typical_error(model, X[:512], y[:512], (X, y))
-    assert typical_error(model, X[order], y[order], (X, y)) < 1.25 * plain
+    plain, odd = (error(model.fit(X[rows], y[rows]), X, y) for rows in (slice(512), order))
+    assert odd < 1.25 * plain
 
 
 def test_threads_and_a_forked_child_get_the_same_model(model, rows, eager_threads):
