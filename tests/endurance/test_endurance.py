@@ -11,8 +11,8 @@ STATUS = """
 """
 
 
-@pytest.mark.parametrize("backend", ["native", "numba"])
-def test_a_thousand_fits_leave_memory_and_threads_flat(backend):
+@pytest.mark.parametrize("name", ["native", "numba"])
+def test_a_thousand_fits_leave_memory_and_threads_flat(name):
     script = """
         from itertools import cycle, islice
         from sklearn.base import clone
@@ -34,8 +34,8 @@ def test_a_thousand_fits_leave_memory_and_threads_flat(backend):
 
         print(*after(200), *after(1000))
     """
-    kb, threads, objects, *later = map(int, run_python(STATUS + script, backend).split())
-    assert later[0] - kb < 3000  # under 3 kB a fit; the smallest machine takes ten times that
+    kb, threads, objects, *later = map(int, run_python(STATUS + script, name).split())
+    assert later[0] - kb < 3000  # kB, in a thousand fits
     assert later[1] == threads
     assert later[2] - objects < 500
 
