@@ -1,0 +1,158 @@
+"""An ONNX graph, written as arithmetic on its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper, numpy_helper
+
+from fastnn import __version__
+
+OPSET = 18  # the first in which every reduction takes its axes as an input
+MOST_BYTES = 2_000_000_000  # of constants; Protocol Buffers cannot hold 2 GiB
+ROWS = "n"
+
+
+class Graph:
+    """Nodes on one input, `rows`. Its names are numbers, and never a user's text."""
+
+    def __init__(self, n_features: int) -> None:
+        self.model: ModelProto = helper.make_model_gen_version(
+            helper.make_graph([], "fastnn", [], []),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="fastnn",
+            producer_version=__version__,
+        )
+        self._bytes = 0
+        self.rows = Tensor(self, "X", np.dtype(np.float64))
+        self.model.graph.input.append(_describe("X", self.rows.dtype, (n_features,)))
+
+    def constant(self, values: Any, dtype: Any = None) -> Tensor:
+        array, constants = np.asarray(values, dtype), self.model.graph.initializer
+        self._bytes += array.nbytes
+        if self._bytes > MOST_BYTES:
+            raise ValueError(f"An ONNX model holds at most {MOST_BYTES:,} bytes of weights.")
+        constants.append(numpy_helper.from_array(array, f"c{len(constants)}"))
+        return Tensor(self, constants[-1].name, array.dtype)
+
+    def integers(self, values: Any) -> Tensor:
+        return self.constant(values, np.int64)
+
+    def node(self, kind: str, inputs: Sequence[Tensor], n_outputs: int, **attributes: Any) -> str:
+        """Add a node, and return the name of its first output."""
+        nodes = self.model.graph.node
+        outputs = [f"t{len(nodes)}_{i}" for i in range(n_outputs)]
+        nodes.append(helper.make_node(kind, [x.name for x in inputs], outputs, **attributes))
+        return outputs[0]
+
+    def output(self, name: str, values: Tensor, *row_shape: int) -> None:
+        self.model.graph.node.append(helper.make_node("Identity", [values.name], [name]))
+        self.model.graph.output.append(_describe(name, values.dtype, row_shape))
+
+    def repeat(self, row: Any) -> Tensor:
+        """This float64 row, once for each row of the input."""
+        count = self.rows.apply("Shape", dtype=np.int64, end=1)
+        return self.constant(row, np.float64).apply("Expand", count.apply("Concat", [1], axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value in a graph. An operand that is not one becomes a constant of this one's dtype."""
+
+    graph: Graph
+    name: str
+    dtype: np.dtype[Any]
+
+    def apply(
+        self, kind: str, *operands: Any, dtype: Any = None, n_outputs: int = 1, **attributes: Any
+    ) -> Tensor:
+        """An ONNX operator. `dtype` is that of its result, if that is not this tensor's."""
+        name = self.graph.node(kind, [self, *map(self._alike, operands)], n_outputs, **attributes)
+        return Tensor(self.graph, name, self.dtype if dtype is None else np.dtype(dtype))
+
+    def _alike(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        is_single = getattr(value, "dtype", None) == np.float32  # and so is half the size to store
+        return self.graph.constant(value, None if is_single else self.dtype).astype(self.dtype)
+
+    def __add__(self, other: Any) -> Tensor:
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Any) -> Tensor:
+        return self.apply("Sub", other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return self._alike(other) - self
+
+    def __mul__(self, other: Any) -> Tensor:
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return self.apply("Div", other)
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return self.apply("MatMul", other)
+
+    def astype(self, dtype: Any) -> Tensor:
+        if self.dtype == dtype:
+            return self
+        return self.apply("Cast", dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def compare(self, kind: str, other: Any) -> Tensor:
+        return self.apply(kind, other, dtype=bool)
+
+    def clip(self, low: float, high: float) -> Tensor:
+        return self.apply("Clip", low, high)
+
+    def reduce(self, kind: str, axis: int, keepdims: bool = False) -> Tensor:
+        """The "Sum", "Mean", "Min" or "Max" along an axis."""
+        return self.apply(f"Reduce{kind}", self.graph.integers([axis]), keepdims=int(keepdims))
+
+    def take(self, indices: Any, axis: int) -> Tensor:
+        places = indices if isinstance(indices, Tensor) else self.graph.integers(indices)
+        return self.apply("Gather", places, axis=axis)
+
+    def new_axis(self, axis: int) -> Tensor:
+        return self.apply("Unsqueeze", self.graph.integers([axis]))
+
+    def argmax(self, axis: int) -> Tensor:
+        return self.apply("ArgMax", dtype=np.int64, axis=axis, keepdims=0)
+
+    def winners(self, axis: int, count: int) -> Tensor:
+        """One at the largest of the `count` entries along the last axis, and zero elsewhere."""
+        places = self.argmax(axis).new_axis(axis)
+        return places.compare("Equal", np.arange(count)).astype(self.dtype)
+
+    def softmax(self) -> Tensor:
+        return self.apply("Softmax", axis=-1)
+
+    def expit(self) -> Tensor:
+        """Unlike onnxruntime's Sigmoid, this keeps the digits of a small probability."""
+        return (self.apply("Neg").apply("Exp") + 1).apply("Reciprocal")
+
+    def normalized(self) -> Tensor:
+        """Each row of a matrix, divided by its sum."""
+        return self / self.reduce("Sum", 1, keepdims=True)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return parts[0].apply("Concat", *parts[1:], axis=axis)
+
+
+def stack(matrices: Sequence[Tensor]) -> Tensor:
+    """Of shape (n, len(matrices), columns)."""
+    return concatenate([matrix.new_axis(1) for matrix in matrices], axis=1)
+
+
+def weighted_sum(shares: Tensor, outputs: Tensor) -> Tensor:
+    """Of (n, parts, columns) outputs, by (n, parts) shares."""
+    return (shares.new_axis(2) * outputs).reduce("Sum", 1)
+
+
+def _describe(name: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Any:
+    element = helper.np_dtype_to_tensor_dtype(dtype)
+    return helper.make_tensor_value_info(name, element, [ROWS, *map(int, row_shape)])
