@@ -13,6 +13,7 @@ from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
 from fastnn._steps.engine import Engine
 from fastnn._tables import as_numbers, as_table, require_table, table_dtype
+from fastnn.kernels._foreign import borrow
 
 
 class Placement:
@@ -27,10 +28,10 @@ class Placement:
     def engine(self, dtype: Any) -> Engine:
         return Engine(self._backend, self._n_threads, np.dtype(dtype))
 
-    def take(self, value: Any, name: str) -> Any:
-        """An array on a GPU as a `DeviceArray`, and anything else as it is."""
+    def take(self, value: Any, name: str, is_written: bool = False) -> Any:
+        """An array as a `DeviceArray` or as NumPy's, in place, and anything else as it is."""
         if not is_on_a_gpu(value):
-            return value
+            return borrow(value, name, is_written)
         if self._backend.on_host:
             raise ValueError(f'{name} is on a GPU. Pass backend="cuda", or copy it to the host.')
         return adopt(self._backend.device, value, name)
@@ -43,17 +44,18 @@ class Placement:
 
     def parameters(self, in_place: bool, **given: Any) -> dict[str, Array]:
         """Arrays of one float dtype. Those to be updated in place must already be such."""
-        arrays = {name: self.take(array, name) for name, array in given.items()}
+        arrays = {name: self.take(array, name, in_place) for name, array in given.items()}
         self._parameters = given | self._parameters
         return _updatable(arrays) if in_place else _of_one_dtype(arrays)
 
     def wait_for_parameters(self) -> None:
         """Let the work that their owner has queued on a GPU since they were taken come first."""
         for name, array in self._parameters.items():
-            self.take(array, name)
+            if is_on_a_gpu(array):
+                self.take(array, name)
 
     def out(self, out: Any, shape: tuple[int, ...], dtype: Any) -> Out:
-        array = self.take(out, "out")
+        array = self.take(out, "out", is_written=True)
         if array is not None:
             require_writable(array, "out")
             require_shape(array, "out", shape)
@@ -113,10 +115,26 @@ def _updatable(arrays: dict[str, Any]) -> dict[str, Any]:
 def require_writable(array: Any, name: str) -> None:
     if not isinstance(array, np.ndarray | DeviceArray):
         raise TypeError(
-            f"{name} is written in place and must be a NumPy array or on a GPU, not {type(array)}."
+            f"{name} is written in place and must be a NumPy array, or offer DLPack or the buffer "
+            f"protocol, but is a {type(array).__name__}."
         )
     if not (array.writeable if isinstance(array, DeviceArray) else array.flags.writeable):
-        raise ValueError(f"{name} is read-only, but it is written in place and must be writable.")
+        raise ValueError(
+            f"{name} is read-only, but it is written in place and must be writable. JAX's "
+            "arrays never are, and those shared by DLPack only from NumPy 2.2.5 on."
+        )
+    if _overlaps_itself(array):
+        raise ValueError(f"{name} is written in place, but some of its elements share memory.")
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """As a tensor does that was expanded or unfolded, and no slice or transpose of a whole one."""
+    span = array.dtype.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < span:
+            return 0 not in array.shape
+        span += stride * (length - 1)
+    return False
 
 
 def matrix_shape(array: Array, name: str) -> tuple[int, int]:
