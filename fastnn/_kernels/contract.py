@@ -12,7 +12,7 @@ LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the entropy's factori
 LONGEST_PRECISE = 1e5  # and at which its dot products have digits enough
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batches:
     """Which rows each step sees: `per_epoch` batches whose sizes differ by at most one.
 
@@ -46,7 +46,7 @@ class Machine(Protocol):
         """Whether the state is free of NaN and infinity."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """Consecutive steps of one machine, beginning with step number `start`."""
 

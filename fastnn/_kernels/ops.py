@@ -3,6 +3,8 @@
 An operation is plain data: its buffers and constants are fixed when a step is recorded. What
 changes from step to step (the rows of the batch, the rate, the random counter) is a function of the
 step's number, so a back end can replay the list, or capture it as a graph, without asking Python.
+
+A dataclass compiles each of its methods at import, so these ask for none but `__init__`.
 """
 
 from __future__ import annotations
@@ -12,9 +14,8 @@ from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Table: TypeAlias = Any
 """An aligned 2-D array of uint8, float32 or float64 in any layout, or a CSR matrix of those.
 
@@ -52,7 +53,7 @@ class Cost(IntEnum):
     SOFTMAX = 2  # from logits; the target is one column of class numbers
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Buffer:
     """A matrix that a back end stores in its own way for the length of a run."""
 
@@ -68,7 +69,7 @@ class Buffer:
     """Whether it is state, which goes back to `home`."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Source:
     """Rows in the caller's memory, read as (x - shift) * scale in float64."""
 
@@ -79,7 +80,7 @@ class Source:
     """Whether scaled values are then held to [0, 1]."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Term:
     """weight * leftᵀ right / rows: the weighted mean of the outer products of paired rows."""
 
@@ -88,7 +89,7 @@ class Term:
     weight: float = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Gather:
     """Copy in the batch's rows that `source` holds. Its own are numbered from `first_row`."""
 
@@ -97,7 +98,7 @@ class Gather:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Scatter:
     """Copy the batch out to a C-ordered array of the program's dtype, at its place in the epoch."""
 
@@ -105,7 +106,7 @@ class Scatter:
     destination: Source
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Affine:
     """output = activation(input @ weights + bias), and sample ~ Bernoulli(output)."""
 
@@ -119,7 +120,7 @@ class Affine:
     stream: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Backpropagate:
     """output = (delta @ weights) * the slope of the activation where it gave `values`."""
 
@@ -131,7 +132,7 @@ class Backpropagate:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Accumulate:
     """output = keep * output + the sum of the terms."""
 
@@ -140,7 +141,7 @@ class Accumulate:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Descend:
     """Move a parameter against the sum of the terms plus `decay` * itself, at the step's rate.
 
@@ -167,7 +168,7 @@ class Descend:
         return 1 - self.square_momentum
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Corrupt:
     """output = input with noise. Two operations with one `stream` draw the same numbers."""
 
@@ -180,7 +181,7 @@ class Corrupt:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Loss:
     """Add `scale` * each row's weighted cost to the step's loss; `delta` is the cost's gradient."""
 
@@ -192,7 +193,7 @@ class Loss:
     delta: Buffer | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class MultiplyAdd:
     """output = function(clip(scale * x * y + z, low, high)). A single row is broadcast."""
 
@@ -206,7 +207,7 @@ class MultiplyAdd:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Resize:
     """output = the first `columns` of input, and then zeros."""
 
@@ -215,7 +216,7 @@ class Resize:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SumSquares:
     """output = the row of each column's sum of squares, over all `rows` of an unbatched input."""
 
@@ -224,7 +225,7 @@ class SumSquares:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Choose:
     """From column `first` on, make each row of `output` a one-hot draw from softmax(logits).
 
@@ -237,7 +238,7 @@ class Choose:
     output: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Center:
     """output = input - offset, and per row correction = 1 - output · offset."""
 
@@ -247,7 +248,7 @@ class Center:
     correction: Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Normalize:
     """Scale each row to unit length. A row of zeros stays as it is."""
 
@@ -259,7 +260,7 @@ class Normalize:
 RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Lasso:
     """Per row, the h that minimises ½ hᵀ gram h - correlations · h + α‖h‖₁ + β/2 ‖h - predicted‖².
 
@@ -294,7 +295,7 @@ Operation: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Program:
     """One step: operations that run in order on buffers of one dtype."""
 

@@ -1,12 +1,12 @@
-"""How many CPU threads a call uses, and a pool that lasts for that call."""
+"""How many CPU threads a call uses, and a pool that lasts for that call.
+
+The standard library's pools load `logging`, so only a call that starts one imports them.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from queue import Empty, SimpleQueue
-from threading import Event
 from typing import TypeVar
 
 Task = TypeVar("Task")
@@ -35,6 +35,10 @@ def run_tasks(
     """Map a function that releases the GIL over tasks, in order."""
     if n_threads == 1:
         return [function(task) for task in tasks]
+    from concurrent.futures import ThreadPoolExecutor
+    from queue import Empty, SimpleQueue
+    from threading import Event
+
     waiting: SimpleQueue[int] = SimpleQueue()
     for number in range(len(tasks)):
         waiting.put(number)
@@ -61,6 +65,8 @@ def run_tasks(
 
 def run_interruptibly(function: Callable[[], Result], cancel: Callable[[], None]) -> Result:
     """Call a function on another thread, so that this one can hear Ctrl-C and `cancel` it."""
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(1) as pool:
         try:
             return pool.submit(function).result()

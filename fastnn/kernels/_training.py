@@ -19,7 +19,7 @@ from fastnn._tables import dense, finite_range, require_unit_range
 from fastnn.kernels._arguments import Placement, require_features, require_representable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Learner:
     """A rule on checked arrays, and what it asks of its data."""
 
