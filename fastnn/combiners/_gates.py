@@ -86,7 +86,7 @@ class SoftCompetition(Gate):
     def _learn(self, evidence: Evidence) -> None:
         weights, n_columns = evidence.weights, evidence.outputs.shape[2]
         self.scaler_ = StandardScaler().fit(evidence.X, sample_weight=weights)
-        Z = self.scaler_.transform(evidence.X)
+        Z = self._z_scores(evidence.X)
         self._start(Z, evidence)
         if self.classes_ is None:
             errors = evidence.squared_errors
@@ -138,6 +138,10 @@ class SoftCompetition(Gate):
         self.variances_ = np.maximum(kernels.T @ Z**2 / sizes - self.centers_**2, LEAST_VARIANCE)
         return credits
 
+    def _z_scores(self, X: Array) -> Array:
+        """The scaler's own `transform` gives a data frame if scikit-learn is set to."""
+        return (X - self.scaler_.mean_) / self.scaler_.scale_
+
     def _log_kernels(self, Z: Array) -> Array:
         precisions = 1 / self.variances_
         distances = Z**2 @ precisions.T - 2 * Z @ (self.centers_ * precisions).T
@@ -145,7 +149,7 @@ class SoftCompetition(Gate):
         return np.log(self.priors_) - (distances + constants) / 2
 
     def _shares(self, X: Any) -> Array:
-        return softmax(self._log_kernels(self.scaler_.transform(X)), axis=1) @ self.mixtures_
+        return softmax(self._log_kernels(self._z_scores(X)), axis=1) @ self.mixtures_
 
 
 class AssociativeSwitch(Gate):

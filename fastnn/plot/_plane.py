@@ -46,7 +46,7 @@ def _principal_plane(rows: Array, standardize: bool) -> Plane:
     if not np.ptp(rows, axis=0).any():
         raise ValueError("The rows of X are all equal, and span no plane. Pass features.")
     scaler, pca = StandardScaler(with_std=standardize), PCA(2, random_state=0)
-    places = pca.fit_transform(scaler.fit_transform(rows))
+    places = np.asarray(pca.fit_transform(scaler.fit_transform(rows)))  # even under set_config
     directions = pca.components_ * (scaler.scale_ if standardize else 1)
     names = ["first principal component", "second principal component"]
     return Plane(places, scaler.mean_, directions, names)

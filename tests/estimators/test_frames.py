@@ -1,0 +1,170 @@
+"""Every estimator among data frames: feature names, `set_output`, pipelines and searches."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+
+import fastnn
+from fastnn import (
+    PSD,
+    RBM,
+    AutoEncoder,
+    ClusteredModularClassifier,
+    DeepBeliefNetwork,
+    DeepClassifier,
+    DeepRegressor,
+    EnsembleClassifier,
+    EnsembleRegressor,
+    GaussianRBM,
+    LEGClust,
+    MinMaxClassifier,
+    MixtureOfExpertsClassifier,
+    MixtureOfExpertsRegressor,
+    NegativeCorrelationClassifier,
+    NegativeCorrelationRegressor,
+    SelfGeneratingClassifier,
+    SelfGeneratingRegressor,
+    StackedEncoder,
+)
+
+pytestmark = pytest.mark.filterwarnings("error:.*feature names")
+
+SHORT = {"max_iter": 3, "random_state": 0}
+SMALL = {"hidden_layer_sizes": 4, "weight_decay": 1e-4, **SHORT}
+MODELS = {
+    "rbm": RBM(5, **SHORT),
+    "gaussian rbm": GaussianRBM(5, **SHORT),
+    "autoencoder": AutoEncoder(5, **SHORT),
+    "psd": PSD(5, **SHORT),
+    "stack": StackedEncoder((6, 5), pretrain=[PSD(**SHORT), RBM(**SHORT)], random_state=0),
+    "belief": DeepBeliefNetwork((6, 5), pretrain=RBM(**SHORT), **SHORT),
+    "classifier": DeepClassifier(5, pretrain=AutoEncoder(**SHORT), **SHORT),
+    "regressor": DeepRegressor(5, **SHORT),
+    "legclust": LEGClust(3),
+    "clustered": ClusteredModularClassifier(clusterer="spectral", **SMALL),
+    "min-max": MinMaxClassifier(max_module_samples=30, split="kmeans", **SMALL),
+    "mixture classifier": MixtureOfExpertsClassifier(2, n_init=2, **SHORT),
+    "mixture regressor": MixtureOfExpertsRegressor(2, n_init=2, **SHORT),
+    "correlated classifier": NegativeCorrelationClassifier(2, **SMALL),
+    "correlated regressor": NegativeCorrelationRegressor(2, **SMALL),
+    "ensemble classifier": EnsembleClassifier(
+        [4, make_pipeline(MinMaxScaler(), LogisticRegression())],
+        diversity=[slice(None), [2, 0]],
+        combiner="soft_competition",
+        cv=2,
+        **SMALL,
+    ),
+    "ensemble regressor": EnsembleRegressor([4, Ridge()], combiner="switch", cv=2, **SMALL),
+    "tree classifier": SelfGeneratingClassifier(["linear", "rbf"], max_depth=1, **SMALL),
+    "tree regressor": SelfGeneratingRegressor(partition="som", max_depth=1, **SMALL),
+}
+TRANSFORMERS = [name for name, model in MODELS.items() if hasattr(model, "transform")]
+ON_ROWS = (
+    *("predict", "predict_proba", "transform", "exact_codes", "score_samples", "free_energy"),
+    *("pseudo_likelihood", "impute", "gate_weights", "member_outputs", "credits"),
+)
+
+_rng = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    _rng.random((60, 3)), index=_rng.permutation(60) + 100, columns=["größe", "007", "a b"]
+)
+
+
+def targets(model):
+    size = FRAME["größe"]
+    return size if is_regressor(model) else (size > 0.5).map({True: "big", False: "small"})
+
+
+def answers(model, X):
+    return {method: getattr(model, method)(X) for method in ON_ROWS if hasattr(model, method)}
+
+
+def test_every_estimator_is_here():
+    public = [getattr(fastnn, name) for name in fastnn.__all__]
+    kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, BaseEstimator)}
+    assert {kind for kind in kinds if hasattr(kind, "fit")} == set(map(type, MODELS.values()))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_feature_names_are_kept_and_checked(name):
+    model = clone(MODELS[name])
+    model.fit(FRAME, targets(model))
+    np.testing.assert_array_equal(model.feature_names_in_, np.array(FRAME.columns), strict=True)
+    for method in answers(model, FRAME):
+        with pytest.raises(ValueError, match="must be in the same order"):
+            getattr(model, method)(FRAME.iloc[:, ::-1])
+        with pytest.raises(ValueError, match=r"unseen at fit time:\n- 7\n"):
+            getattr(model, method)(FRAME.rename(columns={"007": "7"}))
+    if hasattr(model, "partial_fit"):
+        with pytest.raises(ValueError, match="must be in the same order"):
+            model.partial_fit(FRAME.iloc[:, ::-1], targets(model))
+    assert not hasattr(model.fit(FRAME.to_numpy(), targets(model)), "feature_names_in_")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_frames_and_the_global_setting_change_no_number(name):
+    model, rows = clone(MODELS[name]), FRAME.to_numpy()
+    expected = answers(clone(model).fit(rows, targets(model).to_numpy()), rows)
+    with config_context(transform_output="pandas"):
+        actual = answers(model.fit(FRAME, targets(model)), FRAME)
+    for method, values in actual.items():
+        assert type(values) is (pd.DataFrame if method == "transform" else np.ndarray)
+        np.testing.assert_array_equal(np.asarray(values), expected[method], strict=True)
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_set_output_names_the_columns_and_keeps_the_index(name):
+    model = clone(MODELS[name])
+    codes = model.fit_transform(FRAME, targets(model))
+    columns = [f"{type(model).__name__.lower()}{i}" for i in range(5)]
+    assert model.get_feature_names_out(FRAME.columns).tolist() == columns
+    with pytest.raises(ValueError, match="not equal to feature_names_in_"):
+        model.get_feature_names_out(FRAME.columns[::-1])
+
+    expected = pd.DataFrame(codes, FRAME.index, columns)
+    framing = clone(model.set_output(transform="pandas"))
+    with config_context(transform_output="pandas"):
+        by_setting = clone(MODELS[name]).fit_transform(FRAME, targets(model))
+    for frame in model.transform(FRAME), framing.fit_transform(FRAME, targets(model)), by_setting:
+        pd.testing.assert_frame_equal(frame, expected, check_exact=True)
+    if hasattr(model, "inverse_transform"):
+        np.testing.assert_array_equal(*map(model.inverse_transform, (expected, codes)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_search_over_a_pipeline_of_frames(name):
+    model = clone(MODELS[name])
+    steps = [("scale", MinMaxScaler(clip=True)), ("ours", model)]
+    if not hasattr(model, "predict"):
+        steps.append(("last", LogisticRegression()))
+    pipeline = Pipeline(steps).set_output(transform="pandas")
+    setting = "n_clusters" if name == "legclust" else "random_state"
+    scoring = None if is_classifier(pipeline) or is_regressor(pipeline) else "rand_score"
+    search = GridSearchCV(
+        pipeline, {f"ours__{setting}": [2, 3]}, scoring=scoring, cv=2, error_score="raise"
+    ).fit(FRAME, targets(model))
+
+    best = search.best_estimator_
+    assert best["ours"].feature_names_in_.tolist() == list(FRAME)
+    if "last" in best.named_steps:
+        assert best["last"].feature_names_in_.tolist() == best[:2].get_feature_names_out().tolist()
+    alone = pipeline.set_params(**search.best_params_).fit(FRAME, targets(model))
+    np.testing.assert_array_equal(search.predict(FRAME), alone.predict(FRAME))
+
+
+def test_the_global_setting_leaves_a_plots_principal_plane_alone():
+    def dots():
+        ax = fastnn.plot.layer_graph(model, ax=Figure().subplots())
+        return np.array(ax.collections[-1].get_offsets())
+
+    model = clone(MODELS["legclust"]).fit(FRAME)
+    with config_context(transform_output="pandas"):
+        actual = dots()
+    np.testing.assert_allclose(actual, dots(), atol=1e-12)
