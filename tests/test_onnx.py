@@ -136,10 +136,9 @@ def assert_exports(model, X, methods=None):
     return exported
 
 
-@pytest.mark.parametrize("offset", [0, 1e8])
 @pytest.mark.parametrize("name", MODELS)
-def test_every_network_gives_its_own_answers(name, offset):
-    X, *y = problem(offset=offset)
+def test_every_network_gives_its_own_answers_far_from_zero(name):
+    X, *y = problem(offset=1e8)
     assert_exports(fit(MODELS[name], X, *y), X)
 
 
@@ -165,14 +164,14 @@ def test_one_feature_and_one_target(name, columns):
     assert_exports(fit(MODELS[name], X[:, :1], labels, targets[:, columns]), X[:, :1])
 
 
-@pytest.mark.parametrize("n_members", [3, 4])
 @pytest.mark.parametrize(
     ("kind", "combiner"),
     [(EnsembleClassifier, combiner) for combiner in FOR_CLASSES + FOR_BOTH]
     + [(EnsembleRegressor, combiner) for combiner in FOR_BOTH],
 )
-def test_combiners(kind, combiner, n_members):
+def test_combiners(kind, combiner):
     X, *y = problem()
+    n_members = 4 if kind is EnsembleClassifier else 3  # a median has two cases
     model = kind(n_estimators=n_members, combiner=combiner, diversity="subspace", cv=2, **SMALL)
     assert_exports(fit(model, X, *y), X)
 

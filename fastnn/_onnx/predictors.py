@@ -100,7 +100,9 @@ def _ensemble(model: Any, rows: Tensor) -> Tensor:
         if not np.array_equal(view, np.arange(model.n_features_in_)):
             seen = seen.take(view, axis=1)
         own = _ask(member, seen, classes)
-        outputs.append(own if is_scaled or classes is not None else scale(own, model.target_scaler_))
+        outputs.append(
+            own if is_scaled or classes is not None else scale(own, model.target_scaler_)
+        )
     return _in_own_units(model, combine(model.combiner_, stack(outputs)))
 
 
