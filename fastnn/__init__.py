@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn import plot as plot
     from fastnn._config import configuration, show_config
+    from fastnn._files import load, save
     from fastnn._steps.engine import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
     from fastnn.cluster import LEGClust
@@ -58,12 +59,15 @@ __all__ = [
     "combiners",
     "configuration",
     "kernels",
+    "load",
+    "save",
     "show_config",
 ]  # `plot` is left out, so that a star import does not need matplotlib
 
 # Names are imported on first use, so that a user of the kernels never pays for scikit-learn.
 _MODULES = {
     "_config": ("configuration", "show_config"),
+    "_files": ("load", "save"),
     "_steps.engine": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),

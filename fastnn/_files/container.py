@@ -24,7 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Tensors: TypeAlias = dict[str, np.ndarray]
 
 MAX_HEADER_BYTES = 64 * 2**20
-MAX_DEPTH = 100
+MAX_DEPTH = 128
 
 KEY = "fastnn"  # the only one, since safetensors writes several in a random order
 CHECKSUM = "sha256"
@@ -47,13 +47,17 @@ def write(path: PathLike, kind: str, contents: Any) -> None:
 
     Whatever goes wrong, a file that is already at `path` stays whole.
     """
+    replace_file(path, encode(kind, contents))
+
+
+def encode(kind: str, contents: Any) -> bytes:
     tensors: Tensors = {}
     about = {"format": versions.FORMAT, "kind": kind, "version": __version__}
     document = about | {"contents": _pack(contents, tensors, "contents", 0)}
     data = seal(json.dumps(document, separators=(",", ":")), tensors)
     if (size := int.from_bytes(data[:8], "little")) > MAX_HEADER_BYTES:
         raise ValueError(f"The file would have {_too_long(size)}.")
-    replace_file(path, data)
+    return data
 
 
 def read(path: PathLike, kind: str) -> Any:

@@ -1,0 +1,75 @@
+"""What the format knows of one class, and the building of a checked instance."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from fastnn._estimator.base import Estimator
+from fastnn._files.catalog.fields import Field, Sizes
+
+Rule = Callable[[Any], None]
+"""Raises ValueError if a fitted model's attributes, each sound alone, do not fit together."""
+
+
+class Entry:
+    """`fitted` is checked in order, so a size must be given before an index is held to it."""
+
+    def __init__(
+        self,
+        kind: type,
+        settings: str,
+        fitted: Mapping[str, Field] | None = None,
+        rules: Sequence[Rule] = (),
+        *,
+        optional: Collection[str] = ("feature_names_in_",),
+        prime: Callable[[Any, dict[str, Any]], None] | None = None,
+    ) -> None:
+        self.kind, self.settings, self.fitted = kind, settings.split(), fitted or {}
+        self._rules, self._optional, self._prime = rules, optional, prime
+
+    @property
+    def is_borrowed(self) -> bool:
+        return not self.kind.__module__.startswith("fastnn.")
+
+    def strays(self, model: Any) -> list[str]:
+        """The names of what would be lost."""
+        known = {*self.settings, *self.fitted}
+        unknown = [name for name in vars(model) if name not in known and name[0] != "_"]
+        if not (unknown and self.is_borrowed):
+            return unknown
+        # A later scikit-learn may have more parameters, which do no harm at their defaults.
+        given = inspect.signature(self.kind).parameters
+        return [n for n in unknown if n in given and getattr(model, n) is not given[n].default]
+
+    def build(self, settings: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        _require_names(settings, self.settings)
+        model = self.kind(**settings)
+        if not fitted:  # `fit` checks the settings, some of which an owner overrides first
+            return model
+        if isinstance(model, Estimator):
+            model._check_settings()
+        _require_names(fitted, self.fitted, self._optional)
+        sizes = Sizes()
+        for name, field in self.fitted.items():
+            try:
+                if name in fitted:
+                    field(fitted[name], sizes)
+            except ValueError as error:
+                raise ValueError(f"{name} {error}.") from None
+        if self._prime:
+            self._prime(model, fitted)
+        vars(model).update(fitted)
+        for rule in self._rules:
+            rule(model)
+        return model
+
+
+def _require_names(
+    found: Collection[str], declared: Collection[str], optional: Collection[str] = ()
+) -> None:
+    if missing := [name for name in declared if name not in found and name not in optional]:
+        raise ValueError(f"{missing[0]} is missing.")
+    if unknown := [name for name in found if name not in declared]:
+        raise ValueError(f"{unknown[0]!r:.60} is unknown.")
