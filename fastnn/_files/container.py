@@ -147,7 +147,7 @@ def _tensor(file: Any, name: str) -> np.ndarray:
     view = file.get_slice(name)
     shape = view.get_shape()
     # An empty tensor's other lengths are bounded by nothing else.
-    is_sound = len(shape) <= 32 and math.prod(filter(None, shape)) < 2**48
+    is_sound = len(shape) <= 64 and math.prod(filter(None, shape)) < 2**48
     if view.get_dtype() not in DTYPES.values() or not is_sound:
         raise FileError(f"is damaged: the tensor {name!r:.60} has an impossible type or shape")
     tensor = file.get_tensor(name)
@@ -175,7 +175,8 @@ def _pack(value: Any, tensors: Tensors, label: str, depth: int) -> Any:
         }
     if isinstance(value, np.ndarray) and (dtype := value.dtype.newbyteorder("=")) in DTYPES:
         name = f"{len(tensors)}.{label}"
-        tensors[name] = np.asarray(value, dtype, order="C")  # safetensors ignores strides
+        plain = value.view(np.uint8) if value.dtype == bool else value  # Pillow's True is 255
+        tensors[name] = np.asarray(plain, dtype, order="C")  # safetensors ignores strides
         # BLAS may round differently in another layout, so the layout comes back too.
         return {"$fortran" if value.flags.fnc else "$tensor": name}
     raise TypeError(f"A file cannot hold {label}={value!r:.80}.")

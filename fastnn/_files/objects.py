@@ -17,11 +17,14 @@ from fastnn._files.container import DTYPES
 from fastnn._files.forms import FORMS, SHARED
 
 MAX_NESTING = 40
-MAX_PARTS = 10_000_000
+MAX_PARTS = 1_000_000
+MAX_RANGE_ENTRIES = 10_000_000
 
 PLAIN = (type(None), bool, int, float, str)
+BASES: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__}
 NAMES = {entry.kind: name for name, entry in CATALOG.items()}
 HOOKS = ("callback", "distort")  # they steer a fit, and no prediction depends on them
+HOLDERS = ("tuple", "dict", "sklearn.FrozenEstimator")  # of estimators, beside our own and lists
 JOBLIB = "Use joblib.dump, which takes any object, but whose files run code when they are loaded."
 TOO_DEEP = f"it is nested more than {MAX_NESTING} deep."
 REFUSALS = (ValueError, TypeError, OverflowError)
@@ -74,11 +77,11 @@ class Writer:
             return value.astype(value.dtype.newbyteorder("="))
         if type(value) in PLAIN or isinstance(value, np.generic):
             return value
-        for base, plain in (str, str.__str__), (int, int.__int__), (float, float.__float__):
+        for base, plain in BASES.items():
             if isinstance(value, base):
                 loss = f"{where} is a {_type_name(value)}, and is saved as a plain {base.__name__}."
                 self.losses.setdefault(type(value), loss)
-                return plain(value)  # type: ignore[operator]
+                return plain(value)
         return value
 
     def _compound(self, value: Any, where: str, depth: int) -> Any:
@@ -111,7 +114,7 @@ class Built(NamedTuple):
     value: Any
     height: int
     n_parts: int
-    """Counting a shared part as often as it is used, since that is what a prediction costs."""
+    """Estimators, with a shared one counted at each use, since that is what a prediction costs."""
 
 
 class Reader:
@@ -124,9 +127,10 @@ class Reader:
         match contents:
             case {"objects": [_, *_] as records} if len(contents) == 1:
                 for record in records:
-                    self._height, self._n_parts = 0, 1
+                    self._height = self._n_parts = 0
                     value = self._object(record)
-                    self._built.append(Built(value, self._height, self._n_parts))
+                    n_parts = self._n_parts + (type(value) in NAMES)
+                    self._built.append(Built(value, self._height, n_parts))
                 if _is_ours(value):
                     return value
         raise ValueError("it has none of fastnn's estimators.")
@@ -142,6 +146,8 @@ class Reader:
                     {key: self._decode(value, 1) for key, value in record[section].items()}
                     for section in ("settings", "fitted")
                 )
+                if CATALOG[name].is_borrowed and name not in HOLDERS:
+                    self._refuse_parts_since(0, name)
                 try:
                     return wiring.restore(CATALOG[name].build(settings, fitted), record["wiring"])
                 except REFUSALS as error:
@@ -160,8 +166,16 @@ class Reader:
             case [("object", int(place))] if 0 <= place < len(self._built):
                 return self._use(self._built[place], depth)
             case [(tag, list(parts))] if tag in FORMS:
-                return self._join(tag, [self._decode(part, depth + 1) for part in parts])
+                before, parts = self._n_parts, [self._decode(part, depth + 1) for part in parts]
+                if tag not in HOLDERS:
+                    self._refuse_parts_since(before, tag)
+                return self._join(tag, parts)
         raise ValueError(f"{list(node)!s:.60} is no kind of value, and no earlier object.")
+
+    def _refuse_parts_since(self, before: int, holder: str) -> None:
+        """Other libraries print what they refuse, and nested estimators can take hours."""
+        if self._n_parts > before:
+            raise ValueError(f"an estimator is out of place within {holder!r}.")
 
     def _reach(self, depth: int) -> None:
         if depth > MAX_NESTING:
@@ -183,6 +197,6 @@ class Reader:
             raise ValueError(
                 f"a value of the kind {tag!r} is malformed ({error!s:.200})."
             ) from None
-        if self._range_entries > MAX_PARTS:  # checking a setting walks through its range
-            raise ValueError(f"its ranges have more than {MAX_PARTS:,} entries.")
+        if self._range_entries > MAX_RANGE_ENTRIES:  # checking a setting walks through its range
+            raise ValueError(f"its ranges have more than {MAX_RANGE_ENTRIES:,} entries.")
         return value

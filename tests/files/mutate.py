@@ -28,10 +28,11 @@ from fastnn._files.catalog import CATALOG
 from fastnn._files.forms import FORMS
 
 from .compare import assert_identical
-from .samples import SAVED, X, answers
+from .samples import SAVED, X, answers, named
 
 SPARE_BYTES = 2**30
 SECONDS_PER_CASE = 20
+STDERR = 2
 
 FILES = sorted(SAVED.glob("*/*.safetensors"))
 NUMBERS = [-1, 0, 1, 2, 3, 7, 625, 2**31, 2**40, 2**63, 10**400, -0.5, 1e300, np.nan, np.inf]
@@ -64,7 +65,7 @@ def damaged_bytes(path, rng):
         case 4:
             del data[at:]
         case 5:
-            data[at:] = original(rng.choice(FILES))[0][at:]
+            data[at:] = original(rng.choice(FILES))[0][at + 1 :]
         case _:  # a header that is still JSON, and of the length that it claims
             text = reworded(data[8:header].decode(), rng).encode()
             data[:header] = len(text).to_bytes(8, "little") + text
@@ -162,9 +163,14 @@ def use(model):
     found = answers(model)
     if found and hasattr(model, "sample"):
         model.sample(2, 2)
-    if found and hasattr(model, "partial_fit"):
+    if found and hasattr(model, "warm_start"):
+        rows, y = named(model, X[:6]), found.get("predict")
+        streams = model.solver != "lm" and getattr(model, "early_stopping", False) is not True
         try:
-            model.partial_fit(X[:6], found.get("predict"))
+            if streams and hasattr(model, "partial_fit"):
+                model.partial_fit(rows, y)
+            else:
+                model.set_params(warm_start=True, max_iter=1).fit(rows, y)
         except MemoryError as error:  # the usual refusal of, say, 2**40 chains
             if "needs about" not in str(error):
                 raise
@@ -201,8 +207,8 @@ def main(cases):
         use(fastnn.load(path))
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES,) * 2)
-    faulthandler.enable()
-    faulthandler.register(signal.SIGALRM, chain=True)
+    faulthandler.enable(STDERR)
+    faulthandler.register(signal.SIGALRM, STDERR, chain=True)
 
     folder, outcomes = Path(tempfile.mkdtemp()), collections.Counter()
     print(f"A file that fails is left in {folder}, under the number of its case.", flush=True)
@@ -212,7 +218,7 @@ def main(cases):
     signal.alarm(0)
     folder.rmdir()
     for outcome, count in sorted(outcomes.items()):
-        print(f"{count:6} {outcome}")
+        print(f"{count:6} {outcome}", flush=True)
 
 
 if __name__ == "__main__":

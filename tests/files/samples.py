@@ -170,14 +170,18 @@ ON_ROWS = """predict predict_proba transform score_samples free_energy exact_cod
     member_outputs credits"""
 
 
+def named(model, rows):
+    names = getattr(model, "feature_names_in_", None)
+    return rows if names is None else pd.DataFrame(rows, columns=names)
+
+
 def answers(model, rows=X[:6], outputs=OUTPUTS[:6]):
     """By method, all that the model computes without random draws."""
     if isinstance(model, fastnn.AffineDistortion):
         return {"call": model(rows, 0)}
     if not any(name.endswith("_") for name in vars(model)):
         return {}
-    if hasattr(model, "feature_names_in_"):
-        rows = pd.DataFrame(rows, columns=model.feature_names_in_)
+    rows = named(model, rows)
     if isinstance(model, combiners.Combiner):
         return {"combine": model.combine(outputs, rows), "predict": model.predict(outputs, rows)}
 

@@ -12,7 +12,8 @@ from fastnn._files import container, versions
 from fastnn._files.catalog import CATALOG
 from fastnn._files.forms import FORMS
 
-from ..support import run_python
+from . import mutate
+from .forking import exit_code
 from .mutate import FILES, slots
 from .record import comparable
 from .samples import RECIPES, SAVED, answers
@@ -88,9 +89,9 @@ def test_older_contents_pass_through_each_upgrade(monkeypatch):
     assert fastnn.load(CURRENT / "AffineDistortion.safetensors").rotation == 10
 
 
-def test_mutated_files_are_refused_or_load_and_run():
-    root = str(Path(__file__).parents[2])
-    printed = run_python(None, "-m", "tests.files.mutate", "--count=400", PYTHONPATH=root)
+def test_mutated_files_are_refused_or_load_and_run(capfd):
+    assert exit_code(mutate.main, range(400)) == 0
+    printed = capfd.readouterr().out
     counts = {outcome: int(n) for n, outcome in re.findall(r"^ +(\d+) (.*)$", printed, re.M)}
     assert sum(counts.values()) == 400
     assert min(counts[f"resealed_contents: {outcome}"] for outcome in ("refused", "loaded")) > 30

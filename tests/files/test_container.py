@@ -7,8 +7,6 @@ import os
 import resource
 import signal
 import stat
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -19,6 +17,7 @@ from fastnn._files import container
 
 from ..support import run_python
 from .compare import assert_identical
+from .forking import exit_code
 from .samples import SAVED, sample
 
 GRID = np.arange(6.0).reshape(2, 3)
@@ -36,6 +35,11 @@ def test_a_tree_comes_back_as_it_was(tmp_path):
     assert_identical(found, TREE | {"swapped": GRID.astype(np.float32)})
     assert found["shapes"][2].flags.f_contiguous
     assert all(array.flags.writeable and array.flags.aligned for array in found["arrays"])
+
+
+def test_any_true_byte_is_written_as_one(tmp_path):
+    container.write(tmp_path / "tree", "tree", np.array([0, 255], np.uint8).view(bool))
+    assert_identical(container.read(tmp_path / "tree", "tree"), np.array([False, True]))
 
 
 @pytest.mark.parametrize("value", [(1,), {1: 2}, np.array(["a"]), np.array([1j]), b""])
@@ -61,6 +65,7 @@ def test_no_changed_byte_and_no_cut_goes_unnoticed(tmp_path):
     data, path = container.encode("tree", {"a": GRID, "b": GRID > 2}), tmp_path / "tree"
     for at, byte in enumerate(data):
         for damaged in data[:at], data[:at] + bytes([byte ^ 1]) + data[at + 1 :]:
+            path.unlink(missing_ok=True)  # ext4 flushes a file that is written over
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match="tree"):
                 container.read(path, "tree")
@@ -72,15 +77,13 @@ def test_the_container_needs_no_scikit_learn():
 
 # Writing
 
-# The kernel kills the process at the byte that passes the limit, and so in mid-write.
-KILLED = """
-import resource, signal, sys, fastnn
-model = fastnn.load(sys.argv[1])
-signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-fastnn.save(model, sys.argv[2])
-"""
+
+def die_while_saving(model, path):
+    """The kernel kills the process at the byte that passes the limit, and so in mid-write."""
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    fastnn.save(model, path)
 
 
 @pytest.fixture
@@ -93,8 +96,7 @@ def old(tmp_path):
 
 
 def test_a_process_killed_while_saving_leaves_the_old_file(old):
-    command = [sys.executable, "-B", "-c", KILLED, SAVED / "format1" / "PSD.safetensors", old]
-    assert subprocess.run(command, timeout=200).returncode == -signal.SIGXFSZ
+    assert exit_code(die_while_saving, sample("PSD"), old) == -signal.SIGXFSZ
     (draft,) = set(old.parent.iterdir()) - {old}
     assert draft.stat().st_size == 1000
 

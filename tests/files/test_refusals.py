@@ -217,6 +217,22 @@ def test_shared_parts_count_toward_the_limits(copies, complaint, tmp_path):
         load_edited("AffineDistortion", chain, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "setting"), [("RBM", "k"), ("ClusteredModularClassifier-kmeans", "init")]
+)
+def test_a_refusal_never_prints_estimators(name, setting, tmp_path, monkeypatch):
+    """scikit-learn's printing takes twice as long for each level of nesting."""
+
+    def misplace(records):
+        holder = next(record for record in records if setting in record["settings"])
+        holder["settings"][setting] = {"object": 0}
+        records.insert(0, {"class": "Sum", "settings": {}, "fitted": {}, "wiring": {}})
+
+    monkeypatch.setattr(fastnn.combiners.Sum, "__repr__", lambda _: pytest.fail("printed"))
+    with pytest.raises(ValueError, match=r"k must be|out of place"):
+        load_edited(name, misplace, tmp_path)
+
+
 def test_ensembles_nest_well_within_the_limits(tmp_path):
     model = sample("NegativeCorrelationClassifier")
     for _ in range(8):

@@ -29,6 +29,7 @@ from .samples import (
     X,
     Y,
     answers,
+    named,
     sample,
 )
 
@@ -179,7 +180,7 @@ def test_weights_in_any_layout_load_identical(layout, reloaded):
 @pytest.mark.parametrize("name", [name for name in RECIPES if name.startswith(("Deep", "RBM"))])
 def test_warm_starts_continue_with_the_same_bits(name, reloaded):
     model = copy.deepcopy(sample(name)).set_params(warm_start=True)
-    twin, rows = reloaded(model), FRAME if hasattr(model, "feature_names_in_") else X
+    twin, rows = reloaded(model), named(model, X)
     y = answers(model, X).get("predict")
     assert_identical(twin.fit(rows, y), model.fit(rows, y))
     assert model.n_iter_ > sample(name).n_iter_

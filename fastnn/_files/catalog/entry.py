@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from fastnn._estimator.base import Estimator
-from fastnn._files.catalog.fields import Field, Sizes
+from fastnn._files.catalog.fields import Field, Sizes, need
+from fastnn._settings import SETTINGS
 
 Rule = Callable[[Any], None]
 """Raises ValueError if a fitted model's attributes, each sound alone, do not fit together."""
@@ -49,7 +50,7 @@ class Entry:
         if not fitted:  # `fit` checks the settings, some of which an owner overrides first
             return model
         if isinstance(model, Estimator):
-            model._check_settings()
+            _check_settings(model, settings)
         _require_names(fitted, self.fitted, self._optional)
         sizes = Sizes()
         for name, field in self.fitted.items():
@@ -64,6 +65,15 @@ class Entry:
         for rule in self._rules:
             rule(model)
         return model
+
+
+def _check_settings(model: Estimator, settings: dict[str, Any]) -> None:
+    """As the model would, but without printing the value: nested estimators can take hours."""
+    for name, value in settings.items():
+        if allowed := model._own_settings.get(name, SETTINGS.get(name)):
+            if name in model._also_allowed and name not in model._own_settings:
+                allowed |= model._also_allowed[name]
+            need(allowed.accepts(value), f"{name} must be {allowed.description}.")
 
 
 def _require_names(
