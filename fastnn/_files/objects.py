@@ -17,6 +17,7 @@ from fastnn._files.container import DTYPES
 from fastnn._files.forms import FORMS, SHARED
 
 MAX_NESTING = 40
+MAX_INTEGER_BITS = 1000  # so that each converts to a float
 MAX_PARTS = 1_000_000
 MAX_RANGE_ENTRIES = 10_000_000
 
@@ -160,6 +161,8 @@ class Reader:
         self._reach(depth)
         if isinstance(node, list):
             return [self._decode(item, depth + 1) for item in node]
+        if isinstance(node, int) and node.bit_length() > MAX_INTEGER_BITS:
+            raise ValueError(f"it has an integer of more than {MAX_INTEGER_BITS:,} bits.")
         if not isinstance(node, dict):
             return node
         match list(node.items()):

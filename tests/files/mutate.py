@@ -116,8 +116,8 @@ def changed_array(array, rng):
             return array.take(range(length), axis, mode="wrap")
         case 4:
             return np.roll(array, 1, axis)
-    near = [rng.choice(array.ravel()), array.max() + 1.0]
-    value = rng.choice(near if rng.random() < 0.5 else NUMBERS)
+    near = [rng.choice(array.ravel()), array.min(), array.max(), array.max() + 1.0]
+    value = rng.choice(near if rng.random() < 0.7 else NUMBERS)
     array.flat[rng.randrange(array.size)] = np.float64(min(value, 1e308)).astype(array.dtype)
     return array
 
@@ -128,7 +128,9 @@ def change(contents, rng):
     every, own = list(slots(contents)), list(slots(record))
     arrays = [(holder, key) for holder, key in own if isinstance(holder[key], np.ndarray)]
     fitted = list(slots(record.get("fitted")))
-    holder, key = rng.choice(rng.choice([arrays, arrays, fitted, fitted, own, every]) or every)
+    indices = [(holder, key) for holder, key in arrays if holder[key].dtype.kind == "i"]
+    lists = [(holder, key) for holder, key in fitted if isinstance(holder[key], list)]
+    holder, key = rng.choice(rng.choice([arrays, indices, lists, fitted, own, every]) or own)
     value, choice = holder[key], rng.randrange(10)
     if choice == 0:
         del holder[key]

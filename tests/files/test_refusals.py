@@ -54,6 +54,7 @@ UNSAVEABLE = {
     "k must be an integer": lambda: changed("RBM", k=0),
     "intercept_hidden_ has 2 hidden units": lambda: changed("RBM", intercept_hidden_=np.zeros(2)),
     "nested more than 40 deep": lambda: fastnn.RBM(nested(50)),
+    "more than 1,000 bits": lambda: fastnn.AffineDistortion((2, 2), shift=10**400),
     "it is nested more than": in_itself,
 }
 
