@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastnn import plot as plot
     from fastnn._config import configuration, show_config
     from fastnn._estimator.checkpoints import fit_with_checkpoints
+    from fastnn._files import load, save
     from fastnn._onnx import to_onnx
     from fastnn._steps.engine import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
@@ -61,6 +62,8 @@ __all__ = [
     "configuration",
     "fit_with_checkpoints",
     "kernels",
+    "load",
+    "save",
     "show_config",
     "to_onnx",
 ]  # `plot` is left out, so that a star import does not need matplotlib
@@ -70,6 +73,7 @@ _MODULES = {
     "_config": ("configuration", "show_config"),
     "_estimator.checkpoints": ("fit_with_checkpoints",),
     "_onnx": ("to_onnx",),
+    "_files": ("load", "save"),
     "_steps.engine": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),
