@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ def integer(low: int, high: int = 2**62) -> Allowed:
 
 
 def number(within: Callable[[float], bool], description: str) -> Allowed:
-    return Allowed(lambda v: isinstance(v, Real) and within(float(v)), description)
+    return Allowed(lambda v: isinstance(v, Real) and abs(v) <= sys.float_info.max and within(float(v)), description)
 
 
 def one_of(*options: str | None) -> Allowed:

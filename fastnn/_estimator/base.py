@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -50,15 +51,21 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Before 0.3.0 a pickle was the only way to save a model, and it lacks the later settings."""
+        settings = inspect.signature(type(self)).parameters
+        super().__setstate__({name: own.default for name, own in settings.items()} | state)
+
     def _check_settings(self) -> None:
         _refuse_deep_nesting(self)
         for name, value in self.get_params(deep=False).items():
-            if name in self._own_settings:
-                check(name, value, self._own_settings[name])
-            elif name in self._also_allowed:
-                check(name, value, SETTINGS[name] | self._also_allowed[name])
-            elif name in SETTINGS:
-                check(name, value, SETTINGS[name])
+            if allowed := self._allowed(name):
+                check(name, value, allowed)
+
+    def _allowed(self, name: str) -> Allowed | None:
+        if name in self._also_allowed and name not in self._own_settings:
+            return SETTINGS[name] | self._also_allowed[name]
+        return self._own_settings.get(name, SETTINGS.get(name))
 
     def _engine(self, dtype: Any = None) -> Engine:
         check_settings(backend=self.backend, n_threads=self.n_threads, dtype=self.dtype)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from fastnn._files.atomic import replace_file
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,5 +38,5 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> ModelProt
 
     exported = export(model)
     if path is not None:
-        Path(path).write_bytes(exported.SerializeToString())
+        replace_file(path, exported.SerializeToString())
     return exported

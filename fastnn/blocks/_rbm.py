@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fastnn._estimator.scaling import Columns
 from fastnn._kernels.ops import Array
@@ -127,6 +127,12 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.n_threads = n_threads
         self.dtype = dtype
         self.precision = precision
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "chains_" in state and "base_" not in state:  # pickled before 0.3.0
+            base = logit(state["offset_visible_"].clip(1e-5, 1 - 1e-5))
+            state = state | {"base_": base, "hot_chains_": None}
+        super().__setstate__(state)
 
     def pseudo_likelihood(self, X: Any, *, exact: bool = False, random_state: Any = None) -> Array:
         """Σ_i log P(v_i | the other units) for each binary row.

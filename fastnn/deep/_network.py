@@ -94,6 +94,10 @@ class DeepNetwork(FineTuner):
         self.dtype = dtype
         self.precision = precision
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from before 0.3.0 has no count of unlabelled rows, and goes on as it began."""
+        super().__setstate__({"n_unlabeled_": 0} | state if "coefs_" in state else state)
+
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         """A table with a row per example. With `reset` this defines `n_outputs_`."""
         raise NotImplementedError

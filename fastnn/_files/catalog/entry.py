@@ -8,7 +8,6 @@ from typing import Any
 
 from fastnn._estimator.base import Estimator
 from fastnn._files.catalog.fields import Field, Sizes, need
-from fastnn._settings import SETTINGS
 
 Rule = Callable[[Any], None]
 """Raises ValueError if a fitted model's attributes, each sound alone, do not fit together."""
@@ -70,9 +69,7 @@ class Entry:
 def _check_settings(model: Estimator, settings: dict[str, Any]) -> None:
     """As the model would, but without printing the value: nested estimators can take hours."""
     for name, value in settings.items():
-        if allowed := model._own_settings.get(name, SETTINGS.get(name)):
-            if name in model._also_allowed and name not in model._own_settings:
-                allowed |= model._also_allowed[name]
+        if allowed := model._allowed(name):
             need(allowed.accepts(value), f"{name} must be {allowed.description}.")
 
 
