@@ -117,6 +117,7 @@ SETTINGS: dict[str, Allowed] = {
     "n_components": COUNT,
     "n_experts": COUNT | NONE,
     "n_iter_no_change": COUNT,
+    "n_jobs": Allowed((COUNT | integer(-4096, -1)).accepts, "an integer other than 0") | NONE,
     "n_neighbors": integer(1, 1000),
     "n_samples": COUNT,
     "n_steps": COUNT,

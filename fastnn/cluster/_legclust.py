@@ -22,6 +22,8 @@ from fastnn.cluster._neighbors import Search
 from fastnn.cluster._points import Points, distinct_rows, restore_ties
 from fastnn.cluster._ratio import Scale
 
+QUERY_ELEMENTS = 2**21  # made dense at a time, in `predict`
+
 
 class LEGClust(ClusterMixin, Estimator):
     """Hierarchical clustering of any shapes, along links that follow the data's local structure.
@@ -111,7 +113,7 @@ class LEGClust(ClusterMixin, Estimator):
         with self._fitting(resume=False):
             if self.metric == "precomputed":
                 raise ValueError("The entropy needs X itself. Call fit(X, neighbors=graph).")
-            table = self._read_dense(X, reset=True)
+            table = self._read_dense(X)
             firsts, self.point_indices_ = distinct_rows(table)
             self.points_ = table[firsts]
             self._require_points(self.n_clusters)
@@ -135,7 +137,10 @@ class LEGClust(ClusterMixin, Estimator):
         check_is_fitted(self)
         labels = np.empty(len(self.points_), np.intp)
         labels[self.point_indices_] = self.labels_ if n_clusters is None else self.cut(n_clusters)
-        return labels[self._search(Points(self.points_)).closest(self._read_dense(X, reset=False))]
+        table, search = read_rows(self, X, reset=False), self._search(Points(self.points_))
+        size = max(QUERY_ELEMENTS // table.shape[1], 1)
+        blocks = (dense(table[i : i + size]) for i in range(0, table.shape[0], size))
+        return labels[np.concatenate([search.closest(b.astype(np.float64)) for b in blocks])]
 
     def entropy_matrix(self) -> Array:
         """The entropic dissimilarity matrix, in nats: the entropy of each link in `layers_`.
@@ -150,8 +155,8 @@ class LEGClust(ClusterMixin, Estimator):
         )
         return entropies[self.point_indices_]
 
-    def _read_dense(self, X: Any, reset: bool) -> Array:
-        table = read_rows(self, X, reset)
+    def _read_dense(self, X: Any) -> Array:
+        table = read_rows(self, X, reset=True)
         n, n_features = table.shape
         row_bytes = 8 * (4 * n_features + 8 * min(self.n_neighbors, n))
         require_memory(n * row_bytes, f"Clustering {n:,} dense rows of {n_features:,} features")

@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import (
     read_real_targets,
+    read_rows,
     read_sample_weight,
     require_some_weight,
     require_targets,
 )
-from fastnn._kernels.ops import Array
+from fastnn._kernels.ops import Array, Table
 
 
 class Evidence(NamedTuple):
@@ -66,6 +67,7 @@ class Combiner(Estimator):
     """Whether it applies to real predictions as well as to probabilities."""
     reads_inputs: ClassVar[bool] = False
     """Whether it needs `X`."""
+    n_threads: int | None = 1  # for those that offer no choice
 
     def _learn(self, evidence: Evidence) -> None:
         pass
@@ -104,7 +106,8 @@ class Combiner(Estimator):
             table = self._as_table(given, self.classes_ is None)
             X, kept = self._read_inputs(X, len(given)), weights > 0
             weights = weights[kept] / weights[kept].mean()
-            self._learn(Evidence(table[kept], answers[kept], weights, X if X is None else X[kept]))
+            X = X if X is None or kept.all() else X[np.flatnonzero(kept)]
+            self._learn(Evidence(table[kept], answers[kept], weights, X))
         return self
 
     def combine(self, outputs: Any, X: Any = None) -> Array:
@@ -169,16 +172,15 @@ class Combiner(Estimator):
             raise ValueError("outputs must be probabilities: none negative, and not all zero.")
         return given / totals
 
-    def _read_inputs(self, X: Any, n_rows: int) -> Array | None:
+    def _read_inputs(self, X: Any, n_rows: int) -> Table | None:
         if not self.reads_inputs:
             return None
         if X is None:
             raise ValueError(f"{type(self).__name__} depends on the input, so it needs X.")
-        is_first = not hasattr(self, "n_features_in_")
-        rows = validate_data(self, X, reset=is_first, accept_sparse="csr", dtype=np.float64)
+        rows = read_rows(self, X, reset=not hasattr(self, "n_features_in_"))
         if rows.shape != (shape := (n_rows, rows.shape[1])):
             raise ValueError(f"X must have shape {shape}, not {rows.shape}.")
-        return rows.toarray() if hasattr(rows, "toarray") else rows
+        return rows
 
 
 def _read_outputs(outputs: Any) -> Array:

@@ -16,6 +16,7 @@ from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, COUNT, Allowed
+from fastnn._tables import dense, require_memory
 from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
 from fastnn.deep import DeepRegressor
 
@@ -23,6 +24,7 @@ LEAST_VARIANCE = 0.01  # of a kernel, as a share of the column's
 FLOOR = 1e-12  # of a class's probability, and of the noise as a share of the best member's error
 WILD = 10.0  # times the error of the second best member
 ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
+BLOCK_ELEMENTS = 2**21  # of the input, made dense at a time
 SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
 
 
@@ -85,8 +87,11 @@ class SoftCompetition(Gate):
 
     def _learn(self, evidence: Evidence) -> None:
         weights, n_columns = evidence.weights, evidence.outputs.shape[2]
-        self.scaler_ = StandardScaler().fit(evidence.X, sample_weight=weights)
-        Z = self.scaler_.transform(evidence.X)
+        n, n_features = evidence.X.shape
+        require_memory(32 * n * n_features, f"Soft competition on {n:,} dense rows")
+        Z = dense(evidence.X).astype(np.float64)
+        self.scaler_ = StandardScaler().fit(Z, sample_weight=weights)
+        Z = self.scaler_.transform(Z)
         self._start(Z, evidence)
         if self.classes_ is None:
             errors = evidence.squared_errors
@@ -145,7 +150,10 @@ class SoftCompetition(Gate):
         return np.log(self.priors_) - (distances + constants) / 2
 
     def _shares(self, X: Any) -> Array:
-        return softmax(self._log_kernels(self.scaler_.transform(X)), axis=1) @ self.mixtures_
+        size = max(BLOCK_ELEMENTS // X.shape[1], 1)
+        blocks = (dense(X[i : i + size]).astype(np.float64) for i in range(0, X.shape[0], size))
+        logs = [self._log_kernels(self.scaler_.transform(block)) for block in blocks]
+        return softmax(np.concatenate(logs), axis=1) @ self.mixtures_
 
 
 class AssociativeSwitch(Gate):
@@ -186,7 +194,7 @@ class AssociativeSwitch(Gate):
         self.n_threads = n_threads
 
     def _learn(self, evidence: Evidence) -> None:
-        errors, n = evidence.squared_errors, len(evidence.X)
+        errors, n = evidence.squared_errors, len(evidence.weights)
         settings = self.get_params()
         if self.max_iter == "auto":
             settings["max_iter"] = max(SWITCH_STEPS // -(-n // SWITCH_BATCH) + 1, SWITCH_EPOCHS)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.dummy import DummyClassifier
 
 from fastnn._estimator import scaling
 from fastnn._estimator.base import Estimator
@@ -25,23 +25,24 @@ from fastnn._estimator.validation import (
 )
 from fastnn._kernels.ops import Array, Cost
 from fastnn._settings import AUTO, Allowed
-from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
-from fastnn._tables import require_memory
 from fastnn.deep._network import DeepNetwork
 from fastnn.deep._stack import layer_sizes
+from fastnn.modular._crew import Crew, Site
 from fastnn.modular._foreign import aligned_probabilities, seeded_clone
 from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import Member, Recipe, train_together
+from fastnn.modular._members import Member, Recipe
+from fastnn.modular._orders import Order, Trainer
 from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
+from fastnn.modular._rows import Rows, require_dense_rows
 
 PREDICTION_ELEMENTS = 2**21  # at a time
 
 
 class Examples(NamedTuple):
-    """The rows of positive weight, scaled and in float64."""
+    """The rows of positive weight."""
 
-    X: Array
+    X: Rows
     y: Array
     """Labels as given, or z-scored targets of shape (n, n_outputs)."""
     weights: Array | None
@@ -68,6 +69,7 @@ class ModularEstimator(Estimator):
 
     standardize: bool | str
     random_state: Any
+    n_jobs: int | None = 1
     # Those who build networks have these too.
     hidden_layer_sizes: Any
     activation: str
@@ -79,7 +81,7 @@ class ModularEstimator(Estimator):
     validation_fraction: float
     n_iter_no_change: int
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         raise NotImplementedError
 
     def _outputs(self, scaled: Array) -> Array:
@@ -90,17 +92,26 @@ class ModularEstimator(Estimator):
         """`Examples.y` and the weights, for all the rows."""
         raise NotImplementedError
 
+    def _n_dense_rows(self, y: Array) -> int:
+        """How many of the rows with these targets the fit must hold at once, as a dense array."""
+        return len(y)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Only the ratios of the weights matter. Rows of weight zero are left out."""
-        with self._fitting(resume=False):
+        with self._fitting(resume=False), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
-            self._fit(self._read_examples(X, y, sample_weight), rng)
+            self._fit(self._read_examples(X, y, sample_weight), rng, trainer)
         return self
+
+    @contextmanager
+    def _trainer(self) -> Iterator[Trainer]:
+        with Crew(self.n_jobs, self.n_threads) as crew:
+            yield Trainer(crew, Site.of(self._engine()), self._title)
 
     def _read_examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         table = read_rows(self, X, reset=True)
         require_targets(self, y)
-        n, n_features = table.shape
+        n = table.shape[0]
         weights = None if sample_weight is None else read_sample_weight(sample_weight, n)
         if weights is not None:
             require_some_weight(weights)
@@ -108,13 +119,12 @@ class ModularEstimator(Estimator):
                 weights = np.ldexp(weights, -np.frexp(weights.max())[1])
         targets, weights = self._read_targets(y, n, weights)
         is_kept = np.ones(n, bool) if weights is None else weights > 0
-        feed = Feed.of(table, np.flatnonzero(is_kept))
-        require_memory(32 * feed.n_rows * n_features, f"Holding {feed.n_rows:,} dense rows")
-        self.scaler_ = scaling.for_network(scaling.Columns(self._engine(), feed), self.standardize)
-        weights = None if weights is None else weights[is_kept]
-        return Examples(
-            self.scaler_.transform(table[feed.rows]), targets[is_kept], weights, is_kept
-        )
+        kept = np.flatnonzero(is_kept)
+        require_dense_rows(self._n_dense_rows(targets[kept]), table.shape[1])  # before a long scan
+        columns = scaling.Columns(self._engine(), Feed.of(table, kept))
+        self.scaler_ = scaling.for_network(columns, self.standardize)
+        weights = None if weights is None else weights[kept]
+        return Examples(Rows.read(table, kept, self.scaler_), targets[kept], weights, is_kept)
 
     # Parts
 
@@ -123,6 +133,7 @@ class ModularEstimator(Estimator):
         designs: Sequence[Any],
         lessons: Sequence[Lesson],
         rng: np.random.Generator,
+        trainer: Trainer,
         judges: Collection[int] | None = None,
         easy: Collection[int] = (),
     ) -> list[Any]:
@@ -131,38 +142,39 @@ class ModularEstimator(Estimator):
         The networks are trained together. An "auto" penalty is chosen on those at the places
         `judges`, by default all that are not `easy`, and is not applied to the `easy` ones.
         """
-        engine, parts, makers = self._engine(), {}, {}
+        parts, foreign, makers = {}, {}, {}
         for i, (design, lesson) in enumerate(zip(designs, lessons, strict=True)):
             if lesson.classes is not None and len(lesson.classes) == 1:
-                parts[i] = lesson.teach(DummyClassifier())
+                parts[i] = lesson.only_answer()
             elif hasattr(design, "fit"):
-                parts[i] = lesson.teach(seeded_clone(design, rng))
+                foreign[i] = partial(lesson.teach, seeded_clone(design, rng))
             else:
-                makers[i] = partial(self._member, engine, design, int(rng.integers(2**63)))
+                makers[i] = partial(self._order, design, int(rng.integers(2**63)))
+        tables = [lessons[i].table.whole for i in foreign]
+        fitted = trainer.crew.call([*foreign.values()], tables, self._title)
+        parts |= zip(foreign, fitted, strict=True)
 
         self.penalty_ = None
         if self.weight_decay == "auto":
             places = [i for i in makers if i not in easy and (judges is None or i in judges)]
-            networks = [(lessons[i], makers[i]) for i in places]
-            self.penalty_ = choose_penalty(networks, rng, self._title)
-        members = {
-            i: make(lessons[i], USUAL_PENALTY if i in easy else self.penalty_)
-            for i, make in makers.items()
-        }
-        train_together([*members.values()], self._title)
-
-        self.n_iter_ = max((len(member.run.losses) for member in members.values()), default=1)
-        parts |= {i: member.as_estimator(**self._placement) for i, member in members.items()}
+            self.penalty_ = choose_penalty([(lessons[i], makers[i]) for i in places], rng, trainer)
+        as_estimator = partial(Member.as_estimator, **self._placement)
+        orders = [
+            order(lessons[i], USUAL_PENALTY if i in easy else self.penalty_, as_estimator)
+            for i, order in makers.items()
+        ]
+        parts |= zip(makers, trainer.train(orders), strict=True)
+        self.n_iter_ = max((parts[i].n_iter_ for i in makers), default=1)
         return [parts[i] for i in range(len(lessons))]
 
     @property
     def _placement(self) -> dict[str, Any]:
         return {"backend": self.backend, "n_threads": self.n_threads}
 
-    def _member(
-        self, engine: Engine, sizes: Any, seed: int, lesson: Lesson, penalty: Any
-    ) -> Member:
-        return Member(engine, lesson, self._recipe(sizes, len(lesson.rows), penalty), seed)
+    def _order(
+        self, sizes: Any, seed: int, lesson: Lesson, penalty: Any, result: Callable[[Member], Any]
+    ) -> Order:
+        return Order(lesson, self._recipe(sizes, len(lesson.rows), penalty), seed, result)
 
     def _recipe(self, sizes: Any, n_rows: int, penalty: Any) -> Recipe:
         """For a network of so many rows. The `penalty` stands in for an "auto" weight decay."""

@@ -10,7 +10,9 @@ from sklearn.base import is_regressor
 
 from fastnn._kernels.ops import Array
 from fastnn.modular._base import Examples, ModularClassifier
+from fastnn.modular._orders import Trainer
 from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
+from fastnn.modular._rows import Rows
 
 
 class ClusteredModularClassifier(ModularClassifier):
@@ -44,6 +46,8 @@ class ClusteredModularClassifier(ModularClassifier):
     early_stopping : bool, default=False
         Each network holds out `validation_fraction` of its rows, and ends on its best weights.
     class_weight : dict or "balanced", optional
+    n_jobs : int, optional
+        The joblib workers among which the parts are dealt out; see docs/scaling-out.md.
     standardize, validation_fraction, learning_rate, n_iter_no_change, random_state, verbose, \
 backend, n_threads, dtype
         As in `DeepClassifier`.
@@ -88,6 +92,7 @@ backend, n_threads, dtype
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         dtype: Any = "float32",
     ) -> None:
         self.n_experts = n_experts
@@ -110,19 +115,22 @@ backend, n_threads, dtype
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
         self.dtype = dtype
 
     def gate_weights(self, X: Any) -> Array:
         """Each expert's share in each row's prediction, of shape (n, len(experts_))."""
         return self._in_blocks(self._shares, X)
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
-        X, is_listed = examples.X, isinstance(self.experts, list | tuple)
+    def _n_dense_rows(self, y: Array) -> int:
+        return 0 if self.n_experts == 1 else len(y)
+
+    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
+        is_listed = isinstance(self.experts, list | tuple)
         n_experts = len(self.experts) if is_listed else self.n_experts
         if self.n_experts not in (None, n_experts):
             raise ValueError(f"n_experts is {self.n_experts}, but experts lists {n_experts}.")
-        self.clusterer_ = make_clusterer(self.clusterer, n_experts, X, rng, **self._placement)
-        regions = find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, X, rng))
+        regions = self._cluster(examples.X, n_experts, rng)
         self.regions_ = np.full(len(examples.is_kept), -1)
         self.regions_[examples.is_kept] = regions
 
@@ -133,7 +141,15 @@ backend, n_threads, dtype
         if any(hasattr(design, "fit") and is_regressor(design) for design in designs):
             raise ValueError("The experts and the gate must be classifiers, not regressors.")
         # Clusters are clean classes, so the gate's penalty matters little.
-        *self.experts_, self.gate_ = self._fit_parts(designs, lessons, rng, easy=[count])
+        *self.experts_, self.gate_ = self._fit_parts(designs, lessons, rng, trainer, easy=[count])
+
+    def _cluster(self, rows: Rows, n_experts: int | None, rng: np.random.Generator) -> Array:
+        if n_experts == 1:
+            self.clusterer_ = None
+            return np.zeros(len(rows), np.intp)
+        X = rows.dense()
+        self.clusterer_ = make_clusterer(self.clusterer, n_experts, X, rng, **self._placement)
+        return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, X, rng))
 
     def _shares(self, scaled: Array) -> Array:
         places = np.arange(len(self.experts_))

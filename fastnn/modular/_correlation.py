@@ -18,6 +18,7 @@ from fastnn.deep._network import DeepNetwork
 from fastnn.modular._base import Examples, ModularClassifier, ModularEstimator, ModularRegressor
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, new_network, train_together
+from fastnn.modular._orders import Trainer
 from fastnn.modular._penalty import choose_penalty
 
 OVERHEAD = 1000  # a layer's buffers and records, counted as weights
@@ -108,13 +109,16 @@ class NegativeCorrelationEstimator(ModularEstimator):
             return self.target_scaler_.inverse_transform(outputs)
         return outputs
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+    def _n_dense_rows(self, y: Array) -> int:
+        return 0
+
+    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         engine, lesson, seed = self._engine(), examples.lesson(), int(rng.integers(2**63))
         self.weight_penalty_ = None
         if self.weight_decay == "auto":
             # One member stands for all, or the trials would take ten times as long as the fit.
-            alone = partial(self._member, engine, None, seed)
-            self.weight_penalty_ = choose_penalty([(lesson, alone)], rng, self._title)
+            alone = partial(self._order, None, seed)
+            self.weight_penalty_ = choose_penalty([(lesson, alone)], rng, trainer)
         recipe = self._recipe(None, len(lesson.rows), self.weight_penalty_)
         committee = Committee(engine, lesson, recipe, seed, int(self.n_estimators), self.penalty)
         train_together([committee], self._title)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.dummy import DummyClassifier
 
 from fastnn._kernels.ops import Array, Cost, Source
 from fastnn._steps.feed import Feed
 from fastnn._steps.network import Targets
 from fastnn.modular._foreign import fit_weighted
+from fastnn.modular._rows import Rows
 
 
 class Lesson(NamedTuple):
     """Some rows of a table that many share, and a target and a weight for every row of it."""
 
-    table: Array
+    table: Rows
     rows: Array
     cost: Cost
     values: Array
@@ -24,7 +26,7 @@ class Lesson(NamedTuple):
     classes: Array | None = None
 
     @classmethod
-    def of_classes(cls, table: Array, rows: Array, labels: Array, weights: Array | None) -> Lesson:
+    def of_classes(cls, table: Rows, rows: Array, labels: Array, weights: Array | None) -> Lesson:
         """The classes are those found in the rows."""
         classes, found = np.unique(labels[rows], return_inverse=True)
         codes = np.zeros((len(table), 1), np.float32)
@@ -36,7 +38,7 @@ class Lesson(NamedTuple):
 
     @property
     def feed(self) -> Feed:
-        return Feed.of(self.table, self.rows)
+        return self.table.feed(self.rows)
 
     @property
     def n_outputs(self) -> int:
@@ -66,16 +68,23 @@ class Lesson(NamedTuple):
 
     @property
     def targets(self) -> Targets:
+        values = Source(self.table.aligned(self.values))
         if self.weights is None:
-            return Targets(self.cost, Source(self.values))
-        unit = np.full(1, 1 / self.row_weights.mean())
-        return Targets(
-            self.cost, Source(self.values), Source(self.weights[:, None], np.zeros(1), unit)
-        )
+            return Targets(self.cost, values)
+        weights, unit = self.table.aligned(self.weights), np.full(1, 1 / self.row_weights.mean())
+        return Targets(self.cost, values, Source(weights[:, None], np.zeros(1), unit))
 
     def teach(self, estimator: Any) -> Any:
         """Fit anyone's estimator."""
+        return self._fit(estimator, self.table[self.rows])
+
+    def only_answer(self) -> DummyClassifier:
+        """For a lesson of one class, which needs no more of the rows than their shape."""
+        shape = len(self.rows), self.table.shape[1]
+        return self._fit(DummyClassifier(), np.broadcast_to(0.0, shape))
+
+    def _fit(self, estimator: Any, X: Array) -> Any:
         y = self.values[self.rows]
         y = y[:, 0] if y.shape[1] == 1 else y
         y = y if self.classes is None else self.classes[y.astype(np.intp)]
-        return fit_weighted(estimator, self.table[self.rows], y, self.row_weights)
+        return fit_weighted(estimator, X, y, self.row_weights)

@@ -19,11 +19,13 @@ from fastnn._steps.network import Network
 from fastnn._tables import require_memory
 from fastnn.modular._base import Examples, ModularClassifier
 from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import HIDDEN, train_together
+from fastnn.modular._members import HIDDEN, Member
+from fastnn.modular._orders import Trainer
 from fastnn.modular._penalty import choose_penalty
+from fastnn.modular._rows import Rows
 from fastnn.modular._subsets import Splitter
 
-MODULES_AT_ONCE = 1024  # so that the memory for training does not grow with their number
+MODULES_AT_ONCE = 1024  # for each job, so that memory for training does not grow with their number
 JUDGES = 8  # modules, on which the penalty is chosen
 MODULE_BYTES = 2000  # for the Python objects of each
 
@@ -38,6 +40,14 @@ class Subset:
 class Module(NamedTuple):
     network: Network
     error: float
+
+    @classmethod
+    def of(cls, member: Member, is_tested: bool) -> Module:
+        if not is_tested:
+            return cls(member.network, 0.0)
+        own = member.lesson
+        is_wrong = (member.outputs(own.feed) > 0.5) != own.answers
+        return cls(member.network, np.average(is_wrong[:, 0], weights=own.row_weights))
 
 
 Pair = tuple[Subset, Subset]
@@ -61,7 +71,7 @@ class MinMaxClassifier(ModularClassifier):
         How to cut. The default is across the direction of most variance, into equal subsets. A
         clusterer is told how many to find or, if it cannot be, has its smallest clusters merged.
     activation, standardize, weight_decay, learning_rate, batch_size, max_iter, class_weight, \
-random_state, verbose, backend, n_threads, dtype
+random_state, verbose, backend, n_threads, n_jobs, dtype
         Common to the modular networks; see docs/modular.md.
 
     Attributes
@@ -106,6 +116,7 @@ random_state, verbose, backend, n_threads, dtype
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         dtype: Any = "float32",
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -124,6 +135,7 @@ random_state, verbose, backend, n_threads, dtype
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
         self.dtype = dtype
 
     # Predicting
@@ -153,15 +165,23 @@ random_state, verbose, backend, n_threads, dtype
 
     # Fitting
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+    def _n_dense_rows(self, y: Array) -> int:
+        """A class at a time, to cut it."""
+        is_whole = self.max_module_samples is None and self.max_module_error is None
+        if is_whole or self.split == "random":
+            return 0
+        return int(np.unique(y, return_counts=True)[1].max())
+
+    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         splitter = Splitter(examples.X, self.split, rng, **self._placement)
         classes = self._first_subsets(encode_labels(examples.y, self.classes_), splitter)
-        table, modules = examples.X.astype(self.dtype), dict[Pair, Module]()
+        table, modules = examples.X.narrowed(self.dtype), dict[Pair, Module]()
         self.penalty_, self.n_iter_ = None, 1
         while True:
             pairs = self._pairs(classes, table.shape[1])
             new = [pair for pair in pairs if pair not in modules]
-            modules |= zip(new, self._train(new, table, examples.weights, rng), strict=True)
+            trained = self._train(new, table, examples.weights, rng, trainer)
+            modules |= zip(new, trained, strict=True)
             if not self._split_failures(classes, {pair: modules[pair] for pair in pairs}, splitter):
                 break
 
@@ -196,32 +216,30 @@ random_state, verbose, backend, n_threads, dtype
         return pairs
 
     def _train(
-        self, pairs: list[Pair], table: Array, weights: Array | None, rng: np.random.Generator
+        self,
+        pairs: list[Pair],
+        table: Rows,
+        weights: Array | None,
+        rng: np.random.Generator,
+        trainer: Trainer,
     ) -> list[Module]:
         def lesson(number: int) -> Lesson:
             first, second = pairs[number]
             rows = np.concatenate([first.rows, second.rows])
             return Lesson(table, rows, Cost.CROSS_ENTROPY, first.is_member, weights)
 
-        engine, modules = self._engine(), []
-        makers = [
-            partial(self._member, engine, None, s)
-            for s in rng.integers(2**63, size=len(pairs)).tolist()
-        ]
+        seeds = rng.integers(2**63, size=len(pairs)).tolist()
+        makers = [partial(self._order, None, seed) for seed in seeds]
         if self.weight_decay == "auto" and self.penalty_ is None:
             judges = [(lesson(i), makers[i]) for i in rng.permutation(len(pairs))[:JUDGES]]
-            self.penalty_ = choose_penalty(judges, rng, self._title)
-        for start in range(0, len(pairs), MODULES_AT_ONCE):
-            numbers = range(len(pairs))[start : start + MODULES_AT_ONCE]
-            members = [makers[i](lesson(i), self.penalty_) for i in numbers]
-            train_together(members, self._title)
-            self.n_iter_ = max(self.n_iter_, *(member.recipe.max_iter for member in members))
-            for member in members:
-                own, error = member.lesson, 0.0
-                if self.max_module_error is not None:
-                    is_wrong = (member.outputs(own.feed) > 0.5) != own.answers
-                    error = np.average(is_wrong[:, 0], weights=own.row_weights)
-                modules.append(Module(member.network, error))
+            self.penalty_ = choose_penalty(judges, rng, trainer)
+        as_module = partial(Module.of, is_tested=self.max_module_error is not None)
+        modules, at_once = [], MODULES_AT_ONCE * trainer.crew.n_jobs
+        for start in range(0, len(pairs), at_once):
+            numbers = range(len(pairs))[start : start + at_once]
+            orders = [makers[i](lesson(i), self.penalty_, as_module) for i in numbers]
+            modules += trainer.train(orders)
+            self.n_iter_ = max(self.n_iter_, *(order.recipe.max_iter for order in orders))
         return modules
 
     def _split_failures(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from fastnn._kernels.ops import Array
 from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import Member, train_together
+from fastnn.modular._members import Member
+from fastnn.modular._orders import Order, Trainer
 
 # Times 1 / rows, these are weight decays. So they mean the same for a network of any share of rows.
 PENALTIES = (0.04, 0.2, 1.0, 5.0)
@@ -18,27 +20,25 @@ ENOUGH_HELD_OUT = 1000  # rows, after which further folds would tell no more
 
 
 def choose_penalty(
-    networks: Sequence[tuple[Lesson, Callable[[Lesson, float], Member]]],
+    networks: Sequence[tuple[Lesson, Callable[..., Order]]],
     rng: np.random.Generator,
-    title: str | None,
+    trainer: Trainer,
 ) -> float:
     """The one penalty under which all the held-out rows have the lowest squared error.
 
-    Each network is given as its lesson, and a way to make it for part of that and a penalty.
+    Each network is given as its lesson, and a way to order it for part of that and a penalty.
     """
     n_rows, trials = sum(len(lesson.rows) for lesson, _ in networks), []
-    for lesson, make in networks:
+    for lesson, order in networks:
         folds = _folds(lesson, rng)
         for fold in range(min(N_FOLDS, -(-ENOUGH_HELD_OUT * N_FOLDS // n_rows))):
             if (is_held := folds == fold).any():
                 kept, held = lesson.only(lesson.rows[~is_held]), lesson.only(lesson.rows[is_held])
-                trials.append(([make(kept, penalty) for penalty in PENALTIES], held))
+                error = partial(_squared_error, held)
+                trials += [order(kept, penalty, error) for penalty in PENALTIES]
     if not trials:
         return USUAL_PENALTY
-    train_together([member for members, _ in trials for member in members], title)
-    scores = np.sum(
-        [[_squared_error(member, held) for member in members] for members, held in trials], 0
-    )
+    scores = np.reshape(trainer.train(trials), (-1, len(PENALTIES))).sum(axis=0)
     return PENALTIES[int(scores.argmin())]
 
 
@@ -50,5 +50,5 @@ def _folds(lesson: Lesson, rng: np.random.Generator) -> Array:
     return np.where(np.bincount(codes)[codes] > 1, folds, -1)
 
 
-def _squared_error(member: Member, held: Lesson) -> float:
+def _squared_error(held: Lesson, member: Member) -> float:
     return float(held.row_weights @ np.square(member.outputs(held.feed) - held.answers).sum(axis=1))

@@ -10,10 +10,11 @@ from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
 from fastnn.cluster._points import distinct_rows
 from fastnn.modular._regions import find_regions, make_clusterer
+from fastnn.modular._rows import Rows
 
 
 class Splitter:
-    def __init__(self, X: Array, method: Any, rng: np.random.Generator, **placement: Any) -> None:
+    def __init__(self, X: Rows, method: Any, rng: np.random.Generator, **placement: Any) -> None:
         self._X, self._method, self._rng, self._placement = X, method, rng, placement
 
     def split(self, rows: Array, count: int) -> list[Array]:
@@ -46,13 +47,15 @@ class Splitter:
         """Equal subsets, by cutting again and again across the direction of most variance."""
         if count == 1:
             return [rows]
-        centered = self._X[rows] - self._X[rows].mean(axis=0)
+        centered = self._X[rows]
+        centered -= centered.mean(axis=0)
         direction = centered[np.einsum("ij,ij->i", centered, centered).argmax()]
         with one_thread():
             for _ in range(10):  # power iteration, which needs no features × features matrix
                 direction = (centered @ direction) @ centered
                 direction /= np.abs(direction).max() or 1
             order = rows[np.argsort(centered @ direction, kind="stable")]
+        del centered  # or every level of the recursion would hold its own
         first = count // 2
         left, right = map(np.sort, np.split(order, [len(rows) * first // count]))
         return self._by_hyperplanes(left, first) + self._by_hyperplanes(right, count - first)

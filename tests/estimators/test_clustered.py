@@ -19,6 +19,7 @@ from fastnn._kernels.cpu import CpuBackend
 from fastnn._steps import engine as engine_module
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, train_together
+from fastnn.modular._rows import Rows
 
 from ..reference import rules
 from ..support import assert_close, assert_same_bits, make_engine
@@ -113,7 +114,7 @@ def test_members_follow_the_reference_together(backend):
     X, y, weights = rng.normal(size=(40, 3)), rng.integers(4, size=40), rng.uniform(1, 2, 40)
     members, expected = [], []
     for seed, rows in enumerate([np.arange(40), np.flatnonzero(y > 1), np.arange(9)]):
-        lesson = Lesson.of_classes(X, rows, y, weights)
+        lesson = Lesson.of_classes(Rows.of(X), rows, y, weights)
         recipe = Recipe((4 + seed,), "tanh", 0.01, 0.1 * seed, 40, 1, False, 0.1, 5)
         members.append(Member(engine, lesson, recipe, seed))
         codes, own = (

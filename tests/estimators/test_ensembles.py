@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 
 from fastnn import DeepClassifier, DeepRegressor, EnsembleClassifier, EnsembleRegressor
 from fastnn.combiners import COMBINERS, LinearWeights, Product, SoftCompetition
-from fastnn.modular import _base
+from fastnn.modular import _orders
 from fastnn.modular._ensemble import _committee
 
 from ..support import assert_same_bits
@@ -101,7 +101,7 @@ def test_the_combiner_sees_exactly_the_out_of_fold_outputs(line):
 
 
 def test_all_networks_train_in_one_call_and_copies_never_see_their_fold(trees, monkeypatch):
-    monkeypatch.setattr(_base, "train_together", train := Mock(wraps=_base.train_together))
+    monkeypatch.setattr(_orders, "train_together", train := Mock(wraps=_orders.train_together))
     splits = list(KFold(3).split(trees[0]))
     classifier(n_estimators=2, diversity="bootstrap", combiner="bayes", cv=splits).fit(*trees)
     (call,) = train.call_args_list

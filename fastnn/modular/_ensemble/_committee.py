@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -21,10 +22,12 @@ from fastnn._settings import (
 from fastnn._tables import require_memory
 from fastnn.combiners import COMBINERS, Combiner
 from fastnn.modular._base import PREDICTION_ELEMENTS, Examples, ModularEstimator
+from fastnn.modular._crew import Shared
 from fastnn.modular._ensemble import _guests as guests
 from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._foreign import seeded_clone
 from fastnn.modular._lesson import Lesson
+from fastnn.modular._orders import Trainer
 
 USUAL_MEMBERS = 5
 
@@ -33,7 +36,9 @@ class Data(NamedTuple):
     """The rows of positive weight: scaled for the networks, and as given for the guests."""
 
     examples: Examples
-    X: Any
+    given: Shared[Any]
+    places: Array
+    """Of these rows among the given ones."""
     y: Array
     weights: Array
     strata: Array
@@ -58,7 +63,7 @@ class Committee(ModularEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Only the ratios of the weights matter. Rows of weight zero are left out."""
-        with self._fitting(resume=False):
+        with self._fitting(resume=False), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
             data, designs = self._read_data(X, y, sample_weight), self._designs()
             if is_classifier(self):
@@ -71,7 +76,7 @@ class Committee(ModularEstimator):
             if self.combiner_.learns and not all(map(guests.is_frozen, designs)):
                 splits = self._splits(X, y, data, rng)
             row_sets = [everything, *(train for train, _ in splits)]
-            self.estimators_, *copies = self._fit_teams(designs, row_sets, data, rng)
+            self.estimators_, *copies = self._fit_teams(designs, row_sets, data, rng, trainer)
             # With no splits the members are all frozen, or a fixed rule needs only the shapes.
             tests = [held for _, held in splits] or [
                 everything if self.combiner_.learns else everything[:1]
@@ -101,16 +106,24 @@ class Committee(ModularEstimator):
     def _is_listed(self) -> bool:
         return isinstance(self.estimators, list | tuple)
 
+    def _n_dense_rows(self, y: Array) -> int:
+        fits_guests = any(guests.is_guest(d) and not guests.is_frozen(d) for d in self._designs())
+        return len(y) if fits_guests or self._has_gate() else 0
+
     def _read_data(self, X: Any, y: Any, sample_weight: Any) -> Data:
         examples = self._read_examples(X, y, sample_weight)
         kept = np.flatnonzero(examples.is_kept)
-        given = guests.take(X if hasattr(X, "iloc") else read_rows(self, X, reset=False), kept)
+        given = examples.X.whole
+        if hasattr(X, "iloc"):
+            given = Shared(X)
+        elif examples.X.scaler is None:  # that table is a scaled copy
+            given = Shared(read_rows(self, X, reset=False))
         targets = examples.y
         if not is_classifier(self):
             targets = read_real_targets(y)[0][kept]
             targets = targets[:, 0] if targets.shape[1] == 1 else targets
         lesson = examples.lesson()
-        return Data(examples, given, targets, lesson.row_weights, lesson.strata)
+        return Data(examples, given, kept, targets, lesson.row_weights, lesson.strata)
 
     def _designs(self) -> list[Any]:
         counts = {
@@ -166,49 +179,56 @@ class Committee(ModularEstimator):
     # Training
 
     def _fit_teams(
-        self, designs: list[Any], row_sets: list[Array], data: Data, rng: np.random.Generator
+        self,
+        designs: list[Any],
+        row_sets: list[Array],
+        data: Data,
+        rng: np.random.Generator,
+        trainer: Trainer,
     ) -> list[list[Any]]:
         """All the members, for each set of rows. Every network is trained in the one call."""
         teams = [list(designs) for _ in row_sets]
         lessons: dict[tuple[int, int], Lesson] = {}
+        fits: dict[tuple[int, int], Callable[[], Any]] = {}
         for i, (design, view) in enumerate(zip(designs, self.views_, strict=True)):
             if guests.is_frozen(design):
                 continue
             samples = [self._sample(rows, data, rng) for rows in row_sets]
             if guests.is_guest(design):
-                for team, rows in zip(teams, samples, strict=True):
-                    team[i] = self._fit_guest(design, view, rows, data, rng)
+                for t, rows in enumerate(samples):
+                    fits[t, i] = self._guest_fit(design, view, rows, data, rng)
             else:
-                examples = data.examples._replace(X=_columns(data.examples.X, view))
+                examples = data.examples._replace(X=data.examples.X.view(view))
                 lessons |= {(t, i): _lesson(examples, rows) for t, rows in enumerate(samples)}
+        members = trainer.crew.call([*fits.values()], [data.given], self._title)
         sizes = [designs[i] for _, i in lessons]
-        networks = self._fit_parts(sizes, [*lessons.values()], rng, judges=[0])
-        for (t, i), network in zip(lessons, networks, strict=True):
-            teams[t][i] = network
+        members += self._fit_parts(sizes, [*lessons.values()], rng, trainer, judges=[0])
+        for (t, i), member in zip([*fits, *lessons], members, strict=True):
+            teams[t][i] = member
         return teams
 
     def _sample(self, rows: Array, data: Data, rng: np.random.Generator) -> Array:
         is_drawn = isinstance(self.diversity, str) and self.diversity == "bootstrap"
         return sampling.bootstrap(rows, data.strata, rng) if is_drawn else rows
 
-    def _fit_guest(
+    def _guest_fit(
         self, design: Any, view: Array, rows: Array, data: Data, rng: np.random.Generator
-    ) -> Any:
-        X = guests.shown(None, guests.take(data.X, rows), view)
-        with one_thread():
-            return guests.teach(
-                design, X, data.y[rows], data.weights[rows], is_classifier(self), rng
-            )
+    ) -> Callable[[], Any]:
+        y, weights = data.y[rows], data.weights[rows]
+        guest = guests.pupil(design, y, is_classifier(self), rng)
+        return partial(guests.teach, guest, data.given, data.places[rows], view, y, weights)
 
     def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: Data) -> None:
         """On each team's outputs for its test rows."""
         X, y, rows = data.examples.X, data.examples.y, np.concatenate(tests)
         outputs = [
-            self._ask_all(team, X[held], guests.take(data.X, held))
+            self._ask_all(team, X[block], guests.take(data.given.value, data.places[block]))
             for team, held in zip(teams, tests, strict=True)
+            for block in _blocks(held, X.shape[1])
         ]
+        inputs = X[rows] if self.combiner_.reads_inputs else None
         self.combiner_.fit(
-            np.concatenate(outputs), y[rows], X[rows], data.weights[rows], classes=self._classes
+            np.concatenate(outputs), y[rows], inputs, data.weights[rows], classes=self._classes
         )
 
     # Asking
@@ -246,8 +266,12 @@ class Committee(ModularEstimator):
         return self._by_blocks(lambda *block: self._placed(self.combiner_).combine(*block), X)
 
 
+def _blocks(rows: Array, width: int) -> Iterator[Array]:
+    size = max(PREDICTION_ELEMENTS // width, 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
 def _columns(table: Array, view: Array) -> Array:
-    """Members that see every column share the one table."""
     return table if np.array_equal(view, np.arange(table.shape[1])) else table.take(view, axis=1)
 
 

@@ -48,7 +48,7 @@ class EnsembleClassifier(Committee, ModularClassifier):
     batch_size, max_iter : int or "auto", default="auto"
         "auto" gives each network batches of 32 to 128 rows, and at least 100 epochs and 500 steps.
     activation, standardize, learning_rate, early_stopping, validation_fraction, \
-n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, dtype
+n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_jobs, dtype
         As in `ClusteredModularClassifier`.
 
     Attributes
@@ -95,6 +95,7 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, dtype
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         dtype: Any = "float32",
     ) -> None:
         self.estimators = estimators
@@ -119,6 +120,7 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, dtype
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
         self.dtype = dtype
 
 
@@ -160,6 +162,7 @@ class EnsembleRegressor(Committee, ModularRegressor):
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         dtype: Any = "float32",
     ) -> None:
         self.estimators = estimators
@@ -183,6 +186,7 @@ class EnsembleRegressor(Committee, ModularRegressor):
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
         self.dtype = dtype
 
     def member_outputs(self, X: Any) -> Array:

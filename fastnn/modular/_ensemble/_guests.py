@@ -12,6 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._kernels.ops import Array
+from fastnn.modular._crew import Shared
 from fastnn.modular._foreign import fit_weighted, seeded_clone
 
 
@@ -74,14 +75,18 @@ def take(given: Any, rows: Array | slice) -> Any:
 def shown(guest: Any, given: Any, view: Array) -> Any:
     """Its columns of the rows, dense, and with names unless it was fitted without."""
     if not hasattr(given, "iloc"):
-        return given[:, view].toarray() if hasattr(given, "toarray") else given[:, view]
+        # In the layout that indexing gives an array, since a guest's rounding may depend on it.
+        return given[:, view].toarray("F") if hasattr(given, "toarray") else given[:, view]
     is_nameless = hasattr(guest, "n_features_in_") and not hasattr(guest, "feature_names_in_")
     return given.iloc[:, view].to_numpy() if is_nameless else given.iloc[:, view]
 
 
+def pupil(design: Any, y: Array, classifies: bool, rng: np.random.Generator) -> Any:
+    """An unfitted estimator for these targets. Many classifiers refuse a single class."""
+    return DummyClassifier() if classifies and (y == y[0]).all() else seeded_clone(design, rng)
+
+
 def teach(
-    design: Any, X: Any, y: Array, weights: Array, classifies: bool, rng: np.random.Generator
+    guest: Any, given: Shared[Any], rows: Array, view: Array, y: Array, weights: Array
 ) -> Any:
-    if classifies and (y == y[0]).all():  # which many classifiers refuse
-        return DummyClassifier().fit(X, y)
-    return fit_weighted(seeded_clone(design, rng), X, y, weights)
+    return fit_weighted(guest, shown(None, take(given.value, rows), view), y, weights)

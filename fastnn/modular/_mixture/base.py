@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator import scaling
@@ -17,12 +20,14 @@ from fastnn._steps.feed import Feed, Scaler
 from fastnn._tables import require_memory
 from fastnn.deep._stack import layer_sizes
 from fastnn.modular._base import Examples, ModularEstimator
+from fastnn.modular._crew import Shared
 from fastnn.modular._mixture.em import Climb, Race
 from fastnn.modular._mixture.experts import Data, Expert, Family
 from fastnn.modular._mixture.gate import Gate
 from fastnn.modular._mixture.linear import normalise, with_ones
 from fastnn.modular._mixture.starts import first_responsibilities
 from fastnn.modular._mixture.teachers import LinearTeacher, NetworkTeacher
+from fastnn.modular._orders import Trainer
 
 BRANCHING = Allowed(
     lambda v: SIZES.accepts(v) and np.size(v) > 0,
@@ -102,7 +107,7 @@ class MixtureOfExperts(ModularEstimator):
 
     # Fitting
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         with one_thread():
             given = self._distinct(examples)
             if given.weights.max() > MOST_COPIES:
@@ -115,13 +120,18 @@ class MixtureOfExperts(ModularEstimator):
                 given._replace(weights=given.weights / total * n_rows) if total < n_rows else given
             )
             branching = self._branching(len(data.weights))
-            race = Race(int(self.max_iter), self.tol, int(self.n_iter_no_change), self._title)
-            if len(data.weights) <= 2 * RACE_ROWS:
-                best = race.winner(self._climbs(data, branching, rng))
-            else:
-                self._require_room(branching, 1, data)
-                best = race.winner(self._climbs(data.sample(RACE_ROWS, rng), branching, rng))
-                best = race.winner([best.moved_to(self._teacher(data, rng))])
+            self._require_room(branching, 1, data)
+            self.alpha_, self.gate_alpha_ = (
+                self._auto_alpha() if alpha == "auto" else float(alpha)
+                for alpha in (self.alpha, self.gate_alpha)
+            )
+            sample = data if len(data.weights) <= 2 * RACE_ROWS else data.sample(RACE_ROWS, rng)
+            limits = int(self.max_iter), self.tol, int(self.n_iter_no_change)
+            race = Race(self._teacher(sample, rng, trainer), *limits, self._title)
+            best = race.winner(self._climbs(race.teacher, branching, rng), trainer.crew)
+            if sample is not data:
+                race = replace(race, teacher=self._teacher(data, rng, trainer))
+                best = race.winner([best.moved_to(race.teacher)], trainer.crew)
             self._keep(best)
             logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
             self.log_likelihood_ = float(given.weights @ logs)
@@ -131,7 +141,7 @@ class MixtureOfExperts(ModularEstimator):
     def _distinct(self, examples: Examples) -> Data:
         """Sorted, merged and scaled anew, so that neither order nor copies change the model."""
         width = examples.X.shape[1]
-        table = np.c_[examples.X, self._numbered(examples.y)]
+        table = np.c_[examples.X.dense(), self._numbered(examples.y)]
         rows, places = np.unique(table, axis=0, return_inverse=True)
         weights = np.bincount(places.ravel(), examples.weights).astype(np.float64)
         self.scaler_, X = self._rescaled(self.scaler_, rows[:, :width], self.standardize)
@@ -156,27 +166,24 @@ class MixtureOfExperts(ModularEstimator):
         return min(max(round(math.sqrt(n_rows) / 8), self._fewest_experts), MOST_EXPERTS)
 
     def _climbs(
-        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator
+        self, teacher: LinearTeacher, branching: tuple[int, ...], rng: np.random.Generator
     ) -> list[Climb]:
-        self.alpha_, self.gate_alpha_ = (
-            self._auto_alpha() if alpha == "auto" else float(alpha)
-            for alpha in (self.alpha, self.gate_alpha)
-        )
-        teacher = self._teacher(data, rng)
-        count = self._n_starts(teacher)
+        data, count = teacher.data, self._n_starts(teacher)
         self._require_room(branching, count, data)
         gate = Gate.even(branching, len(data.design))
         starts = (first_responsibilities(data, branching, i, rng) for i in range(count))
-        return [Climb(teacher, gate, self.gate_alpha_, start) for start in starts]
+        seeds = rng.spawn(1)[0].integers(2**63, size=count).tolist()
+        return [*map(partial(Climb, teacher, gate, self.gate_alpha_), starts, seeds)]
 
     def _require_room(self, branching: tuple[int, ...], n_starts: int, data: Data) -> None:
         size = 8 * (2 * n_starts + 4) * math.prod(branching) * len(data.weights)
         require_memory(size, f"Fitting n_experts={self.n_experts} with n_init={n_starts}")
 
-    def _teacher(self, data: Data, rng: np.random.Generator) -> LinearTeacher:
-        task = self._family, data, self.alpha_
+    def _teacher(self, data: Data, rng: np.random.Generator, trainer: Trainer) -> LinearTeacher:
+        task = self._family, Shared(data), self.alpha_, trainer.crew.n_threads
         if layer_sizes(self.hidden_layer_sizes) and self._family.n_outputs:
-            return NetworkTeacher(*task, self._engine(), lambda n: self._recipe(None, n, 0), rng)
+            recipe = partial(clone(self)._recipe, None, penalty=0)  # a clone is light to send
+            return NetworkTeacher(*task, trainer.site, recipe, rng)
         return LinearTeacher(*task)
 
     def _n_starts(self, teacher: LinearTeacher) -> int:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
+from fastnn.modular._crew import Crew
 from fastnn.modular._mixture.experts import Task
 from fastnn.modular._mixture.gate import Gate
 from fastnn.modular._mixture.linear import normalise
@@ -18,12 +22,20 @@ HEAT = 10  # iterations between two cuts
 
 
 class Climb:
-    """EM from one start. No iteration lowers the penalised log-likelihood."""
+    """EM from one start. No iteration lowers the penalised log-likelihood.
+
+    It holds only its own state, and not its teacher's rows, so that it can travel without them.
+    """
 
     def __init__(
-        self, teacher: LinearTeacher, gate: Gate, gate_alpha: float, responsibilities: Array
+        self,
+        teacher: LinearTeacher,
+        gate: Gate,
+        gate_alpha: float,
+        responsibilities: Array,
+        seed: int,
     ) -> None:
-        self.teacher, self.gate, self.gate_alpha = teacher, gate, gate_alpha
+        self.gate, self.gate_alpha, self.seed = gate, gate_alpha, seed
         self.experts = [teacher.new_expert() for _ in responsibilities]
         self.curve: list[float] = []
         self._counts = responsibilities * teacher.data.weights
@@ -35,28 +47,29 @@ class Climb:
         design, y, _ = teacher.data
         logs = [teacher.family.log_density(expert, design, y) for expert in self.experts]
         responsibilities, _ = normalise(self.gate.log_weights(design) + np.stack(logs))
-        climb = Climb(teacher, self.gate, self.gate_alpha, responsibilities)
+        climb = Climb(teacher, self.gate, self.gate_alpha, responsibilities, self.seed + 1)
         climb.experts = list(self.experts)
         return climb
 
     def tasks(self) -> list[Task]:
-        return list(map(Task, self.experts, self._counts, self._paces.tolist()))
+        seeds = [(self.seed, len(self.curve), i) for i in range(len(self.experts))]
+        return list(map(Task, self.experts, self._counts, self._paces.tolist(), seeds))
 
-    def iterate(self, proposals: Iterator[list[Array]]) -> None:
+    def iterate(self, teacher: LinearTeacher, proposals: Iterator[list[Array]]) -> None:
         """The M-step, which takes a proposal for each expert, and then the E-step."""
-        design, _, weights = self.teacher.data
+        design, _, weights = teacher.data
         for i in range(len(self.experts)):
-            self._consider(i, next(proposals))
+            self._consider(teacher, i, next(proposals))
         self.gate = self.gate.improved(design, self._counts, self.gate_alpha)
 
         responsibilities, logs = normalise(self.gate.log_weights(design) + self._log_densities)
         self._counts = responsibilities * weights
-        penalties = sum(expert.penalty(self.teacher.alpha) for expert in self.experts)
+        penalties = sum(expert.penalty(teacher.alpha) for expert in self.experts)
         self.curve.append(float(weights @ logs) - penalties - self.gate.penalty(self.gate_alpha))
 
-    def _consider(self, i: int, layers: list[Array]) -> None:
+    def _consider(self, teacher: LinearTeacher, i: int, layers: list[Array]) -> None:
         """Take the layers unless they lower this expert's part of the expected objective."""
-        family, data, alpha = self.teacher.family, self.teacher.data, self.teacher.alpha
+        family, data, alpha = teacher.family, teacher.data, teacher.alpha
         old, counts = self.experts[i], self._counts[i]
         new = family.with_best_variances(old._replace(layers=layers), data, counts)
         logs = family.log_density(new, data.design, data.y)
@@ -70,6 +83,7 @@ class Climb:
 
 @dataclass(frozen=True)
 class Race:
+    teacher: LinearTeacher
     max_iter: int
     tol: float | None
     window: int
@@ -81,23 +95,53 @@ class Race:
         if self.tol is None or len(climb.curve) <= self.window:
             return False
         gain = (climb.curve[-1] - climb.curve[-1 - self.window]) / self.window
-        return bool(gain <= self.tol * climb.teacher.data.weights.sum())
+        return bool(gain <= self.tol * self.teacher.data.weights.sum())
 
-    def winner(self, climbs: Sequence[Climb]) -> Climb:
-        teacher, weights = climbs[0].teacher, climbs[0].teacher.data.weights
+    def winner(self, climbs: list[Climb], crew: Crew) -> Climb:
+        """Between two cuts the climbs owe nothing to each other, so the crew may share them out."""
+        weights = self.teacher.data.weights
         look = {"unit": " samples", "unit_scale": True, "disable": self.title is None}
         with tqdm(desc=self.title, total=self.max_iter * len(weights), **look) as bar:
-            for iteration in range(1, self.max_iter + 1):
+
+            def report() -> None:
+                best = max(climb.curve[-1] for climb in climbs)
+                bar.set_postfix(loss=f"{-best / weights.sum():.4g}", refresh=False)
+                bar.update(max(max(len(climb.curve) for climb in climbs) * len(weights) - bar.n, 0))
+
+            for done in range(0, self.max_iter, HEAT):
                 if not (moving := [c for c in climbs if not self.has_converged(c)]):
                     break
-                # The networks of all the starts train in one call.
-                proposals = iter(teacher.propose([t for climb in moving for t in climb.tasks()]))
-                for climb in moving:
-                    climb.iterate(proposals)
-                climbs = sorted(climbs, key=lambda climb: -climb.curve[-1])
-                if iteration % HEAT == 0:
-                    climbs = climbs[: -(-len(climbs) // 2)]
-                bar.set_postfix(loss=f"{-climbs[0].curve[-1] / weights.sum():.4g}", refresh=False)
-                bar.update(len(weights))
+                count = min(HEAT, self.max_iter - done)
+                if crew.spreads(moving):
+                    # A new teacher has none of the copies that this one has made of the rows.
+                    work = partial(replace(self, teacher=replace(self.teacher))._run_copies, count)
+                    copies = crew.map(work, moving, [self.teacher.shared])
+                    moved = dict(zip(moving, copies, strict=True))
+                    climbs = [moved.get(climb, climb) for climb in climbs]
+                    report()
+                else:
+                    self._run(count, moving, report)
+                climbs = sorted(climbs, key=lambda climb: -climb.curve[-1])[: -(-len(climbs) // 2)]
             bar.total = bar.n
         return climbs[0]
+
+    def _run(self, count: int, climbs: Sequence[Climb], report: Callable[[], None]) -> None:
+        """So many iterations of each climb, or until it converges."""
+        for _ in range(count):
+            if not (climbs := [climb for climb in climbs if not self.has_converged(climb)]):
+                break
+            # The networks of all the starts train in one call.
+            proposals = iter(self.teacher.propose([t for climb in climbs for t in climb.tasks()]))
+            for climb in climbs:
+                climb.iterate(self.teacher, proposals)
+            report()
+
+    def _run_copies(
+        self, count: int, climbs: Sequence[Climb], n_threads: int | None
+    ) -> list[Climb]:
+        """On a worker, whose arguments may be read-only."""
+        race = replace(self, teacher=replace(self.teacher, n_threads=n_threads))
+        copies = deepcopy(list(climbs))
+        with one_thread():
+            race._run(count, copies, lambda: None)
+        return copies

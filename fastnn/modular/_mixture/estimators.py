@@ -43,6 +43,8 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
     activation, learning_rate, batch_size
         For experts with hidden layers, as in `ClusteredModularClassifier`.
     class_weight : dict or "balanced", optional
+    n_jobs : int, optional
+        The joblib workers among which the starts are dealt out; see docs/scaling-out.md.
     standardize, random_state, verbose, backend, n_threads
         As in `DeepClassifier`.
 
@@ -87,6 +89,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_experts = n_experts
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -105,6 +108,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
 
     @property
     def _family(self) -> Categorical:
@@ -147,7 +151,7 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     max_iter : int, default=300
     tol : float or None, default=1e-5
     hidden_layer_sizes, n_iter_no_change, standardize, activation, learning_rate, \
-batch_size, random_state, verbose, backend, n_threads
+batch_size, random_state, verbose, backend, n_threads, n_jobs
         As in `MixtureOfExpertsClassifier`.
 
     Attributes
@@ -181,6 +185,7 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.n_experts = n_experts
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -198,6 +203,7 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of p(y | x), and with `return_std` its standard deviation, of the same shape."""

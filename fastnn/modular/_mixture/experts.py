@@ -11,6 +11,7 @@ from fastnn._kernels.ops import Array, Cost
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import HIDDEN
 from fastnn.modular._mixture import linear
+from fastnn.modular._rows import Rows
 
 NEGLIGIBLE = 1e-3  # at full pace, a row of less responsibility is left out of an expert's step
 
@@ -59,6 +60,8 @@ class Task(NamedTuple):
     """Its responsibility for each row, times the row's weight."""
     pace: float
     """At most 1, and lower after a rejected step. The next is then shorter, and sees more rows."""
+    seed: tuple[int, ...]
+    """It owes nothing to the other starts, which may be in other processes."""
 
     def rows_that_matter(self, data: Data) -> Array:
         return np.flatnonzero(self.counts > NEGLIGIBLE * self.pace**4 * data.weights)
@@ -93,7 +96,7 @@ class Gaussian:
         squares = np.square(data.y - expert.outputs(data.design)) @ counts
         return expert._replace(variances=(squares + PRIOR_ROWS) / (counts.sum() + PRIOR_ROWS))
 
-    def lesson(self, table: Array, rows: Array, y: Array, counts: Array) -> Lesson:
+    def lesson(self, table: Rows, rows: Array, y: Array, counts: Array) -> Lesson:
         return Lesson(table, rows, Cost.SQUARED_ERROR, np.ascontiguousarray(y.T), counts)
 
 
@@ -128,7 +131,7 @@ class Categorical:
     def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
         return expert
 
-    def lesson(self, table: Array, rows: Array, y: Array, counts: Array) -> Lesson:
+    def lesson(self, table: Rows, rows: Array, y: Array, counts: Array) -> Lesson:
         codes = y[:, None].astype(np.float64)
         if self.n_classes == 2:
             return Lesson(table, rows, Cost.CROSS_ENTROPY, codes, counts)

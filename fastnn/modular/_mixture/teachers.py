@@ -10,9 +10,11 @@ import numpy as np
 
 from fastnn._kernels.ops import Array
 from fastnn._steps.engine import Engine, Rule
+from fastnn.modular._crew import Shared, Site
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, new_network, train_together
 from fastnn.modular._mixture.experts import Data, Expert, Family, Task
+from fastnn.modular._rows import Rows
 
 STEPS = 60  # at least, in each M-step of a network
 
@@ -20,8 +22,13 @@ STEPS = 60  # at least, in each M-step of a network
 @dataclass
 class LinearTeacher:
     family: Family
-    data: Data
+    shared: Shared[Data]
     alpha: float
+    n_threads: int | None
+
+    @property
+    def data(self) -> Data:
+        return self.shared.value
 
     def new_expert(self) -> Expert:
         W = np.zeros((self.family.n_outputs, len(self.data.design)))
@@ -60,14 +67,19 @@ class Continued(Member):
 
 @dataclass
 class NetworkTeacher(LinearTeacher):
-    engine: Engine
+    site: Site
     recipe: Callable[[int], Recipe]
     """For so many rows."""
     rng: np.random.Generator
+    """For the experts' first weights."""
 
     @cached_property
-    def _table(self) -> Array:
-        return np.ascontiguousarray(self.data.design[:-1].T)
+    def _engine(self) -> Engine:
+        return self.site.engine(self.n_threads)
+
+    @cached_property
+    def _table(self) -> Rows:
+        return Rows.of(np.ascontiguousarray(self.data.design[:-1].T))
 
     def new_expert(self) -> Expert:
         _, y, weights = self.data
@@ -85,7 +97,7 @@ class NetworkTeacher(LinearTeacher):
 
     def _member(self, task: Task) -> Continued | None:
         """None for an expert that has no rows."""
-        expert, counts, pace = task
+        expert, counts, pace, _ = task
         if len(rows := task.rows_that_matter(self.data)) == 0:
             return None
         y, gains, variance = self.data.y, np.ones((1, 1)), 1.0
@@ -101,4 +113,5 @@ class NetworkTeacher(LinearTeacher):
             max_iter=-(-STEPS // -(-len(rows) // recipe.batch_size)),
         )
         lesson = self.family.lesson(self._table, rows, y, counts)
-        return Continued(self.engine, lesson, recipe, int(self.rng.integers(2**63)), expert, gains)
+        seed = int(np.random.default_rng(task.seed).integers(2**63))
+        return Continued(self._engine, lesson, recipe, seed, expert, gains)

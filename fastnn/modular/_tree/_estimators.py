@@ -40,7 +40,7 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
         With `prune`, the levels of growth within which a split must bring a gain.
     validation_fraction : float, default=0.25
     hidden_layer_sizes : sequence of int, default=(128,)
-    activation, weight_decay, batch_size, max_iter
+    activation, weight_decay, batch_size, max_iter, n_jobs
         As in `ClusteredModularClassifier`. An "auto" penalty is chosen anew for each level.
     class_weight : dict or "balanced", optional
     standardize, learning_rate, random_state, verbose, backend, n_threads, dtype
@@ -89,6 +89,7 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         dtype: Any = "float32",
     ) -> None:
         super().__init__(
@@ -112,6 +113,7 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
             verbose=verbose,
             backend=backend,
             n_threads=n_threads,
+            n_jobs=n_jobs,
             dtype=dtype,
         )
         self.class_weight = class_weight

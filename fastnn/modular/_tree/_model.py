@@ -25,6 +25,7 @@ from fastnn._settings import (
 )
 from fastnn.deep._holdout import split_rows
 from fastnn.modular._base import Examples, ModularEstimator
+from fastnn.modular._orders import Trainer
 from fastnn.modular._tree._credits import Tree
 from fastnn.modular._tree._growth import Grower, flatten
 from fastnn.modular._tree._partitions import PARTITIONS
@@ -84,6 +85,7 @@ class SelfGeneratingTree(ModularEstimator):
         verbose: bool | int = False,
         backend: str = "auto",
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         dtype: Any = "float32",
     ) -> None:
         self.estimator = estimator
@@ -106,6 +108,7 @@ class SelfGeneratingTree(ModularEstimator):
         self.verbose = verbose
         self.backend = backend
         self.n_threads = n_threads
+        self.n_jobs = n_jobs
         self.dtype = dtype
 
     def credits(self, X: Any) -> Array:
@@ -116,9 +119,9 @@ class SelfGeneratingTree(ModularEstimator):
     def _tree(self) -> Tree:
         return Tree(self.children_, self.normals_, self.offsets_, self.half_widths_)
 
-    def _fit(self, examples: Examples, rng: np.random.Generator) -> None:
+    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         listed = self.estimator if _is_many(self.estimator) else [self.estimator]
-        train = partial(self._train, [*map(self._design, listed)], examples, rng)
+        train = partial(self._train, [*map(self._design, listed)], examples, rng, trainer)
         names = "partition", "overlap", "tol", "max_depth", "min_samples_leaf", "n_iter_no_change"
         settings = {name: getattr(self, name) for name in names}
         grower = Grower(examples, self._classes, train, self._ask, len(listed), rng=rng, **settings)
@@ -155,6 +158,7 @@ class SelfGeneratingTree(ModularEstimator):
         repository: Sequence[Any],
         examples: Examples,
         rng: np.random.Generator,
+        trainer: Trainer,
         candidates: Sequence[int],
         regions: Sequence[Array],
     ) -> list[Any]:
@@ -163,7 +167,7 @@ class SelfGeneratingTree(ModularEstimator):
         # takes less memory than a shared one.
         lessons = [
             examples._replace(
-                X=X[r], y=y[r], weights=None if weights is None else weights[r]
+                X=X.excerpt(r), y=y[r], weights=None if weights is None else weights[r]
             ).lesson()
             for r in regions
         ]
@@ -171,7 +175,7 @@ class SelfGeneratingTree(ModularEstimator):
         linear = {i for i, d in enumerate(designs) if isinstance(d, tuple) and not d}
         hard = [i for i, r in enumerate(regions) if i not in linear and (y[r] != y[r[0]]).any()]
         judges = sorted(hard, key=lambda i: -len(regions[i]))[:N_JUDGES]
-        return self._fit_parts(designs, lessons, rng, judges, easy=linear)
+        return self._fit_parts(designs, lessons, rng, trainer, judges, easy=linear)
 
     def _credits(self, scaled: Array) -> Array:
         table = np.zeros((len(scaled), len(self.leaves_)))
