@@ -1,4 +1,4 @@
-"""Keeping a fit's data on every worker of a Dask cluster.
+"""What joblib lacks on a Dask cluster: data that stays on every worker, and word of a lost task.
 
 Scattered data will not do: Dask drops the copies that no task is waiting for, and cannot replace
 the last one when its worker dies. A plugin goes once to each worker, and to any that joins later.
@@ -8,17 +8,37 @@ from __future__ import annotations
 
 import asyncio
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import Any
 from uuid import uuid4
 
 from distributed import Client, Scheduler, SchedulerPlugin, WorkerPlugin, get_worker
+from joblib._dask import DaskDistributedBackend  # type: ignore[import-untyped]
 
 PIECE_BYTES = 2**28  # a plugin travels as one MessagePack string, whose length has 32 bits
 
 _unpacking = Lock()
+
+
+class ReportingBackend(DaskDistributedBackend):
+    """joblib would wait for ever for a task that Dask has given up, after it killed its workers."""
+
+    @classmethod
+    def like(cls, backend: DaskDistributedBackend) -> ReportingBackend:
+        settings = {"wait_for_workers_timeout": backend.wait_for_workers_timeout}
+        return cls(client=backend.client, **settings, **backend.submit_kwargs)
+
+    def submit(self, func: Any, callback: Callable[[Any], None]) -> Future[Any]:
+        def report(future: Future[Any]) -> None:
+            if error := future.exception():
+                callback(error)
+
+        future = super().submit(func, callback)
+        future.add_done_callback(report)
+        return future
 
 
 class Piece(WorkerPlugin):

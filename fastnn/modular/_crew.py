@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import joblib
 import numpy as np
-from joblib import effective_n_jobs, parallel_config
-from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
@@ -65,13 +64,26 @@ class Shared(Generic[Item]):
 
 
 class Crew(ExitStack):
-    """The workers of one fit. With one job there are none, and joblib is not called."""
+    """The workers of one fit. With one job there are none, and the work is called directly."""
 
     def __init__(self, n_jobs: int | None, n_threads: int | None) -> None:
         super().__init__()
         self._asked, self.n_threads = n_jobs and int(n_jobs), n_threads and int(n_threads)
-        self.n_jobs: int = effective_n_jobs(self._asked)
-        self._parallel: Any = None
+        self.n_jobs: int = joblib.effective_n_jobs(self._asked)
+        self._backend, _ = joblib.parallel.get_active_backend()
+        is_dask = type(self._backend).__module__ == "joblib._dask"  # which would import Dask
+        self._client = self._backend.client if is_dask else None
+
+    @cached_property
+    def _parallel(self) -> Parallel:
+        """One for the whole fit, so that loky maps an array once."""
+        backend = self._backend
+        if self._client is not None:
+            from fastnn.modular._cluster import ReportingBackend
+
+            backend = ReportingBackend.like(backend)
+        return_as = "generator" if backend.supports_return_generator else "list"
+        return self.enter_context(Parallel(self._asked, backend, return_as, batch_size=1))
 
     def spreads(self, items: Sequence[Any]) -> bool:
         return min(self.n_jobs, len(items)) > 1
@@ -86,16 +98,11 @@ class Crew(ExitStack):
         """A result for each item, from `work(group, n_threads)`. The items may read `shared`."""
         if not self.spreads(items):
             return work(items, self.n_threads)
-        backend, _ = get_active_backend()
-        if type(backend).__name__ == "DaskDistributedBackend":  # to import it would import Dask
-            self._post(backend.client, shared)
-            n_threads = 1  # a Dask worker runs a task on each of its threads
-        else:
+        if self._client is None:
             n_threads = (self.n_threads or default_threads()) // min(self.n_jobs, len(items)) or 1
-        if self._parallel is None:  # one for the whole fit, so that loky maps an array once
-            return_as = "generator" if backend.supports_return_generator else "list"
-            parallel = Parallel(self._asked, return_as=return_as, batch_size=1, pre_dispatch="all")
-            self._parallel = self.enter_context(parallel)
+        else:
+            self._post(shared)
+            n_threads = 1  # a Dask worker runs a task on each of its threads
 
         count = min(GROUPS_PER_JOB * self.n_jobs, len(items))
         # Inside a partial, Dask does not scatter a group to one worker, to be lost with it.
@@ -117,16 +124,16 @@ class Crew(ExitStack):
         """Anyone's fits, each on one thread, since the number of threads may change their bits."""
         return self.map(_call_each, functions, shared, title)
 
-    def _post(self, client: Any, shared: Iterable[Shared[Any]]) -> None:
+    def _post(self, shared: Iterable[Shared[Any]]) -> None:
         from fastnn.modular._cluster import posted
 
         for data in shared:
             if not data.address:
-                data.address = self.enter_context(posted(client, data.value))
+                data.address = self.enter_context(posted(self._client, data.value))
 
 
 def _perform(task: Callable[[], Result]) -> Result:
-    with parallel_config(backend="sequential"), letting_go():  # the cores are all taken
+    with joblib.parallel_config(backend="sequential"), letting_go():  # the cores are all taken
         return task()
 
 

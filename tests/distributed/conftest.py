@@ -19,6 +19,8 @@ def _cluster(tmp_path_factory):
         "temporary-directory": str(tmp_path_factory.mktemp("dask")),
         # Dask drops spare copies of data every two seconds, which a short fit would not feel.
         "distributed.scheduler.active-memory-manager.interval": "20ms",
+        # On a busy machine a killed worker may take over the usual 15 s to come back.
+        "distributed.deploy.lost-worker-timeout": "120s",
     }
     with (
         dask.config.set(settings),

@@ -34,6 +34,10 @@ def held(dask_worker):
     return [name for name in dask_worker.plugins if name.startswith("fastnn")]
 
 
+def allow_failures(dask_scheduler, count):
+    dask_scheduler.allowed_failures = count
+
+
 def die_in_training(folder):
     """Be killed once some networks have taken steps, and before they are returned."""
 

@@ -1,9 +1,10 @@
 import os
 import time
+from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
-from distributed import Client
+from distributed import Client, KilledWorker
 from joblib import parallel_config
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
@@ -54,7 +55,9 @@ WIDE = {
     "guests": EnsembleClassifier(ExtraTreeClassifier(max_depth=2), n_estimators=8),
     "clustered": clone(MODELS["clustered"]),
     "tree": clone(MODELS["tree"]),
-    "mixture": clone(MODELS["linear mixture"]).set_params(n_experts=2, n_init=4, tol=None),
+    "mixture": clone(MODELS["linear mixture"]).set_params(
+        n_experts=2, n_init=4, max_iter=11, tol=None
+    ),
 }
 
 
@@ -110,6 +113,8 @@ def test_the_data_of_a_client_that_has_gone_is_removed(client):
             break
         time.sleep(0.05)
     assert not held(client)
+    with suppress(RuntimeError):  # its client is closed
+        unfinished.__exit__(None, None, None)
 
 
 @pytest.mark.parametrize("n_killed", [1, 2])
@@ -127,3 +132,16 @@ def test_workers_killed_in_mid_fit_change_nothing(client, n_killed, tmp_path, mo
     client.wait_for_workers(2, timeout=60)
     assert not set(victims.values()) & set(client.run(os.getpid).values())
     assert not held(client)
+
+
+def test_a_group_that_dask_gives_up_on_is_an_error_and_not_a_hang(client, tmp_path):
+    model = MinMaxClassifier(**SMALL)
+    victim = next(iter(client.nthreads()))
+    client.run(probes.die_in_training, tmp_path, workers=[victim])
+    client.run_on_scheduler(probes.allow_failures, count=0)
+    try:
+        with pytest.raises(KilledWorker):
+            on_cluster(model, *examples(model))
+    finally:
+        client.run_on_scheduler(probes.allow_failures, count=3)
+    assert not hasattr(model, "classes_")

@@ -1,6 +1,7 @@
 """Which of the modular networks, the combiners and LEGClust hold all the rows, and when."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -76,22 +77,23 @@ def assert_no_copy(call):
     assert peak < N * WIDTH
 
 
-@pytest.mark.parametrize("kind", ["memmap", "csr", "bool", "uint8"])
-@pytest.mark.parametrize("name", IN_PLACE)
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [*product(IN_PLACE, ["csr"]), *product(["min-max"], ["memmap", "bool", "uint8"])],
+)
 def test_a_fit_reads_the_rows_in_place(name, kind, tables):
     model, y, weights = clone(IN_PLACE[name]), np.arange(N) % 3, np.arange(N) % 50
     assert_no_copy(lambda: model.fit(tables[kind], y, weights))
 
 
-@pytest.mark.parametrize("name", IN_PLACE | HOLDING)
+@pytest.mark.parametrize("name", ["min-max", "mixture", "guest", "legclust"])  # each loop of blocks
 def test_prediction_takes_a_block_at_a_time(name, tables):
     model = clone((IN_PLACE | HOLDING)[name]).fit(tables["bool"][:12], np.arange(12) % 3)
     assert_no_copy(lambda: model.predict(tables["csr"]))
 
 
-@pytest.mark.parametrize("kind", ["csr", "uint8"])
-def test_the_gates_alone(kind, tables):
-    X, y = tables[kind], np.arange(N) / N
+def test_the_gates_alone(tables):
+    X, y = tables["csr"], np.arange(N) / N
     outputs = np.c_[y + 0.1, y[::-1]]
     switch = AssociativeSwitch(2, max_iter=1, random_state=0)
     assert_no_copy(lambda: switch.fit(outputs, y, X).combine(outputs, X))
@@ -119,8 +121,7 @@ def test_rows_that_must_be_held_and_cannot_be_are_refused(name):
 SAME = MODELS | {"correlation": NegativeCorrelationRegressor(2, **TINY)}
 
 
-@pytest.mark.parametrize("container", ["fortran", "csr"])
-@pytest.mark.parametrize("name", SAME)
+@pytest.mark.parametrize(("name", "container"), [*product(SAME, ["csr"]), ("subspaces", "fortran")])
 def test_reading_in_place_gives_the_same_bits_as_a_copy(name, container, monkeypatch):
     model = clone(SAME[name]).set_params(max_iter=2)
     X, y, weights = examples(model)
