@@ -72,7 +72,7 @@ class Crew(ExitStack):
         self.n_jobs: int = joblib.effective_n_jobs(self._asked)
         self._backend, _ = joblib.parallel.get_active_backend()
         is_dask = type(self._backend).__module__ == "joblib._dask"  # which would import Dask
-        self._client = self._backend.client if is_dask else None
+        self._client: Any = self._backend.client if is_dask else None
 
     @cached_property
     def _parallel(self) -> Parallel:
