@@ -37,7 +37,10 @@ def integer(low: int, high: int = 2**62) -> Allowed:
 
 
 def number(within: Callable[[float], bool], description: str) -> Allowed:
-    return Allowed(lambda v: isinstance(v, Real) and abs(v) <= sys.float_info.max and within(float(v)), description)
+    return Allowed(
+        lambda v: isinstance(v, Real) and abs(v) <= sys.float_info.max and within(float(v)),
+        description,
+    )
 
 
 def one_of(*options: str | None) -> Allowed:
@@ -121,6 +124,7 @@ SETTINGS: dict[str, Allowed] = {
     "n_components": COUNT,
     "n_experts": COUNT | NONE,
     "n_iter_no_change": COUNT,
+    "n_jobs": Allowed((COUNT | integer(-4096, -1)).accepts, "an integer other than 0") | NONE,
     "n_neighbors": integer(1, 1000),
     "n_samples": COUNT,
     "n_steps": COUNT,

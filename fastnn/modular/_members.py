@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.stopping import Patience
 from fastnn._estimator.training import (
     glorot_uniform,
@@ -67,6 +68,8 @@ def new_network(lesson: Lesson, recipe: Recipe, rng: np.random.Generator, dtype:
 class Member:
     """A network that is ready to be trained. It is far lighter than an estimator."""
 
+    checkpointed = "run", "holdout"
+
     def __init__(self, engine: Engine, lesson: Lesson, recipe: Recipe, seed: int) -> None:
         self.lesson, self.recipe, self.seed, self._engine = lesson, recipe, seed, engine
         rng = np.random.default_rng(seed)
@@ -94,13 +97,11 @@ class Member:
         patience = Patience(self.recipe.n_iter_no_change, 0.0)
         return Holdout(self._engine, held.feed, held.targets, self.network, patience)
 
-    def goes_on(self) -> bool:
-        """To be asked once after each slice."""
+    def review(self) -> None:
+        """To be called once after each slice."""
         if self.holdout and self.run.done % self.run.batches.per_epoch == 0:
             self.run.machine.store()
-            if self.holdout.should_stop():
-                return False
-        return self.run.remaining > 0
+            self.run.is_stopped = self.holdout.should_stop()
 
     def finish(self) -> None:
         self.run.machine.store()
@@ -148,12 +149,13 @@ class Member:
 
 def train_together(members: Sequence[Member], title: str | None = None) -> None:
     """With a `title`, show a progress bar. Early stopping returns to Python after each epoch."""
-    learning = list(members)
     by_epochs = any(member.holdout for member in members)
-    with progress(title, [member.run for member in members]) as report:
-        while learning:
+    with stage(*members) as checkpoint, progress(title, [m.run for m in members]) as report:
+        while learning := [member for member in members if member.run.remaining]:
             advance_together([member.run for member in learning], within_epoch=by_epochs)
             report()
-            learning = [member for member in learning if member.goes_on()]
+            for member in learning:
+                member.review()
+            checkpoint()
     for member in members:
         member.finish()

@@ -16,7 +16,10 @@ from .test_pitfalls import MODELS, outputs
 
 SEEDED = {"random_state": 0}
 EARLY = {"early_stopping": True, "n_iter_no_change": 2, "learning_rate": 0.05, **SEEDED}
+EM = {"n_init": 3, "max_iter": 21, "tol": None, **SEEDED}  # saved at each cut, ten iterations apart
 CASES = MODELS | {
+    "mixture classifier": fastnn.MixtureOfExpertsClassifier(2, **EM),
+    "mixture regressor": fastnn.MixtureOfExpertsRegressor((2, 2), **EM),
     "tol": AutoEncoder(9, tol=1e9, n_iter_no_change=3, **SEEDED),
     "early stopping": DeepClassifier((9,), pretrain=RBM(max_iter=2), **EARLY),
     "members that stop": fastnn.EnsembleClassifier(
@@ -24,9 +27,7 @@ CASES = MODELS | {
     ),
     "lm": DeepClassifier((2,), solver="lm", max_iter=9, **EARLY),
     "distorted": DeepClassifier((9,), distort=lambda X, rng: rng.normal(X), max_iter=3, **SEEDED),
-    "network experts": fastnn.MixtureOfExpertsRegressor(
-        2, hidden_layer_sizes=(3,), max_iter=4, **SEEDED
-    ),
+    "network experts": fastnn.MixtureOfExpertsRegressor(2, hidden_layer_sizes=(3,), **EM),
     "pipeline": make_pipeline(
         GaussianRBM(max_iter=2, **SEEDED), DeepClassifier(max_iter=2, **SEEDED)
     ),

@@ -36,7 +36,7 @@ STOPPING = "early_stopping validation_fraction n_iter_no_change"
 PENALTY = maybe(f.NUMBER)
 
 CLUSTERED = (
-    f"n_experts clusterer experts gate gating {STOPPING} {NETWORKS}",
+    f"n_experts clusterer experts gate gating n_jobs {STOPPING} {NETWORKS}",
     {
         "experts_": list_of(rules.member, "experts"),
         "gate_": rules.member,
@@ -47,7 +47,7 @@ CLUSTERED = (
     rules.clustered,
 )
 MIN_MAX = (
-    f"max_module_samples max_module_error max_parts split {NETWORKS}",
+    f"max_module_samples max_module_error max_parts split n_jobs {NETWORKS}",
     {
         "parts_": integers("classes"),
         "subsets_": integers("rows", least=-1, below="rows"),
@@ -59,7 +59,7 @@ MIN_MAX = (
     rules.min_max,
 )
 MIXTURE = (
-    "n_experts n_init alpha gate_alpha tol n_iter_no_change",
+    "n_experts n_init alpha gate_alpha tol n_iter_no_change n_jobs",
     {
         "n_experts_": f.size("experts"),
         "gate_coefs_": list_of(floats(None, None, None), "levels"),
@@ -85,7 +85,8 @@ CORRELATED = (
     rules.correlated,
 )
 ENSEMBLE = (
-    f"estimators n_estimators diversity combiner max_features cv prefit {STOPPING} {NETWORKS}",
+    f"""estimators n_estimators diversity combiner max_features cv prefit n_jobs
+    {STOPPING} {NETWORKS}""",
     {
         "estimators_": list_of(rules.member, "members"),
         "views_": list_of(integers(None, below="features"), "members"),
@@ -97,7 +98,7 @@ ENSEMBLE = (
 )
 TREE = (
     f"""estimator partition overlap tol max_depth min_samples_leaf prune n_iter_no_change
-    validation_fraction {NETWORKS}""",
+    validation_fraction n_jobs {NETWORKS}""",
     {
         "normals_": floats("nodes", "features"),
         "offsets_": floats("nodes"),
