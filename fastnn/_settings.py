@@ -37,10 +37,11 @@ def integer(low: int, high: int = 2**62) -> Allowed:
 
 
 def number(within: Callable[[float], bool], description: str) -> Allowed:
-    return Allowed(
-        lambda v: isinstance(v, Real) and abs(v) <= sys.float_info.max and within(float(v)),
-        description,
-    )
+    def accepts(value: Any) -> bool:
+        is_huge = isinstance(value, int) and abs(value) > sys.float_info.max
+        return isinstance(value, Real) and not is_huge and within(float(value))
+
+    return Allowed(accepts, description)
 
 
 def one_of(*options: str | None) -> Allowed:

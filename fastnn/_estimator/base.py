@@ -52,7 +52,7 @@ class Estimator(BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Before 0.3.0 a pickle was the only way to save a model, and it lacks the later settings."""
+        """Before 0.3.0 a pickle was the only way to save a model, and it lacks later settings."""
         settings = inspect.signature(type(self)).parameters
         super().__setstate__({name: own.default for name, own in settings.items()} | state)
 
