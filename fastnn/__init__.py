@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn import plot as plot
     from fastnn._config import configuration, show_config
-    from fastnn._estimator.checkpoints import fit_with_checkpoints
+    from fastnn._estimator.resuming import fit_with_checkpoints
     from fastnn._files import load, save
     from fastnn._onnx import to_onnx
     from fastnn._steps.engine import DivergenceError
@@ -71,7 +71,7 @@ __all__ = [
 # Names are imported on first use, so that a user of the kernels never pays for scikit-learn.
 _MODULES = {
     "_config": ("configuration", "show_config"),
-    "_estimator.checkpoints": ("fit_with_checkpoints",),
+    "_estimator.resuming": ("fit_with_checkpoints",),
     "_onnx": ("to_onnx",),
     "_files": ("load", "save"),
     "_steps.engine": ("DivergenceError",),

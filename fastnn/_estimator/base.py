@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator.checkpoints import note_fit
 from fastnn._estimator.validation import read_rows
 from fastnn._kernels import get_backend
 from fastnn._kernels.cuda.arrays import letting_go
@@ -19,7 +20,7 @@ from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 
-MOST_NESTING = 16
+MOST_NESTING = 8
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
@@ -89,13 +90,17 @@ class Estimator(BaseEstimator):
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
 
     @contextmanager
-    def _fitting(self, resume: bool) -> Iterator[None]:
-        """Work on a copy of the fitted state, or on none, and put the old one back on an error."""
+    def _fitting(self, resume: bool, *data: Any) -> Iterator[None]:
+        """Work on a copy of the fitted state, or on none, and put the old one back on an error.
+
+        `data` is all that the fit's training depends on, beside the model.
+        """
         self._check_settings()
         before = {name: self.__dict__.pop(name) for name in self._fitted_attributes()}
         try:
             if resume:
                 self.__dict__.update(deepcopy(before))
+            note_fit(self, *data)
             with letting_go():
                 yield
         except BaseException as error:

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from fastnn._estimator.mapped import copy_to, map_behind
 from fastnn._kernels.ops import Array, Table
-from fastnn._steps.engine import CHUNK_ELEMENTS
 from fastnn._tables import (
     as_numbers,
     as_table,
@@ -39,7 +39,7 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
         if name != "X":
             raise ValueError(f"In {name}: {error}") from error
         raise
-    table = as_table(_convert_on_disk(checked) if isinstance(X, np.memmap) else checked, name)
+    table = as_table(checked if map_behind(checked) is None else _convert_on_disk(checked), name)
     finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
     return table
 
@@ -49,12 +49,8 @@ def _convert_on_disk(X: Array) -> Array:
     if X.dtype.kind not in "iuf" or (X.dtype == table_dtype(X.dtype) and X.flags.aligned):
         return X
     dtype = np.promote_types(X.dtype, np.float32) if X.itemsize < 8 else np.dtype(np.float64)
-    rows = max(CHUNK_ELEMENTS // X.shape[1], 1)
     with tempfile.TemporaryFile() as file:
-        for start in range(0, len(X), rows):
-            file.write(X[start : start + rows].astype(dtype, order="C").data)
-        file.flush()
-        return np.memmap(file, dtype, "r", shape=X.shape)
+        return copy_to(file, X, dtype)
 
 
 def read_rows_with_gaps(estimator: Any, X: Any) -> Array:

@@ -86,7 +86,7 @@ class Block(Transformer, MiniBatchEstimator):
 
     def _fit(self, X: Any, partial: bool) -> Self:
         resume = self._resumes(partial)
-        with self._fitting(resume):
+        with self._fitting(resume, X):
             self._fit_feed(Feed.of(read_rows(self, X, reset=not resume)), resume, partial)
         return self
 

@@ -142,7 +142,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
     def fit(self, X: Any, y: Any = None) -> Self:
         """Model the rows of X, and with them their classes if `y` is given."""
         resume = self._resumes(partial=False)
-        with self._fitting(resume):
+        with self._fitting(resume, X, y):
             feed = Feed.of(read_rows(self, X, reset=not resume))
             labels = self._read_labels(y, feed.n_rows, resume)
             if resume:

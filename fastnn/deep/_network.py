@@ -132,7 +132,8 @@ class DeepNetwork(FineTuner):
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val must be given together.")
         resume = self._resumes(partial=False)
-        with self._fitting(resume):
+        given = X, y, sample_weight, X_unlabeled, X_val, y_val, sample_weight_val
+        with self._fitting(resume, *given):
             train, validation = self._read_examples(X, y, sample_weight, not resume), None
             self._check_tuning(self._layer_shapes(), partial=False)
             if not resume:
@@ -151,7 +152,7 @@ class DeepNetwork(FineTuner):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         resume = self._resumes(partial=True)
-        with self._fitting(resume):
+        with self._fitting(resume, X, y, sample_weight, classes):
             if self._must_stop_early:
                 raise ValueError("partial_fit makes one epoch, and cannot use early_stopping=True.")
             train = self._read_examples(

@@ -101,7 +101,7 @@ class StackedEncoder(Transformer, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train the layers in turn on the rows of X. `y` is ignored."""
-        with self._fitting(resume=False):
+        with self._fitting(False, X):
             if not layer_sizes(self.hidden_layer_sizes):
                 raise ValueError("hidden_layer_sizes must have at least one layer.")
             default = AutoEncoder(noise="masking", input_range="scale")

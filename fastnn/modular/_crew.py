@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from fastnn._estimator.mapped import can_be_reopened, copy_to, map_behind
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import get_backend
 from fastnn._kernels.cuda.arrays import letting_go
@@ -99,6 +101,8 @@ class Crew(ExitStack):
         if not self.spreads(items):
             return work(items, self.n_threads)
         if self._client is None:
+            for data in shared:
+                self._make_reopenable(data)
             n_threads = (self.n_threads or default_threads()) // min(self.n_jobs, len(items)) or 1
         else:
             self._post(shared)
@@ -123,6 +127,15 @@ class Crew(ExitStack):
     ) -> list[Result]:
         """Anyone's fits, each on one thread, since the number of threads may change their bits."""
         return self.map(_call_each, functions, shared, title)
+
+    def _make_reopenable(self, data: Shared[Any]) -> None:
+        value = data.value
+        if hasattr(value, "iloc"):  # a frame holds its array transposed
+            if any(map_behind(column.values) is not None for _, column in value.items()):
+                data._value = value.copy()
+        elif map_behind(value) is not None and not can_be_reopened(value):
+            file = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+            data._value = copy_to(file, value, value.dtype)
 
     def _post(self, shared: Iterable[Shared[Any]]) -> None:
         from fastnn.modular._cluster import posted

@@ -1,13 +1,18 @@
 import os
 import signal
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 
 import fastnn
 from fastnn import RBM, AutoEncoder, DeepClassifier, GaussianRBM, fit_with_checkpoints
+from fastnn._estimator.fingerprints import fingerprint
 from fastnn._files import container
 from fastnn._steps import distortion, engine
 
@@ -118,7 +123,7 @@ def test_another_fit_and_a_damaged_file_are_refused_and_lose_nothing(rows, saves
     for other, data in (clone(model).set_params(k=2), X), (model, ~X):
         with pytest.raises(ValueError, match="other settings or data"):
             fit_with_checkpoints(other, data, y, folder=tmp_path)
-    (file,) = tmp_path.glob("1-*")
+    (file,) = tmp_path.glob("stage-*")
     whole = file.read_bytes()
     file.write_bytes(whole[:-1])
     with pytest.raises(ValueError, match=file.name):
@@ -126,6 +131,65 @@ def test_another_fit_and_a_damaged_file_are_refused_and_lose_nothing(rows, saves
     file.write_bytes(whole)
     fit_with_checkpoints(model.set_params(n_threads=1, verbose=True), X, y, folder=tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
+class Noisy(TransformerMixin, BaseEstimator):
+    """A step that comes out differently in every run."""
+
+    sign = 1
+
+    def fit(self, X, y):
+        return self
+
+    def transform(self, X):
+        return Noisy.sign * np.asarray(X, float)
+
+
+def test_a_stage_whose_rows_have_changed_starts_afresh(rows, saves, tmp_path, monkeypatch):
+    model = make_pipeline(Noisy(), DeepClassifier((5,), max_iter=3, standardize=False, **SEEDED))
+    kill_at(6, saves, model, rows, tmp_path)
+    monkeypatch.setattr(Noisy, "sign", -1)
+    resumed = fit_with_checkpoints(clone(model), *rows, folder=tmp_path)
+    assert_same_bits(resumed[-1]._parameters(), model.fit(*rows)[-1]._parameters())
+
+
+def test_after_ctrl_c_the_same_call_on_the_same_objects_resumes(rows, tmp_path):
+    X, y, epochs = pd.DataFrame(rows[0]), pd.Series(rows[1], dtype="Int64"), []
+
+    def watch(model):
+        epochs.append(model.n_iter_)
+        if epochs == [1, 2, 3]:
+            raise KeyboardInterrupt
+
+    seed = np.random.RandomState(0)
+    model = DeepClassifier((5,), max_iter=4, warm_start=True, callback=watch, random_state=seed)
+    with pytest.raises(ValueError, match="NaN"):  # which does not keep the folder
+        fit_with_checkpoints(model, X * np.nan, y, folder=tmp_path, every=0)
+    with pytest.raises(KeyboardInterrupt):
+        fit_with_checkpoints(model, X, y, folder=tmp_path, every=0)
+    fit_with_checkpoints(model, X.copy(), y, folder=tmp_path, every=0)
+    assert epochs == [1, 2, 3, 3, 4]
+    whole = clone(model).set_params(random_state=0).fit(X, y)
+    assert_same_bits(model._parameters(), whole._parameters())
+
+
+def test_a_full_disk_warns_and_the_fit_goes_on(rows, tmp_path, monkeypatch):
+    def fill_the_disk(_):
+        monkeypatch.setattr(container, "write", Mock(side_effect=OSError("No space left")))
+
+    model = RBM(3, max_iter=2, callback=fill_the_disk)
+    with pytest.warns(RuntimeWarning, match="not saved: No space"):
+        assert fit_with_checkpoints(model, *rows, folder=tmp_path, every=0).n_iter_ == 2
+
+
+def test_fingerprints_tell_functions_and_fitted_parts_apart(rows):
+    def closure(size):
+        return lambda X, rng: X + size
+
+    functions = [*map(closure, (1, 2)), *(partial(max, n) for n in (1, 2)), lambda: 1, lambda: 2]
+    frozen = [FrozenEstimator(RBM(2, max_iter=1).fit(rows[0])) for _ in range(2)]
+    assert len({*map(fingerprint, functions + frozen)}) == 8
+    assert fingerprint(closure(1), rows[0]) == fingerprint(closure(1), np.asfortranarray(rows[0]))
 
 
 def test_a_process_that_is_killed_resumes_in_another(tmp_path):

@@ -3,11 +3,13 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import parallel_config
 from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
+from sklearn.naive_bayes import GaussianNB
 
 from fastnn import DivergenceError, EnsembleClassifier, MinMaxClassifier
 from fastnn._kernels.cpu import CpuBackend
@@ -56,13 +58,35 @@ def test_any_number_of_jobs_and_groups_gives_the_same_bits(name, calls, monkeypa
         assert learned(model.set_params(n_jobs=3).fit(*data)) == expected
 
 
-def test_a_memory_map_gives_the_same_bits_on_workers(tmp_path, monkeypatch):
-    model = clone(MODELS["ensemble"])
+def _mapped(X, path, mode="r"):
+    np.save(path, X)
+    return np.load(path, mmap_mode=mode)
+
+
+def _edited(X, path):
+    mapped = _mapped(0 * X, path, "c")
+    mapped[...] = X
+    return mapped
+
+
+MAPS = {
+    "whole": _mapped,
+    "sliced": lambda X, path: _mapped(np.c_[X, X], path)[:, X.shape[1] :],
+    "transposed": lambda X, path: _mapped(X.T.copy(), path).T,
+    "reversed": lambda X, path: _mapped(X[:, ::-1].copy(), path)[:, ::-1],
+    "converted": lambda X, path: np.asarray(_mapped(X.astype(">f8"), path)),
+    "edited": _edited,
+    "frame": lambda X, path: pd.DataFrame(_mapped(X, path), copy=False),
+}
+
+
+@pytest.mark.parametrize("form", MAPS)
+def test_a_memory_map_gives_the_same_bits_on_workers(form, tmp_path, monkeypatch):
+    model = EnsembleClassifier([(3,), GaussianNB(), GaussianNB(), (4,)], **SMALL)
     X, y, weights = examples(model)
-    expected = learned(model.fit(X, y, weights))
-    np.save(tmp_path / "X.npy", X)
     monkeypatch.setattr(_rows, "COPIED_ELEMENTS", 0)
-    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    mapped = MAPS[form](X, tmp_path / "X.npy")
+    expected = learned(model.fit(mapped, y, weights))
     assert learned(model.set_params(n_jobs=2).fit(mapped, y, weights)) == expected
 
 

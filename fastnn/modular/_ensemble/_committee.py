@@ -63,7 +63,7 @@ class Committee(ModularEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Only the ratios of the weights matter. Rows of weight zero are left out."""
-        with self._fitting(resume=False), self._trainer() as trainer:
+        with self._fitting(False, X, y, sample_weight), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
             data, designs = self._read_data(X, y, sample_weight), self._designs()
             if is_classifier(self):
