@@ -4,9 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := fastnn/_kernels/native
 SOURCES := pyproject.toml setup.py $(NATIVE)/_core.pyx $(wildcard $(NATIVE)/src/*)
+ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
 
 .PHONY: demo test test-cuda-sim test-gpu lint bench bench-check bench-record bench-gpu experiment clean
+.PHONY: test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
 
 demo: $(VENV)/.built
 	$(BIN)/python -m fastnn demo
@@ -31,6 +33,53 @@ test-gpu:
 bench-gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m pytest benchmarks/gpu
+
+test-install: $(VENV)/.dev
+	$(BIN)/pytest checks/test_installs.py
+
+# Each of these builds a copy of the package in build/TARGET, and runs the native tests there.
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address sanitize-thread test-clang test-aarch64: export OPENBLAS_NUM_THREADS := 1
+# A sanitizer ends the process, so pytest must not be holding its report back.
+NATIVE_TESTS := -m pytest --capture=sys tests/kernels tests/engine checks/test_unpadded.py \
+	-k "not numba and (not test_process or baseline or avx)"
+HERE := $(abspath $(BIN))/python
+runtime = $(shell g++ -print-file-name=$(1).so)
+
+define build-copy
+	rm -rf build/$@ && mkdir -p build/$@
+	cp -R LICENSE README.md pyproject.toml setup.py checks fastnn tests build/$@
+	cd build/$@ && $(1) setup.py --quiet build_ext --inplace --force
+endef
+
+SANITIZED := -Og -g1 -fno-wrapv -fno-sanitize-recover=all
+sanitize-address: export FASTNN_CXXFLAGS := $(SANITIZED) \
+	-fsanitize=address,undefined,float-cast-overflow --param=asan-instrumentation-with-call-threshold=0
+sanitize-address: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1:redzone=256
+sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1
+sanitize-address: $(VENV)/.dev
+	$(call build-copy,CXX=g++ $(HERE))
+	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __asan_load
+	cd build/$@ && LD_PRELOAD="$(call runtime,libasan) $(call runtime,libstdc++)" \
+		$(HERE) $(NATIVE_TESTS) -p checks.any_shape -p checks.red_zones
+
+# GCC, because Clang 14 does not instrument vectors wider than 16 bytes.
+sanitize-thread: export FASTNN_CXXFLAGS := $(SANITIZED) -fsanitize=thread
+sanitize-thread: export TSAN_OPTIONS := halt_on_error=1
+sanitize-thread: $(VENV)/.dev
+	$(call build-copy,CXX=g++ $(HERE))
+	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __tsan_write
+	cd build/$@ && LD_PRELOAD=$(call runtime,libtsan) \
+		$(HERE) $(NATIVE_TESTS) -p checks.any_shape -p checks.threaded --hypothesis-profile=brief
+
+test-clang: $(VENV)/.dev
+	$(call build-copy,CXX=clang++ $(HERE))
+	cd build/$@ && $(HERE) $(NATIVE_TESTS)
+
+test-aarch64: $(ARM)
+	$(call build-copy,$(ARM))
+	cd build/$@ && $(ARM) $(NATIVE_TESTS) --hypothesis-profile=brief
 
 lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/.dev
@@ -67,3 +116,7 @@ $(VENV)/.cuda13: $(SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev,cuda13]" \
 		"cuda-toolkit[nvjitlink]==13.0.*"
 	touch $@ $(VENV)/.dev $(VENV)/.built
+
+$(ARM): pyproject.toml checks/aarch64-python.sh | $(BIN)/python
+	rm -rf build/aarch64-python
+	checks/aarch64-python.sh build/aarch64-python $(BIN)/python

@@ -1,6 +1,7 @@
 """Builds the native back end. Everything else is declared in pyproject.toml."""
 
 import os
+import shlex
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
@@ -12,6 +13,8 @@ from setuptools.command.build_ext import build_ext
 
 NATIVE = "fastnn/_kernels/native"
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
+# Unlike CXXFLAGS these come last, so they can override the optimisation.
+EXTRA_FLAGS = shlex.split(os.environ.get("FASTNN_CXXFLAGS", ""))
 INSTRUCTION_SETS = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
@@ -37,7 +40,7 @@ class BuildKernels(build_ext):
             [f"{NATIVE}/src/kernels.cpp"],
             output_dir=os.path.join(self.build_temp, name),
             macros=[("FASTNN_REAL", real), ("FASTNN_KERNELS", name)],
-            extra_postargs=FLAGS + INSTRUCTION_SETS[instruction_set],
+            extra_postargs=FLAGS + INSTRUCTION_SETS[instruction_set] + EXTRA_FLAGS,
         )
         return compiled
 
@@ -48,8 +51,8 @@ class BuildKernels(build_ext):
         [f"{NATIVE}/_core.pyx", f"{NATIVE}/src/dispatch.cpp", f"{NATIVE}/src/team.cpp"],
         depends=glob(f"{NATIVE}/src/*"),
         include_dirs=[f"{NATIVE}/src"],
-        extra_compile_args=[*FLAGS, "-pthread"],
-        extra_link_args=["-pthread"],
+        extra_compile_args=[*FLAGS, "-pthread", *EXTRA_FLAGS],
+        extra_link_args=["-pthread", *EXTRA_FLAGS],
         language="c++",
     ),
     build_dir="build",

@@ -14,7 +14,7 @@ from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TA
 
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
-OVERREAD = 4  # elements that a kernel may load, and ignore, past the end of a buffer
+GAP = 16  # elements after each buffer. A kernel may load, and ignore, the first four
 
 
 def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
@@ -40,6 +40,7 @@ class HostMachine:
         self.program = program
         self.work = program.work
         self._alive: list[Array] = []  # everything that a record points at
+        self._buffers: list[Array] = []
         self._panels: list[tuple[Buffer, Array, Array]] = []  # with a part of its home
         self._matrices = self._allocate(program)
         self._header = (
@@ -58,7 +59,8 @@ class HostMachine:
         return None
 
     def load(self) -> None:
-        self._block.fill(0)  # a run that diverged may have left NaN even in the padding
+        for data in self._buffers:
+            data.fill(0)  # a run that diverged may have left NaN even in the padding
         self._read_homes()
 
     def _read_homes(self) -> None:
@@ -99,10 +101,11 @@ class HostMachine:
         sizes = [
             -(-b.columns // width) * rows * stride for b, (width, rows, stride) in layouts.items()
         ]
-        self._block = aligned_zeros(sum(sizes) + OVERREAD, program.dtype)
+        self._block = aligned_zeros(sum(sizes) + GAP * len(sizes), program.dtype)
         free, matrices = self._block, {}
         for (buffer, (width, rows, stride)), size in zip(layouts.items(), sizes, strict=True):
-            data, free = free[:size].reshape(-1, rows, stride), free[size:]
+            data, free = free[:size].reshape(-1, rows, stride), free[size + GAP :]
+            self._buffers.append(data)
             for number, panel in enumerate(data):
                 if buffer.home is not None:
                     home = buffer.home[:, number * width : (number + 1) * width]

@@ -1,0 +1,48 @@
+"""A pytest plugin that shows AddressSanitizer where each buffer ends.
+
+It knows only what `malloc` hands out, and our buffers are parts of larger NumPy blocks. So here
+they lie far apart, and everything between and around them is poisoned.
+"""
+
+import ctypes
+
+import numpy as np
+
+from fastnn._kernels import cpu, host, native
+
+RED_ZONE = 2**14  # bytes: a strip of rows. NumPy recycles only smaller blocks, poison and all
+LOOKUP_OVERREAD = 16  # bytes; see lookup.hpp
+
+_runtime = ctypes.CDLL(None)
+_aligned_zeros, _assemble = host.aligned_zeros, native.NativeBackend.assemble
+
+
+def poison(array):
+    _runtime.__asan_poison_memory_region(array.ctypes, ctypes.c_size_t(array.nbytes))
+
+
+def allow(array, extra_bytes=0):
+    size = ctypes.c_size_t(array.nbytes + extra_bytes)
+    _runtime.__asan_unpoison_memory_region(array.ctypes, size)
+
+
+def aligned_zeros(size, dtype=np.uint8):
+    block = _aligned_zeros(size * np.dtype(dtype).itemsize + 2 * RED_ZONE)
+    array = block[RED_ZONE:-RED_ZONE].view(dtype)
+    poison(block)
+    allow(array)
+    return array
+
+
+def assemble(backend, program):
+    machine = _assemble(backend, program)
+    looks_up = backend.instruction_set == "avx512" and program.dtype == np.float32
+    poison(machine._block)
+    for data in machine._buffers:
+        allow(data, looks_up * LOOKUP_OVERREAD)
+    return machine
+
+
+host.GAP = RED_ZONE // 4
+host.aligned_zeros = cpu.aligned_zeros = native.aligned_zeros = aligned_zeros
+native.NativeBackend.assemble = assemble
