@@ -79,7 +79,7 @@ test-clang: $(VENV)/.dev
 
 test-aarch64: $(ARM)
 	$(call build-copy,$(ARM))
-	cd build/$@ && $(ARM) $(NATIVE_TESTS) --hypothesis-profile=brief
+	cd build/$@ && $(ARM) $(NATIVE_TESTS) --hypothesis-profile=brief --assert=plain
 
 lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/.dev

@@ -20,7 +20,8 @@ for package in "$apt"/archives/*.deb; do
 done
 
 version=$(readlink "$root/usr/bin/python3" | sed s/python//)
-site=$root/usr/lib/python3/dist-packages
+# Hypothesis parses every module that is not in a folder of this name, which takes minutes here.
+site=$root/site-packages
 "$host_python" - >"$root/requirements.txt" <<'PYTHON'
 import pathlib, tomllib
 project = tomllib.loads(pathlib.Path("pyproject.toml").read_text("utf-8"))
@@ -35,6 +36,7 @@ PYTHON
 # A core with NEON and no more, which is all that the build may assume.
 cat >"$root/usr/bin/python" <<SCRIPT
 #!/bin/sh
+export PYTHONPATH="$site"
 export CPPFLAGS="-I$root/usr/include/python$version -idirafter $root/usr/include"
 exec qemu-aarch64 -cpu cortex-a72 -L "$root" -0 "\$0" "$root/usr/bin/python3" "\$@"
 SCRIPT
