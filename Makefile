@@ -41,9 +41,12 @@ test-install: $(VENV)/.dev
 sanitize: sanitize-address sanitize-thread
 
 sanitize-address sanitize-thread test-clang test-aarch64: export OPENBLAS_NUM_THREADS := 1
+# Left out: tests that run no kernel in this process, and large ones that repeat others.
+SELECTED := not numba and (not test_process or baseline or avx) and not where_slices_end \
+	and (not still_coding or baseline-3)
 # A sanitizer ends the process, so pytest must not be holding its report back.
-NATIVE_TESTS := -m pytest --capture=sys tests/kernels tests/engine checks/test_unpadded.py \
-	-k "not numba and (not test_process or baseline or avx)"
+NATIVE_TESTS = -m pytest --capture=sys -k "$(SELECTED)" \
+	tests/kernels tests/engine checks/test_unpadded.py
 HERE := $(abspath $(BIN))/python
 runtime = $(shell g++ -print-file-name=$(1).so)
 
@@ -64,9 +67,10 @@ sanitize-address: $(VENV)/.dev
 	cd build/$@ && LD_PRELOAD="$(call runtime,libasan) $(call runtime,libstdc++)" \
 		$(HERE) $(NATIVE_TESTS) -p checks.any_shape -p checks.red_zones
 
-# GCC, because Clang 14 does not instrument vectors wider than 16 bytes.
+# The entropies and min-max use no team.
 sanitize-thread: export FASTNN_CXXFLAGS := $(SANITIZED) -fsanitize=thread
-sanitize-thread: export TSAN_OPTIONS := halt_on_error=1
+sanitize-thread: export TSAN_OPTIONS := halt_on_error=1:allocator_may_return_null=1
+sanitize-thread: SELECTED += and not (test_entropy or test_min_max or test_fits and float64)
 sanitize-thread: $(VENV)/.dev
 	$(call build-copy,CXX=g++ $(HERE))
 	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __tsan_write

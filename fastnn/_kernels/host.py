@@ -14,7 +14,8 @@ from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TA
 
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
-GAP = 16  # elements after each buffer. A kernel may load, and ignore, the first four
+# Elements after each buffer. A kernel may load four and ignore them, so no thread may write there.
+GAP = 16
 
 
 def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
