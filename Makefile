@@ -8,7 +8,7 @@ ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
 
 .PHONY: demo test test-cuda-sim test-gpu lint bench bench-check bench-record bench-gpu experiment clean
-.PHONY: test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
+.PHONY: test-long test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
 
 demo: $(VENV)/.built
 	$(BIN)/python -m fastnn demo
@@ -34,6 +34,11 @@ bench-gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m pytest benchmarks/gpu
 
+# Mutated model files, a Dask cluster, a thousand fits and a table past 2**31 elements.
+test-long: $(VENV)/.dev
+	$(BIN)/python -m tests.files.mutate
+	$(BIN)/pytest tests/distributed tests/endurance
+
 test-install: $(VENV)/.dev
 	$(BIN)/pytest checks/test_installs.py
 
@@ -43,7 +48,7 @@ sanitize: sanitize-address sanitize-thread
 sanitize-address sanitize-thread test-clang test-aarch64: export OPENBLAS_NUM_THREADS := 1
 # Left out: tests that run no kernel in this process, and large ones that repeat others.
 SELECTED := not numba and (not test_process or baseline or avx) and not where_slices_end \
-	and (not still_coding or baseline-3)
+	and (not still_coding or baseline-3) and not (test_pytorch or test_jax or load_little or first_calls)
 # A sanitizer ends the process, so pytest must not be holding its report back.
 NATIVE_TESTS = -m pytest --capture=sys -k "$(SELECTED)" \
 	tests/kernels tests/engine checks/test_unpadded.py
