@@ -20,7 +20,7 @@ from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 
-MOST_NESTING = 8
+MOST_NESTING = 16
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):

@@ -38,8 +38,8 @@ class WakeSleep:
     """Each direction learns to predict the states that the other one draws.
 
     Both lists have the (inputs, outputs) weights and the biases of each layer below the top RBM,
-    from the data up. `top` trains that RBM and gives its fantasies. The
-    loss is the top's, plus the generative layers' costs.
+    from the data up. `top` trains that RBM and gives its fantasies. The loss is the top's, plus the
+    generative layers' costs.
     """
 
     recognition: Sequence[tuple[Array, Array]]

@@ -15,9 +15,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastnn
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, kernels
+from fastnn._estimator.pools import one_thread
 from fastnn._kernels import cpu, get_backend
 from fastnn._kernels.threads import default_threads
 from fastnn._steps import engine as engine_module
@@ -155,6 +157,18 @@ def test_python_threads_fit_at_once(backend, digits, eager_threads):
 
     with ThreadPoolExecutor(3) as pool:
         assert_same_bits(list(pool.map(fit, range(3))), [fit(seed) for seed in range(3)])
+
+
+def test_overlapping_fits_hold_blas_to_one_thread_and_then_restore_it():
+    def limits():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = one_thread(), one_thread()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        during = limits()
+        second.__exit__(None, None, None)
+        assert (during, limits()) == ({1}, {2})
 
 
 def interrupt_at_slice(monkeypatch, number):

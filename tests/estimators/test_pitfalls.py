@@ -401,10 +401,10 @@ def test_limits_of_size_and_nesting(rows, monkeypatch):
             DeepClassifier(sizes).fit(*rows)
         assert len(str(error.value)) < 300
     loop = nest = EnsembleClassifier()
-    for _ in range(8):
+    for _ in range(16):
         nest = EnsembleClassifier([nest, nest])
     for model in nest, loop.set_params(estimators=[("me", loop)]):
-        with pytest.raises(ValueError, match="nested 8 deep"):
+        with pytest.raises(ValueError, match="nested 16 deep"):
             model.fit(*rows)
     monkeypatch.setattr("fastnn._estimator.labels.MOST_CLASSES", 2)
     with pytest.raises(ValueError, match="3 classes, and the limit is 2"):
