@@ -14,7 +14,7 @@ demo: $(VENV)/.built
 	$(BIN)/python -m fastnn demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses=2
+	$(BIN)/pytest --numprocesses=2 -m "not long"
 
 test-cuda-sim: export XDG_CACHE_HOME := $(abspath build/cache)
 test-cuda-sim: $(VENV)/.cuda13
@@ -34,8 +34,9 @@ bench-gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(PYTHON) -m pytest benchmarks/gpu
 
-# Mutated model files, a Dask cluster, a thousand fits and a table past 2**31 elements.
+# Tests marked long, mutated files, a Dask cluster, a thousand fits and a table past 2**31 elements.
 test-long: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses=2 -m long
 	$(BIN)/python -m tests.files.mutate
 	$(BIN)/pytest tests/distributed tests/endurance
 

@@ -266,6 +266,7 @@ def test_offsets_past_two_to_the_31(backend, tmp_path):
     ],
     ids=str,
 )
+@pytest.mark.long
 def test_memory_grows_by_a_few_words_per_row(model):
     def peak(n):
         X, y = np.random.default_rng(0).random((n, 200), np.float32), np.arange(n) % 3
@@ -280,6 +281,7 @@ def test_memory_grows_by_a_few_words_per_row(model):
 
 
 @pytest.mark.parametrize("form", ["bool", "uint8", "csr", "float16 file", "int64 file"])
+@pytest.mark.long
 def test_rows_are_converted_a_batch_at_a_time(form, tmp_path):
     X = np.random.default_rng(0).random((20_000, 500), np.float32) < 0.05
     if form.endswith("file"):

@@ -18,6 +18,8 @@ from fastnn.modular import _crew, _rows
 
 from ..spreading import MODELS, SMALL, examples, learned
 
+pytestmark = pytest.mark.long
+
 
 class Witness(DummyClassifier):
     def fit(self, X, y):

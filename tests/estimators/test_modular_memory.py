@@ -26,6 +26,8 @@ from fastnn.modular import _rows
 from ..spreading import MODELS, examples, learned
 from ..support import CONTAINERS, assert_close
 
+pytestmark = pytest.mark.long
+
 TINY = {"hidden_layer_sizes": 2, "max_iter": 1, "random_state": 0}
 BRIEF = TINY | {"weight_decay": 0}
 IN_PLACE = {

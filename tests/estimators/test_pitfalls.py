@@ -359,6 +359,7 @@ def test_every_model_takes_the_smallest_tables(model, n, features):
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in LEARNERS])
+@pytest.mark.long
 def test_larger_models_mind_neither_sorted_rows_nor_an_odd_one(name, digits):
     (X, y), model = digits, clone(MODELS[name])
     X, y, order = X[:513, 16:48], y[:513] % 3, np.argsort(y[:513] % 3)
@@ -366,6 +367,7 @@ def test_larger_models_mind_neither_sorted_rows_nor_an_odd_one(name, digits):
     assert odd < 1.25 * plain
 
 
+@pytest.mark.long
 def test_threads_and_a_forked_child_get_the_same_model(model, rows, eager_threads):
     def fit(_):
         return outputs(clone(model).set_params(n_threads=2).fit(*rows), rows[0])
