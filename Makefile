@@ -47,9 +47,10 @@ test-install: $(VENV)/.dev
 sanitize: sanitize-address sanitize-thread
 
 sanitize-address sanitize-thread test-clang test-aarch64: export OPENBLAS_NUM_THREADS := 1
-# Left out: tests that run no kernel in this process, and large ones that repeat others.
+# Left out: tests that run no kernel in this process or count allocations, and large ones that repeat others.
 SELECTED := not numba and (not test_process or baseline or avx) and not where_slices_end \
-	and (not still_coding or baseline-3) and not (test_pytorch or test_jax or load_little or first_calls)
+	and (not still_coding or baseline-3) and not (test_pytorch or test_jax or load_little or first_calls) \
+	and not where_they_lie
 # A sanitizer ends the process, so pytest must not be holding its report back.
 NATIVE_TESTS = -m pytest --capture=sys -k "$(SELECTED)" \
 	tests/kernels tests/engine checks/test_unpadded.py
