@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import joblib
 import numpy as np
 from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator.fingerprints import fingerprint
 from fastnn._estimator.scaling import Columns
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
 from fastnn._kernels.ops import Array
@@ -194,7 +194,7 @@ class BoltzmannBlock(TiedBlock):
 
     def _own_log_partition(self) -> float:
         # Keyed by the weights themselves, which a fit, a callback or their owner may have changed.
-        key = joblib.hash([self.seed_, *map(np.ascontiguousarray, self._parameters())])
+        key = fingerprint(self.seed_, self._parameters())
         known = self.__dict__.get("_log_partition", (None, 0.0))
         if known[0] != key:
             known = self._log_partition = key, self.log_partition().value

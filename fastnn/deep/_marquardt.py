@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve
 from scipy.special import expit, softmax
 
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Array, Cost
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
@@ -71,7 +70,7 @@ class NormalEquations:
         gradient, matrix = np.zeros(self._size), np.zeros((self._size, self._size), order="F")
         factors, share = self._factors, 1 / self._feed.n_rows
         self._machine.load()
-        for n in self._chunks():
+        for n in self._engine.run_in_chunks(self._machine, self._feed, self._chunk_rows):
             outputs, errors, weights = (
                 array[:n].astype(np.float64)
                 for array in (factors.outputs, factors.errors, factors.weights)
@@ -86,15 +85,6 @@ class NormalEquations:
                 np.einsum("ri,krj->krij", x, slopes, out=block)
             matrix = blas.dsyrk(share, root.reshape(-1, self._size).T, 1, matrix, overwrite_c=True)
         return gradient, matrix
-
-    def _chunks(self) -> Iterator[int]:
-        """Fill the factors with each chunk in turn, and give its number of rows."""
-        feed = self._feed
-        for start in range(0, feed.n_rows, self._chunk_rows):
-            stop = min(start + self._chunk_rows, feed.n_rows)
-            rows = np.arange(start, stop) if feed.rows is None else feed.rows[start:stop]
-            self._engine.run_once(self._machine, Batches(len(rows), 1, rows=rows))
-            yield len(rows)
 
 
 def _times_root(cost: Cost, outputs: Array, slopes: Array) -> Array:
