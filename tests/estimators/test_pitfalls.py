@@ -304,7 +304,8 @@ def test_a_modular_network_takes_weights_in_any_unit(name, unit, rows):
 def test_weights_reach_a_pipeline_inside_a_search(kind, rows):
     search = GridSearchCV(make_pipeline(DummyClassifier()), {}, cv=KFold(2))
     X, y = rows
-    assert (kind(search, class_weight={2: 100}).fit(X, y).predict(X) == 2).all()
+    model = kind(search, class_weight={2: 100}, random_state=0)
+    assert (model.fit(X, y).predict(X) == 2).all()
 
 
 def test_a_class_is_not_taken_for_an_estimator(rows):
