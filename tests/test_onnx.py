@@ -183,7 +183,7 @@ def test_frozen_members_that_rule_out_every_class(combiner):
         FrozenEstimator(DeepClassifier(3, **SHORT).fit(X[labels == label], labels[labels == label]))
         for label in ("oak", "ash", "box")
     ]
-    assert_exports(EnsembleClassifier(members, combiner=combiner).fit(X, labels), X)
+    assert_exports(EnsembleClassifier(members, combiner=combiner, **SHORT).fit(X, labels), X)
 
 
 def test_a_class_with_no_weight_keeps_its_column():

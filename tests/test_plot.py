@@ -24,7 +24,7 @@ plt.switch_backend("agg")
 DIGITS, NUMBERS = load_digits().data[:100] / 16, load_digits().target[:100]
 BLOBS, GROUPS = make_blobs(120, centers=[(0, 0), (9, 1), (3, 8)], random_state=0)
 AWKWARD = np.array(["$1 \\nosuch$", "$5 to $9", "_low"])  # sorted; the first is bad mathematics
-BELIEF = {"pretrain": fastnn.RBM(max_iter=1), "max_iter": 1}
+BELIEF = {"pretrain": fastnn.RBM(max_iter=1), "max_iter": 1, "random_state": 0}
 QUICK = {"max_iter": 5, "random_state": 0}
 SMALL = {"weight_decay": 0.01, "hidden_layer_sizes": 4, "max_iter": 30, "random_state": 0}
 

@@ -16,6 +16,7 @@ import fastnn
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.checkpoints import KIND, SUFFIX, Journal, keeping
 from fastnn._estimator.fingerprints import fingerprint
+from fastnn._estimator.validation import draw_seed
 from fastnn._files import container
 from fastnn._settings import NON_NEGATIVE, check
 
@@ -62,7 +63,7 @@ def _claim(folder: Path, fit: str) -> int:
             f"fastnn. Repeat that call to resume it, use another folder, or delete its *{SUFFIX}."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    seed = int(np.random.default_rng().integers(2**32))
+    seed = draw_seed(None)
     container.write(file, KIND, claim | {"seed": seed})
     return seed
 

@@ -147,7 +147,7 @@ def test_a_modular_network_agrees_with_the_cpu_and_moves_there(cuda, rng, monkey
 
 def test_blocks_inherit_the_precision(cuda, rng):
     stack = StackedEncoder((3, 2), pretrain=[RBM(max_iter=1), PSD(max_iter=1)], backend=cuda)
-    stack.set_params(precision="tf32").fit(rng.random((8, 4)))
+    stack.set_params(precision="tf32", random_state=0).fit(rng.random((8, 4)))
     assert [block.precision for block in stack.blocks_] == ["tf32", "full"]
 
 

@@ -52,7 +52,7 @@ WIDE = {
     "min-max": MinMaxClassifier(max_module_samples=400, dtype="float64", **SMALL),
     "folds": EnsembleClassifier(combiner="linear", cv=2, **SMALL),
     "subspaces": EnsembleClassifier(diversity="subspace", **SMALL),
-    "guests": EnsembleClassifier(ExtraTreeClassifier(max_depth=2), n_estimators=8),
+    "guests": EnsembleClassifier(ExtraTreeClassifier(max_depth=2), n_estimators=8, random_state=0),
     "clustered": clone(MODELS["clustered"]),
     "tree": clone(MODELS["tree"]),
     "mixture": clone(MODELS["linear mixture"]).set_params(
