@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ PREPARE = (
     "that does both."
 )
 SCAN_WORK = 256  # per element; it makes blocks that stay in cache between the two reductions
+BLOCK_ELEMENTS = 2**21
 
 
 def as_table(X: Any, name: str = "X") -> Table:
@@ -34,6 +35,17 @@ def require_table(table: Table, name: str) -> Table:
 
 def dense(table: Table) -> Array:
     return table.toarray() if hasattr(table, "toarray") else table
+
+
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """The rows in turn, few enough at a time that `width` numbers for each take little memory."""
+    size = max(BLOCK_ELEMENTS // width, 1)
+    return (slice(start, start + size) for start in range(0, n_rows, size))
+
+
+def dense_blocks(table: Table) -> Iterator[Array]:
+    """Those blocks of a table, in float64."""
+    return (dense(table[rows]).astype(np.float64) for rows in row_blocks(*table.shape))
 
 
 def as_numbers(values: Any, name: str) -> Array:

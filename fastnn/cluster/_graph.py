@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._kernels.ops import Array
+from fastnn._tables import row_blocks
 from fastnn.cluster._neighbors import Links, Search, by_length
 from fastnn.cluster._points import Points
-
-LENGTH_BLOCK = 2**20  # elements
 
 
 def links_from_graph(
@@ -66,8 +65,7 @@ def _best(
     points: Points, sources: Array, targets: Array, costs: Array, m: int
 ) -> tuple[Array, Array, Array]:
     """At most m different others for each source, by cost and then by length; sorted by source."""
-    size = max(LENGTH_BLOCK // points.values.shape[1], 1)
-    blocks = [slice(start, start + size) for start in range(0, len(sources), size)]
+    blocks = row_blocks(len(sources), 2 * points.values.shape[1])
     lengths = np.concatenate([points.lengths(sources[block], targets[block]) for block in blocks])
     order = np.lexsort((targets, lengths, costs, sources))
     order = order[sources[order] != targets[order]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastnn._estimator.base import Estimator
 from fastnn._estimator.validation import read_rows
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, COUNT, Allowed, check
-from fastnn._tables import dense, require_memory
+from fastnn._tables import dense, dense_blocks, require_memory
 from fastnn.cluster import _hierarchy
 from fastnn.cluster._forest import binary_tree
 from fastnn.cluster._graph import links_from_graph
@@ -21,8 +22,6 @@ from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
 from fastnn.cluster._neighbors import Search
 from fastnn.cluster._points import Points, distinct_rows, restore_ties
 from fastnn.cluster._ratio import Scale
-
-QUERY_ELEMENTS = 2**21  # made dense at a time, in `predict`
 
 
 class LEGClust(ClusterMixin, Estimator):
@@ -138,9 +137,7 @@ class LEGClust(ClusterMixin, Estimator):
         labels = np.empty(len(self.points_), np.intp)
         labels[self.point_indices_] = self.labels_ if n_clusters is None else self.cut(n_clusters)
         table, search = read_rows(self, X, reset=False), self._search(Points(self.points_))
-        size = max(QUERY_ELEMENTS // table.shape[1], 1)
-        blocks = (dense(table[i : i + size]) for i in range(0, table.shape[0], size))
-        return labels[np.concatenate([search.closest(b.astype(np.float64)) for b in blocks])]
+        return labels[np.concatenate([*map(search.closest, dense_blocks(table))])]
 
     def entropy_matrix(self) -> Array:
         """The entropic dissimilarity matrix, in nats: the entropy of each link in `layers_`.
@@ -176,10 +173,10 @@ class LEGClust(ClusterMixin, Estimator):
 
     def _build(self, firsts: Array, graph: Any) -> _hierarchy.Hierarchy:
         points, m = Points(self.points_), min(int(self.n_neighbors), len(firsts) - 1)
+        search = partial(self._search, points)
         if graph is None:
-            links = self._search(points).links(m)
+            links = search().links(m)
         else:
-            search = lambda: self._search(points)  # noqa: E731
             links = links_from_graph(graph, points, self.point_indices_, m, search)
         if not np.median(links.lengths[:, -1]) > 1e-140:
             raise ValueError("An outlier in X is too far away for float64 to tell the rest apart.")

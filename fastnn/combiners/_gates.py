@@ -16,7 +16,7 @@ from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, COUNT, Allowed
-from fastnn._tables import dense, require_memory
+from fastnn._tables import dense, dense_blocks, require_memory
 from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
 from fastnn.deep import DeepRegressor
 
@@ -24,7 +24,6 @@ LEAST_VARIANCE = 0.01  # of a kernel, as a share of the column's
 FLOOR = 1e-12  # of a class's probability, and of the noise as a share of the best member's error
 WILD = 10.0  # times the error of the second best member
 ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
-BLOCK_ELEMENTS = 2**21  # of the input, made dense at a time
 SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
 
 
@@ -154,9 +153,7 @@ class SoftCompetition(Gate):
         return np.log(self.priors_) - (distances + constants) / 2
 
     def _shares(self, X: Any) -> Array:
-        size = max(BLOCK_ELEMENTS // X.shape[1], 1)
-        blocks = (dense(X[i : i + size]).astype(np.float64) for i in range(0, X.shape[0], size))
-        logs = [self._log_kernels(self._z_scores(block)) for block in blocks]
+        logs = [self._log_kernels(self._z_scores(block)) for block in dense_blocks(X)]
         return softmax(np.concatenate(logs), axis=1) @ self.mixtures_
 
 

@@ -23,9 +23,10 @@ from fastnn._estimator.validation import (
     require_some_weight,
     require_targets,
 )
-from fastnn._kernels.ops import Array, Cost
+from fastnn._kernels.ops import Array, Cost, Table
 from fastnn._settings import AUTO, Allowed
 from fastnn._steps.feed import Feed
+from fastnn._tables import row_blocks
 from fastnn.deep._network import DeepNetwork
 from fastnn.deep._stack import layer_sizes
 from fastnn.modular._crew import Crew, Site
@@ -35,8 +36,6 @@ from fastnn.modular._members import Member, Recipe
 from fastnn.modular._orders import Order, Trainer
 from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
 from fastnn.modular._rows import Rows, require_dense_rows
-
-PREDICTION_ELEMENTS = 2**21  # at a time
 
 
 class Examples(NamedTuple):
@@ -203,13 +202,20 @@ class ModularEstimator(Estimator):
 
     # Predicting
 
-    def _in_blocks(self, function: Callable[[Array], Array], X: Any, width: int = 0) -> Array:
-        """A function of the scaled rows, a few at a time. It may hold `width` numbers for each."""
+    def _read_table(self, X: Any) -> Table:
         (table,) = self._read(X).tables
         self._check_settings()
-        size = max(PREDICTION_ELEMENTS // max(table.shape[1], width), 1)
-        blocks = (table[start : start + size] for start in range(0, table.shape[0], size))
-        return np.concatenate([function(self.scaler_.transform(block)) for block in blocks])
+        return table
+
+    def _scaled_blocks(self, table: Table, width: int) -> Iterator[tuple[slice, Array]]:
+        """A few rows at a time, after their place. The caller may hold `width` numbers for each."""
+        for rows in row_blocks(table.shape[0], max(table.shape[1], width)):
+            yield rows, self.scaler_.transform(table[rows])
+
+    def _in_blocks(self, function: Callable[[Array], Array], X: Any, width: int = 0) -> Array:
+        """A function of the scaled rows of X."""
+        blocks = self._scaled_blocks(self._read_table(X), width)
+        return np.concatenate([function(scaled) for _, scaled in blocks])
 
     @property
     def _classes(self) -> Array | None:
@@ -218,7 +224,7 @@ class ModularEstimator(Estimator):
     def _predict(self, X: Any) -> Array:
         return self._in_blocks(self._outputs, X)
 
-    def _ask(self, part: Any, scaled: Array, classes: Array | None = None) -> Array:
+    def _ask(self, part: Any, scaled: Array, classes: Array | None) -> Array:
         """A part's probabilities for these classes, or with none its predictions, as columns."""
         if isinstance(part, DeepNetwork):  # it runs where the whole model now does
             part = copy.copy(part)

@@ -22,7 +22,6 @@ from sklearn.svm import SVC
 from fastnn import DeepClassifier, DeepRegressor, EnsembleClassifier, EnsembleRegressor
 from fastnn.combiners import COMBINERS, LinearWeights, Product, SoftCompetition
 from fastnn.modular import _orders
-from fastnn.modular._ensemble import _committee
 
 from ..support import assert_same_bits
 
@@ -136,7 +135,7 @@ def test_a_member_sees_only_its_view(trees):
 
 
 def test_unlike_estimators_equal_scikit_learns_vote(trees, monkeypatch):
-    monkeypatch.setattr(_committee, "PREDICTION_ELEMENTS", 100)
+    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 100)
     X, y = trees
     members = [("bayes", GaussianNB()), ("near", KNeighborsClassifier(50))]
     expected = ensemble.VotingClassifier(members, voting="soft").fit(X, y).predict_proba(X)

@@ -9,7 +9,7 @@ from sklearn.datasets import make_blobs
 
 from fastnn import MinMaxClassifier
 from fastnn._kernels.cpu import CpuBackend
-from fastnn.modular import _base, _min_max
+from fastnn.modular import _min_max
 
 from ..reference.min_max import combine
 from ..support import assert_close, assert_same_bits
@@ -116,7 +116,7 @@ def test_prediction_never_holds_every_row_of_every_module(monkeypatch):
     X, y = np.random.default_rng(0).normal(size=(4000, 2)), np.arange(40) % 20
     model = min_max(max_iter=1).fit(X[:40], y)
     expected = model.predict_proba(X)
-    monkeypatch.setattr(_base, "PREDICTION_ELEMENTS", 2**15)
+    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 2**15)
     tracemalloc.start()
     assert_close([model.predict_proba(X)], [expected], np.float64)
     _, peak = tracemalloc.get_traced_memory()

@@ -6,7 +6,6 @@ from sklearn.linear_model import LogisticRegression
 
 from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
 from fastnn._kernels.cpu import CpuBackend
-from fastnn.modular import _base
 from fastnn.modular._mixture.experts import PRIOR_ROWS
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.teachers import LinearTeacher
@@ -78,7 +77,7 @@ def test_densities_follow_the_reference(kind, branching, hidden, monkeypatch):
     model.fit(X, y)
     assert model.log_likelihood_ == pytest.approx(model.log_density(X, y).sum())
 
-    monkeypatch.setattr(_base, "PREDICTION_ELEMENTS", 50)  # several blocks
+    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 50)  # several blocks
     X, y, close = X[:20], y[:20], np.testing.assert_allclose
     rows = model.scaler_.transform(X)
     gates = [reference.gate_weights(model.gate_coefs_, branching, x) for x in rows]

@@ -59,13 +59,7 @@ def tables(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    for name in (
-        "modular._base.PREDICTION_ELEMENTS",
-        "modular._ensemble._committee.PREDICTION_ELEMENTS",
-        "combiners._gates.BLOCK_ELEMENTS",
-        "cluster._legclust.QUERY_ELEMENTS",
-    ):
-        monkeypatch.setattr(f"fastnn.{name}", 2**16)
+    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 2**16)
 
 
 def assert_no_copy(call):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,12 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
 from fastnn._kernels.ops import Array
-from fastnn._settings import (
-    FLAG,
-)
-from fastnn._tables import require_memory
+from fastnn._settings import FLAG
+from fastnn._tables import require_memory, row_blocks
 from fastnn.combiners import COMBINERS, Combiner
-from fastnn.modular._base import PREDICTION_ELEMENTS, Examples, ModularEstimator
+from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._crew import Shared
 from fastnn.modular._ensemble import _guests as guests
 from fastnn.modular._ensemble import _sampling as sampling
@@ -86,7 +85,7 @@ class Committee(ModularEstimator):
 
     def member_outputs(self, X: Any) -> Array:
         """Each member's probabilities or predictions, along the second axis."""
-        return self._by_blocks(lambda outputs, _: outputs, X)
+        return self._of_outputs(lambda outputs, _: outputs, X)
 
     def _has_gate(self) -> bool:
         combiner = getattr(self, "combiner_", self.combiner)
@@ -221,11 +220,11 @@ class Committee(ModularEstimator):
     def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: Data) -> None:
         """On each team's outputs for its test rows."""
         X, y, rows = data.examples.X, data.examples.y, np.concatenate(tests)
-        outputs = [
-            self._ask_all(team, X[block], guests.take(data.given.value, data.places[block]))
-            for team, held in zip(teams, tests, strict=True)
-            for block in _blocks(held, X.shape[1])
-        ]
+        outputs = []
+        for team, held in zip(teams, tests, strict=True):
+            for block in row_blocks(len(held), X.shape[1]):
+                given = guests.take(data.given.value, data.places[held[block]])
+                outputs.append(self._ask_all(team, X[held[block]], given))
         inputs = X[rows] if self.combiner_.reads_inputs else None
         self.combiner_.fit(
             np.concatenate(outputs), y[rows], inputs, data.weights[rows], classes=self._classes
@@ -248,27 +247,17 @@ class Committee(ModularEstimator):
                 outputs.append(self._in_common_units(own))
         return np.stack(outputs, axis=1)
 
-    def _by_blocks(self, function: Callable[[Array, Array], Array], X: Any) -> Array:
+    def _of_outputs(self, function: Callable[[Array, Array], Array], X: Any) -> Array:
         """A function of the members' outputs and the scaled rows, a few rows at a time."""
-        (table,) = self._read(X).tables
-        self._check_settings()
-        given, results = X if hasattr(X, "iloc") else table, []
-        width = max(table.shape[1], int(np.prod(self.combiner_.outputs_shape_)))
-        size = max(PREDICTION_ELEMENTS // width, 1)
-        for start in range(0, table.shape[0], size):
-            rows = slice(start, start + size)
-            scaled = self.scaler_.transform(table[rows])
+        table, results = self._read_table(X), []
+        given = X if hasattr(X, "iloc") else table
+        for rows, scaled in self._scaled_blocks(table, math.prod(self.combiner_.outputs_shape_)):
             outputs = self._ask_all(self.estimators_, scaled, guests.take(given, rows))
             results.append(function(outputs, scaled))
         return np.concatenate(results)
 
     def _predict(self, X: Any) -> Array:
-        return self._by_blocks(lambda *block: self._placed(self.combiner_).combine(*block), X)
-
-
-def _blocks(rows: Array, width: int) -> Iterator[Array]:
-    size = max(PREDICTION_ELEMENTS // width, 1)
-    return (rows[start : start + size] for start in range(0, len(rows), size))
+        return self._of_outputs(lambda *block: self._placed(self.combiner_).combine(*block), X)
 
 
 def _columns(table: Array, view: Array) -> Array:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator import scaling
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array
+from fastnn._kernels.ops import Array, Table
 from fastnn._settings import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, SIZES, Allowed
 from fastnn._steps.feed import Feed, Scaler
 from fastnn._tables import require_memory
@@ -90,7 +89,7 @@ class MixtureOfExperts(ModularEstimator):
 
     def gate_weights(self, X: Any) -> Array:
         """Each expert's share in each row's prediction, of shape (n, n_experts_)."""
-        return self._by_blocks(lambda design: self._shares(design).T, X)
+        return self._of_design(lambda design: self._shares(design).T, X)
 
     def responsibilities(self, X: Any, y: Any) -> Array:
         """The probability that each expert made each row's target, of shape (n, n_experts_)."""
@@ -216,15 +215,18 @@ class MixtureOfExperts(ModularEstimator):
             for i, variances in enumerate(self.scaled_variances_)
         ]
 
-    def _by_blocks(self, function: Callable[[Array], Array], X: Any) -> Array:
-        """A function of the design, which returns a row for each example."""
-        check_is_fitted(self)
+    def _designs(self, table: Table) -> Iterator[tuple[slice, Array]]:
         width = self.n_experts_ * max(layer.shape[1] + 1 for layer in self.expert_coefs_)
+        return ((rows, with_ones(scaled.T)) for rows, scaled in self._scaled_blocks(table, width))
+
+    def _of_design(self, function: Callable[[Array], Array], X: Any) -> Array:
+        """A function of the design, which returns a row for each example."""
+        designs = self._designs(self._read_table(X))
         with one_thread():
-            return self._in_blocks(lambda scaled: function(with_ones(scaled.T)), X, width)
+            return np.concatenate([function(design) for _, design in designs])
 
     def _predict(self, X: Any) -> Array:
-        return self._by_blocks(lambda design: self._mixed(design, self._means(design)), X)
+        return self._of_design(lambda design: self._mixed(design, self._means(design)), X)
 
     def _shares(self, design: Array) -> Array:
         return np.exp(Gate(self.gate_coefs_).log_weights(design))
@@ -242,13 +244,9 @@ class MixtureOfExperts(ModularEstimator):
         return Gate(self.gate_coefs_).log_weights(design) + logs
 
     def _log_joint_of(self, X: Any, y: Any) -> Array:
-        n_rows, targets, done = self._read(X).n_rows, self._new_targets(y), 0
-        if targets.shape[-1] != n_rows:
-            raise ValueError(f"X has {n_rows} rows, but y has {targets.shape[-1]}.")
-
-        def next_block(design: Array) -> Array:
-            nonlocal done
-            start, done = done, done + design.shape[1]
-            return self._log_joint(design, targets[..., start:done]).T
-
-        return self._by_blocks(next_block, X).T
+        table, y = self._read_table(X), self._new_targets(y)
+        if y.shape[-1] != table.shape[0]:
+            raise ValueError(f"X has {table.shape[0]} rows, but y has {y.shape[-1]}.")
+        with one_thread():
+            logs = [self._log_joint(design, y[..., rows]) for rows, design in self._designs(table)]
+        return np.concatenate(logs, axis=1)

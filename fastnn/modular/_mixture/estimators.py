@@ -210,7 +210,7 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
         means = super().predict(X)
         if not return_std:
             return means
-        deviations = np.sqrt(self._by_blocks(self._variance, X)) / self.target_scaler_.scale
+        deviations = np.sqrt(self._of_design(self._variance, X)) / self.target_scaler_.scale
         return means, deviations.reshape(means.shape)
 
     @property
