@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from fastnn._kernels.ops import Array
+from fastnn.cluster._points import distinct_rows
 from fastnn.modular._base import Examples, ModularClassifier
 from fastnn.modular._orders import Trainer
 from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
@@ -148,8 +149,11 @@ backend, n_threads, dtype
             self.clusterer_ = None
             return np.zeros(len(rows), np.intp)
         X = rows.dense()
-        self.clusterer_ = make_clusterer(self.clusterer, n_experts, X, rng, **self._placement)
-        return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, X, rng))
+        distinct, _ = distinct_rows(X)
+        self.clusterer_ = make_clusterer(
+            self.clusterer, n_experts, len(X), len(distinct), rng, **self._placement
+        )
+        return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, distinct, rng))
 
     def _shares(self, scaled: Array) -> Array:
         places = np.arange(len(self.experts_))

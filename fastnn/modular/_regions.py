@@ -12,7 +12,6 @@ from sklearn.metrics import pairwise_distances_argmin
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
 from fastnn.cluster import LEGClust
-from fastnn.cluster._points import distinct_rows
 from fastnn.modular._foreign import seeded_clone
 
 USUAL_EXPERTS = 2
@@ -21,26 +20,34 @@ MOST_CLUSTERED = 10_000  # rows, which are plenty to find a few regions
 
 
 def make_clusterer(
-    clusterer: Any, n_experts: int | None, X: Array, rng: np.random.Generator, **placement: Any
+    clusterer: Any,
+    n_experts: int | None,
+    n_rows: int,
+    n_distinct: int,
+    rng: np.random.Generator,
+    **placement: Any,
 ) -> Any:
     """An unfitted clusterer, or None if there is to be one region."""
-    n_distinct = len(distinct_rows(X)[0])
     if n_experts and n_experts > n_distinct:
         raise ValueError(
-            f"n_experts={n_experts} exceeds the {n_distinct} distinct rows (n_samples={len(X)})."
+            f"n_experts={n_experts} exceeds the {n_distinct} distinct rows (n_samples={n_rows})."
         )
     if 1 in (n_experts, n_distinct):
         return None
     if isinstance(clusterer, str):
         n_experts = n_experts or USUAL_EXPERTS
-        clusterer = _named(clusterer, n_experts, len(X), placement)
+        clusterer = _named(clusterer, n_experts, n_rows, placement)
     clusterer = seeded_clone(clusterer, rng)
     if n_experts is None:
         return clusterer
-    for name in "n_clusters", "n_components":
-        if name in clusterer.get_params():
-            return clusterer.set_params(**{name: int(n_experts)})
+    if name := count_setting(clusterer):
+        return clusterer.set_params(**{name: int(n_experts)})
     raise ValueError(f"{clusterer!r} cannot be given a number of clusters. Leave n_experts=None.")
+
+
+def count_setting(clusterer: Any) -> str | None:
+    """The one that takes the number of clusters. Some, such as DBSCAN, decide for themselves."""
+    return next((n for n in ("n_clusters", "n_components") if n in clusterer.get_params()), None)
 
 
 def least_rows(n_rows: int, n_regions: int) -> int:
@@ -58,12 +65,11 @@ def _named(name: str, n_clusters: int, n_rows: int, placement: dict[str, Any]) -
     return SpectralClustering(affinity="nearest_neighbors", n_neighbors=neighbors)
 
 
-def rows_to_cluster(clusterer: Any, X: Array, rng: np.random.Generator) -> Array | None:
-    """A sample, or None for all. A search for neighbours takes more than linear time."""
-    if clusterer not in ("legclust", "spectral"):
+def rows_to_cluster(clusterer: Any, distinct: Array, rng: np.random.Generator) -> Array | None:
+    """A sample of the distinct rows, or None for all. A search for neighbours is not linear."""
+    if clusterer not in ("legclust", "spectral") or len(distinct) <= MOST_CLUSTERED:
         return None
-    distinct, _ = distinct_rows(X)
-    return rng.choice(distinct, MOST_CLUSTERED, False) if len(distinct) > MOST_CLUSTERED else None
+    return rng.choice(distinct, MOST_CLUSTERED, replace=False)
 
 
 def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
 from fastnn.cluster._points import distinct_rows
-from fastnn.modular._regions import find_regions, make_clusterer
+from fastnn.modular._regions import count_setting, find_regions, make_clusterer
 from fastnn.modular._rows import Rows
 
 
@@ -26,9 +26,12 @@ class Splitter:
         if self._method == "hyperplane":
             return self._by_hyperplanes(rows, count)
         X = self._X[rows]
-        count = min(count, len(distinct_rows(X)[0]))
-        asked = count if self._takes_a_count() else None
-        clusterer = make_clusterer(self._method, asked, X, self._rng, **self._placement)
+        n_distinct = len(distinct_rows(X)[0])
+        count = min(count, n_distinct)
+        asked = count if isinstance(self._method, str) or count_setting(self._method) else None
+        clusterer = make_clusterer(
+            self._method, asked, len(X), n_distinct, self._rng, **self._placement
+        )
         regions = np.minimum(find_regions(clusterer, X), count - 1)  # the smallest are merged
         return [rows[regions == region] for region in range(regions.max() + 1)]
 
@@ -36,12 +39,6 @@ class Splitter:
         """Subsets of at most `size` rows. Hyperplanes cut any cluster that is larger."""
         parts = self.split(rows, -(-len(rows) // size))
         return [own for part in parts for own in self._by_hyperplanes(part, -(-len(part) // size))]
-
-    def _takes_a_count(self) -> bool:
-        """Some clusterers, such as DBSCAN, decide for themselves."""
-        if isinstance(self._method, str):
-            return True
-        return bool({"n_clusters", "n_components"} & self._method.get_params().keys())
 
     def _by_hyperplanes(self, rows: Array, count: int) -> list[Array]:
         """Equal subsets, by cutting again and again across the direction of most variance."""
