@@ -29,14 +29,13 @@ from fastnn.deep import DeepClassifier, DeepRegressor
 from fastnn.deep._holdout import Holdout, split_rows
 from fastnn.deep._network import DeepNetwork
 from fastnn.modular._lesson import Lesson
+from fastnn.modular._strata import has_spare_rows
 
 LINKS: dict[Cost, Any] = {
     Cost.SQUARED_ERROR: np.asarray,
     Cost.CROSS_ENTROPY: expit,
     Cost.SOFTMAX: partial(softmax, axis=1),
 }
-
-
 HIDDEN: dict[str, Any] = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, "sigmoid": expit}
 
 
@@ -90,7 +89,7 @@ class Member:
 
     def _hold_out(self, rng: np.random.Generator) -> Holdout | None:
         rows, strata = self.lesson.rows, self.lesson.strata
-        if len(np.unique(strata[rows])) == len(rows):  # none can be spared
+        if not has_spare_rows(strata[rows]):
             return None
         parts = split_rows(rows, strata, self.recipe.validation_fraction, rng)
         self.lesson, held = map(self.lesson.only, parts)

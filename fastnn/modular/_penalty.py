@@ -11,6 +11,7 @@ from fastnn._kernels.ops import Array
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member
 from fastnn.modular._orders import Order, Trainer
+from fastnn.modular._strata import deal_folds
 
 # Times 1 / rows, these are weight decays. So they mean the same for a network of any share of rows.
 PENALTIES = (0.04, 0.2, 1.0, 5.0)
@@ -43,11 +44,9 @@ def choose_penalty(
 
 
 def _folds(lesson: Lesson, rng: np.random.Generator) -> Array:
-    """Each row's fold, dealt out class by class. The only row of a class is in none."""
+    """Each row's fold. The only row of a class is in none."""
     codes = lesson.strata[lesson.rows]
-    folds = np.empty(len(codes), np.intp)
-    folds[np.lexsort((rng.random(len(codes)), codes))] = np.arange(len(codes)) % N_FOLDS
-    return np.where(np.bincount(codes)[codes] > 1, folds, -1)
+    return np.where(np.bincount(codes)[codes] > 1, deal_folds(codes, N_FOLDS, rng), -1)
 
 
 def _squared_error(held: Lesson, member: Member) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastnn._kernels.ops import Array
 from fastnn.deep._holdout import split_rows
+from fastnn.modular._strata import deal_folds, has_spare_rows
 
 
 def read_view(view: Any, n_features: int, names: Array | None) -> Array:
@@ -45,12 +46,11 @@ def bootstrap(rows: Array, strata: Array, rng: np.random.Generator) -> Array:
 def own_splits(cv: Real, strata: Array, rng: np.random.Generator) -> list[tuple[Array, Array]]:
     """Stratified rows to train on and to hold out, for a number of folds or a share to hold."""
     n = len(strata)
-    if n < 2 or not (isinstance(cv, Integral) or len(np.unique(strata)) < n):
+    if n < 2 or not (isinstance(cv, Integral) or has_spare_rows(strata)):
         raise ValueError(f"A learned combiner needs rows for cv to hold out, but n_samples={n}.")
     if not isinstance(cv, Integral):
         return [split_rows(np.arange(n), strata, float(cv), rng)]
-    folds = np.empty(n, np.intp)
-    folds[np.lexsort((rng.random(n), strata))] = np.arange(n) % int(cv)
+    folds = deal_folds(strata, int(cv), rng)
     return [(np.flatnonzero(folds != i), np.flatnonzero(folds == i)) for i in np.unique(folds)]
 
 

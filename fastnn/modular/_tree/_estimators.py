@@ -118,10 +118,6 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
         )
         self.class_weight = class_weight
 
-    @property
-    def _width(self) -> int:
-        return len(self.classes_)
-
 
 class SelfGeneratingRegressor(SelfGeneratingTree, ModularRegressor):
     """A tree of networks for real targets, whose overlaps make its prediction continuous.
@@ -143,7 +139,3 @@ class SelfGeneratingRegressor(SelfGeneratingTree, ModularRegressor):
     n_outputs_ : int
     target_scaler_ : Scaler
     """
-
-    @property
-    def _width(self) -> int:
-        return self.n_outputs_

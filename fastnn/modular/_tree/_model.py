@@ -26,6 +26,7 @@ from fastnn._settings import (
 from fastnn.deep._holdout import split_rows
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._orders import Trainer
+from fastnn.modular._strata import has_spare_rows
 from fastnn.modular._tree._credits import Tree
 from fastnn.modular._tree._growth import Grower, flatten
 from fastnn.modular._tree._partitions import PARTITIONS
@@ -149,7 +150,7 @@ class SelfGeneratingTree(ModularEstimator):
 
     def _hold_out(self, examples: Examples, rng: np.random.Generator) -> tuple[Array, Array]:
         rows, strata = np.arange(len(examples.X)), examples.lesson().strata
-        if not self.prune or len(np.unique(strata)) == len(rows):  # or none can be spared
+        if not (self.prune and has_spare_rows(strata)):
             return rows, rows[:0]
         return split_rows(rows, strata, self.validation_fraction, rng)
 
@@ -185,11 +186,7 @@ class SelfGeneratingTree(ModularEstimator):
 
     def _outputs(self, scaled: Array) -> Array:
         classes = self._classes
-        mixture = np.zeros((len(scaled), self._width))
+        mixture = np.zeros((len(scaled), self.n_outputs_ if classes is None else len(classes)))
         for leaf, rows, credits in self._tree.reach(scaled):
             mixture[rows] += credits[:, None] * self._ask(self.leaves_[leaf], scaled[rows], classes)
         return mixture
-
-    @property
-    def _width(self) -> int:
-        raise NotImplementedError
