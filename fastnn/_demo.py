@@ -100,9 +100,8 @@ def show_sparse_code(X: Array) -> None:
     atoms, rows = X[:128] / np.linalg.norm(X[:128], axis=1, keepdims=True), X[128:]
 
     def cost(codes: Array) -> float:
-        return float(np.square(codes @ atoms - rows).sum() / 2 + ALPHA * abs(codes).sum()) / len(
-            rows
-        )
+        total = np.square(codes @ atoms - rows).sum() / 2 + ALPHA * abs(codes).sum()
+        return float(total) / len(rows)
 
     ours = timed(lambda: kernels.sparse_code(rows, atoms, ALPHA), len(rows))
     peer = timed(lambda: sparse_encode(rows, atoms, alpha=ALPHA), len(rows))

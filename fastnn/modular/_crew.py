@@ -60,7 +60,7 @@ class Shared(Generic[Item]):
     def value(self) -> Item:
         if self._value is not None:
             return self._value
-        from fastnn.modular._cluster import fetch
+        from fastnn.modular._dask import fetch
 
         return fetch(self.address)
 
@@ -81,7 +81,7 @@ class Crew(ExitStack):
         """One for the whole fit, so that loky maps an array once."""
         backend = self._backend
         if self._client is not None:
-            from fastnn.modular._cluster import ReportingBackend
+            from fastnn.modular._dask import ReportingBackend
 
             backend = ReportingBackend.like(backend)
         return_as = "generator" if backend.supports_return_generator else "list"
@@ -138,7 +138,7 @@ class Crew(ExitStack):
             data._value = copy_to(file, value, value.dtype)
 
     def _post(self, shared: Iterable[Shared[Any]]) -> None:
-        from fastnn.modular._cluster import posted
+        from fastnn.modular._dask import posted
 
         for data in shared:
             if not data.address:

@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.tree import ExtraTreeClassifier
 
 from fastnn import DivergenceError, EnsembleClassifier, MinMaxClassifier
-from fastnn.modular import _cluster, _orders, _rows
+from fastnn.modular import _dask, _orders, _rows
 
 from ..spreading import MODELS, SMALL, examples, learned
 from . import probes
@@ -76,7 +76,7 @@ def test_a_large_table_travels_in_pieces_and_in_its_own_dtype(client, monkeypatc
     X = (X > 3).astype("uint8")
     expected = learned(model.fit(X, y, weights))
     monkeypatch.setattr(_rows, "COPIED_ELEMENTS", 0)
-    monkeypatch.setattr(_cluster, "PIECE_BYTES", 500_000)
+    monkeypatch.setattr(_dask, "PIECE_BYTES", 500_000)
     reports = watched(client, model, X, y, weights)
     assert learned(model) == expected
     assert all(X.nbytes <= report["received"] < 1.8 * X.nbytes for report in reports)
@@ -105,7 +105,7 @@ def test_a_fit_inside_a_task(client):
 
 def test_the_data_of_a_client_that_has_gone_is_removed(client):
     with Client(client.scheduler.address, set_as_default=False) as other:
-        unfinished = _cluster.posted(other, b"rows")
+        unfinished = _dask.posted(other, b"rows")
         unfinished.__enter__()
         assert len(held(client)) == 2
     for _ in range(200):

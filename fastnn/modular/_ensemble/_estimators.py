@@ -9,10 +9,10 @@ from fastnn._kernels.ops import Array
 from fastnn._settings import Allowed
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._ensemble._allowed import own_settings
-from fastnn.modular._ensemble._committee import Committee
+from fastnn.modular._ensemble._model import Ensemble
 
 
-class EnsembleClassifier(Committee, ModularClassifier):
+class EnsembleClassifier(Ensemble, ModularClassifier):
     """Classifiers that learn apart, and a combiner of their probabilities.
 
     The built-in networks act on the scaled rows and are trained together, by Adam. An estimator
@@ -124,7 +124,7 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_job
         self.dtype = dtype
 
 
-class EnsembleRegressor(Committee, ModularRegressor):
+class EnsembleRegressor(Ensemble, ModularRegressor):
     """Regressors that learn apart, and a combiner of their predictions.
 
     The other parameters and the attributes are those of `EnsembleClassifier`, less the classes.

@@ -43,7 +43,7 @@ class Data(NamedTuple):
     strata: Array
 
 
-class Committee(ModularEstimator):
+class Ensemble(ModularEstimator):
     _auto_epochs: ClassVar[int] = 100
 
     estimators: Any
