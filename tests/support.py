@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fastnn._kernels import get_backend
+from fastnn._kernels.cpu import CpuBackend
 from fastnn._steps.engine import Engine
 
 # Around the widths of vectors, strips, words, panels and tiles.
@@ -62,6 +64,29 @@ def assert_gradients(loss, parameters, gradients, rng, tolerance=1e-6):
             )
             slope = np.sum(gradient * direction)
             assert abs((ahead - behind) / 2e-6 - slope) <= tolerance * max(1, abs(slope))
+
+
+def peak_bytes(call):
+    """The most that Python and NumPy hold at once during the call, beyond what they held before."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def watch_training(monkeypatch, note):
+    """A list that gets `note(jobs, n_threads)` for each call of a CPU back end that learns."""
+    run, notes = CpuBackend.run, []
+
+    def watched(self, jobs, n_threads):
+        if jobs[0].rates.any():
+            notes.append(note(jobs, n_threads))
+        run(self, jobs, n_threads)
+
+    monkeypatch.setattr(CpuBackend, "run", watched)
+    return notes
 
 
 def _memmap(X, folder):

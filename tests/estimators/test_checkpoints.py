@@ -206,6 +206,5 @@ def test_a_process_that_is_killed_resumes_in_another(tmp_path):
         print(np.array_equal(resumed, whole))
     """
     run_python(script, str(tmp_path), "4", status=-signal.SIGKILL)
-    assert run_python(script, str(tmp_path), "0").split() == [
-        *["epoch", "4", "epoch", "5", "epoch", "6", "True"]
-    ]
+    printed = run_python(script, str(tmp_path), "0")
+    assert printed.splitlines() == ["epoch 4", "epoch 5", "epoch 6", "True"]

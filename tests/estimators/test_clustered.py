@@ -15,14 +15,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from fastnn import ClusteredModularClassifier, DeepClassifier, DeepRegressor, DivergenceError
-from fastnn._kernels.cpu import CpuBackend
 from fastnn._steps import engine as engine_module
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, train_together
 from fastnn.modular._rows import Rows
 
 from ..reference import rules
-from ..support import assert_close, assert_same_bits, make_engine
+from ..support import assert_close, assert_same_bits, make_engine, watch_training
 
 QUICK = {
     "hidden_layer_sizes": 8,
@@ -136,15 +135,9 @@ def test_members_follow_the_reference_together(backend):
 
 
 def test_all_the_networks_share_a_call(regions, monkeypatch):
-    run, calls = CpuBackend.run, []
-
-    def counting(self, jobs, n_threads):
-        calls.append(len(jobs) * bool(jobs[0].rates.any()))
-        run(self, jobs, n_threads)
-
-    monkeypatch.setattr(CpuBackend, "run", counting)
+    calls = watch_training(monkeypatch, lambda jobs, _: len(jobs))
     modular(3, weight_decay="auto", max_iter=5).fit(*regions[:2])
-    assert [*filter(None, calls)] == [2 * 3 * 4, 3]  # experts, folds and penalties; then the model
+    assert calls == [2 * 3 * 4, 3]  # experts, folds and penalties; then the model
 
 
 def test_threads_and_slices_change_nothing(regions, eager_threads, monkeypatch):

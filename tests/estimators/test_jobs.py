@@ -12,11 +12,11 @@ from sklearn.dummy import DummyClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from fastnn import DivergenceError, EnsembleClassifier, MinMaxClassifier
-from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.native._core import instruction_sets
 from fastnn.modular import _crew, _rows
 
 from ..spreading import MODELS, SMALL, examples, learned
+from ..support import watch_training
 
 pytestmark = pytest.mark.long
 
@@ -121,19 +121,12 @@ def test_many_modules_make_few_tasks(calls):
 @pytest.mark.parametrize("name", ["min-max", "network mixture"])
 @pytest.mark.parametrize(("n_threads", "each"), [(None, 4), (5, 2), (1, 1)])
 def test_jobs_divide_the_threads(name, n_threads, each, monkeypatch):
-    run, seen = CpuBackend.run, set()
-
-    def watch(self, jobs, n_threads):
-        if jobs[0].rates.any():
-            seen.add(n_threads)
-        run(self, jobs, n_threads)
-
-    monkeypatch.setattr(CpuBackend, "run", watch)
+    seen = watch_training(monkeypatch, lambda _, n_threads: n_threads)
     monkeypatch.setattr(_crew, "default_threads", lambda: 8)
     model = clone(MODELS[name]).set_params(max_iter=1, n_jobs=2, n_threads=n_threads)
     with parallel_config(backend="threading"):
         model.fit(*examples(model))
-    assert seen == {each}
+    assert set(seen) == {each}
 
 
 @pytest.mark.parametrize(("name", "sign"), [("min-max", "models"), ("linear mixture", "loss=")])

@@ -1,6 +1,5 @@
 import signal
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from fastnn.cluster import _ratio
 
 from ..reference import entropy
 from ..reference.legclust import Clustering
-from ..support import BAD_ROWS, CONTAINERS, assert_close, run_python, seeds, unit_rows
+from ..support import BAD_ROWS, CONTAINERS, assert_close, peak_bytes, run_python, seeds, unit_rows
 
 LINKAGES = ["ratio", "layered"]
 
@@ -321,11 +320,7 @@ def test_memory_is_linear_with_many_components(linkage, features):
     def peak(n):
         rng = np.random.default_rng(0)
         X = rng.random((n // 4, features)).repeat(4, axis=0) + 1e-6 * rng.random((n, features))
-        tracemalloc.start()
-        LEGClust(n_neighbors=3, linkage=linkage).fit(X)
-        _, most = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return most
+        return peak_bytes(lambda: LEGClust(n_neighbors=3, linkage=linkage).fit(X))
 
     peak(40)
     assert (peak(6000) - peak(3000)) / 3000 < 2000  # a row of distances would add 72,000

@@ -1,4 +1,3 @@
-import tracemalloc
 from itertools import combinations, product
 
 import numpy as np
@@ -8,11 +7,10 @@ from sklearn.cluster import DBSCAN, KMeans
 from sklearn.datasets import make_blobs
 
 from fastnn import MinMaxClassifier
-from fastnn._kernels.cpu import CpuBackend
 from fastnn.modular import _min_max
 
 from ..reference.min_max import combine
-from ..support import assert_close, assert_same_bits
+from ..support import assert_close, assert_same_bits, peak_bytes, watch_training
 
 QUICK = {"max_iter": 30, "weight_decay": 1e-4, "random_state": 0}
 SPLITS = ["hyperplane", "random", "legclust", "kmeans", KMeans(n_init=1)]
@@ -97,16 +95,10 @@ def test_splitting_ends_on_contradictory_rows(split):
 
 
 def test_modules_share_one_table_and_one_call(blobs, monkeypatch):
-    run, calls = CpuBackend.run, []
-
-    def watch(self, jobs, n_threads):
-        if jobs[0].rates.any():
-            calls.append([job.machine.program.operations[0].source.table for job in jobs])
-        run(self, jobs, n_threads)
-
-    monkeypatch.setattr(CpuBackend, "run", watch)
+    calls = watch_training(monkeypatch, lambda jobs, _: jobs)
     expected = min_max(max_module_samples=60, max_iter=2).fit(*blobs)
-    (tables,) = calls
+    (jobs,) = calls
+    tables = [job.machine.program.operations[0].source.table for job in jobs]
     assert (len(tables), len(set(map(id, tables)))) == (11, 1)
     monkeypatch.setattr(_min_max, "MODULES_AT_ONCE", 4)
     assert_same_bits(min_max(max_module_samples=60, max_iter=2).fit(*blobs).coefs_, expected.coefs_)
@@ -117,10 +109,7 @@ def test_prediction_never_holds_every_row_of_every_module(monkeypatch):
     model = min_max(max_iter=1).fit(X[:40], y)
     expected = model.predict_proba(X)
     monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 2**15)
-    tracemalloc.start()
-    assert_close([model.predict_proba(X)], [expected], np.float64)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: assert_close([model.predict_proba(X)], [expected], np.float64))
     assert peak < len(X) * 190 * 8 / 2
 
 

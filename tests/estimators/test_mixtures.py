@@ -5,13 +5,12 @@ from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
 
 from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
-from fastnn._kernels.cpu import CpuBackend
 from fastnn.modular._mixture.experts import PRIOR_ROWS
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.teachers import LinearTeacher
 
 from ..reference import mixtures as reference
-from ..support import assert_same_bits
+from ..support import assert_same_bits, watch_training
 
 QUICK = {"n_init": 1, "max_iter": 8, "tol": None, "activation": "tanh", "random_state": 0}
 KINDS = "gaussian", "two outputs", "bernoulli", "multinomial"
@@ -149,15 +148,10 @@ def test_a_network_expert_keeps_learning_what_a_line_cannot(kind, backend):
 
 def test_networks_share_a_call_and_threads_change_nothing(eager_threads, monkeypatch):
     model, X, y = problem("multinomial", hidden_layer_sizes=4, n_init=2, max_iter=3, n_threads=1)
-    expected, run, calls = model.fit(X, y).predict_proba(X), CpuBackend.run, []
-
-    def counting(self, jobs, n_threads):
-        calls.append(len(jobs) * bool(jobs[0].rates.any()))
-        run(self, jobs, n_threads)
-
-    monkeypatch.setattr(CpuBackend, "run", counting)
+    expected = model.fit(X, y).predict_proba(X)
+    calls = watch_training(monkeypatch, lambda jobs, _: len(jobs))
     assert_same_bits([model.set_params(n_threads=3).fit(X, y).predict_proba(X)], [expected])
-    assert [*filter(None, calls)] == [2 * 3] * 3
+    assert calls == [2 * 3] * 3
 
 
 @pytest.mark.parametrize("hidden", [(), (3,)])

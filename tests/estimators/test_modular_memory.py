@@ -1,6 +1,5 @@
 """Which of the modular networks, the combiners and LEGClust hold all the rows, and when."""
 
-import tracemalloc
 from itertools import product
 
 import numpy as np
@@ -24,7 +23,7 @@ from fastnn.combiners import AssociativeSwitch, SoftCompetition
 from fastnn.modular import _rows
 
 from ..spreading import MODELS, examples, learned
-from ..support import CONTAINERS, assert_close
+from ..support import CONTAINERS, assert_close, peak_bytes
 
 pytestmark = pytest.mark.long
 
@@ -64,13 +63,7 @@ def _small_blocks(monkeypatch):
 
 def assert_no_copy(call):
     """It never holds even a byte for each element."""
-    tracemalloc.start()
-    try:
-        call()
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < N * WIDTH
+    assert peak_bytes(call) < N * WIDTH
 
 
 @pytest.mark.parametrize(
