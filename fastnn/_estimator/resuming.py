@@ -35,7 +35,30 @@ def fit_with_checkpoints(
     """`model.fit(X, y, **fit_params)`, saving its progress in `folder` every so many seconds.
 
     If the process dies, the same call goes on from there, and ends with the same bits as a fit that
-    never stopped. The files are removed once the fit succeeds. `model` may be a pipeline.
+    never stopped. The files are removed once the fit succeeds.
+
+    Parameters
+    ----------
+    model : estimator or pipeline
+        Steps of other libraries are fitted again when it resumes.
+    X, y
+        As for `model.fit`.
+    folder : str or path
+        It belongs to this one fit, and is made if it does not exist.
+    every : float, default=600.0
+        The seconds between two saves.
+    **fit_params
+        For `model.fit`.
+
+    Returns
+    -------
+    model
+        The same object, fitted.
+
+    Raises
+    ------
+    ValueError
+        If the folder holds a damaged checkpoint, or one of other settings, data or version.
     """
     check("every", every, NON_NEGATIVE)
     estimator: Any = model

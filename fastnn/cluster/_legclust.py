@@ -47,6 +47,7 @@ class LEGClust(ClusterMixin, Estimator):
     bandwidth : float or "auto", default="auto"
         The entropy's window, in the units of X.
     ranking : {"entropy", "euclidean"}, default="entropy"
+        What orders each point's links into layers: their entropy, or their length.
     metric, metric_params
         Any of scikit-learn's `NearestNeighbors`. They only choose the neighbours, for `predict`
         too: entropies and lengths are Euclidean.
@@ -56,8 +57,11 @@ class LEGClust(ClusterMixin, Estimator):
     Attributes
     ----------
     labels_ : ndarray of shape (n,)
+        Each row's cluster, numbered from 0.
     n_clusters_ : int
+        As given, or as suggested.
     bandwidth_ : float
+        The window that was used, in the units of X.
     layers_ : ndarray of shape (n, M)
         The layered proximity matrix: column l holds the row that layer l + 1 links each row to.
     children_, distances_ : ndarrays of shape (n - 1, 2) and (n - 1,)
@@ -68,6 +72,9 @@ class LEGClust(ClusterMixin, Estimator):
         The distinct rows, sorted, and each row's place among them.
     merges_ : ndarray of shape (len(points_) - 1, 2)
         For each merge of distinct points, the link that made it.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
     _also_allowed: ClassVar[dict[str, Allowed]] = {"bandwidth": AUTO}
@@ -100,14 +107,19 @@ class LEGClust(ClusterMixin, Estimator):
         self.n_threads = n_threads
 
     def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
-        """Build the hierarchy of the rows of X, and cut it. `y` is ignored.
+        """Build the hierarchy of the rows of X, and cut it.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n, n_features)
+        y : ignored
         neighbors : sparse matrix of shape (n, n), or integer array-like of shape (n, k), optional
             Neighbours to use in place of a search: a graph of distances or of ones, such as
             `kneighbors_graph` gives, or each row's indices, nearest first.
+
+        Returns
+        -------
+        self
         """
         with self._fitting(resume=False):
             if self.metric == "precomputed":
@@ -124,7 +136,16 @@ class LEGClust(ClusterMixin, Estimator):
         return self
 
     def cut(self, n_clusters: int) -> Array:
-        """The labels that a fit with this `n_clusters` would give. The model is not changed."""
+        """The labels that a fit with this `n_clusters` would give. The model is not changed.
+
+        Parameters
+        ----------
+        n_clusters : int
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         check_is_fitted(self)
         check("n_clusters", n_clusters, COUNT)
         self._require_points(n_clusters)
@@ -132,7 +153,18 @@ class LEGClust(ClusterMixin, Estimator):
         return hierarchy.cut(int(n_clusters), self._min_size(n_clusters))[self.point_indices_]
 
     def predict(self, X: Any, n_clusters: int | None = None) -> Array:
-        """The label of each row's nearest fitted point, under `labels_` or under another cut."""
+        """The label of each row's nearest fitted point.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        n_clusters : int, optional
+            Use this cut, in place of `labels_`.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         check_is_fitted(self)
         labels = np.empty(len(self.points_), np.intp)
         labels[self.point_indices_] = self.labels_ if n_clusters is None else self.cut(n_clusters)
@@ -143,6 +175,10 @@ class LEGClust(ClusterMixin, Estimator):
         """The entropic dissimilarity matrix, in nats: the entropy of each link in `layers_`.
 
         It costs M⁴ operations a point, where the ranking alone took M³.
+
+        Returns
+        -------
+        ndarray of the shape of `layers_`
         """
         check_is_fitted(self)
         targets = np.empty((len(self.points_), self.layers_.shape[1]), np.intp)

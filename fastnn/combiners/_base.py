@@ -84,6 +84,7 @@ class Combiner(Estimator):
         Parameters
         ----------
         outputs : array of shape (n, n_members, n_columns) or (n, n_members)
+            Each member's probabilities or predictions.
         y : array
             Real targets if it has the shape of one member's outputs. Otherwise n labels, and
             the outputs are probabilities.
@@ -93,6 +94,10 @@ class Combiner(Estimator):
             Only the ratios matter.
         classes : array of shape (n_columns,), optional
             The class of each column. By default the sorted labels of `y`.
+
+        Returns
+        -------
+        self
         """
         with self._fitting(resume=False), one_thread():
             require_targets(self, y)
@@ -114,6 +119,16 @@ class Combiner(Estimator):
         """Probabilities that sum to 1, or predictions, in the shape of one member's outputs.
 
         A fixed rule that was not fitted takes three axes for probabilities, two for predictions.
+
+        Parameters
+        ----------
+        outputs : array of shape (n, n_members, n_columns) or (n, n_members)
+        X : array of shape (n, n_features), optional
+            For soft competition and the associative switch.
+
+        Returns
+        -------
+        ndarray of shape (n, n_columns) or (n,)
         """
         given = _read_outputs(outputs)
         if self.learns:
@@ -132,7 +147,18 @@ class Combiner(Estimator):
         return support / support.sum(axis=1, keepdims=True)
 
     def predict(self, outputs: Any, X: Any = None) -> Array:
-        """The likeliest class, or the combined prediction."""
+        """The likeliest class, or the combined prediction.
+
+        Parameters
+        ----------
+        outputs : array of shape (n, n_members, n_columns) or (n, n_members)
+        X : array of shape (n, n_features), optional
+            For soft competition and the associative switch.
+
+        Returns
+        -------
+        ndarray of shape (n,), or for several targets (n, n_columns)
+        """
         check_is_fitted(self)
         merged = self.combine(outputs, X)
         return merged if self.classes_ is None else self.classes_[merged.argmax(axis=1)]

@@ -18,7 +18,13 @@ class FixedRule(Combiner):
 
 
 class Sum(FixedRule):
-    """The mean of the members' probabilities or predictions."""
+    """The mean of the members' probabilities or predictions.
+
+    Attributes
+    ----------
+    classes_, outputs_shape_
+        As in `Combiner`.
+    """
 
     regresses = True
 
@@ -27,28 +33,52 @@ class Sum(FixedRule):
 
 
 class Product(FixedRule):
-    """The normalised product. If every class gets a zero, those that get the fewest remain."""
+    """The normalised product. If every class gets a zero, those that get the fewest remain.
+
+    Attributes
+    ----------
+    classes_, outputs_shape_
+        As in `Combiner`.
+    """
 
     def _combine(self, outputs: Array, X: Any) -> Array:
         return softmax(safe_log(outputs).sum(axis=1), axis=1)
 
 
 class Min(FixedRule):
-    """Each class's least probability, normalised. The mean stands in if all of those are zero."""
+    """Each class's least probability, normalised. The mean stands in if all of those are zero.
+
+    Attributes
+    ----------
+    classes_, outputs_shape_
+        As in `Combiner`.
+    """
 
     def _combine(self, outputs: Array, X: Any) -> Array:
         return outputs.min(axis=1)
 
 
 class Max(FixedRule):
-    """Each class's greatest probability, normalised."""
+    """Each class's greatest probability, normalised.
+
+    Attributes
+    ----------
+    classes_, outputs_shape_
+        As in `Combiner`.
+    """
 
     def _combine(self, outputs: Array, X: Any) -> Array:
         return outputs.max(axis=1)
 
 
 class Median(FixedRule):
-    """The median prediction, or the normalised medians. The mean stands in if all are zero."""
+    """The median prediction, or the normalised medians. The mean stands in if all are zero.
+
+    Attributes
+    ----------
+    classes_, outputs_shape_
+        As in `Combiner`.
+    """
 
     regresses = True
 
@@ -57,7 +87,13 @@ class Median(FixedRule):
 
 
 class MajorityVote(FixedRule):
-    """Each class's share of the votes. A tie goes to the higher mean probability."""
+    """Each class's share of the votes. A tie goes to the higher mean probability.
+
+    Attributes
+    ----------
+    classes_, outputs_shape_
+        As in `Combiner`.
+    """
 
     def _combine(self, outputs: Array, X: Any) -> Array:
         votes = outputs.argmax(axis=2)[:, :, None] == np.arange(outputs.shape[2])

@@ -27,8 +27,11 @@ class BayesianFusion(Combiner):
     Attributes
     ----------
     priors_ : ndarray of shape (n_classes,)
+        Each class's share of the weight.
     confusions_ : ndarray of shape (n_members, n_classes, n_classes)
         The probability of each vote (the last axis) given the true class.
+    classes_, outputs_shape_
+        As in `Combiner`.
     """
 
     _own_settings: ClassVar[dict[str, Allowed]] = {"smoothing": NON_NEGATIVE}
@@ -80,6 +83,8 @@ class DempsterShafer(Combiner):
     reliabilities_ : ndarray of shape (n_members,)
         The r in [0, 1] for which r p + (1 - r) / n_classes has the least squared error. For a
         member that only votes, that is its accuracy, rescaled so that a uniform guess has 0.
+    classes_, outputs_shape_
+        As in `Combiner`.
     """
 
     def _learn(self, evidence: Evidence) -> None:
@@ -110,6 +115,9 @@ class LinearWeights(Combiner):
     Attributes
     ----------
     weights_ : ndarray of shape (n_members,)
+        They sum to 1.
+    classes_, outputs_shape_
+        As in `Combiner`.
     """
 
     regresses = True

@@ -34,7 +34,16 @@ class Gate(Combiner):
         raise NotImplementedError
 
     def gate_weights(self, X: Any) -> Array:
-        """Each member's share in each row's result, of shape (n, n_members)."""
+        """Each member's share in each row's result.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_members)
+        """
         check_is_fitted(self)
         with one_thread():
             return self._shares(self._read_inputs(X, np.shape(X)[0]))
@@ -55,18 +64,28 @@ class SoftCompetition(Gate):
     n_kernels : int or "auto", default="auto"
         "auto" is one for each 30 rows, and at most 16.
     max_iter : int, default=100
+        The most iterations of EM.
     tol : float, default=1e-4
         EM stops when the mean log-likelihood gains less.
     random_state : int, Generator or RandomState, optional
+        Picks the rows on which the kernels start.
 
     Attributes
     ----------
     priors_ : ndarray of shape (n_kernels,)
+        The a_k.
     centers_, variances_ : ndarray of shape (n_kernels, n_features)
-        In the z-scores of `scaler_`.
+        The μ_k and v_k, in the z-scores of `scaler_`.
     mixtures_ : ndarray of shape (n_kernels, n_members)
+        The π_km.
     log_likelihoods_ : list of float
         The mean at each iteration, up to a constant. It never falls.
+    scaler_ : StandardScaler
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
+    classes_, outputs_shape_
+        As in `Combiner`.
     """
 
     _own_settings: ClassVar[dict[str, Allowed]] = {"n_kernels": COUNT | AUTO}
@@ -166,6 +185,7 @@ class AssociativeSwitch(Gate):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(32,)
+        Those of the MLP.
     max_iter : int or "auto", default="auto"
         "auto" is at least 30 epochs and 500 steps.
     random_state, backend, n_threads
@@ -175,6 +195,11 @@ class AssociativeSwitch(Gate):
     ----------
     network_ : DeepRegressor
         Predicts each member's error less the mean of those that are not far worse than the rest.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
+    classes_, outputs_shape_
+        As in `Combiner`.
     """
 
     _also_allowed: ClassVar[dict[str, Allowed]] = {"max_iter": AUTO}

@@ -96,7 +96,19 @@ class ModularEstimator(Estimator):
         return len(y)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Only the ratios of the weights matter. Rows of weight zero are left out."""
+        """Train all the parts of the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,), or for a regressor (n, n_outputs)
+        sample_weight : array-like of shape (n,), optional
+            Only their ratios matter. Rows of weight zero are left out.
+
+        Returns
+        -------
+        self
+        """
         with self._fitting(False, X, y, sample_weight), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
             self._fit(self._read_examples(X, y, sample_weight), rng, trainer)
@@ -238,11 +250,29 @@ class ModularClassifier(ClassifierMixin, ModularEstimator):
     class_weight: Any
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's probability, in the order of `classes_`."""
+        """Each class's probability, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_classes)
+        """
         return self._predict(X)
 
     def predict(self, X: Any) -> Array:
-        """The likeliest class."""
+        """The likeliest class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -267,7 +297,16 @@ class ModularRegressor(RegressorMixin, ModularEstimator):
         return tags
 
     def predict(self, X: Any) -> Array:
-        """Predictions in the units of y, of shape (n,) if y was flat and else (n, n_outputs)."""
+        """Predictions in the units of y.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n,) if y was flat, or else (n, n_outputs)
+        """
         outputs = self._predict(X)
         predictions = self.target_scaler_.inverse_transform(outputs)
         return predictions[:, 0] if self.flat_target_ else predictions

@@ -36,6 +36,7 @@ class ClusteredModularClassifier(ModularClassifier):
         Hidden units or a classifier for every cluster; or one entry per cluster, from the largest
         down: a network's hidden layer sizes, a classifier or None.
     gate : int, sequence of int or classifier, optional
+        The gate's hidden layer sizes, or a classifier to clone.
     gating : {"soft", "hard"}, default="soft"
         Mix the experts by the gate's probabilities, or take its top expert as the paper does.
     activation : {"auto", "sigmoid", "tanh", "relu"}, default="auto"
@@ -45,29 +46,41 @@ class ClusteredModularClassifier(ModularClassifier):
     batch_size, max_iter : int or "auto", default="auto"
         "auto" gives each network batches of 32 to 128 rows, and at least 30 epochs and 500 steps.
     early_stopping : bool, default=False
-        Each network holds out `validation_fraction` of its rows, and ends on its best weights.
+        Each network holds out some of its rows, and ends on its best weights.
     class_weight : dict or "balanced", optional
+        Multiplies each row's `sample_weight`.
     n_jobs : int, optional
         The joblib workers among which the parts are dealt out; see docs/scaling-out.md.
-    standardize, validation_fraction, learning_rate, n_iter_no_change, random_state, verbose, \
-backend, n_threads, dtype
+    learning_rate : float, default=0.01
+        Adam's first rate. It falls linearly to zero.
+    validation_fraction : float, default=0.2
+        With `early_stopping`, the share of its rows that each network holds out.
+    n_iter_no_change : int, default=20
+        With `early_stopping`, the epochs without a gain after which a network stops.
+    standardize, random_state, verbose, backend, n_threads, dtype
         As in `DeepClassifier`.
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
     experts_ : list of classifiers
         Each knows the classes of its cluster. A network is a `DeepClassifier`, and a cluster of
         one class has a `DummyClassifier`.
     gate_ : classifier
         Its classes are places in `experts_`.
     clusterer_ : clusterer or None
+        As fitted on the scaled rows. None if one expert was asked for, or all rows are equal.
     regions_ : ndarray of shape (n,)
         Each training row's expert, or -1 if its weight was zero.
     penalty_ : float or None
+        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
     n_iter_ : int
         The most epochs that a network took.
     scaler_ : Scaler
+        The map from X to the scaled rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
     def __init__(
@@ -120,7 +133,16 @@ backend, n_threads, dtype
         self.dtype = dtype
 
     def gate_weights(self, X: Any) -> Array:
-        """Each expert's share in each row's prediction, of shape (n, len(experts_))."""
+        """Each expert's share in each row's prediction.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, len(experts_))
+        """
         return self._in_blocks(self._shares, X)
 
     def _n_dense_rows(self, y: Array) -> int:

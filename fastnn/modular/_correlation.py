@@ -103,7 +103,16 @@ class NegativeCorrelationEstimator(ModularEstimator):
         self.dtype = dtype
 
     def member_outputs(self, X: Any) -> Array:
-        """Each member's probabilities or predictions, of shape (n, n_estimators, outputs)."""
+        """Each member's probabilities, or its predictions in the units of y.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_estimators, n_classes or n_outputs)
+        """
         outputs = self._in_blocks(lambda scaled: np.stack([*self._answers(scaled)], axis=1), X)
         if hasattr(self, "target_scaler_"):
             return self.target_scaler_.inverse_transform(outputs)
@@ -138,12 +147,18 @@ class NegativeCorrelationRegressor(ModularRegressor, NegativeCorrelationEstimato
     Parameters
     ----------
     n_estimators : int, default=8
+        The number of members.
     penalty : float, default=0.5
         The chapter's λ, from 0, which is independent training on the same batches, to 1.
     hidden_layer_sizes : sequence of int, default=(64,)
-    activation, standardize, weight_decay, learning_rate, batch_size, max_iter, random_state, \
-verbose, backend, n_threads, dtype
-        Common to the modular networks; see docs/modular.md.
+        Those of each member.
+    weight_decay : float or "auto", default="auto"
+        "auto" is `weight_penalty_` divided by the rows, cross-validated on one member alone.
+    max_iter : int or "auto", default="auto"
+        "auto" is at least 50 epochs and 500 steps.
+    activation, standardize, learning_rate, batch_size, random_state, verbose, backend, \
+n_threads, dtype
+        As in `ClusteredModularClassifier`.
 
     Attributes
     ----------
@@ -152,15 +167,40 @@ verbose, backend, n_threads, dtype
     loss_curve_ : list of float
         Each epoch's mean of the members' own losses.
     weight_penalty_ : float or None
+        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
+    n_iter_ : int
+        The number of epochs.
     scaler_, target_scaler_ : Scaler
+        The maps from X to the scaled rows, and from y to its z-scores.
+    n_outputs_ : int
+    flat_target_ : bool
+        Whether y had one axis, and so predictions have.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
 
 class NegativeCorrelationClassifier(ModularClassifier, NegativeCorrelationEstimator):
     """The mean of softmax networks that are trained together, each pushed away from that mean.
 
-    It has the parameters and attributes of `NegativeCorrelationRegressor`, and `class_weight` and
-    `classes_`. The chapter's error, with probabilities for outputs, is applied to the logits.
+    The chapter's error, with probabilities for outputs, is applied to the logits.
+
+    Parameters
+    ----------
+    n_estimators, penalty, hidden_layer_sizes, activation, standardize, weight_decay, \
+learning_rate, batch_size, max_iter, random_state, verbose, backend, n_threads, dtype
+        As in `NegativeCorrelationRegressor`.
+    class_weight : dict or "balanced", optional
+        Multiplies each row's `sample_weight`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    estimators_ : list of DeepClassifier
+        They act on scaled rows.
+    loss_curve_, weight_penalty_, n_iter_, scaler_, n_features_in_, feature_names_in_
+        As in `NegativeCorrelationRegressor`.
     """
 
     def __init__(

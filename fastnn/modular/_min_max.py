@@ -59,6 +59,7 @@ class MinMaxClassifier(ModularClassifier):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(32,)
+        Those of each module.
     max_module_samples : int, optional
         If some pair of classes has more rows, classes are cut into subsets of half as many at most.
         By default there is one module per pair.
@@ -68,15 +69,20 @@ class MinMaxClassifier(ModularClassifier):
     max_parts : int, default=8
         A class is not cut for that reason once it has so many subsets.
     split : {"hyperplane", "random", "legclust", "kmeans", "spectral"} or a clusterer
-        How to cut. The default is across the direction of most variance, into equal subsets. A
-        clusterer is told how many to find or, if it cannot be, has its smallest clusters merged.
-    activation, standardize, weight_decay, learning_rate, batch_size, max_iter, class_weight, \
-random_state, verbose, backend, n_threads, n_jobs, dtype
-        Common to the modular networks; see docs/modular.md.
+        How to cut. The default, "hyperplane", is across the direction of most variance, into equal
+        subsets. A clusterer is told how many to find or, if it cannot be, has its smallest
+        clusters merged.
+    learning_rate : float, default=0.02
+        Adam's first rate. It falls linearly to zero.
+    max_iter : int or "auto", default="auto"
+        "auto" gives each module at least 50 epochs and 500 steps.
+    activation, standardize, weight_decay, batch_size, class_weight, random_state, verbose, \
+backend, n_threads, n_jobs, dtype
+        As in `ClusteredModularClassifier`.
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
     parts_ : ndarray of shape (n_classes,)
         The number of subsets of each class; 0 if all its rows had no weight.
     subsets_ : ndarray of shape (n,)
@@ -85,8 +91,16 @@ random_state, verbose, backend, n_threads, n_jobs, dtype
         Each layer's (modules, inputs, outputs) weights and (modules, outputs) biases, with the
         modules in the order of `kernels.min_max_combine`. They act on scaled rows.
     activation_ : str
+        That of the hidden units.
     penalty_ : float or None
+        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
+    n_iter_ : int
+        The most epochs that a module took.
     scaler_ : Scaler
+        The map from X to the scaled rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
     _own_settings: ClassVar[dict[str, Allowed]] = {

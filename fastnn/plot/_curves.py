@@ -29,6 +29,11 @@ def learning_curves(model: Any, *, label: str | None = None, ax: Axes | None = N
     label : str, optional
         Its name in the legend, to tell several models apart on the same axes.
     ax : Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    Axes
     """
     check_is_fitted(model)
     is_em, learners = hasattr(model, "objective_curve_"), _learners(model)

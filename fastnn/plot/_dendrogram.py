@@ -38,6 +38,11 @@ def dendrogram(
     row_names : array-like of shape (n,), optional
         By default the rows' numbers.
     ax : Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    Axes
     """
     require(model, ["linkage_matrix_"], "a LEGClust")
     check("n_leaves", n_leaves, integer(2))

@@ -53,6 +53,11 @@ def gate_regions(
     resolution : int, default=200
         Grid points along each axis.
     ax : Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    Axes
     """
     needed = "a mixture of experts, a clustered network, a tree or an ensemble with a gate"
     require(model, ["gate_weights", "credits"], needed)

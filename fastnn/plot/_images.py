@@ -40,7 +40,13 @@ def filters(
     n_columns : int, optional
         By default the grid is about square.
     cmap : str or Colormap, default="gray"
+        For images of one channel.
     ax : Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    Axes
     """
     weights = _first_layer(model)
     check("n_filters", n_filters, COUNT | NONE)
@@ -71,8 +77,13 @@ def reconstructions(
     model : a fitted block or stack, or a pipeline that has `inverse_transform`
     X : array-like or sparse matrix of shape (n, n_features)
     n_images : int, default=10
+        How many of the rows to draw.
     image_shape, cmap, ax
         As in `filters`.
+
+    Returns
+    -------
+    Axes
     """
     require(model, ["inverse_transform"], "a model that decodes, such as an AutoEncoder")
     check("n_images", n_images, COUNT)
@@ -108,6 +119,10 @@ def samples(
     **sampling
         For `model.sample`, such as `n_steps`, `random_state` or `y`. If each row or each column
         of the grid has one label in `y`, it is named.
+
+    Returns
+    -------
+    Axes
     """
     require(model, ["sample"], "a generative model, such as an RBM")
     check("n_samples", n_samples, COUNT | NONE)

@@ -36,6 +36,11 @@ def layer_graph(
     features : two column names or numbers, optional
         By default, more than two features are projected on their first principal components.
     ax : Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    Axes
     """
     require(model, ["layers_"], "a LEGClust")
     numbers = np.unique(layers).tolist()

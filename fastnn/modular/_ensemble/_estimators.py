@@ -53,7 +53,7 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_job
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
         Those of y, and any others that a frozen member knows.
     estimators_ : list of estimators
         Fitted on all the rows, or on a bootstrap of them. A network is a `DeepClassifier`.
@@ -62,10 +62,16 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_job
     is_scaled_ : ndarray of bool
         Whether each member is built in, and so acts on ``scaler_.transform(X)``.
     combiner_ : Combiner
+        As fitted. If it reads the input, that is the scaled rows.
     penalty_ : float or None
+        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
     n_iter_ : int
         The most epochs that a network took.
     scaler_ : Scaler
+        The map from X to the scaled rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
     _own_settings: ClassVar[dict[str, Allowed]] = own_settings(regresses=False)
@@ -127,13 +133,29 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_job
 class EnsembleRegressor(Ensemble, ModularRegressor):
     """Regressors that learn apart, and a combiner of their predictions.
 
-    The other parameters and the attributes are those of `EnsembleClassifier`, less the classes.
     The built-in networks and the combiner work in the z-scores of `target_scaler_`. An estimator
     that you pass works in the units of y.
 
     Parameters
     ----------
     combiner : {"sum", "median", "linear", "soft_competition", "switch"} or Combiner, default="sum"
+        The first two are fixed rules, and the others are learned.
+    estimators, n_estimators, diversity, max_features, cv, prefit, hidden_layer_sizes, \
+activation, standardize, weight_decay, learning_rate, batch_size, max_iter, early_stopping, \
+validation_fraction, n_iter_no_change, random_state, verbose, backend, n_threads, n_jobs, dtype
+        As in `EnsembleClassifier`.
+
+    Attributes
+    ----------
+    estimators_ : list of estimators
+        Fitted on all the rows, or on a bootstrap of them. A network is a `DeepRegressor`.
+    target_scaler_ : Scaler
+        The map from y to its z-scores.
+    n_outputs_ : int
+    flat_target_ : bool
+        Whether y had one axis, and so predictions have.
+    views_, is_scaled_, combiner_, penalty_, n_iter_, scaler_, n_features_in_, feature_names_in_
+        As in `EnsembleClassifier`.
     """
 
     _own_settings: ClassVar[dict[str, Allowed]] = own_settings(regresses=True)
@@ -190,7 +212,16 @@ class EnsembleRegressor(Ensemble, ModularRegressor):
         self.dtype = dtype
 
     def member_outputs(self, X: Any) -> Array:
-        """Each member's predictions in the units of y, along the second axis."""
+        """Each member's predictions, in the units of y.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_members) if y was flat, or else (n, n_members, n_outputs)
+        """
         outputs = super().member_outputs(X)
         predictions = self.target_scaler_.inverse_transform(outputs)
         return predictions[:, :, 0] if self.flat_target_ else predictions

@@ -61,7 +61,19 @@ class Ensemble(ModularEstimator):
         return twin
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Only the ratios of the weights matter. Rows of weight zero are left out."""
+        """Train the members that are not frozen, and then the combiner.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,), or for a regressor (n, n_outputs)
+        sample_weight : array-like of shape (n,), optional
+            Only their ratios matter. Rows of weight zero are left out.
+
+        Returns
+        -------
+        self
+        """
         with self._fitting(False, X, y, sample_weight), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
             data, designs = self._read_data(X, y, sample_weight), self._designs()
@@ -84,7 +96,16 @@ class Ensemble(ModularEstimator):
         return self
 
     def member_outputs(self, X: Any) -> Array:
-        """Each member's probabilities or predictions, along the second axis."""
+        """Each member's probabilities.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_members, n_classes)
+        """
         return self._of_outputs(lambda outputs, _: outputs, X)
 
     def _has_gate(self) -> bool:
@@ -94,7 +115,16 @@ class Ensemble(ModularEstimator):
 
     @available_if(_has_gate)
     def gate_weights(self, X: Any) -> Array:
-        """Each member's share in each row's result, under soft competition or the switch."""
+        """Each member's share in each row's result, under soft competition or the switch.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_members)
+        """
         check_is_fitted(self)
         gate: Any = self._placed(self.combiner_)
         return self._in_blocks(gate.gate_weights, X)

@@ -84,23 +84,74 @@ class MixtureOfExperts(ModularEstimator):
         return 0.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A weight counts as so many copies of its row. Weights of a mean below 1 are scaled up."""
+        """Run EM from each start, and keep the best.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,), or for a regressor (n, n_outputs)
+        sample_weight : array-like of shape (n,), optional
+            A weight counts as so many copies of its row. Weights of a mean below 1 are scaled up.
+
+        Returns
+        -------
+        self
+        """
         return super().fit(X, y, sample_weight)
 
     def gate_weights(self, X: Any) -> Array:
-        """Each expert's share in each row's prediction, of shape (n, n_experts_)."""
+        """Each expert's share in each row's prediction.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, n_experts_)
+        """
         return self._of_design(lambda design: self._shares(design).T, X)
 
     def responsibilities(self, X: Any, y: Any) -> Array:
-        """The probability that each expert made each row's target, of shape (n, n_experts_)."""
+        """The probability that each expert made each row's target.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,), or for a regressor (n, n_outputs)
+
+        Returns
+        -------
+        ndarray of shape (n, n_experts_)
+        """
         return normalise(self._log_joint_of(X, y))[0].T
 
     def log_density(self, X: Any, y: Any) -> Array:
-        """The logarithm of p(y | x) for each row, in the units of y."""
+        """The logarithm of p(y | x) for each row, in the units of y.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,), or for a regressor (n, n_outputs)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return normalise(self._log_joint_of(X, y))[1] + self._log_jacobian
 
     def bic(self, X: Any, y: Any) -> float:
-        """The Bayesian information criterion on these rows. Lower is better."""
+        """The Bayesian information criterion on these rows. Lower is better.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        y : array-like of shape (n,), or for a regressor (n, n_outputs)
+
+        Returns
+        -------
+        float
+        """
         logs = self.log_density(X, y)
         return float(self.n_parameters_ * np.log(len(logs)) - 2 * logs.sum())
 

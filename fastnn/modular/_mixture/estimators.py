@@ -40,9 +40,11 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         EM stops once an iteration gains no more than this for each row, on average over the last
         `n_iter_no_change`.
     n_iter_no_change : int, default=4
+        The iterations over which that gain is averaged.
     activation, learning_rate, batch_size
         For experts with hidden layers, as in `ClusteredModularClassifier`.
     class_weight : dict or "balanced", optional
+        Multiplies each row's `sample_weight`.
     n_jobs : int, optional
         The joblib workers among which the starts are dealt out; see docs/scaling-out.md.
     standardize, random_state, verbose, backend, n_threads
@@ -50,7 +52,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
     log_likelihood_ : float
         Summed over the training rows, with their weights.
     objective_curve_ : ndarray of shape (n_iter_,)
@@ -60,11 +62,21 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         bias last. A choice between two has one logit, that of the second.
     expert_coefs_ : list of ndarray
         Likewise for each layer, (n_experts_, outputs, inputs + 1).
+    scaled_variances_ : ndarray of shape (n_experts_, 0)
+        Empty, since only Gaussian experts have any.
     n_experts_, n_parameters_, n_iter_ : int
         `n_parameters_` counts the free ones, for `bic`.
     alpha_, gate_alpha_ : float
+        The penalties that were used.
+    activation_ : str
+        That of any hidden units.
     converged_ : bool
+        Whether the winning start met `tol`.
     scaler_ : Scaler
+        The map from X to the scaled rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
     _fewest_experts, _most_starts = 4, 4
@@ -149,7 +161,9 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         The penalties, with the targets z-scored. "auto" is 0.0005 times the cube of the number of
         features, and at most 1; for experts with hidden layers, 20 times that.
     max_iter : int, default=300
+        The most iterations of EM.
     tol : float or None, default=1e-5
+        The gain for each row at which EM stops, as in `MixtureOfExpertsClassifier`.
     hidden_layer_sizes, n_iter_no_change, standardize, activation, learning_rate, \
 batch_size, random_state, verbose, backend, n_threads, n_jobs
         As in `MixtureOfExpertsClassifier`.
@@ -158,9 +172,15 @@ batch_size, random_state, verbose, backend, n_threads, n_jobs
     ----------
     variances_ : ndarray of shape (n_experts_, n_outputs_)
         Each expert's noise, in the units of y.
+    scaled_variances_ : ndarray of shape (n_experts_, n_outputs_)
+        The same for the z-scored targets.
     target_scaler_ : Scaler
+        The map from y to its z-scores.
+    n_outputs_ : int
+    flat_target_ : bool
+        Whether y had one axis, and so predictions have.
     log_likelihood_, objective_curve_, gate_coefs_, expert_coefs_, n_experts_, n_parameters_, \
-n_iter_, alpha_, gate_alpha_, converged_, scaler_
+n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, feature_names_in_
         As in `MixtureOfExpertsClassifier`. The first two are in the units of y.
     """
 
@@ -206,7 +226,20 @@ n_iter_, alpha_, gate_alpha_, converged_, scaler_
         self.n_jobs = n_jobs
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean of p(y | x), and with `return_std` its standard deviation, of the same shape."""
+        """The mean of p(y | x), in the units of y.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+        return_std : bool, default=False
+            Also return the standard deviation: the experts' noise and their disagreement.
+
+        Returns
+        -------
+        mean : ndarray of shape (n,) if y was flat, or else (n, n_outputs)
+        std : ndarray of the same shape
+            Only with `return_std`.
+        """
         means = super().predict(X)
         if not return_std:
             return means

@@ -31,6 +31,7 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
         A candidate solves a region if it gets at most this share wrong, by weight, both of the
         training rows and of the held-out ones.
     max_depth : int, optional
+        The most cuts between the root and a leaf. By default there is no limit.
     min_samples_leaf : int, default=10
         The fewest training rows on either side of a cut, before the overlap.
     prune : bool, default=True
@@ -39,19 +40,25 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
     n_iter_no_change : int, default=4
         With `prune`, the levels of growth within which a split must bring a gain.
     validation_fraction : float, default=0.25
+        The share of the rows that `prune` holds out.
     hidden_layer_sizes : sequence of int, default=(128,)
-    activation, weight_decay, batch_size, max_iter, n_jobs
+        Those of the candidate "mlp".
+    max_iter : int or "auto", default="auto"
+        "auto" gives each network at least 30 epochs and 1,500 steps.
+    activation, weight_decay, learning_rate, batch_size, n_jobs
         As in `ClusteredModularClassifier`. An "auto" penalty is chosen anew for each level.
     class_weight : dict or "balanced", optional
-    standardize, learning_rate, random_state, verbose, backend, n_threads, dtype
+        Multiplies each row's `sample_weight`.
+    standardize, random_state, verbose, backend, n_threads, dtype
         As in `DeepClassifier`.
 
     Attributes
     ----------
-    classes_ : ndarray
+    classes_ : ndarray of shape (n_classes,)
     children_ : ndarray of shape (n_nodes, 2)
         Each node's left and right child, or -1 for a leaf. The root is node 0.
     normals_ : ndarray of shape (n_nodes, n_features)
+        The unit normal of each node's cut, and zeros for a leaf.
     offsets_, half_widths_ : ndarray of shape (n_nodes,)
         A node's overlap is where ``abs(x @ normal - offset) < half_width``.
     leaves_ : list of classifiers
@@ -63,6 +70,10 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
     n_iter_ : int
         The penalty and the most epochs of the networks that were trained last.
     scaler_ : Scaler
+        The map from X to the scaled rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names.
     """
 
     def __init__(
@@ -122,20 +133,27 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
 class SelfGeneratingRegressor(SelfGeneratingTree, ModularRegressor):
     """A tree of networks for real targets, whose overlaps make its prediction continuous.
 
-    The parameters and attributes are those of `SelfGeneratingClassifier`, less `class_weight`
-    and `classes_`, with these differences.
-
     Parameters
     ----------
     partition : {"fisher", "hyperplane", "som"}, default="fisher"
         The first two take the rows below and above a region's mean target as its classes.
     tol : float, default=0.001
         The mean squared error that solves a region, as a share of the variance of all of y.
+    estimator, overlap, max_depth, min_samples_leaf, prune, n_iter_no_change, \
+validation_fraction, hidden_layer_sizes, activation, standardize, weight_decay, learning_rate, \
+batch_size, max_iter, random_state, verbose, backend, n_threads, n_jobs, dtype
+        As in `SelfGeneratingClassifier`, with regressors as candidates.
 
     Attributes
     ----------
     leaves_ : list of regressors
         They predict z-scores.
-    n_outputs_ : int
     target_scaler_ : Scaler
+        The map from y to its z-scores.
+    n_outputs_ : int
+    flat_target_ : bool
+        Whether y had one axis, and so predictions have.
+    children_, normals_, offsets_, half_widths_, leaf_candidates_, leaf_sizes_, penalty_, \
+n_iter_, scaler_, n_features_in_, feature_names_in_
+        As in `SelfGeneratingClassifier`.
     """

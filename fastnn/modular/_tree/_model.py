@@ -113,7 +113,16 @@ class SelfGeneratingTree(ModularEstimator):
         self.dtype = dtype
 
     def credits(self, X: Any) -> Array:
-        """Each leaf's share in each row's prediction, of shape (n, len(leaves_))."""
+        """Each leaf's share in each row's prediction.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n, len(leaves_))
+        """
         return self._in_blocks(self._credits, X)
 
     @property
