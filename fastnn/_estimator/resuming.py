@@ -16,7 +16,6 @@ import fastnn
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.checkpoints import KIND, SUFFIX, Journal, keeping
 from fastnn._estimator.fingerprints import fingerprint
-from fastnn._estimator.validation import draw_seed
 from fastnn._files import container
 from fastnn._settings import NON_NEGATIVE, check
 
@@ -86,7 +85,7 @@ def _claim(folder: Path, fit: str) -> int:
             f"fastnn. Repeat that call to resume it, use another folder, or delete its *{SUFFIX}."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    seed = draw_seed(None)
+    seed = int(np.random.default_rng().integers(2**32))
     container.write(file, KIND, claim | {"seed": seed})
     return seed
 

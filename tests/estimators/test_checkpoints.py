@@ -177,7 +177,7 @@ def test_a_full_disk_warns_and_the_fit_goes_on(rows, tmp_path, monkeypatch):
     def fill_the_disk(_):
         monkeypatch.setattr(container, "write", Mock(side_effect=OSError("No space left")))
 
-    model = RBM(3, max_iter=2, callback=fill_the_disk)
+    model = RBM(3, max_iter=2, callback=fill_the_disk, **SEEDED)
     with pytest.warns(RuntimeWarning, match="not saved: No space"):
         assert fit_with_checkpoints(model, *rows, folder=tmp_path, every=0).n_iter_ == 2
 
