@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from fastnn._kernels.ops import Array
 from fastnn._settings import NON_NEGATIVE
-from fastnn._tables import refuse_masked
+from fastnn._tables import dense, refuse_masked
 
 MOST_CLASSES = 2**24  # their numbers must be exact in float32
 
@@ -19,9 +19,7 @@ def read_labels(y: Any) -> Array:
     """A vector of labels as given, or a matrix of zeros and ones."""
     refuse_masked(y, "y")
     # NumPy would turn a list's numbers and NaNs into text, if it held any text.
-    labels = np.asarray(
-        y.toarray() if hasattr(y, "toarray") else y, object if isinstance(y, list) else None
-    )
+    labels = np.asarray(dense(y), object if isinstance(y, list) else None)
     if labels.dtype.kind in "OT":
         labels = _of_one_type(labels.astype(object))
     labels = check_array(labels, dtype=None, ensure_2d=False, input_name="y")
