@@ -11,7 +11,7 @@ templates_path = exclude_patterns = ["templates"]
 # A name is public if it is in `__all__`, wherever it is defined and however lazily it is imported.
 autosummary_ignore_module_all, autosummary_imported_members = False, True
 
-default_role = "code"
+default_role, smartquotes = "code", False
 autodoc_typehints = "none"  # the docstrings give types as a user would write them
 napoleon_use_param = napoleon_use_rtype = False  # so that an entry may have several names
 napoleon_custom_sections = [("Attributes", "params_style")]
