@@ -7,6 +7,11 @@
 #include <thread>
 #include <vector>
 
+#ifdef __linux__
+#include <pthread.h>
+#include <sched.h>
+#endif
+
 #include "kernels.hpp"
 
 namespace fastnn {
@@ -66,6 +71,19 @@ class Barrier {
 
 void wait_for_team(Barrier& barrier) { barrier.wait(); }
 
+// After an idle spell, Linux starts a thread on its parent's core and leaves it there for some 10
+// ms.
+static void move_off_this_core([[maybe_unused]] std::thread& thread) {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(sched_getcpu(), &others);
+    pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
+    pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
+#endif
+}
+
 void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, char* scratch,
                     std::size_t scratch_per_thread) noexcept {
     Barrier barrier(n_threads);
@@ -75,7 +93,8 @@ void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, c
     };
     std::vector<std::thread> threads;
     try {
-        for (int rank = 1; rank < n_threads; ++rank) threads.emplace_back(work, rank);
+        for (int rank = 1; rank < n_threads; ++rank)
+            move_off_this_core(threads.emplace_back(work, rank));
     } catch (const std::exception&) {
         barrier.shrink_to(int(threads.size()) + 1);  // a smaller team gives the same bits
     }
