@@ -8,7 +8,7 @@ ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
 
 .PHONY: demo test test-cuda-sim test-gpu lint bench bench-check bench-record bench-gpu experiment clean
-.PHONY: test-long test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
+.PHONY: docs test-long test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
 
 demo: $(VENV)/.built
 	$(BIN)/python -m fastnn demo
@@ -64,7 +64,8 @@ define build-copy
 endef
 
 SANITIZED := -Og -g1 -fno-wrapv -fno-sanitize-recover=all
-sanitize-address: export FASTNN_CXXFLAGS := $(SANITIZED) \
+# This build also runs the bfloat16 passes where the processor has AVX-512 but not their instruction.
+sanitize-address: export FASTNN_CXXFLAGS := $(SANITIZED) -DFASTNN_EMULATE_BF16 \
 	-fsanitize=address,undefined,float-cast-overflow --param=asan-instrumentation-with-call-threshold=0
 sanitize-address: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1:redzone=256
 sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1
@@ -91,6 +92,10 @@ test-clang: $(VENV)/.dev
 test-aarch64: $(ARM)
 	$(call build-copy,$(ARM))
 	cd build/$@ && $(ARM) $(NATIVE_TESTS) --hypothesis-profile=brief --assert=plain
+
+docs: $(VENV)/.dev
+	rm -rf build/api docs/api/generated
+	$(BIN)/python -m sphinx --quiet --fail-on-warning docs/api build/api
 
 lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/.dev

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.cuda.arrays import DeviceArray, extremes
+from fastnn._kernels.arrays import extremes
+from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.ops import Array, Table
-from fastnn._kernels.threads import over_rows
+from fastnn._kernels.threads import WORK_PER_TASK, over_rows
 
 PREPARE = (
     "Impute missing values and encode text first: docs/estimators.md has a ColumnTransformer "
@@ -111,7 +113,7 @@ def finite_range(
     n_threads: int | None = 1,
 ) -> tuple[float, float]:
     """The lowest and highest value, after refusing NaN and infinity by column."""
-    if isinstance(table, np.ndarray):
+    if isinstance(table, np.ndarray) and table.size * SCAN_WORK > WORK_PER_TASK:
         lines = table.T if abs(table.strides[0]) < abs(table.strides[1]) else table
         ends = over_rows(
             lambda rows: (lines[rows].min(), lines[rows].max()),
@@ -119,10 +121,10 @@ def finite_range(
             lines.shape[1] * SCAN_WORK,
             n_threads,
         )
+        low, high = extremes(np.array(ends))
     else:
-        ends = [extremes(table)]
-    low, high = float(np.min(ends)), float(np.max(ends))
-    if np.isfinite(low) and np.isfinite(high):
+        low, high = extremes(table)
+    if math.isfinite(low) and math.isfinite(high):
         return low, high
 
     found, is_bad = ("NaN (a missing value)", np.isnan) if np.isnan(low) else ("infinity", np.isinf)

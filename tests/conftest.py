@@ -71,6 +71,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_for_cuda, items)
 
 
+@pytest.fixture(autouse=True)
+def _seed_numpy():
+    """`random_state=None` draws from NumPy's global generator, so no test is left to chance."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture(scope="session")
 def _compile_numba(worker_id):
     """Neighbouring workers each compile one precision, and find the other in the cache."""

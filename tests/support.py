@@ -13,7 +13,9 @@ from scipy import sparse
 
 from fastnn._kernels import get_backend
 from fastnn._kernels.cpu import CpuBackend
+from fastnn._kernels.ops import Source, Term
 from fastnn._steps.engine import Engine
+from fastnn._steps.feed import Feed
 
 # Around the widths of vectors, strips, words, panels and tiles.
 sizes = st.sampled_from([1, 2, 3, 5, 7, 15, 16, 17, 33, 63, 64, 65, 100, 127, 129, 145, 259])
@@ -24,6 +26,19 @@ textures = st.sampled_from(["grey", "sparse", "binary"])
 
 def make_engine(backend, dtype, n_threads=1):
     return Engine(get_backend(backend), n_threads, np.dtype(dtype))
+
+
+def outer_products(engine, A, B):
+    """Aᵀ B / rows, from one step."""
+    total, feed = np.zeros((A.shape[1], B.shape[1]), engine.dtype), Feed.of(A)
+
+    def rule(step, a):
+        step.total(Term(a, step.batch(Source(B))), into=step.state(total))
+
+    machine = engine.backend.assemble(engine.record(feed, rule, len(A)))
+    engine.run_once(machine, feed.batches(len(A)))
+    machine.store()
+    return total
 
 
 def unit_rows(rng, shape, texture):

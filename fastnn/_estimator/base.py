@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.checkpoints import note_fit
-from fastnn._estimator.validation import read_rows
+from fastnn._estimator.validation import read_feed
 from fastnn._kernels import get_backend
-from fastnn._kernels.cuda.arrays import letting_go
+from fastnn._kernels.arrays import letting_go
 from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
@@ -84,7 +84,7 @@ class Estimator(BaseEstimator):
     def _read(self, X: Any) -> Feed:
         """New rows for a fitted model."""
         check_is_fitted(self)
-        return Feed.of(read_rows(self, X, reset=False))
+        return read_feed(self, X, reset=False)
 
     def _fitted_attributes(self) -> list[str]:
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn._kernels.ops import Array
-from fastnn._steps.engine import Engine
+from fastnn._steps.engine import CHUNK_ELEMENTS, Engine
 from fastnn._steps.feed import Feed, Scaler
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
@@ -33,11 +33,19 @@ class Columns:
     def _chunks(self) -> Iterator[Array]:
         return self._engine.chunks(self.feed)
 
+    def _unconverted_chunks(self) -> Iterator[Array]:
+        """For statistics that round nothing, which can be taken where the rows lie."""
+        table = self.feed.whole_table
+        if table is None or self.feed.scaler or self.feed.stages:
+            return self._chunks()
+        size = max(CHUNK_ELEMENTS // table.shape[1], 1)
+        return (table[start : start + size] for start in range(0, len(table), size))
+
     @cached_property
     def extent(self) -> Extent:
         low, high = np.full(self.feed.n_features, np.inf), np.full(self.feed.n_features, -np.inf)
         zeros = 0
-        for chunk in self._chunks():
+        for chunk in self._unconverted_chunks():
             np.minimum(low, chunk.min(axis=0), out=low)
             np.maximum(high, chunk.max(axis=0), out=high)
             zeros += int(np.count_nonzero(chunk == 0))

@@ -11,6 +11,8 @@ from sklearn.utils.validation import validate_data
 
 from fastnn._estimator.mapped import copy_to, map_behind
 from fastnn._kernels.ops import Array, Table
+from fastnn._kernels.records import TABLE_DTYPES
+from fastnn._steps.feed import Feed
 from fastnn._tables import (
     as_numbers,
     as_table,
@@ -22,8 +24,30 @@ from fastnn._tables import (
 )
 
 
-def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
+def read_feed(estimator: Any, X: Any, reset: bool, name: str = "X") -> Feed:
     """Finite rows with the estimator's features, which `reset` defines."""
+    table = X if not reset and _is_clean(estimator, X) else _as_table(estimator, X, reset, name)
+    bounds = finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
+    return Feed((table,), table.shape[1], bounds=bounds)
+
+
+def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
+    return read_feed(estimator, X, reset, name).tables[0]
+
+
+def _is_clean(estimator: Any, X: Any) -> bool:
+    """Whether scikit-learn's checks, which cost more than predicting a row, would all pass."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype in TABLE_DTYPES
+        and X.flags.aligned
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and X.size > 0
+        and not hasattr(estimator, "feature_names_in_")
+    )
+
+
+def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
     refuse_masked(X, name)
     if hasattr(X, "iloc") and any(dtype.kind not in "biufc" for dtype in np.ravel(X.dtypes)):
         refuse_text(X, name)
@@ -39,9 +63,7 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
         if name != "X":
             raise ValueError(f"In {name}: {error}") from error
         raise
-    table = as_table(checked if map_behind(checked) is None else _convert_on_disk(checked), name)
-    finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
-    return table
+    return as_table(checked if map_behind(checked) is None else _convert_on_disk(checked), name)
 
 
 def _convert_on_disk(X: Array) -> Array:
@@ -77,7 +99,7 @@ def read_mask(estimator: Any, mask: Any, shape: tuple[int, ...], name: str) -> A
 
 def read_real_targets(y: Any) -> tuple[Array, bool]:
     """A finite table, and whether `y` was flat."""
-    values = as_numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
+    values = as_numbers(dense(y), "y")
     targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
     finite_range(targets, "y", getattr(y, "columns", None))
     return targets, values.ndim == 1

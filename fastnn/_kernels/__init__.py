@@ -12,7 +12,7 @@ import numpy as np
 from fastnn._kernels.contract import Backend
 
 BACKENDS = ("auto", "native", "numba", "cuda")
-PRECISIONS = ("full", "tf32")
+PRECISIONS = ("full", "tf32", "bf16")
 
 
 def get_backend(name: str, precision: str = "full") -> Backend:
@@ -22,7 +22,7 @@ def get_backend(name: str, precision: str = "full") -> Backend:
     if name == "auto":
         name = _best_backend()
     if name == "native":
-        return _native_backend()
+        return _native_backend(precision)
     if name == "cuda":
         return _cuda_backend(precision)
     from fastnn._kernels.jit import NumbaBackend
@@ -30,7 +30,7 @@ def get_backend(name: str, precision: str = "full") -> Backend:
     return NumbaBackend()
 
 
-def _native_backend() -> Backend:
+def _native_backend(precision: str = "full") -> Backend:
     try:
         from fastnn._kernels.native import NativeBackend
     except ImportError as error:
@@ -39,7 +39,7 @@ def _native_backend() -> Backend:
             "Either an unbuilt checkout shadows the installed package, or the install found no "
             "compiler: install GCC or Clang and reinstall fastnn."
         ) from error
-    return NativeBackend(os.environ.get("FASTNN_INSTRUCTION_SET"))
+    return NativeBackend(os.environ.get("FASTNN_INSTRUCTION_SET"), precision)
 
 
 def _cuda_backend(precision: str) -> Backend:

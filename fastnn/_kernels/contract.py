@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
-from fastnn._kernels.ops import Array, Program
+from fastnn._kernels.ops import Activation, Array, Program
+
+LayerKernel: TypeAlias = Callable[[Array, Array, Array, Activation], Array]
+"""activation(X @ weights + bias), where X and the bias are contiguous and of one dtype."""
 
 LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the entropy's factorised forms cannot overflow
 LONGEST_PRECISE = 1e5  # and at which its dot products have digits enough
@@ -31,6 +34,11 @@ class Batches:
     @property
     def largest(self) -> int:
         return -(-self.n_rows // self.per_epoch)
+
+    def position(self, batch: int) -> int:
+        """How far into its epoch a batch begins."""
+        smaller, n_larger = divmod(self.n_rows, self.per_epoch)
+        return batch * smaller + min(batch, n_larger)
 
 
 class Machine(Protocol):
@@ -69,12 +77,16 @@ class Backend(Protocol):
     name: str
     instruction_set: str
     on_host: bool
+    has_bf16: bool
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An array where this back end's steps read it fastest, and afresh in every run."""
 
     def evaluation_rows(self, width: int) -> int:
         """How many rows of that width to take at a time, when the result is the same."""
+
+    def layer_kernel(self) -> LayerKernel | None:
+        """One that needs no set-up, for a few rows, if this back end has any."""
 
     def assemble(self, program: Program) -> Machine:
         """Lay the program out and load its buffers."""

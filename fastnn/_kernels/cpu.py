@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastnn._kernels.contract import Job
+from fastnn._kernels.contract import Job, LayerKernel
 from fastnn._kernels.host import HostMachine, aligned_zeros
 from fastnn._kernels.ops import Array, Lasso
 from fastnn._kernels.threads import (
@@ -80,12 +80,16 @@ class CpuBackend(ABC):
     """Below this many multiply-adds in ten operations, barriers cost more than a thread gives."""
 
     on_host = True
+    has_bf16 = False
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return np.empty(shape, dtype)
 
     def evaluation_rows(self, width: int) -> int:
         return EVALUATION_ROWS
+
+    def layer_kernel(self) -> LayerKernel | None:
+        return None
 
     def _useful_threads(self, machine: HostMachine) -> int:
         tens = max(len(machine.program.operations) / 10, 1)

@@ -37,8 +37,8 @@ class Layout(NamedTuple):
 class HostMachine:
     """Owns a program's buffers and records. A back end subclasses it to pad or annotate them."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, bf16: bool = False) -> None:
+        self.program, self._bf16 = program, bf16
         self.work = program.work
         self._alive: list[Array] = []  # everything that a record points at
         self._buffers: list[Array] = []
@@ -91,6 +91,7 @@ class HostMachine:
             len(job.rates),
             job.rates.ctypes.data,
             job.losses.ctypes.data,
+            self._bf16,
             False,
             0,
         )

@@ -31,7 +31,7 @@ SOURCE = _integers("data dtype rows row_stride column_stride indptr indices shif
 JOB = _integers(
     "operations matrices indices row_losses "
     "n_rows per_epoch seed shuffle first_step rows start n_steps rates losses "
-    "cancel stop_at"
+    "bf16 cancel stop_at"
 )
 RECORDS: dict[type, np.dtype[Any]] = {
     Term: np.dtype(_fields(Term)),

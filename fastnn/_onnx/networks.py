@@ -36,7 +36,7 @@ def regressor(model: DeepRegressor, rows: Tensor) -> Tensor:
 
 def _outputs(model: DeepNetwork, rows: Tensor) -> Tensor:
     feed = blank_feed(model.n_features_in_).scaled(model.scaler_)
-    feed = feed.through(model._network(), model.n_outputs_)
+    feed = model._network().after(feed)
     return evaluate(feed, rows, model.coefs_[0].dtype).astype(np.float64)
 
 

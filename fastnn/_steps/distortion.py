@@ -73,8 +73,7 @@ class DistortedRun(Run):
         first = batch - batch % self._chunk_steps
         step -= batch - first
         last = min(first + self._chunk_steps, per_epoch)
-        smaller, n_larger = divmod(self.batches.n_rows, per_epoch)
-        rows = self._epoch[slice(*(n * smaller + min(n, n_larger) for n in (first, last)))]
+        rows = self._epoch[self.batches.position(first) : self.batches.position(last)]
         for source, table in self._tables.items():
             # Indexing by an array copies, so `distort` never holds the caller's memory.
             values = np.ascontiguousarray(dense(source.table[rows]), np.float64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +12,11 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from fastnn._kernels import get_backend
+from fastnn._kernels.arrays import all_finite, empty_beside, letting_go
 from fastnn._kernels.contract import Backend, Batches, Job, Machine
-from fastnn._kernels.cuda.arrays import all_finite, empty_beside, letting_go
 from fastnn._kernels.ops import Array, Buffer, Program
 from fastnn._steps.feed import Feed
+from fastnn._steps.network import Dense
 from fastnn._steps.optimizers import Descent
 from fastnn._steps.step import Optimizer, Step
 
@@ -25,6 +27,7 @@ SLICE_SECONDS = 0.1
 FIRST_SLICE_WORK = 2_000_000_000  # multiply-adds; until a slice has been timed
 STEP_OVERHEAD = 100_000  # likewise
 CHUNK_ELEMENTS = 2**16
+FEW_ROWS = 8  # up to here, reading the weights once per row costs less than laying them out
 NOT_MADE = -np.inf  # the loss of a step, until it is
 
 
@@ -71,15 +74,32 @@ class Engine:
     @letting_go()
     def evaluate(self, feed: Feed, batch_size: int | None = None) -> Array:
         """All the feed's rows, on a GPU if its table is."""
+        result = self._at_once(feed) if feed.n_rows <= FEW_ROWS else None
+        result, losses = self._in_steps(feed, batch_size) if result is None else (result, [])
+        if not (all_finite(result) and all(map(math.isfinite, losses))):
+            raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
+        return result
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _at_once(self, feed: Feed) -> Array | None:
+        """The rows with no program to assemble, if the back end and the feed allow that."""
+        kernel, x = self.backend.layer_kernel(), feed.whole_table
+        layers = [stage for stage in feed.stages if isinstance(stage, Dense)]
+        if kernel is None or x is None or len(layers) < len(feed.stages):
+            return None
+        x = np.array(feed.scaler.transform(x) if feed.scaler else x, self.dtype, order="C")
+        for layer in layers:
+            x = layer.at_once(kernel, x)
+        return x
+
+    def _in_steps(self, feed: Feed, batch_size: int | None) -> tuple[Array, list[float]]:
         result = empty_beside(feed.tables[0], (feed.n_rows, feed.n_features), self.dtype)
         width = max(feed.tables[0].shape[1], feed.n_features)
         batches = feed.batches(batch_size or self.backend.evaluation_rows(width))
         program = self.record(feed, lambda step, x: step.emit(x, result), batches.largest)
         run = Run(self, program, batches, epochs=1)
         run.finish()
-        if not (all_finite(result) and np.isfinite(run.losses).all()):
-            raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
-        return result
+        return result, run.losses
 
     def chunks(self, feed: Feed) -> Iterator[Array]:
         """The feed's rows, a few at a time. Each chunk overwrites the one before."""

@@ -56,6 +56,8 @@ class Feed:
     """The rows to use, numbered through all the tables; None for every one."""
     scaler: Scaler | None = None
     stages: tuple[Stage, ...] = ()
+    bounds: tuple[float, float] | None = None
+    """The lowest and highest value in the tables, if a scan has found them."""
 
     @classmethod
     def of(cls, table: Table, rows: Array | None = None) -> Feed:
@@ -65,6 +67,12 @@ class Feed:
     def n_rows(self) -> int:
         return sum(table.shape[0] for table in self.tables) if self.rows is None else len(self.rows)
 
+    @property
+    def whole_table(self) -> Array | None:
+        """The one NumPy array that it reads, if it reads all of that."""
+        table, *others = self.tables
+        return table if isinstance(table, np.ndarray) and not others and self.rows is None else None
+
     def only(self, positions: Array) -> Feed:
         """Some of these rows."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
@@ -73,7 +81,7 @@ class Feed:
         """These rows, then all of another table's."""
         first = sum(table.shape[0] for table in self.tables)
         rows = None if self.rows is None else np.r_[self.rows, first : first + table.shape[0]]
-        return replace(self, tables=(*self.tables, table), rows=rows)
+        return replace(self, tables=(*self.tables, table), rows=rows, bounds=None)
 
     def scaled(self, scaler: Scaler | None) -> Feed:
         if scaler is None:

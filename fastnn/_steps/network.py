@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from fastnn._kernels.contract import LayerKernel
 from fastnn._kernels.ops import Activation, Array, Buffer, Cost, Noise, Source
 from fastnn._steps.feed import Feed
 from fastnn._steps.step import Layer, Step
@@ -26,6 +29,17 @@ class Dense:
         y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
         return y if self.gain is None else step.multiply_add(y, step.constant(self.gain))
 
+    def at_once(self, kernel: LayerKernel, x: Array) -> Array:
+        """The same on a few rows, with no step recorded."""
+        bias = np.zeros(self.weights.shape[1]) if self.bias is None else self.bias
+        if self.weights.shape != (x.shape[1], *bias.shape):
+            raise ValueError(
+                f"Shapes do not match: {x.shape[1]} columns meet weights of {self.weights.shape} "
+                f"and biases of {bias.shape}."
+            )
+        y = kernel(x, self.weights, np.ascontiguousarray(bias, x.dtype), self.activation)
+        return y if self.gain is None else y * self.gain.astype(x.dtype)
+
     def after(self, feed: Feed) -> Feed:
         return feed.through(self, self.weights.shape[1])
 
@@ -39,9 +53,19 @@ class Network:
     activations: Sequence[Activation]
 
     def __call__(self, step: Step, x: Buffer) -> Buffer:
-        for layer in zip(self.coefs, self.intercepts, self.activations, strict=True):
-            x = Dense(*layer)(step, x)
+        for layer in self._layers():
+            x = layer(step, x)
         return x
+
+    def after(self, feed: Feed) -> Feed:
+        for layer in self._layers():
+            feed = layer.after(feed)
+        return feed
+
+    def _layers(self) -> list[Dense]:
+        return [
+            Dense(*own) for own in zip(self.coefs, self.intercepts, self.activations, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastnn._kernels.cuda.arrays import zeros_like
+from fastnn._kernels.arrays import zeros_like
 from fastnn._kernels.ops import Array, Buffer, Descend
 from fastnn._steps.step import Gradient, Step
 

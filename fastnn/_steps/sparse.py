@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastnn._kernels.cuda.arrays import extremes
+from fastnn._kernels.arrays import extremes
 from fastnn._kernels.ops import (
     Activation,
     Array,

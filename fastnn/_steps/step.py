@@ -22,6 +22,7 @@ from fastnn._kernels.ops import (
 )
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
+MOST_TERMS = 16  # of one sum, as in native/src/updates.hpp
 
 
 @dataclass(frozen=True)
@@ -304,8 +305,9 @@ def _require_alike(buffer: Buffer, other: Buffer) -> None:
 
 
 def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:
+    assert len(terms) <= MOST_TERMS
     for term in terms:
-        assert term.weight != 0, "back ends divide by a term's weight"
+        assert term.weight != 0, "some back ends divide by a term's weight"
         assert (term.left.rows, term.left.batched) == (term.right.rows, term.right.batched)
         _require_width(term.left, target.rows)
         _require_width(term.right, target.columns)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.scaling import Columns, unit_range
 from fastnn._estimator.training import MiniBatchEstimator
-from fastnn._estimator.validation import read_rows
+from fastnn._estimator.validation import read_feed
 from fastnn._kernels.ops import Activation, Array
 from fastnn._steps.engine import Rule
 from fastnn._steps.feed import Feed, Scaler
@@ -87,7 +87,7 @@ class Block(Transformer, MiniBatchEstimator):
     def _fit(self, X: Any, partial: bool) -> Self:
         resume = self._resumes(partial)
         with self._fitting(resume, X):
-            self._fit_feed(Feed.of(read_rows(self, X, reset=not resume)), resume, partial)
+            self._fit_feed(read_feed(self, X, reset=not resume), resume, partial)
         return self
 
     def _fit_feed(self, feed: Feed, resume: bool = False, partial: bool = False) -> None:
@@ -134,8 +134,8 @@ class TiedBlock(Block):
         return super()._scale(feed)
 
     def _range(self, feed: Feed) -> tuple[float, float]:
-        if feed.scaler is None and len(feed.tables) == 1:
-            return finite_range(feed.tables[0], n_threads=self.n_threads)
+        if feed.scaler is None and feed.bounds:
+            return feed.bounds
         low, high, _ = Columns(self._engine(), feed).extent
         return low.min(), high.max()
 

@@ -19,7 +19,7 @@ from fastnn._estimator.base import Transformer
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import Columns, keeping_zeros, unit_range
 from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
-from fastnn._estimator.validation import read_rows, require_targets
+from fastnn._estimator.validation import read_feed, require_targets
 from fastnn._kernels.ops import Activation, Array
 from fastnn._settings import FLAG, Allowed, check, check_settings, integer
 from fastnn._steps.belief import Labels, WakeSleep, class_scores
@@ -29,7 +29,7 @@ from fastnn._steps.network import Dense
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
-from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks
 
 BINARY_CONTRAST = 0.6
 
@@ -143,7 +143,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         """Model the rows of X, and with them their classes if `y` is given."""
         resume = self._resumes(partial=False)
         with self._fitting(resume, X, y):
-            feed = Feed.of(read_rows(self, X, reset=not resume))
+            feed = read_feed(self, X, reset=not resume)
             labels = self._read_labels(y, feed.n_rows, resume)
             if resume:
                 fitted = [len(block.components_) for block in self.blocks_]

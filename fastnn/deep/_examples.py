@@ -16,7 +16,8 @@ class Examples(NamedTuple):
     targets: Array
     weights: Array | None
 
-    def only(self, rows: Array) -> Examples:
+    def at_rows(self, rows: Array) -> Examples:
+        """Those with these numbers in their table."""
         return self._replace(feed=replace(self.feed, rows=rows))
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 from fastnn._estimator import scaling
 from fastnn._estimator.training import glorot_uniform
 from fastnn._estimator.validation import (
+    read_feed,
     read_rows,
     read_sample_weight,
     require_some_weight,
@@ -27,7 +28,7 @@ from fastnn._steps.step import ACTIVATIONS
 from fastnn.blocks._block import Block
 from fastnn.deep._examples import Examples
 from fastnn.deep._holdout import split_rows
-from fastnn.deep._stack import fit_blocks, layer_sizes, make_blocks
+from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks
 from fastnn.deep._tuning import FineTuner
 
 MANY_ROWS = 20_000
@@ -167,7 +168,7 @@ class DeepNetwork(FineTuner):
         return self
 
     def _outputs(self, X: Any) -> Array:
-        feed = self._read(X).scaled(self.scaler_).through(self._network(), self.n_outputs_)
+        feed = self._network().after(self._read(X).scaled(self.scaler_))
         return self._fitted_engine().evaluate(feed).astype(np.float64)
 
     @property
@@ -198,7 +199,7 @@ class DeepNetwork(FineTuner):
         partial: bool = False,
     ) -> Examples:
         require_targets(self, y)
-        feed = Feed.of(read_rows(self, X, reset, name))
+        feed = read_feed(self, X, reset, name)
         targets = self._read_targets(y, reset, classes)
         if len(targets) != feed.n_rows:
             raise ValueError(
@@ -212,7 +213,7 @@ class DeepNetwork(FineTuner):
             return Examples(feed, targets, None)
         if reset or not partial:  # a later chunk of a stream may be idle
             require_some_weight(weights)
-        return Examples(feed, targets, weights).only(np.flatnonzero(weights))
+        return Examples(feed, targets, weights).at_rows(np.flatnonzero(weights))
 
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
         rows = (
@@ -221,7 +222,7 @@ class DeepNetwork(FineTuner):
         strata = examples.targets[:, 0] if self._cost == Cost.SOFTMAX else None
         rng = np.random.default_rng([self.seed_, 1])  # a warm start holds out the same rows
         train, validation = split_rows(rows, strata, self.validation_fraction, rng)
-        return examples.only(train), examples.only(validation)
+        return examples.at_rows(train), examples.at_rows(validation)
 
     # First weights
 

@@ -1,4 +1,4 @@
-"""Layer-wise greedy learning (Chen, Algorithm 28.3)."""
+"""A stack of blocks as a transformer."""
 
 from __future__ import annotations
 
@@ -6,56 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.base import Estimator, Transformer
-from fastnn._estimator.validation import draw_seed, read_rows
+from fastnn._estimator.validation import draw_seed, read_feed
 from fastnn._kernels.ops import Array
-from fastnn._steps.feed import Feed
 from fastnn.blocks import AutoEncoder
-from fastnn.blocks._block import Block
-
-
-def layer_sizes(hidden_layer_sizes: Any) -> list[int]:
-    return [int(size) for size in np.ravel(hidden_layer_sizes)]
-
-
-def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Block]:
-    """An unfitted block per layer, with the owner's settings wherever it has none of its own."""
-    sizes = layer_sizes(owner.hidden_layer_sizes)
-    templates = list(pretrain) if isinstance(pretrain, list | tuple) else [pretrain] * len(sizes)
-    if len(templates) != len(sizes) or not all(isinstance(block, Block) for block in templates):
-        raise ValueError(
-            f"pretrain must be an RBM, GaussianRBM, AutoEncoder or PSD, or one for each of the "
-            f"{len(sizes)} hidden layers, got {pretrain!r}."
-        )
-    blocks: list[Block] = []
-    for template, size in zip(templates, sizes, strict=True):
-        seed = int(rng.integers(2**32))
-        block = clone(template).set_params(
-            n_components=size,
-            random_state=seed if template.random_state is None else template.random_state,
-            backend=owner.backend if template.backend == "auto" else template.backend,
-            n_threads=template.n_threads or owner.n_threads,
-            verbose=template.verbose or owner.verbose,
-            dtype=owner.dtype,
-        )
-        if block.get_params().get("precision") == "full":
-            block.set_params(precision=owner.precision)
-        block._check_settings()
-        if block._is_binary and blocks and blocks[-1]._activation != "sigmoid":
-            block.set_params(input_range="scale")
-        blocks.append(block)
-    return blocks
-
-
-def fit_blocks(blocks: Sequence[Block], feed: Feed) -> Feed:
-    """Train each block on the output of those below, made a batch at a time. Return the top's."""
-    for block in blocks:
-        block._fit_feed(feed)
-        feed = block._encode(feed)
-    return feed
+from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks
 
 
 class StackedEncoder(Transformer, Estimator):
@@ -107,7 +64,7 @@ class StackedEncoder(Transformer, Estimator):
             default = AutoEncoder(noise="masking", input_range="scale")
             rng = np.random.default_rng(draw_seed(self.random_state))
             blocks = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
-            fit_blocks(blocks, Feed.of(read_rows(self, X, reset=True)))
+            fit_blocks(blocks, read_feed(self, X, reset=True))
             self.blocks_ = blocks
         return self
 

@@ -6,7 +6,8 @@ are. Inputs may have any layout and be read-only. Shapes, dtypes and indices are
 ``check_input=False`` skips only the scan of the values.
 
 With ``backend="cuda"`` any array may be on the GPU, and ``precision="tf32"``, where it is offered,
-lets large float32 products round their factors to 11 bits for the tensor cores.
+lets large float32 products round their factors to 11 bits for the tensor cores. With
+``precision="bf16"``, the native back end rounds them to 8 bits if the processor has AVX512-BF16.
 """
 
 from fastnn._kernels.cuda.arrays import DeviceArray

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnn._kernels import get_backend
-from fastnn._kernels.cuda.arrays import DeviceArray, adopt, is_on_a_gpu, shares_memory
+from fastnn._kernels.arrays import shares_memory
+from fastnn._kernels.cuda.arrays import DeviceArray, adopt, is_on_a_gpu
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
 from fastnn._steps.engine import Engine

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.cuda.arrays import DeviceArray, all_finite, empty_beside, extremes, letting_go
+from fastnn._kernels.arrays import all_finite, empty_beside, extremes, letting_go
+from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.ops import Array
 from fastnn._settings import FLAG, check, check_settings
 from fastnn._tables import dense, finite_range

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.cuda.arrays import empty_beside, letting_go
+from fastnn._kernels.arrays import empty_beside, letting_go
 from fastnn._kernels.ops import Array
 from fastnn._tables import dense, finite_range
 from fastnn.kernels._arguments import Placement, float_dtype

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastnn._kernels.arrays import all_finite, letting_go, shares_memory
 from fastnn._kernels.contract import Batches, Job
-from fastnn._kernels.cuda.arrays import all_finite, letting_go, shares_memory
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
 from fastnn._steps.engine import NOT_MADE, DivergenceError, Engine, Rule, Run, refuse_explosion

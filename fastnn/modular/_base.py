@@ -28,7 +28,7 @@ from fastnn._settings import AUTO, Allowed
 from fastnn._steps.feed import Feed
 from fastnn._tables import row_blocks
 from fastnn.deep._network import DeepNetwork
-from fastnn.deep._stack import layer_sizes
+from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._crew import Crew, Site
 from fastnn.modular._foreign import aligned_probabilities, seeded_clone
 from fastnn.modular._lesson import Lesson

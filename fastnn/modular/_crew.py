@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from fastnn._estimator.mapped import can_be_reopened, copy_to, map_behind
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import get_backend
-from fastnn._kernels.cuda.arrays import letting_go
+from fastnn._kernels.arrays import letting_go
 from fastnn._kernels.threads import default_threads
 from fastnn._steps.engine import Engine
 

@@ -33,7 +33,7 @@ class Lesson(NamedTuple):
         codes[rows, 0] = found
         return cls(table, rows, Cost.SOFTMAX, codes, weights, classes)
 
-    def only(self, rows: Array) -> Lesson:
+    def at_rows(self, rows: Array) -> Lesson:
         return self._replace(rows=rows)
 
     @property

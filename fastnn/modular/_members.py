@@ -92,7 +92,7 @@ class Member:
         if not has_spare_rows(strata[rows]):
             return None
         parts = split_rows(rows, strata, self.recipe.validation_fraction, rng)
-        self.lesson, held = map(self.lesson.only, parts)
+        self.lesson, held = map(self.lesson.at_rows, parts)
         patience = Patience(self.recipe.n_iter_no_change, 0.0)
         return Holdout(self._engine, held.feed, held.targets, self.network, patience)
 
@@ -110,7 +110,7 @@ class Member:
 
     def outputs(self, feed: Feed) -> Array:
         """Probabilities, or predictions."""
-        values = self._engine.evaluate(feed.through(self.network, self.lesson.n_outputs))
+        values = self._engine.evaluate(self.network.after(feed))
         return LINKS[self.lesson.cost](values.astype(np.float64))
 
     def as_estimator(self, **placement: object) -> DeepNetwork:

@@ -34,7 +34,10 @@ def choose_penalty(
         folds = _folds(lesson, rng)
         for fold in range(min(N_FOLDS, -(-ENOUGH_HELD_OUT * N_FOLDS // n_rows))):
             if (is_held := folds == fold).any():
-                kept, held = lesson.only(lesson.rows[~is_held]), lesson.only(lesson.rows[is_held])
+                kept, held = (
+                    lesson.at_rows(lesson.rows[~is_held]),
+                    lesson.at_rows(lesson.rows[is_held]),
+                )
                 error = partial(_squared_error, held)
                 trials += [order(kept, penalty, error) for penalty in PENALTIES]
     if not trials:

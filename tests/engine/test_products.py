@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from fastnn._kernels.ops import Function, Source, Term
+from fastnn._steps.engine import FEW_ROWS
 from fastnn._steps.feed import Feed
 from fastnn._steps.network import Dense
 from fastnn._steps.step import ACTIVATIONS, Layer
 
 from ..reference import rules
-from ..support import assert_close, make_engine, seeds, sizes, textures, unit_rows
+from ..support import assert_close, make_engine, outer_products, seeds, sizes, textures, unit_rows
 
 thoroughly = settings(max_examples=3 * settings().max_examples)
 threads = st.sampled_from([1, 3])
@@ -55,6 +56,35 @@ def test_sum_of_outer_products(backend, dtype, shape, texture, other_texture, n_
     assert_close([total], [expected], dtype)
 
 
+@pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.parametrize("density", [0.05, 0.4, 0.9])
+def test_deep_outer_products_at_any_density(backend, dtype, density, n_threads):
+    rng = np.random.default_rng(0)
+    A, B = rng.normal(size=(200, 77)), rng.normal(size=(200, 150))
+    A *= rng.random(A.shape) < density
+    total = outer_products(make_engine(backend, dtype, n_threads), A, B)
+    assert_close([total], [A.T @ B / len(A)], dtype)
+
+
+@thoroughly
+@given(
+    st.tuples(st.integers(1, FEW_ROWS), sizes, sizes),
+    st.sampled_from(["C", "F", "strided"]),
+    st.sampled_from(sorted(ACTIVATIONS)),
+    seeds,
+)
+def test_a_few_rows_get_what_a_batch_gives_them(backend, dtype, shape, order, activation, seed):
+    (n, inputs, outputs), rng = shape, np.random.default_rng(seed)
+    X = rng.normal(size=(40, inputs)) * (rng.random((40, inputs)) < rng.random())
+    W, (b, gain) = rng.normal(size=(inputs, outputs)).astype(dtype), rng.normal(size=(2, outputs))
+    W = W.repeat(2, axis=1)[:, ::2] if order == "strided" else np.asarray(W, order=order)
+    layer, engine = Dense(W, b, ACTIVATIONS[activation], gain), make_engine(backend, dtype)
+    few, batch = (engine.evaluate(layer.after(Feed.of(rows))) for rows in (X[:n], X))
+    assert_close([few], [gain * rules.ACTIVATIONS[activation][0](X[:n] @ W + b)], dtype)
+    if backend == "native":
+        np.testing.assert_array_equal(few, batch[:n])
+
+
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_keep_their_relative_precision(backend, dtype, name):
     magnitudes = np.r_[np.geomspace(1e-20, 1, 200), np.linspace(1, 60, 999), 1e3, 1e7, 1e30, 0]
@@ -66,10 +96,11 @@ def test_activations_keep_their_relative_precision(backend, dtype, name):
     assert (np.abs(result - expected) <= allowed).all()
 
 
-def test_mismatched_shapes_never_reach_compiled_code():
-    layer = Dense(np.ones((4, 2)))
+@pytest.mark.parametrize("n_rows", [1, FEW_ROWS + 1])
+@pytest.mark.parametrize("layer", [Dense(np.ones((4, 2))), Dense(np.ones((5, 2)), np.ones(3))])
+def test_mismatched_shapes_never_reach_compiled_code(layer, n_rows):
     with pytest.raises(ValueError, match="Shapes do not match"):
-        make_engine("native", np.float32).evaluate(Feed.of(np.ones((3, 5))).through(layer, 2))
+        make_engine("native", np.float32).evaluate(layer.after(Feed.of(np.ones((n_rows, 5)))))
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -66,7 +63,7 @@ class DeviceArray:
         parts = index if isinstance(index, tuple) else (index,)
         if not all(part is None or isinstance(part, int | np.integer | slice) for part in parts):
             raise IndexError("A DeviceArray takes integers and slices. CuPy can do the rest.")
-        view = _outline(self)[*parts, ...]
+        view = outline(self)[*parts, ...]
         return replace(self, address=view.ctypes.data, shape=view.shape, strides=view.strides)
 
     def __setitem__(self, index: Any, values: Any) -> None:
@@ -86,7 +83,7 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("A DeviceArray cannot become a NumPy array without a copy.")
-        packed = self if _outline(self).flags.c_contiguous else self.astype(self.dtype)
+        packed = self if outline(self).flags.c_contiguous else self.astype(self.dtype)
         result = np.empty(self.shape, self.dtype)
         self.device.download(packed.address, result)
         return result.astype(dtype or self.dtype, copy=False)
@@ -115,7 +112,7 @@ def _interface(array: DeviceArray) -> dict[str, Any]:
     return layout | {"version": 3}
 
 
-def _outline(array: DeviceArray) -> Array:
+def outline(array: DeviceArray) -> Array:
     """A NumPy array at the same address, to work out views and overlaps. It must not be read."""
     interface = _interface(array) | {"data": (array.address, True)}
     return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -189,7 +186,7 @@ def copy(source: DeviceArray, target: DeviceArray, scaling: tuple[int, ...] = (0
     """Queue a copy that broadcasts and casts. `scaling` is a shift, a scale and whether to clip."""
     from fastnn._kernels.cuda.kernels.transfer import COPY
 
-    strides = np.broadcast_to(_outline(source), target.shape).strides
+    strides = np.broadcast_to(outline(source), target.shape).strides
     source, target = (
         _as_matrix(replace(source, shape=target.shape, strides=strides)),
         _as_matrix(target),
@@ -211,55 +208,20 @@ def _blocks_for(array: DeviceArray) -> int:
     return min(-(-array.size // 1024), 8 * array.device.n_processors)
 
 
-# These take NumPy arrays too, so that callers need not know where an array is.
-
-
-@contextmanager
-def letting_go() -> Iterator[None]:
-    """A notebook keeps the last traceback. After running out, that must not keep the memory."""
-    try:
-        yield
-    except MemoryError as error:
-        traceback.clear_frames(error.__traceback__)
-        raise
-
-
-def empty_beside(other: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    """A new array, on the card if `other` is."""
-    if isinstance(other, DeviceArray):
-        return empty(other.device, shape, dtype)
-    return np.empty(shape, dtype)
-
-
-def zeros_like(other: Any, dtype: Any) -> Any:
-    """Zeros in the place, shape and order of a matrix."""
-    if not isinstance(other, DeviceArray):
-        return np.zeros_like(other, dtype)
+def zeros_in_order(other: DeviceArray, dtype: Any) -> DeviceArray:
     if _runs_down(other):
-        return zeros_like(other.T, dtype).T
+        return zeros_in_order(other.T, dtype).T
     zeros = empty(other.device, other.shape, dtype)
     other.device.zero(zeros.address, zeros.size * zeros.dtype.itemsize)
     return zeros
 
 
-def extremes(array: Any) -> tuple[float, float]:
-    """The lowest and highest value. One NaN makes both NaN."""
-    if not isinstance(array, DeviceArray):
-        return float(array.min()), float(array.max())
+def scan(array: DeviceArray) -> Array:
+    """The lowest and highest value in each of some parts of it."""
     from fastnn._kernels.cuda.kernels.transfer import SCAN
 
     matrix, blocks = _as_matrix(array), _blocks_for(array)
     matrix = matrix.T if _runs_down(matrix) else matrix
     results = empty(array.device, (blocks * SCAN.threads // 32, 2), np.float64)
     array.device.launch(SCAN.on(blocks, *matrix.shape, *matrix.as_argument, results.address))
-    lows, highs = np.asarray(results).T
-    return float(lows.min()), float(highs.max())
-
-
-def all_finite(array: Any) -> bool:
-    return all(map(math.isfinite, extremes(array)))
-
-
-def shares_memory(array: Any, other: Any) -> bool:
-    first, second = (_outline(a) if isinstance(a, DeviceArray) else a for a in (array, other))
-    return np.shares_memory(first, second)
+    return np.asarray(results).T

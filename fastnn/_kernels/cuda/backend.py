@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.arrays import letting_go
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import arrays, language, tables
 from fastnn._kernels.cuda.arrays import DeviceArray, to_device
@@ -28,12 +29,12 @@ class CudaBackend:
     """Lives for one call of the library, during which the caller's tables do not change."""
 
     name = "cuda"
-    on_host = False
+    on_host = has_bf16 = False
 
     def __init__(self, precision: str = "full") -> None:
         self.device = SimulatedDevice() if language.SIMULATED else current_device()
         self.instruction_set = "sm_{}{}".format(*self.device.capability)
-        self._precision = precision
+        self._precision = "tf32" if precision == "tf32" else "full"
         self._uploads: Any = weakref.WeakValueDictionary()  # machines share their tables
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -43,7 +44,10 @@ class CudaBackend:
         elements = min(EVALUATION_ELEMENTS, self.device.free_bytes() // 256)
         return min(max(elements // width, 1), MOST_EVALUATION_ROWS)
 
-    @arrays.letting_go()
+    def layer_kernel(self) -> None:
+        return None
+
+    @letting_go()
     def assemble(self, program: Program) -> CudaMachine:
         return CudaMachine(self.device, program, self._precision, self._uploads)
 

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from fastnn._kernels.contract import Batches, Job
+from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import arrays, records
 from fastnn._kernels.cuda.kernels import replay
 from fastnn._kernels.cuda.language import WARP
@@ -45,11 +45,6 @@ def _steps(job: Job, begin: int, end: int | None) -> Job:
 
 def _first_batch(job: Job) -> int:
     return (job.start - job.batches.first_step) % job.batches.per_epoch
-
-
-def _position(batches: Batches, batch: int) -> int:
-    smaller, n_larger = divmod(batches.n_rows, batches.per_epoch)
-    return batch * smaller + min(batch, n_larger)
 
 
 def _steps_at_once(job: Job, room: int) -> int:
@@ -154,4 +149,4 @@ class _Round:
             job.losses[:made] = losses[first : first + made]
             first += len(job.rates)
             for table in _machine(job).drains:
-                table.drain(*(_position(job.batches, _first_batch(job) + n) for n in (0, made)))
+                table.drain(*(job.batches.position(_first_batch(job) + n) for n in (0, made)))

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastnn._kernels import ops
+from fastnn._kernels.arrays import all_finite
 from fastnn._kernels.cuda import arrays, tables
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.cuda.blas import Gemm, Matrix
@@ -82,7 +83,7 @@ class CudaMachine:
 
     def is_finite(self) -> bool:
         state = self.memory[self.layout.state]
-        return state.size == 0 or arrays.all_finite(state)
+        return state.size == 0 or all_finite(state)
 
     def _find_homes(self, buffers: Sequence[Buffer]) -> None:
         """Homes on the host cross in one transfer, by way of an image of their part of memory."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastnn._kernels.contract import LayerKernel
 from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.host import HostMachine, Layout, aligned_zeros
 from fastnn._kernels.native._core import Kernels, instruction_sets
-from fastnn._kernels.ops import Array, Buffer, Program
+from fastnn._kernels.ops import Accumulate, Activation, Array, Buffer, Descend, Program
 
 PANEL, STRIP, MARK_BITS = 128, 16, 64  # as in src/records.hpp and src/marks.hpp
 
@@ -28,16 +29,28 @@ class NativeBackend(CpuBackend):
     name = "native"
     step_work_per_thread = 500_000
 
-    def __init__(self, instruction_set: str | None = None) -> None:
+    def __init__(self, instruction_set: str | None = None, precision: str = "full") -> None:
         available = instruction_sets()
         self.instruction_set = instruction_set or available[-1]
         if self.instruction_set not in available:
             raise ValueError(
                 f"FASTNN_INSTRUCTION_SET is {instruction_set!r}, but this machine runs {available}."
             )
+        self.has_bf16 = self._kernels(np.dtype(np.float32)).has_bf16()
+        self._rounds = self.has_bf16 and precision == "bf16"
 
     def assemble(self, program: Program) -> HostMachine:
-        return NativeMachine(program)
+        learns = any(isinstance(op, Descend | Accumulate) for op in program.operations)
+        return NativeMachine(program, self._rounds and learns and program.dtype == np.float32)
+
+    def layer_kernel(self) -> LayerKernel:
+        return self._forward
+
+    def _forward(self, X: Array, weights: Array, bias: Array, activation: Activation) -> Array:
+        Y, transposed = np.empty((len(X), len(bias)), X.dtype), not weights.flags.c_contiguous
+        rows = np.require(weights.T if transposed else weights, X.dtype, ["C", "A"])
+        self._kernels(X.dtype).forward(X, rows, transposed, bias, activation, Y)
+        return Y
 
     def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
         self._kernels(machine.program.dtype).replay(job.ctypes.data, n_threads)

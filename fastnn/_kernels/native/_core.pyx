@@ -25,7 +25,17 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         int64_t features, stride, begin, end
         double precision
 
+    cppclass OneRow:
+        const void* x
+        const void* weights
+        const void* bias
+        void* y
+        int64_t inputs, outputs, activation
+        bint transposed
+
     cppclass KernelTable:
+        bint has_bf16()
+        void forward_one_row(const OneRow&)
         size_t replay_scratch(const Job*)
         size_t neighbor_scratch(int64_t)
         void neighbor_sums(const Neighborhoods&, void*)
@@ -64,6 +74,28 @@ cdef class Kernels:
         self.table = find_kernels(instruction_set.encode(), is_double)
         if not self.table:
             raise ValueError(f"This processor cannot run {instruction_set!r}.")
+
+    def has_bf16(self):
+        return self.table.has_bf16()
+
+    def forward(
+        self,
+        const floating[:, ::1] X,
+        const floating[:, ::1] weights,
+        bint transposed,
+        const floating[::1] bias,
+        int64_t activation,
+        floating[:, ::1] Y,
+    ):
+        cdef OneRow layer
+        layer.weights, layer.transposed = &weights[0, 0], transposed
+        layer.bias, layer.activation = &bias[0], activation
+        layer.inputs, layer.outputs = X.shape[1], Y.shape[1]
+        cdef Py_ssize_t row
+        with nogil:
+            for row in range(X.shape[0]):
+                layer.x, layer.y = &X[row, 0], &Y[row, 0]
+                self.table.forward_one_row(layer)
 
     def replay(self, size_t job, int n_threads):
         cdef size_t per_thread = self.table.replay_scratch(<const Job*> job)

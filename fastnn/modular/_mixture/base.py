@@ -17,7 +17,7 @@ from fastnn._kernels.ops import Array, Table
 from fastnn._settings import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, SIZES, Allowed
 from fastnn._steps.feed import Feed, Scaler
 from fastnn._tables import require_memory
-from fastnn.deep._stack import layer_sizes
+from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._crew import Shared
 from fastnn.modular._mixture.em import Climb, Race

@@ -10,7 +10,7 @@ import numpy as np
 from fastnn._estimator.labels import read_labels
 from fastnn._estimator.validation import read_real_targets
 from fastnn._kernels.ops import Array
-from fastnn.deep._stack import layer_sizes
+from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.experts import Categorical, Gaussian

@@ -6,6 +6,7 @@
 
 #include "min_max.hpp"
 #include "neighbor_sums.hpp"
+#include "one_row.hpp"
 #include "pair_sum.hpp"
 #include "replay.hpp"
 
@@ -14,6 +15,8 @@ namespace fastnn {
 constexpr bool is_double = sizeof(Real) == sizeof(double);
 
 extern const KernelTable FASTNN_KERNELS = {
+    has_bf16,
+    forward_one_row,
     replay_scratch,
     replay,
     neighbor_scratch,

@@ -37,7 +37,17 @@ struct Pairs {
     double precision;
 };
 
+// y = activation(x @ weights + bias). The weights are contiguous, and if `transposed` by columns.
+struct OneRow {
+    const void *x, *weights, *bias;
+    void* y;
+    Index inputs, outputs, activation;
+    bool transposed;
+};
+
 struct KernelTable {
+    bool (*has_bf16)();
+    void (*forward_one_row)(const OneRow&);
     std::size_t (*replay_scratch)(const Job*);
     void (*replay)(const Job*, const Worker&);
     std::size_t (*neighbor_scratch)(Index size);

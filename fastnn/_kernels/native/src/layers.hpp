@@ -32,58 +32,69 @@ FASTNN_INLINE void with_activation(Activation activation, Body body) {
     });
 }
 
-// Writes finish(row, vector, sum) for each of the tile's sums to `output`, or else in their place.
+// Writes finish(row, vector, sum) for each of the tile's sums to `output`.
 template <class Finish>
-FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix* output, Finish finish) {
-    const Window sums(tile, nullptr), results(tile, output);
+FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix& output, Finish finish) {
+    const Window sums = tile.sums(), results = tile.in(output);
     const Index rows = tile.rows.size(), last = tile.width() - 1;
     const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - last * LANES);
     for (Index r = 0; r < rows; ++r) {
         for (int v = 0; v < last; ++v) results[r][v] = finish(r, v, sums[r][v]);
         results[r][last] = unpadded ? finish(r, last, sums[r][last]) : Vec{};
     }
-    if (output) renew_marks(*output, tile.rows, tile.columns);
+    renew_marks(output, tile.rows, tile.columns);
 }
 
-// Going down the rows lets the generator's first rounds be made once per vector of columns. Rows
-// past the end fall in the padding or beyond the batch, where nobody reads them.
-void sample_tile(const Tile tile, const Window means, const Stream stream, const Matrix& sample) {
-    const Window states(tile, &sample);
+// Draws states from activation(sum + bias), which also goes to `output` if there is one. Going down
+// the rows lets the generator's first rounds be made once per vector of columns. Rows past the end
+// fall in the padding or beyond the batch, where nobody reads them.
+template <Activation Kind>
+FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream stream,
+                              const Matrix* output, const Matrix& sample) {
+    const Window sums = tile.sums(), states = tile.in(sample);
+    const Window means = output ? tile.in(*output) : sums;
     for (Index top = 0; top < tile.rows.size(); top += SAMPLE_ROWS) {
         const Index bottom = min(tile.rows.size(), top + SAMPLE_ROWS);
-        for (int v = 0; v < tile.width(); ++v)
+        for (int v = 0; v < tile.width(); ++v) {
+            const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - v * LANES);
             for (Index row = top; row < bottom; row += DRAW_ROWS) {
-                Vec draws[DRAW_ROWS];
-                stream.uniform(tile.rows.begin + row, tile.column(v), draws);
+                Vec mean[DRAW_ROWS], draws[DRAW_ROWS];
                 FOR_UNROLLED (r, DRAW_ROWS)
-                    states[row + r][v] = draws[r] < means[row + r][v] ? splat(1) : Vec{};
+                    mean[r] = unpadded ? activate<Kind>(sums[row + r][v] + bias[v]) : Vec{};
+                stream.uniform(tile.rows.begin + row, tile.column(v), draws);
+                FOR_UNROLLED (r, DRAW_ROWS) {
+                    means[row + r][v] = mean[r];
+                    states[row + r][v] = draws[r] < mean[r] ? splat(1) : Vec{};
+                }
             }
-        renew_marks(sample, {tile.rows.begin + top, tile.rows.begin + bottom}, tile.columns);
+        }
+        const Range rows{tile.rows.begin + top, tile.rows.begin + bottom};
+        renew_marks(sample, rows, tile.columns);
+        if (output) renew_marks(*output, rows, tile.columns);
     }
 }
 
 FASTNN_APART void run(const Affine& op, const Context& context) {
-    const Matrix& result = op.output ? *op.output : *op.sample;
-    const Product product({*op.input, false}, {*op.weights, bool(op.transposed)}, context);
-    for_my_tiles(context, context.rows(result), result.columns, [&](const Tile& tile) {
-        product.multiply(tile);
+    const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context);
+    for_my_part(product, op.output ? *op.output : *op.sample, context, [&](const Tile& tile) {
         const Vec* bias = tile.part_of(op.bias);
         with_activation(op.activation, [&](auto kind) {
-            finish_tile(tile, op.output, [=](Index, int v, Vec sum) FASTNN_ALWAYS {
+            if (op.sample)
+                return sample_tile<kind>(tile, bias, context.stream(op.stream), op.output,
+                                         *op.sample);
+            finish_tile(tile, *op.output, [=](Index, int v, Vec sum) FASTNN_ALWAYS {
                 return activate<decltype(kind)::value>(sum + bias[v]);
             });
         });
-        if (op.sample) sample_tile(tile, {tile, op.output}, context.stream(op.stream), *op.sample);
     });
 }
 
 FASTNN_APART void run(const Backpropagate& op, const Context& context) {
-    const Product product({*op.delta, false}, {*op.weights, bool(op.transposed)}, context);
-    for_my_tiles(context, context.rows(*op.output), op.output->columns, [&](const Tile& tile) {
-        product.multiply(tile);
-        const Window values(tile, op.values);
+    const Product product({op.delta, false}, {op.weights, bool(op.transposed)}, context);
+    for_my_part(product, *op.output, context, [&](const Tile& tile) {
+        const Window values = tile.in(*op.values);
         with_activation(op.activation, [&](auto kind) {
-            finish_tile(tile, op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
+            finish_tile(tile, *op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
                 return chain<decltype(kind)::value>(sum, values[r][v]);
             });
         });

@@ -54,15 +54,17 @@ FASTNN_APART void lookup_pass(const SumRow* keys, const Real* weights, const Rea
         Vec block[2][Height];
         FOR_UNROLLED (i, 2) {
             FOR_UNROLLED (v, Height) block[i][v] = first ? Vec{} : sums[c + i][v];
-            FOR_UNROLLED (v, MARK_BITS / LANES)
-                __builtin_prefetch(upcoming + i * stride + v * LANES, 0, 2);
+            FOR_UNROLLED (v, MARK_BITS / LANES) fetch(upcoming + i * stride + v * LANES);
         }
         const SumRow* group_keys = keys;
-        for (const Real* w = weights; w < weights + depth; w += KEY_BITS, ++group_keys) {
-            const SubsetSums tables[] = {SubsetSums(w), SubsetSums(in_register(w + stride))};
+        // Tables take long to make, so each pair is begun while the one before is in use.
+        SubsetSums next[] = {SubsetSums(weights), SubsetSums(weights + stride)};
+        for (const Real *w = weights, *end = w + depth; w < end; ++group_keys) {
+            const SubsetSums tables[] = {next[0], next[1]};
+            if ((w += KEY_BITS) < end)
+                next[0] = SubsetSums(w), next[1] = SubsetSums(in_register(w + stride));
             FOR_UNROLLED (v, Height) {
-                Vec key = (*group_keys)[v];
-                asm("" : "+v"(key));  // one load for both columns
+                const Vec key = in_register((*group_keys)[v]);
                 FOR_UNROLLED (i, 2) block[i][v] += tables[i][key];
             }
         }

@@ -6,12 +6,13 @@
 namespace fastnn {
 namespace {
 
-struct CostAndSlope {
-    Vec cost, slope;
+// A unit's cost is `plain` + log(`factor`). Factors lie in [1, 2], so one logarithm serves many.
+struct UnitCost {
+    Vec plain, factor, slope;
 };
 
 // A cost that is a sum over independent units.
-template <class Unit>
+template <bool HasFactors, class Unit>
 void unit_loss(const Loss& op, const Context& context, Unit unit) {
     const Matrix prediction = *op.prediction, target = *op.target;
     const Matrix delta = op.delta ? *op.delta : Matrix{};
@@ -19,11 +20,18 @@ void unit_loss(const Loss& op, const Context& context, Unit unit) {
     for (Index row = rows.begin; row < rows.end; ++row) {
         const Real weight = op.row_weights ? *op.row_weights->entry(row, 0) : 1;
         Vec total = {};
-        for (Index column = 0; column < prediction.columns; column += LANES) {
-            const CostAndSlope result = unit(prediction.at(row, column), target.at(row, column));
-            total += prediction.unpadded(result.cost, column);
-            if (delta.data)
-                delta.at(row, column) = prediction.unpadded(weight * result.slope, column);
+        for (Index first = 0; first < prediction.columns; first += PANEL) {
+            const Vec *predicted = &prediction.at(row, first), *wanted = &target.at(row, first);
+            Vec* slopes = delta.data ? &delta.at(row, first) : nullptr;
+            Vec plain = {}, product = splat(1);
+            for (Index v = 0, left = min<Index>(PANEL, prediction.columns - first); left > 0;
+                 ++v, left -= LANES) {
+                const UnitCost cost = unit(predicted[v], wanted[v]);
+                plain += first_lanes(cost.plain, left);
+                product *= first_lanes(cost.factor, left, 1);
+                if (slopes) slopes[v] = first_lanes(weight * cost.slope, left);
+            }
+            total += HasFactors ? plain + log(product) : plain;
         }
         context.job.row_losses[row] += op.scale * weight * sum_of(total);
     }
@@ -89,15 +97,15 @@ void softmax_loss(const Loss& op, const Context& context) {
 FASTNN_APART void run(const Loss& op, const Context& context) {
     switch (op.cost) {
         case Cost::squared_error:
-            return unit_loss(op, context, [](Vec output, Vec target) {
+            return unit_loss<false>(op, context, [](Vec output, Vec target) {
                 const Vec error = output - target;
-                return CostAndSlope{Real(0.5) * error * error, error};
+                return UnitCost{Real(0.5) * error * error, splat(1), error};
             });
         case Cost::cross_entropy:
-            return unit_loss(op, context, [](Vec logit, Vec target) {
+            return unit_loss<true>(op, context, [](Vec logit, Vec target) {
                 const Vec small = exp2(-LOG2_E * abs(logit)), total = 1 + small;
-                return CostAndSlope{max(Vec{}, logit) - target * logit + log(total),
-                                    (logit > 0 ? splat(1) : small) / total - target};
+                return UnitCost{max(Vec{}, logit) - target * logit, total,
+                                (logit > 0 ? splat(1) : small) / total - target};
             });
         case Cost::softmax:
             return softmax_loss(op, context);

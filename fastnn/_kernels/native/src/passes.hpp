@@ -9,74 +9,120 @@ namespace {
 constexpr int TILE_WIDTH = 8;  // vectors: enough independent sums to hide their latency
 using SumRow = Vec[TILE_WIDTH];
 
-// At most 64 rows of the right factor, which stay in L1, and the left's columns that meet them.
+constexpr int SLAB_WORDS = 2, SLAB_DEPTH = SLAB_WORDS * MARK_BITS;
+
+// Some vectors of each of some rows.
+struct Window {
+    Vec* corner;
+    Index stride;
+
+    Vec* operator[](Index row) const { return corner + row * stride; }
+};
+
+// Some of a slab's depths.
+struct SlabMarks {
+    Marks low, high;
+
+    SlabMarks operator&(SlabMarks other) const { return {low & other.low, high & other.high}; }
+    SlabMarks operator|(SlabMarks other) const { return {low | other.low, high | other.high}; }
+    SlabMarks operator~() const { return {~low, ~high}; }
+    bool any() const { return low | high; }
+};
+
+// Some rows of the right factor, which stay near at hand, and the left's columns that meet them.
 struct Slab {
     const Real* left;
     Index left_stride;
     bool left_transposed;
-    const Vec* right;
-    Index right_stride;
+    Window right;
     Index rows, depth;
-    SumRow* sums;
-    Real carry;  // 0 if the sums hold nothing yet; only the binary pass multiplies them by it
+    const Marks* marks[SLAB_WORDS];  // for each row, the depths at which the left is not zero
+    Window sums;                     // they gain `gain` times the slab's share
+    Real gain;
+    bool is_first;    // whether they hold nothing yet
+    Window upcoming;  // to be fetched meanwhile, since it is needed next
+
+    SlabMarks marks_of(Index row) const { return {marks[0][row], marks[1][row]}; }
+
+    template <int Width>
+    FASTNN_INLINE void deliver(const Vec (&share)[Width], Vec* results) const {
+        if (is_first)
+            FOR_UNROLLED (v, Width) results[v] = gain * share[v];
+        else
+            FOR_UNROLLED (v, Width) results[v] += gain * share[v];
+    }
+
+    template <int Width>
+    FASTNN_INLINE void fetch_row(Index row) const {
+        constexpr int apart = 64 / VECTOR_BYTES, lines = ceil_div(Width, apart);
+        FOR_UNROLLED (line, lines) fetch(upcoming[row] + line * apart);
+    }
+};
+
+struct Products {
+    FASTNN_INLINE static void add(Vec& sum, Vec a, Vec b) { sum += a * b; }
 };
 
 // Makes blocks of `Rows` rows from `row` on while they fit before `end`, and returns the next row.
 // A `Narrow` left factor is one strip wide, which makes all its offsets constants.
-template <int Rows, int Width, bool Transposed, bool Narrow>
-FASTNN_APART Index dense_blocks(const Slab& slab, Index row, Index end, int vector) {
+template <class Unit, int Rows, int Width, bool Transposed, bool Narrow>
+FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int vector) {
+    const Slab slab = shared;  // which no store can then be thought to change
     const Index left_stride = Narrow ? STRIP : slab.left_stride;
-    const Index right_stride = slab.right_stride, depth = slab.depth;
     for (; row + Rows <= end; row += Rows) {
-        Vec* sums = slab.sums[row] + vector;
-        Vec block[Rows][Width];
+        Vec block[Rows][Width] = {};
         const Real* left[Rows];
         FOR_UNROLLED (r, Rows) {
             left[r] = slab.left + (row + r) * (Transposed ? 1 : left_stride);
             if (!Transposed && !Narrow) left[r] = in_register(left[r]);
-            FOR_UNROLLED (v, Width)
-                block[r][v] = slab.carry == 0 ? Vec{} : sums[r * TILE_WIDTH + v];
         }
-        const Vec* right = slab.right + vector;
+        const Vec* right = slab.right[0] + vector;
         const Real* column = left[0];
-        for (Index k = 0; k < depth;
-             ++k, right += right_stride, column += Transposed ? left_stride : 1) {
+        // The first blocks each fetch a column of what is coming.
+        const bool fetches = row < Rows * Width;
+        const Vec* ahead = fetches ? slab.upcoming[0] + vector + row / Rows : right;
+        const Index ahead_stride = fetches ? slab.upcoming.stride : 0;
+        _Pragma("GCC unroll 2")
+        for (Index k = 0; k < slab.depth; ++k) {
+            if (Width > 1) fetch(ahead), ahead += ahead_stride;
+            if (Width > 1 && !Transposed) fetch(left[0] + Rows * left_stride + k * (Rows + 1));
             FOR_UNROLLED (r, Rows) {
                 const Vec factor = splat(Transposed ? column[r]
                                          : Narrow   ? column[r * STRIP]
                                                     : left[r][k]);
-                FOR_UNROLLED (v, Width) block[r][v] += factor * right[v];
+                FOR_UNROLLED (v, Width) Unit::add(block[r][v], factor, right[v]);
             }
+            right += slab.right.stride, column += Transposed ? left_stride : 1;
         }
-        FOR_UNROLLED (r, Rows)
-            FOR_UNROLLED (v, Width) sums[r * TILE_WIDTH + v] = block[r][v];
+        FOR_UNROLLED (r, Rows) slab.deliver(block[r], slab.sums[row + r] + vector);
     }
     return row;
 }
 
 // Blocks of `Rows` rows for as long as they fit, then of fewer.
-template <int Rows, int Width, bool Transposed, bool Narrow = false>
+template <class Unit, int Rows, int Width, bool Transposed, bool Narrow = false>
 FASTNN_INLINE void dense_rows(const Slab& slab, Index row, int vector) {
     // Running on into the padding is quicker than two more blocks, whose few sums wait on latency.
     const Index end = slab.rows % 4 == 3 ? slab.rows + 1 : slab.rows;
     if (row + Rows <= end)
-        row = dense_blocks<Rows, Width, Transposed, Narrow>(slab, row, end, vector);
+        row = dense_blocks<Unit, Rows, Width, Transposed, Narrow>(slab, row, end, vector);
     constexpr int fewer = Rows == 6 ? 4 : Rows / 2;
     if constexpr (Rows > 1)
-        if (row < slab.rows) dense_rows<fewer, Width, Transposed, Narrow>(slab, row, vector);
+        if (row < slab.rows) dense_rows<Unit, fewer, Width, Transposed, Narrow>(slab, row, vector);
 }
 
+template <class Unit = Products>
 FASTNN_INLINE void dense_pass(const Slab& slab, int width) {
     constexpr int widest = REGISTERS / 8, tall = REGISTERS / 2;
-    if (width == 1 && slab.left_transposed) return dense_rows<tall, 1, true>(slab, 0, 0);
+    if (width == 1 && slab.left_transposed) return dense_rows<Unit, tall, 1, true>(slab, 0, 0);
     if (width == 1 && slab.left_stride == STRIP)
-        return dense_rows<tall, 1, false, true>(slab, 0, 0);
+        return dense_rows<Unit, tall, 1, false, true>(slab, 0, 0);
     for (int vector = 0, left = width; left > 0;) {
         const int part = left > widest && left < 2 * widest ? (left + 1) / 2 : min(left, widest);
         with_constant<widest>(part, [&](auto w) FASTNN_ALWAYS {
             constexpr int rows = w == widest ? 6 : 8;
-            if (slab.left_transposed) return dense_rows<rows, w, true>(slab, 0, vector);
-            dense_rows<rows, w, false>(slab, 0, vector);
+            if (slab.left_transposed) return dense_rows<Unit, rows, w, true>(slab, 0, vector);
+            dense_rows<Unit, rows, w, false>(slab, 0, vector);
         });
         vector += part;
         left -= part;
@@ -85,51 +131,63 @@ FASTNN_INLINE void dense_pass(const Slab& slab, int width) {
 
 // Calls add(k, row k of the right factor) for each marked k, in order.
 template <class Add>
-FASTNN_INLINE void for_each_marked(const Slab& slab, Marks marks, Add add) {
-    for (; marks; marks &= marks - 1) {
-        const Index k = __builtin_ctzll(marks);
-        add(k, in_register(slab.right + k * slab.right_stride));
+FASTNN_INLINE void for_each_marked(const Slab& slab, SlabMarks marks, Add add) {
+    const Index step = slab.right.stride * VECTOR_BYTES;
+    FOR_UNROLLED (word, SLAB_WORDS) {
+        const char* top = in_register(reinterpret_cast<const char*>(slab.right[word * MARK_BITS]));
+        for (Marks left = word ? marks.high : marks.low; left; left &= left - 1) {
+            const Index k = __builtin_ctzll(left);
+            add(word * MARK_BITS + k, in_register(reinterpret_cast<const Vec*>(top + k * step)));
+        }
     }
 }
 
-// The dense pass, less its multiplications by zero.
-template <int Width>
-FASTNN_APART void sparse_pass(Slab slab, const Marks* marks) {
-    const Index row_stride = slab.left_transposed ? 1 : slab.left_stride;
-    const Index depth_stride = slab.left_transposed ? slab.left_stride : 1;
-    for (Index row = 0; row < slab.rows; ++row) {
-        if (!marks[row] && slab.carry != 0) continue;
-        Vec sum[Width];
-        FOR_UNROLLED (v, Width) sum[v] = slab.carry == 0 ? Vec{} : slab.sums[row][v];
-        const Real* left = slab.left + row * row_stride;
-        for_each_marked(slab, marks[row], [&](Index k, const Vec* right) {
-            const Vec factor = splat(left[k * depth_stride]);
-            FOR_UNROLLED (v, Width) sum[v] += factor * right[v];
+// The dense pass, less the depths at which a whole block of rows is zero. It gives the same bits.
+template <int Rows, int Width, bool Transposed>
+FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
+    for (; row + Rows <= slab.rows; row += Rows) {
+        SlabMarks marks = {};
+        FOR_UNROLLED (r, Rows)
+            slab.fetch_row<Width>(row + r), marks = marks | slab.marks_of(row + r);
+        if (!marks.any() && !slab.is_first) continue;
+        Vec block[Rows][Width] = {};
+        const Real* left = slab.left + row * (Transposed ? 1 : slab.left_stride);
+        for_each_marked(slab, marks, [&](Index k, const Vec* right) FASTNN_ALWAYS {
+            Vec factors[Rows];
+            FOR_UNROLLED (r, Rows)
+                factors[r] =
+                    splat(left[Transposed ? k * slab.left_stride + r : r * slab.left_stride + k]);
+            FOR_UNROLLED (v, Width) {
+                const Vec weights = Rows > 1 ? in_register(right[v]) : right[v];
+                FOR_UNROLLED (r, Rows) block[r][v] += factors[r] * weights;
+            }
         });
-        FOR_UNROLLED (v, Width) slab.sums[row][v] = sum[v];
+        FOR_UNROLLED (r, Rows) slab.deliver(block[r], slab.sums[row + r]);
     }
+    if constexpr (Rows > 1)
+        if (row < slab.rows) sparse_pass<1, Width, Transposed>(slab, row);
 }
 
 // Sums of rows. Loads are what limits this, so two rows go together and share what both need.
 template <int Width>
-FASTNN_APART void binary_pass(Slab slab, const Marks* marks) {
-    const auto add_marked = [&](Vec(&sum)[Width], Marks which) {
+FASTNN_APART void binary_pass(const Slab slab) {
+    const auto add_marked = [&](Vec(&sum)[Width], SlabMarks which) FASTNN_ALWAYS {
         for_each_marked(slab, which, [&](Index, const Vec* right) {
             FOR_UNROLLED (v, Width) sum[v] += right[v];
         });
     };
     for (Index row = 0; row < slab.rows; row += 2) {
-        const Marks pair[] = {marks[row], row + 1 < slab.rows ? marks[row + 1] : 0};
+        FOR_UNROLLED (r, 2) slab.fetch_row<Width>(row + r);
+        const SlabMarks pair[] = {slab.marks_of(row),
+                                  row + 1 < slab.rows ? slab.marks_of(row + 1) : SlabMarks{}};
         Vec shared[Width] = {};
         add_marked(shared, pair[0] & pair[1]);
         FOR_UNROLLED (r, 2) {
-            if (!pair[r] && slab.carry == 1) continue;
+            if (!pair[r].any() && !slab.is_first) continue;
             Vec sum[Width];
-            FOR_UNROLLED (v, Width)
-                sum[v] =
-                    slab.carry == 0 ? shared[v] : shared[v] + slab.carry * slab.sums[row + r][v];
+            FOR_UNROLLED (v, Width) sum[v] = shared[v];
             add_marked(sum, pair[r] & ~pair[1 - r]);
-            FOR_UNROLLED (v, Width) slab.sums[row + r][v] = sum[v];
+            slab.deliver(sum, slab.sums[row + r]);
         }
     }
 }

@@ -1,10 +1,11 @@
 // Matrix products, a tile of the result at a time.
 //
-// Tiles depend on the number of threads, but results do not. The dense and sparse passes make the
-// same chain of multiply-adds, so a tile may take either. The binary and lookup passes add in
-// other orders, which no tiling changes, so they are chosen for a whole product.
+// Tiles depend on the number of threads, but results do not: the method is chosen for a whole
+// product, and no tiling changes the order in which a method adds.
 #pragma once
 
+#include "bf16.hpp"
+#include "dots.hpp"
 #include "lookup.hpp"
 #include "passes.hpp"
 
@@ -16,9 +17,14 @@ constexpr int TILE_ROWS = PANEL, TILE_COLUMNS = TILE_WIDTH * LANES;
 
 struct ProductScratch {
     SumRow sums[TILE_ROWS];
-    SumRow packed[MARK_BITS];
-    Marks marks[TILE_ROWS];
+    SumRow packed[SLAB_DEPTH];
+    Marks marks[SLAB_WORDS][TILE_ROWS];
+    PairScratch pairs;
 };
+
+FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {
+    return {&matrix.at(row, column), matrix.stride / LANES};
+}
 
 struct Tile {
     Range rows, columns;
@@ -27,6 +33,10 @@ struct Tile {
     int width() const { return ceil_div(columns.size(), LANES); }
     Index column(int vector) const { return columns.begin + vector * LANES; }
 
+    // Its place in a matrix, or in its own sums.
+    Window in(const Matrix& matrix) const { return window(matrix, rows.begin, columns.begin); }
+    Window sums() const { return {scratch.sums[0], TILE_WIDTH}; }
+
     // Its columns of a matrix of one row, or zeros if there is none.
     const Vec* part_of(const Matrix* row) const {
         static constexpr SumRow zeros = {};
@@ -34,96 +44,131 @@ struct Tile {
     }
 };
 
-// A tile's place in a matrix, or in its own sums.
-struct Window {
-    Vec* corner;
-    Index stride;
-
-    Window(const Tile& tile, const Matrix* matrix)
-        : corner(matrix ? &matrix->at(tile.rows.begin, tile.columns.begin) : tile.scratch.sums[0]),
-          stride(matrix ? matrix->stride / LANES : TILE_WIDTH) {}
-
-    Vec* operator[](Index row) const { return corner + row * stride; }
+struct Factor {
+    const Matrix* matrix;
+    bool transposed;
 };
 
-struct Factor {
-    const Matrix& matrix;
-    bool transposed;
+// Where a tile of a product goes: `gain` times it is added to `sums`, or replaces them.
+struct Delivery {
+    Window sums;
+    Real gain;
+    bool replaces;
+    Window upcoming;  // what the caller will need next
 };
 
 class Product {
   public:
+    Product() = default;
     FASTNN_INLINE Product(Factor left, Factor right, const Context& context)
         : left_(left),
           right_(right),
-          depth_(left.transposed ? context.rows(left.matrix) : left.matrix.columns) {
-        const Index columns = right.transposed ? right.matrix.rows : right.matrix.columns;
-        const Index rows = context.rows(left.matrix);
-        binary_ = columns > 2 * LANES && is_binary(left.matrix, rows);
-        lookup_ = HAS_LOOKUP && binary_ && right.transposed &&
-                  4 * count_marks(left.matrix, rows) > rows * depth_;
+          depth_(left.transposed ? context.rows(*left.matrix) : left.matrix->columns),
+          method_(choose(context.rows(*left.matrix), context.job.bf16)) {}
+
+    // Sets the tile's own sums to its part of the product.
+    void multiply(const Tile& tile) const {
+        const Matrix &left = *left_.matrix, &right = *right_.matrix;
+        ProductScratch& scratch = tile.scratch;
+        if (method_ == Method::lookup)
+            return look_up(left, right, tile.rows, tile.columns, scratch.sums, scratch.packed);
+        if (method_ == Method::dots)
+            return take_dots(left, right, tile.rows, tile.columns, scratch.sums);
+        deliver(tile, {tile.sums(), 1, true, right_block(0, tile.columns.begin + TILE_COLUMNS)});
     }
 
-    // Sets the tile's sums to `carry` times themselves plus its part of the product. Only a sum of
-    // outer products carries, and it never transposes its right factor.
-    void multiply(const Tile& tile, Real carry = 0) const {
-        if (HAS_LOOKUP && lookup_)
-            return look_up(left_.matrix, right_.matrix, tile.rows, tile.columns, tile.scratch.sums,
-                           tile.scratch.packed);
-        if (!binary_ && carry != 0 && carry != 1)
-            for (Index r = 0; r < tile.rows.size(); ++r)
-                for (int v = 0; v < tile.width(); ++v) tile.scratch.sums[r][v] *= carry;
-        for (Index k = 0; k < depth_; k += MARK_BITS) {
-            const Range depths{k, min(depth_, k + MARK_BITS)};
-            const Slab slab = cut(tile, depths, k == 0 ? carry : 1);
-            pass(slab, left_.matrix.marks ? marks(tile, depths) : nullptr, tile.width());
-        }
+    // For any product that does not go by columns.
+    void deliver(const Tile& tile, const Delivery& delivery) const {
+        for (Index k = 0; k < depth_; k += SLAB_DEPTH)
+            pass(cut(tile, {k, min(depth_, k + SLAB_DEPTH)}, delivery), tile);
     }
+
+    // Whether its work goes a column at a time, which only a transposed right factor allows.
+    bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
 
   private:
-    FASTNN_INLINE void pass(const Slab& slab, const Marks* marks, int width) const {
-        if (binary_)
-            with_constant<TILE_WIDTH>(width, [&](auto w) { binary_pass<w>(slab, marks); });
-        else if (marks && skipping_pays(slab, marks, width))
-            with_constant<TILE_WIDTH>(width, [&](auto w) { sparse_pass<w>(slab, marks); });
-        else
-            dense_pass(slab, width);
+    enum class Method { dense, bf16, sparse, sparse_blocks, binary, lookup, dots };
+
+    FASTNN_INLINE Method choose(Index left_rows, bool may_round) const {
+        const Matrix& left = *left_.matrix;
+        const Index columns = right_.transposed ? right_.matrix->rows : right_.matrix->columns;
+        const Index fewer = min(left_rows, columns);
+        if (right_.transposed && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
+            return Method::dots;
+        // Rounding a factor pays only if it is then used many times.
+        const bool rounds = may_round && min(min(left_rows, left.columns), columns) >= 32;
+        const Method dense = rounds ? Method::bf16 : Method::dense;
+        if (!left.marks) return dense;
+        const Index entries = left_rows * left.columns, nonzeros = count_marks(left, left_rows);
+        if (columns > 2 * LANES && is_binary(left, left_rows))
+            return HAS_LOOKUP && right_.transposed && 4 * nonzeros > entries ? Method::lookup
+                                                                             : Method::binary;
+        // In tenths of a cycle: a word of marks pays for a mispredicted branch, and a non-zero for
+        // its loads or for the latency of one addition.
+        const Index width = min<Index>(TILE_WIDTH, ceil_div(columns, LANES));
+        const Index words = entries / min<Index>(depth_, MARK_BITS);
+        // Neighbouring features are often zero together, as neighbouring rows are not.
+        if (left_.transposed && width == TILE_WIDTH && depth_ >= MARK_BITS && loads_are_scarce() &&
+            !rounds && 4 * nonzeros > entries && 5 * nonzeros < 3 * entries)
+            return Method::sparse_blocks;
+        return 200 * words + nonzeros * max<Index>(40, 11 * width) <
+                       (rounds ? 3 : 6) * entries * width
+                   ? Method::sparse
+                   : dense;
     }
 
-    // In tenths of a cycle: a row pays for a mispredicted branch, and a non-zero for its loads or
-    // for the latency of one addition.
-    static bool skipping_pays(const Slab& slab, const Marks* marks, int width) {
-        Index nonzeros = 0;
-        for (Index r = 0; r < slab.rows; ++r) nonzeros += __builtin_popcountll(marks[r]);
-        return 200 * slab.rows + nonzeros * max(40, 12 * width) <
-               6 * slab.rows * slab.depth * width;
+    FASTNN_INLINE void pass(const Slab& slab, const Tile& tile) const {
+        const int width = tile.width();
+        if (method_ == Method::dense) return dense_pass(slab, width);
+        if constexpr (MAY_HAVE_BF16)
+            if (method_ == Method::bf16) return bf16_pass(slab, width, tile.scratch.pairs);
+        with_constant<TILE_WIDTH>(width, [&](auto w) {
+            if (method_ == Method::binary) return binary_pass<w>(slab);
+            if constexpr (VECTOR_BYTES == 64 && w == TILE_WIDTH)
+                if (method_ == Method::sparse_blocks) return sparse_pass<3, w, true>(slab);
+            left_.transposed ? sparse_pass<1, w, true>(slab) : sparse_pass<1, w, false>(slab);
+        });
     }
 
     // For each row of the tile, the depths at which the left factor is not zero.
-    const Marks* marks(const Tile& tile, Range depths) const {
+    const Marks* marks(const Tile& tile, Range depths, int word) const {
+        static constexpr Marks none[TILE_ROWS] = {};
+        if (depths.size() <= 0) return none;
         if (left_.transposed)
-            return column_marks(left_.matrix, depths, tile.rows, tile.scratch.marks);
-        return nonzero_marks(left_.matrix, depths.begin) + tile.rows.begin;
+            return column_marks(*left_.matrix, depths, tile.rows, tile.scratch.marks[word]);
+        return nonzero_marks(*left_.matrix, depths.begin) + tile.rows.begin;
     }
 
-    FASTNN_INLINE Slab cut(const Tile& tile, Range depths, Real carry) const {
+    // The right factor from a depth and a column of the result on, as it is stored.
+    Window right_block(Index depth, Index column) const {
+        return right_.transposed ? window(*right_.matrix, column, depth)
+                                 : window(*right_.matrix, depth, column);
+    }
+
+    FASTNN_INLINE Slab cut(const Tile& tile, Range depths, const Delivery& delivery) const {
+        const Matrix& left = *left_.matrix;
         Slab slab;
-        slab.carry = carry;
-        slab.left = left_.transposed ? left_.matrix.entry(depths.begin, tile.rows.begin)
-                                     : left_.matrix.entry(tile.rows.begin, depths.begin);
-        slab.left_stride = left_.matrix.stride;
+        slab.left = left_.transposed ? left.entry(depths.begin, tile.rows.begin)
+                                     : left.entry(tile.rows.begin, depths.begin);
+        slab.left_stride = left.stride;
         slab.left_transposed = left_.transposed;
-        slab.right = right_.transposed ? pack_transposed(right_.matrix, tile, depths)
-                                       : &right_.matrix.at(depths.begin, tile.columns.begin);
-        slab.right_stride = right_.transposed ? TILE_WIDTH : right_.matrix.stride / LANES;
+        slab.right = right_.transposed ? pack_transposed(*right_.matrix, tile, depths)
+                                       : right_block(depths.begin, tile.columns.begin);
         slab.rows = tile.rows.size();
         slab.depth = depths.size();
-        slab.sums = tile.scratch.sums;
+        for (int word = 0; method_ > Method::bf16 && word < SLAB_WORDS; ++word) {
+            const Index k = depths.begin + word * MARK_BITS;
+            slab.marks[word] = marks(tile, {k, min(depths.end, k + MARK_BITS)}, word);
+        }
+        slab.sums = delivery.sums;
+        slab.gain = delivery.gain;
+        slab.is_first = delivery.replaces && depths.begin == 0;
+        slab.upcoming =
+            depths.end == depth_ ? delivery.upcoming : right_block(depths.end, tile.columns.begin);
         return slab;
     }
 
-    FASTNN_APART static const Vec* pack_transposed(const Matrix matrix, const Tile tile,
-                                                   Range depths) {
+    FASTNN_APART static Window pack_transposed(const Matrix matrix, const Tile tile, Range depths) {
         for (int vector = 0; vector < tile.width(); ++vector)
             for (Index k = depths.begin; k < depths.end; k += LANES) {
                 Vec square[LANES];
@@ -134,18 +179,33 @@ class Product {
                 SumRow* packed = tile.scratch.packed + (k - depths.begin);
                 FOR_UNROLLED (i, LANES) packed[i][vector] = square[i];
             }
-        return tile.scratch.packed[0];
+        return {tile.scratch.packed[0], TILE_WIDTH};
     }
 
-    const Factor left_, right_;
-    const Index depth_;
-    bool binary_, lookup_;
+    Factor left_, right_;
+    Index depth_;
+    Method method_;
 };
+
+// Visits this thread's tiles of a result, each with as many rows as can be.
+template <class Visit>
+FASTNN_INLINE void for_my_columns(const Context& context, Index rows, Index columns, Visit visit) {
+    const Worker& worker = context.worker;
+    auto& scratch = *reinterpret_cast<ProductScratch*>(worker.scratch);
+    const Range mine = split({0, columns}, STRIP, worker.rank, worker.size);
+    for (Index column = mine.begin; column < mine.end;) {
+        const Range tile_columns{column, min(mine.end, round_up(column + 1, TILE_COLUMNS))};
+        for (Index row = 0; row < rows; row += TILE_ROWS)
+            visit(Tile{{row, min(rows, row + TILE_ROWS)}, tile_columns, scratch});
+        column = tile_columns.end;
+    }
+}
 
 // Visits this thread's tiles of a result. Laid end to end, the columns of tiles are cut into equal
 // shares, so a thread meets the same weights at every step.
 template <class Visit>
-FASTNN_INLINE void for_my_tiles(const Context& context, Index rows, Index columns, Visit visit) {
+FASTNN_INLINE void for_my_tiles(const Context& context, Index rows, Index columns, Index height,
+                                Visit visit) {
     const Worker& worker = context.worker;
     auto& scratch = *reinterpret_cast<ProductScratch*>(worker.scratch);
     // A narrow tile costs less than a full one, though not in proportion.
@@ -160,12 +220,25 @@ FASTNN_INLINE void for_my_tiles(const Context& context, Index rows, Index column
             return min(rows, round_up(rows * reach / whole, DRAW_ROWS));
         };
         for (Index row = first_row(worker.rank), end = first_row(worker.rank + 1); row < end;) {
-            const Range tile_rows{row, min(end, round_up(row + 1, TILE_ROWS))};
+            const Range tile_rows{row, min(end, (row | (height - 1)) + 1)};
             visit(Tile{tile_rows, tile_columns, scratch});
             row = tile_rows.end;
         }
         before += cost;
     }
+}
+
+// Calls finish(tile) on each of this thread's tiles of a product, once it holds its sums.
+template <class Finish>
+FASTNN_INLINE void for_my_part(const Product& product, const Matrix& result, const Context& context,
+                               Finish finish) {
+    const auto visit = [&](const Tile& tile) {
+        product.multiply(tile);
+        finish(tile);
+    };
+    if (product.goes_by_columns() && result.columns >= 4 * STRIP * context.worker.size)
+        return for_my_columns(context, context.rows(result), result.columns, visit);
+    for_my_tiles(context, context.rows(result), result.columns, TILE_ROWS, visit);
 }
 
 }  // namespace

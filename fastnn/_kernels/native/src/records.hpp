@@ -180,6 +180,7 @@ struct Job {
     Index start, n_steps;
     const double* rates;
     double* losses;
+    Flag bf16;              // whether large dense products may round their factors
     Index cancel;           // set by another thread, to ask for an early end
     mutable Index stop_at;  // the barrier at which the team then leaves
 };

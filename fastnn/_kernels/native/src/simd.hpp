@@ -101,6 +101,17 @@ FASTNN_INLINE T* in_register(T* address) {
     return address;
 }
 
+// Likewise a vector that has several uses, each of which would otherwise load it again.
+FASTNN_INLINE Vec in_register(Vec x) {
+#ifdef __SSE2__
+    asm("" : "+v"(x));
+#endif
+    return x;
+}
+
+// Asks for a line to be brought to L2. Any address will do.
+FASTNN_INLINE void fetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 template <int... I>
 constexpr Vec numbered(std::integer_sequence<int, I...>) {
     return Vec{Real(I)...};
@@ -156,6 +167,17 @@ FASTNN_INLINE void transpose(Vec (&square)[LANES]) {
     if constexpr (Size > 1) transpose<Size / 2>(square);
 }
 
+// Lane i of the result is the sum of the lanes of square[i], which is used up.
+template <int Size = LANES / 2>
+FASTNN_INLINE Vec sums_of(Vec (&square)[LANES]) {
+    FOR_UNROLLED (i, Size) {
+        swap_blocks<Size>(square[i], square[i + Size], EACH_LANE);
+        square[i] += square[i + Size];
+    }
+    if constexpr (Size > 1) return sums_of<Size / 2>(square);
+    return square[0];
+}
+
 // Bit i is set where a[i] != b[i].
 FASTNN_INLINE unsigned unequal(Vec a, Vec b) {
 #if defined(__AVX512F__)
@@ -186,6 +208,15 @@ FASTNN_INLINE Words widening_multiply(Words a, std::uint32_t factor) {
     return Words(_mm_mul_epu32(__m128i(a), __m128i(b)));
 #else
     return (a & 0xFFFFFFFF) * b;
+#endif
+}
+
+// Whether the processor makes two multiply-adds in the time that it loads one vector.
+FASTNN_INLINE bool loads_are_scarce() {
+#ifdef __AVX512F__
+    return __builtin_cpu_is("intel");
+#else
+    return false;
 #endif
 }
 

@@ -56,7 +56,7 @@ class Gatherer {
             for_my_rows([&](Index row, Index index) {
                 const Index later = indices_[min(row + 2, rows_.end - 1)] - first_row_;
                 for (Index c = 0; c < whole; c += STRIP) {
-                    __builtin_prefetch(data_ + later * source_.row_stride + c, 0, 2);
+                    fetch(data_ + later * source_.row_stride + c);
                     convert<STRIP, Scaled>(source_, data_ + index * source_.row_stride + c, c,
                                            output_.entry(row, c));
                 }

@@ -6,43 +6,51 @@
 namespace fastnn {
 namespace {
 
-// Leaves the sum of the terms in the tile, up to the factor that it returns. Factoring out each
-// term's weight in turn keeps a binary term a plain sum.
-Real sum_terms(const Term* const* terms, const Tile tile, const Context& context) {
-    double factor = 0;
-    for (const Term* const* next = terms; *next; ++next) {
-        const Term& term = **next;
-        const double weight = term.weight / context.rows(*term.right);
-        Product({*term.left, true}, {*term.right, false}, context)
-            .multiply(tile, next == terms ? 0 : factor / weight);
-        factor = weight;
+constexpr int MOST_TERMS = 16;  // as in step.py
+
+// A weighted sum of products.
+class Terms {
+  public:
+    FASTNN_INLINE Terms(const Term* const* terms, double scale, const Context& context) {
+        for (; terms[count_]; ++count_) {
+            const Term& term = *terms[count_];
+            products_[count_] = Product({term.left, true}, {term.right, false}, context);
+            gains_[count_] = scale * term.weight / context.rows(*term.right);
+            depth_ += context.rows(*term.right);
+        }
     }
-    return factor;
-}
 
-// Calls apply(target's value, its place, sum of the terms, its column of `row`) on this thread's
-// part of the target. The place is the same in any matrix of that shape.
-template <class Apply>
-FASTNN_INLINE void for_my_sums(const Term* const* terms, const Matrix& target, const Matrix* row,
-                               const Context& context, Apply apply) {
-    Vec* const origin = &target.at(0, 0);
-    for_my_tiles(context, target.rows, target.columns, [&](const Tile tile) {
-        const Real factor = sum_terms(terms, tile, context);
-        const Window sums(tile, nullptr), values(tile, &target);
-        const Vec* by_column = tile.part_of(row);
-        // The sign of a zero sum depends on which pass made it; adding zero removes that.
-        for (Index r = 0; r < tile.rows.size(); ++r)
-            for (int v = 0; v < tile.width(); ++v)
-                apply(values[r][v], values[r] + v - origin, sums[r][v] * factor + Real(0),
-                      by_column[v]);
+    // Adds a tile of them to `sums`, or `replaces` those, and fetches `upcoming` meanwhile.
+    void deliver(const Tile& tile, Window sums, bool replaces, Window upcoming) const {
+        for (int i = 0; i < count_; ++i)
+            products_[i].deliver(tile, {sums, gains_[i], replaces && i == 0,
+                                        i + 1 == count_ ? upcoming : Window{sums.corner, 0}});
+    }
+
+    // A shallow sum is mostly the moving of its tiles, so those had better stay in L1.
+    Index tile_rows() const { return depth_ <= 64 ? TILE_ROWS / 4 : TILE_ROWS; }
+
+  private:
+    Product products_[MOST_TERMS];
+    Real gains_[MOST_TERMS];
+    int count_ = 0;
+    Index depth_ = 0;
+};
+
+// target = keep * target + scale * the sum of the terms, with no copy in between.
+FASTNN_APART void accumulate(const Matrix& target, Real keep, double scale, const Term* const* list,
+                             const Context& context) {
+    const Terms terms(list, scale, context);
+    for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
+        const Window values = tile.in(target);
+        for (Index r = 0; keep != 0 && keep != 1 && r < tile.rows.size(); ++r)
+            for (int v = 0; v < tile.width(); ++v) values[r][v] *= keep;
+        terms.deliver(tile, values, keep == 0, {values[tile.rows.size()], values.stride});
     });
 }
 
-FASTNN_APART void run(const Accumulate& op, const Context& context) {
-    const Real keep = op.keep;
-    for_my_sums(op.terms, *op.output, nullptr, context, [=](Vec& value, Index, Vec sum, Vec) {
-        value = keep == 0 ? sum : keep * value + sum;
-    });
+void run(const Accumulate& op, const Context& context) {
+    accumulate(*op.output, op.keep, 1, op.terms, context);
 }
 
 // A thread takes whole columns, which are about those that it multiplies by.
@@ -64,17 +72,31 @@ FASTNN_APART void run(const SumSquares& op, const Context& context) {
     }
 }
 
-// Moves the parameter against direction(place, gradient).
+// Moves the parameter against direction(place, gradient). The place is the same in any matrix of
+// its shape.
 template <class Direction>
 FASTNN_INLINE void descend(const Descend& op, const Context& context, Direction direction) {
+    const Matrix& target = *op.parameter;
+    const Terms terms(op.terms, 1, context);
     const Real rate = context.rate, decay = op.decay;
-    for_my_sums(op.terms, *op.parameter, op.column_decay, context,
-                [=](Vec& value, Index place, Vec sum, Vec column_decay) {
-                    value -= rate * direction(place, sum + (decay + column_decay) * value);
-                });
+    const Vec* const origin = &target.at(0, 0);
+    for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
+        const Window sums = tile.sums(), values = tile.in(target);
+        const Vec* column_decay = tile.part_of(op.column_decay);
+        terms.deliver(tile, sums, true, values);
+        for (Index r = 0; r < tile.rows.size(); ++r)
+            for (int v = 0; v < tile.width(); ++v) {
+                Vec& value = values[r][v];
+                value -= rate *
+                         direction(&value - origin, sums[r][v] + (decay + column_decay[v]) * value);
+            }
+    });
 }
 
 FASTNN_APART void run(const Descend& op, const Context& context) {
+    // A small decay would be lost in rounding 1 - rate * decay.
+    if (!op.velocity && !op.column_decay && op.decay == 0)
+        return accumulate(*op.parameter, 1, -context.rate, op.terms, context);
     if (!op.velocity) return descend(op, context, [](Index, Vec g) { return g; });
 
     Vec* const velocity = &op.velocity->at(0, 0);
