@@ -22,9 +22,9 @@ pytestmark = pytest.mark.usefixtures("eager_threads")
 
 
 def rounded(values):
-    """To 8 significant bits, and to even at a tie."""
+    """To 8 significant bits, and away from zero at a tie."""
     mantissas, exponents = np.frexp(values.astype(np.float64))
-    return np.ldexp(np.rint(256 * mantissas) / 256, exponents)
+    return np.ldexp(np.trunc(256 * mantissas + np.sign(mantissas) / 2) / 256, exponents)
 
 
 def factor(rng, shape):

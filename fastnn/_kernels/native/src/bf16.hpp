@@ -41,10 +41,9 @@ bool has_bf16() { return false; }
 using PairProducts = Products;
 #endif
 
-// Both rounded to the nearest, and to even at a tie.
+// Both rounded to the nearest, and away from zero at a tie, which takes half the work of to even.
 FASTNN_INLINE Vec pair_up(Vec low, Vec high) {
-    const auto rounded = [](Vec x) { return (Bits(x) + 0x7FFF + (Bits(x) >> 16 & 1)) >> 16; };
-    return Vec(rounded(low) | rounded(high) << 16);
+    return Vec((Bits(low) + 0x8000) >> 16 | ((Bits(high) + 0x8000) & 0xFFFF0000));
 }
 
 // Pairs each of the first `half` rows with the one that many further on, or with zeros.

@@ -33,6 +33,9 @@ struct Context {
         return split({0, rows}, DRAW_ROWS, worker.rank, worker.size);
     }
     Range my_rows(const Matrix& matrix) const { return my_rows(rows(matrix)); }
+    // Where a thread's share of a product begins. With few rows, uneven shares would cost more in
+    // moving weights between cores than they save.
+    Index cut(Index rank) const { return batch_rows < 64 ? rank * EVEN_SHARE : worker.cuts[rank]; }
     bool cancelled() const { return __atomic_load_n(&job.cancel, __ATOMIC_RELAXED); }
     Stream stream(Index number) const { return {job.seed, number, step}; }
 };

@@ -16,9 +16,12 @@ struct Worker {
     int rank, size;
     Barrier* barrier;
     char* scratch;
+    const Index* cuts;  // see balance.hpp
 };
 
-void wait_for_team(Barrier& barrier);
+constexpr Index EVEN_SHARE = 256;
+
+void wait_for_team(const Worker& worker);
 
 // `count` points from `first` on, each with `size` neighbours. `inner` is null when not wanted.
 struct Neighborhoods {

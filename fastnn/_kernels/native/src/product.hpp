@@ -4,45 +4,12 @@
 // product, and no tiling changes the order in which a method adds.
 #pragma once
 
-#include "bf16.hpp"
 #include "dots.hpp"
 #include "lookup.hpp"
-#include "passes.hpp"
+#include "tiles.hpp"
 
 namespace fastnn {
 namespace {
-
-// A tile lies within one panel of the result, and its rows within one of a transposed left factor.
-constexpr int TILE_ROWS = PANEL, TILE_COLUMNS = TILE_WIDTH * LANES;
-
-struct ProductScratch {
-    SumRow sums[TILE_ROWS];
-    SumRow packed[SLAB_DEPTH];
-    Marks marks[SLAB_WORDS][TILE_ROWS];
-    PairScratch pairs;
-};
-
-FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {
-    return {&matrix.at(row, column), matrix.stride / LANES};
-}
-
-struct Tile {
-    Range rows, columns;
-    ProductScratch& scratch;
-
-    int width() const { return ceil_div(columns.size(), LANES); }
-    Index column(int vector) const { return columns.begin + vector * LANES; }
-
-    // Its place in a matrix, or in its own sums.
-    Window in(const Matrix& matrix) const { return window(matrix, rows.begin, columns.begin); }
-    Window sums() const { return {scratch.sums[0], TILE_WIDTH}; }
-
-    // Its columns of a matrix of one row, or zeros if there is none.
-    const Vec* part_of(const Matrix* row) const {
-        static constexpr SumRow zeros = {};
-        return row ? &row->at(0, columns.begin) : zeros;
-    }
-};
 
 struct Factor {
     const Matrix* matrix;
@@ -186,47 +153,6 @@ class Product {
     Index depth_;
     Method method_;
 };
-
-// Visits this thread's tiles of a result, each with as many rows as can be.
-template <class Visit>
-FASTNN_INLINE void for_my_columns(const Context& context, Index rows, Index columns, Visit visit) {
-    const Worker& worker = context.worker;
-    auto& scratch = *reinterpret_cast<ProductScratch*>(worker.scratch);
-    const Range mine = split({0, columns}, STRIP, worker.rank, worker.size);
-    for (Index column = mine.begin; column < mine.end;) {
-        const Range tile_columns{column, min(mine.end, round_up(column + 1, TILE_COLUMNS))};
-        for (Index row = 0; row < rows; row += TILE_ROWS)
-            visit(Tile{{row, min(rows, row + TILE_ROWS)}, tile_columns, scratch});
-        column = tile_columns.end;
-    }
-}
-
-// Visits this thread's tiles of a result. Laid end to end, the columns of tiles are cut into equal
-// shares, so a thread meets the same weights at every step.
-template <class Visit>
-FASTNN_INLINE void for_my_tiles(const Context& context, Index rows, Index columns, Index height,
-                                Visit visit) {
-    const Worker& worker = context.worker;
-    auto& scratch = *reinterpret_cast<ProductScratch*>(worker.scratch);
-    // A narrow tile costs less than a full one, though not in proportion.
-    constexpr Index overhead = 2 * LANES;
-    const Index total = columns + overhead * ceil_div(columns, TILE_COLUMNS);
-    for (Index column = 0, before = 0; column < columns; column += TILE_COLUMNS) {
-        const Range tile_columns{column, min(columns, column + TILE_COLUMNS)};
-        const Index cost = tile_columns.size() + overhead;
-        const auto first_row = [&](Index rank) {
-            const Index reach = total * rank - before * worker.size, whole = cost * worker.size;
-            if (reach <= 0 || reach >= whole) return reach <= 0 ? 0 : rows;
-            return min(rows, round_up(rows * reach / whole, DRAW_ROWS));
-        };
-        for (Index row = first_row(worker.rank), end = first_row(worker.rank + 1); row < end;) {
-            const Range tile_rows{row, min(end, (row | (height - 1)) + 1)};
-            visit(Tile{tile_rows, tile_columns, scratch});
-            row = tile_rows.end;
-        }
-        before += cost;
-    }
-}
 
 // Calls finish(tile) on each of this thread's tiles of a product, once it holds its sums.
 template <class Finish>

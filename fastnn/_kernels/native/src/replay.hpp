@@ -129,7 +129,7 @@ double collect_loss(const Context& context) {
 void replay(const Job* job, const Worker& worker) {
     const FlushSubnormals flush;
     const auto synchronize = [&] {
-        if (worker.size > 1) wait_for_team(*worker.barrier);
+        if (worker.size > 1) wait_for_team(worker);
     };
     // State may have been loaded since the last job.
     for (auto* next = job->matrices; *next; ++next) {

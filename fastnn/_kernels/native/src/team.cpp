@@ -12,25 +12,36 @@
 #include <sched.h>
 #endif
 
-#include "kernels.hpp"
+#include "balance.hpp"
 
 namespace fastnn {
 
 class Barrier {
   public:
-    explicit Barrier(int size) : size_(size), missing_(size) {}
+    explicit Barrier(int size) : size_(size), missing_(size), balance_(size) {}
 
     int size() const { return size_; }
+    const Index* cuts() const { return balance_.cuts(); }
 
     // Before the caller's first wait: go on without threads that could not be started.
     void shrink_to(int size) {
         missing_ -= size_ - size;
         size_ = size;
+        balance_.shrink_to(size);
     }
 
-    void wait() {
+    void wait(int rank) {
+        const auto now = balance_.ends_work(rank);
         const unsigned round = round_;
-        if (--missing_ == 0) return release();
+        if (--missing_ == 0)
+            balance_.review(now), release();
+        else
+            wait_out(round);
+        balance_.starts_work(rank);
+    }
+
+  private:
+    void wait_out(unsigned round) {
         const auto released = [&] { return round_ != round; };
         if (spin_until(released)) return;
         std::unique_lock lock(mutex_);
@@ -39,7 +50,6 @@ class Barrier {
         --sleepers_;
     }
 
-  private:
     void release() {
         missing_ = size_;
         ++round_;
@@ -67,9 +77,10 @@ class Barrier {
     alignas(64) std::atomic<unsigned> round_{0};
     std::mutex mutex_;
     std::condition_variable woken_;
+    alignas(64) Balance balance_;
 };
 
-void wait_for_team(Barrier& barrier) { barrier.wait(); }
+void wait_for_team(const Worker& worker) { worker.barrier->wait(worker.rank); }
 
 // After an idle spell, Linux starts a thread on its parent's core and leaves it there for some 10
 // ms.
@@ -88,8 +99,9 @@ void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, c
                     std::size_t scratch_per_thread) noexcept {
     Barrier barrier(n_threads);
     const auto work = [&](int rank) {
-        barrier.wait();
-        kernels->replay(job, {rank, barrier.size(), &barrier, scratch + rank * scratch_per_thread});
+        barrier.wait(rank);
+        kernels->replay(job, {rank, barrier.size(), &barrier, scratch + rank * scratch_per_thread,
+                              barrier.cuts()});
     };
     std::vector<std::thread> threads;
     try {
