@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fastnn._estimator.resuming import fit_with_checkpoints
     from fastnn._files import load, save
     from fastnn._onnx import to_onnx
-    from fastnn._steps.engine import DivergenceError
+    from fastnn._steps.run import DivergenceError
     from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
     from fastnn.cluster import LEGClust
     from fastnn.deep import (
@@ -74,7 +74,7 @@ _MODULES = {
     "_estimator.resuming": ("fit_with_checkpoints",),
     "_onnx": ("to_onnx",),
     "_files": ("load", "save"),
-    "_steps.engine": ("DivergenceError",),
+    "_steps.run": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),
     "deep": (

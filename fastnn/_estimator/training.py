@@ -18,9 +18,10 @@ from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, NONE, Allowed
 from fastnn._steps.distortion import Distort, DistortedRun
-from fastnn._steps.engine import DivergenceError, Engine, Rule, Run, refuse_explosion
+from fastnn._steps.engine import Engine, Rule
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
+from fastnn._steps.run import DivergenceError, Run, refuse_explosion
 from fastnn._tables import require_memory
 
 # Estimators scale their data, so healthy weights are near 1 and the loss ends below its start.

@@ -20,6 +20,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     that was already at `path` stays whole. A `callback` or `distort` function is left out, with a
     warning. See docs/files.md.
 
+    Parameters
+    ----------
+    model : estimator
+    path : str or path-like
+
     Raises
     ------
     ValueError
@@ -40,6 +45,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The estimator that `save` wrote. Only classes on a fixed list are built.
+
+    Parameters
+    ----------
+    path : str or path-like
 
     Raises
     ------

@@ -11,9 +11,10 @@ import numpy as np
 from fastnn._kernels import get_backend
 from fastnn._kernels.contract import Batches, Job
 from fastnn._kernels.ops import Array, Gather, Program, Source
-from fastnn._steps.engine import Engine, Run
+from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
+from fastnn._steps.run import Run
 from fastnn._tables import dense
 
 Distort: TypeAlias = Callable[[Array, np.random.Generator], Any]

@@ -6,7 +6,8 @@ import numpy as np
 
 from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Array, Buffer
-from fastnn._steps.engine import Engine, Run
+from fastnn._steps.engine import Engine
+from fastnn._steps.run import Run
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, Model
 

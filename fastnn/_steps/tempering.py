@@ -14,7 +14,8 @@ import numpy as np
 
 from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Array, Buffer, Function, Noise, Source
-from fastnn._steps.engine import Engine, Run
+from fastnn._steps.engine import Engine
+from fastnn._steps.run import Run
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, Coldness, Model
 

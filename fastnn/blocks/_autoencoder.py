@@ -62,6 +62,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         All three act on scaled data, unless `scaler_` is None.
     loss_curve_ : list of float
         Each epoch's mean loss per row, on scaled data and without the penalties.
+    scaler_, n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
+        Common to all models; see docs/estimators.md.
     """
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.005, "adam": 0.01}

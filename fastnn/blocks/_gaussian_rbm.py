@@ -60,6 +60,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         As in `RBM`, on scaled data.
     base_ : ndarray of shape (n_features,)
         The log-variances of the independent units at which tempering and annealing end.
+    scaler_, n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
+        Common to all models; see docs/estimators.md.
     """
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.01}
@@ -132,6 +134,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     @property
     def sigma_(self) -> Array:
+        """Each visible unit's standard deviation given the hidden ones, in the data's units."""
         return np.exp(self.log_variance_ / 2) / self.scaler_.scale
 
     @property

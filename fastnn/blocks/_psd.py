@@ -50,6 +50,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         ``gain_ / s * tanh(s * x @ encoder_weights_.T + encoder_intercept_)``.
     loss_curve_ : list of float
         Each epoch's mean cost, on data scaled to a mean squared length of 1.
+    scaler_, n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
+        Common to all models; see docs/estimators.md.
     """
 
     _activation = "tanh"

@@ -61,6 +61,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         The data's mean, and the running mean of the hidden units that centring keeps.
     loss_curve_ : list of float
         Each epoch's mean squared reconstruction error. It is a rough guide, not the likelihood.
+    scaler_, n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
+        Common to all models; see docs/estimators.md.
     """
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.1, "adam": 0.003}

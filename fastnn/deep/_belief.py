@@ -86,6 +86,8 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         units to a variance of 1 given the layer above.
     loss_curve_ : list of float
         Each wake-sleep epoch's mean reconstruction loss, summed over the layers.
+    n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
+        Common to all models; see docs/estimators.md.
     """
 
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.02, "adam": 0.001}

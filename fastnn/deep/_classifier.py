@@ -64,6 +64,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
     loss_curve_, validation_loss_curve_ : lists of float
         Each epoch's mean cross-entropy, without the weight penalty. The second covers the latest
         fit, and is None if that had no validation rows.
+    n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
+        Common to all models; see docs/estimators.md.
     """
 
     def __init__(

@@ -18,8 +18,12 @@ from fastnn.deep._network import DeepNetwork
 class DeepRegressor(RegressorMixin, DeepNetwork):
     """A multi-layer perceptron for one or more real targets, optionally pre-trained.
 
-    Its parameters and attributes are those of `DeepClassifier`, less the ones about classes. The
-    targets are z-scored by `target_scaler_`, and the loss is half the squared error in those units.
+    Its parameters and attributes are those of `DeepClassifier`, less the ones about classes.
+
+    Attributes
+    ----------
+    target_scaler_ : Scaler
+        It z-scores the targets. The loss is half the squared error in those units.
     """
 
     def __sklearn_tags__(self) -> Any:

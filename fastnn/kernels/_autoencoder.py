@@ -90,7 +90,7 @@ def tied_backprop_gradients(
 ) -> tuple[float, tuple[Array, Array, Array]]:
     """The loss of `tied_backprop` on one batch, and its gradients. No argument is changed.
 
-    Give each call its own `step`, or it draws the same noise.
+    The parameters are as there. Give each call its own `step`, or it draws the same noise.
     """
     settings = (
         loss,
@@ -123,7 +123,10 @@ def prepare_tied_backprop(
     n_threads: int | None = None,
     precision: str = "full",
 ) -> Trainer:
-    """A `Trainer` that makes the updates of `tied_backprop` one batch at a time."""
+    """A `Trainer` that makes the updates of `tied_backprop` one batch at a time.
+
+    The parameters are as there, but `batch_size` is the most rows that a step may be given.
+    """
     settings = (
         loss,
         noise,

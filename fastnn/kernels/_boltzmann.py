@@ -88,7 +88,8 @@ def cd_k_gradients(
 ) -> tuple[float, tuple[Array, Array, Array]]:
     """The loss of `cd_k` on one batch, and the gradients that it would subtract.
 
-    Only `chains` is changed. Give each call its own `step`, or it draws the same random numbers.
+    The parameters are as there, and only `chains` is changed. Give each call its own `step`, or it
+    draws the same random numbers.
     """
     learner = _learner(
         W,
@@ -119,7 +120,10 @@ def prepare_cd_k(
     n_threads: int | None = None,
     precision: str = "full",
 ) -> Trainer:
-    """A `Trainer` that makes the updates of `cd_k` one batch at a time."""
+    """A `Trainer` that makes the updates of `cd_k` one batch at a time.
+
+    The parameters are as there, but `batch_size` is the most rows that a step may be given.
+    """
     learner = _learner(
         W, b_hidden, b_visible, k, chains, check_input, Placement(backend, n_threads, precision)
     )

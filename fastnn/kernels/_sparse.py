@@ -146,7 +146,8 @@ def psd_gradients(
 ) -> tuple[float, tuple[Array, Array, Array, Array]]:
     """The cost of `psd_train` on one batch, and the gradients that it would subtract.
 
-    The encoder's three are those of the cost divided by `beta`. No argument is changed.
+    The parameters are as there, and none is changed. The encoder's three gradients are those of
+    the cost divided by `beta`.
     """
     settings = alpha, beta, check_input, Placement(backend, n_threads)
     cost, found = _learner(dictionary, W, bias, gain, *settings, in_place=False).gradients(X, 0, 0)
@@ -166,7 +167,10 @@ def prepare_psd(
     backend: str = "auto",
     n_threads: int | None = None,
 ) -> Trainer:
-    """A `Trainer` that makes the updates of `psd_train` one batch at a time."""
+    """A `Trainer` that makes the updates of `psd_train` one batch at a time.
+
+    The parameters are as there, but `batch_size` is the most rows that a step may be given.
+    """
     learner = _learner(
         dictionary, W, bias, gain, alpha, beta, check_input, Placement(backend, n_threads)
     )

@@ -12,9 +12,10 @@ from fastnn._kernels.arrays import all_finite, letting_go, shares_memory
 from fastnn._kernels.contract import Batches, Job
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings
-from fastnn._steps.engine import NOT_MADE, DivergenceError, Engine, Rule, Run, refuse_explosion
+from fastnn._steps.engine import Engine, Rule
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent, GradientRecorder
+from fastnn._steps.run import NOT_MADE, DivergenceError, Run, refuse_explosion
 from fastnn._tables import dense, finite_range, require_unit_range
 from fastnn.kernels._arguments import Placement, require_features, require_representable
 

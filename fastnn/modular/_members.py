@@ -20,10 +20,11 @@ from fastnn._estimator.training import (
     require_room_to_train,
 )
 from fastnn._kernels.ops import Activation, Array, Cost
-from fastnn._steps.engine import Engine, Rule, Run, advance_together
+from fastnn._steps.engine import Engine, Rule
 from fastnn._steps.feed import Feed, Scaler
 from fastnn._steps.network import Backpropagation, Network
 from fastnn._steps.optimizers import Descent
+from fastnn._steps.run import Run, advance_together
 from fastnn._steps.step import ACTIVATIONS
 from fastnn.deep import DeepClassifier, DeepRegressor
 from fastnn.deep._holdout import Holdout, split_rows

@@ -17,7 +17,7 @@ from fastnn import (
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import machine, schedule
 from fastnn._kernels.cuda.device import Device
-from fastnn._steps import engine as engine_module
+from fastnn._steps import run as run_module
 from fastnn._steps.boltzmann import ContrastiveDivergence
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
@@ -75,7 +75,7 @@ def test_the_block_rules_take_five_launches_a_step(rng):
 
 def test_python_neither_launches_nor_copies_per_batch(card, rng, monkeypatch):
     monkeypatch.setattr(machine, "RESIDENT_WORK", 0)
-    monkeypatch.setattr(engine_module, "FIRST_SLICE_WORK", 10**15)
+    monkeypatch.setattr(run_module, "FIRST_SLICE_WORK", 10**15)
 
     def calls(epochs):
         card.calls.clear()

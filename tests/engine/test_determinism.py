@@ -15,7 +15,7 @@ from fastnn import (
     kernels,
 )
 from fastnn._kernels.contract import Job
-from fastnn._steps import engine as engine_module
+from fastnn._steps import run as run_module
 from fastnn._steps.feed import Feed
 from fastnn._steps.optimizers import Descent
 from fastnn._steps.tied import TiedBackprop
@@ -79,8 +79,8 @@ def test_fits_ignore_where_slices_end(backend, model, monkeypatch):
     X, y = uneven_rows(np.float32)
     whole = outcome(model, X, y, backend=backend)
     assert_same_bits(outcome(model, X, y, backend=backend, callback=lambda _: False), whole)
-    monkeypatch.setattr(engine_module, "FIRST_SLICE_WORK", 0)
-    monkeypatch.setattr(engine_module, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(run_module, "FIRST_SLICE_WORK", 0)
+    monkeypatch.setattr(run_module, "SLICE_SECONDS", 0)
     assert_same_bits(outcome(model, X, y, backend=backend), whole)
 
 

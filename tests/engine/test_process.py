@@ -22,7 +22,7 @@ from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, kernels
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import cpu, get_backend
 from fastnn._kernels.threads import default_threads
-from fastnn._steps import engine as engine_module
+from fastnn._steps import run as run_module
 from fastnn._steps.feed import Feed
 
 from ..support import assert_same_bits, make_engine, run_python, tied_layer, unit_rows
@@ -199,7 +199,7 @@ def test_ctrl_c_leaves_whole_steps_and_no_thread(backend, eager_threads, monkeyp
         "backend": backend,
         "n_threads": 2,
     }
-    monkeypatch.setattr(engine_module, "FIRST_SLICE_WORK", 0)
+    monkeypatch.setattr(run_module, "FIRST_SLICE_WORK", 0)
     threads = set(os.listdir("/proc/self/task"))
     with monkeypatch.context() as patch:
         steps = interrupt_at_slice(patch, 2)
@@ -230,7 +230,7 @@ def test_slices_follow_the_clock(monkeypatch):
         clock[0] += lengths[-1] / 1000
 
     monkeypatch.setattr(cpu.CpuBackend, "run", slow)
-    monkeypatch.setattr(engine_module.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(run_module.time, "perf_counter", lambda: clock[0])
     layer = tied_layer(np.random.default_rng(0), 2, 2)
     kernels.cd_k(np.ones((1, 2)), *layer, learning_rate=0.1, batch_size=1, seed=0, epochs=25_000)
     assert set(lengths[1:-1]) <= {99, 100}

@@ -8,10 +8,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fastnn._kernels.ops import Activation, Cost, Source
-from fastnn._steps.engine import Run
 from fastnn._steps.feed import Feed
 from fastnn._steps.network import Backpropagation, Network, Targets
 from fastnn._steps.optimizers import Descent, GradientRecorder
+from fastnn._steps.run import Run
 from fastnn._steps.step import ACTIVATIONS
 
 from ..reference import rules

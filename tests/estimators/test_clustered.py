@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from fastnn import ClusteredModularClassifier, DeepClassifier, DeepRegressor, DivergenceError
-from fastnn._steps import engine as engine_module
+from fastnn._steps import run as run_module
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, train_together
 from fastnn.modular._rows import Rows
@@ -146,8 +146,8 @@ def test_threads_and_slices_change_nothing(regions, eager_threads, monkeypatch):
         return model.fit(*regions[:2]).predict_proba(regions[0])
 
     expected = fit(n_threads=1)
-    monkeypatch.setattr(engine_module, "FIRST_SLICE_WORK", 0)
-    monkeypatch.setattr(engine_module, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(run_module, "FIRST_SLICE_WORK", 0)
+    monkeypatch.setattr(run_module, "SLICE_SECONDS", 0)
     assert_same_bits([fit(n_threads=3)], [expected])
 
 

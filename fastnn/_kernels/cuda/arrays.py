@@ -74,6 +74,7 @@ class DeviceArray:
         self.device.synchronize()
 
     def astype(self, dtype: Any, copy: bool = True) -> DeviceArray:
+        """A converted copy on the same card, as in NumPy."""
         if dtype == self.dtype and not copy:
             return self
         result = empty(self.device, self.shape, dtype)

@@ -72,7 +72,6 @@ class Device:
             return _checked(driver.cuDeviceGetAttribute, key, handle)
 
         self.ordinal = ordinal
-        self.name = _checked(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
         self.capability = (
             attribute("COMPUTE_CAPABILITY_MAJOR"),
             attribute("COMPUTE_CAPABILITY_MINOR"),

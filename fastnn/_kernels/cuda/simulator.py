@@ -20,7 +20,7 @@ _one_at_a_time = threading.Lock()
 
 class SimulatedDevice(Device):
     def __init__(self) -> None:
-        self.ordinal, self.name, self.capability = 0, "Numba's simulator", (0, 0)
+        self.ordinal, self.capability = 0, (0, 0)
         self.n_processors, self.shared_bytes = 1, simulated.SHARED_BYTES
 
     def free_bytes(self) -> int:

@@ -248,6 +248,7 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
 
     @property
     def variances_(self) -> Array:
+        """Each expert's noise variances, in the units of y."""
         return self.scaled_variances_ / np.square(self.target_scaler_.scale)
 
     def _variance(self, design: Array) -> Array:
