@@ -99,11 +99,16 @@ lint: $(VENV)/.dev
 	$(BIN)/cython-lint $(NATIVE)/_core.pyx
 	$(BIN)/mypy
 
+# ONLY is a pytest -k expression; the other benchmarks keep their figures. A failure is published too.
 bench: $(VENV)/.bench
-	$(BIN)/pytest benchmarks
+	$(BIN)/pytest benchmarks --save=benchmarks/figures.json -k "$(ONLY)"; status=$$?; \
+		$(BIN)/python -m benchmarks.publish && exit $$status
 
-bench-check bench-record: bench-%: $(VENV)/.bench
-	$(BIN)/pytest benchmarks --$*
+bench-check: $(VENV)/.built
+	$(BIN)/python -m benchmarks.guard
+
+bench-record: $(VENV)/.built
+	$(BIN)/python -m benchmarks.guard --record
 
 experiment: $(VENV)/.built
 	$(BIN)/python -m benchmarks.modular_paper

@@ -1,35 +1,70 @@
-"""The command-line options, the ``race`` fixture and the final table."""
+"""The command-line options, the ``race`` fixture, and the final table."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 from threadpoolctl import threadpool_limits
 
 import fastnn
+from fastnn._bench import peers
+from fastnn._bench.timing import Contender, Pace, medians, one_round, verify
 
-from . import N_THREADS, records
-from .peers import put_jax_on_cpu
-from .scoreboard import Scoreboard, Speed
-from .timing import Contender, Pace, median_seconds, verify
+from . import N_THREADS, avx2, figures
+from .scoreboard import Scoreboard, Skipped, Speed
 
 SCOREBOARD = pytest.StashKey[Scoreboard]()
 CARD_NAME = pytest.StashKey[str]()  # set by gpu/conftest.py in a run on a GPU
+COLLECTED = pytest.StashKey[list[str]]()  # every benchmark, before -k leaves some out
 
 collect_ignore = ["gpu"]  # unless the command line names it
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fastnn benchmarks")
-    group.addoption("--check", action="store_true", help="fail on ratios clearly below the record")
-    group.addoption("--record", action="store_true", help="write the ratios to recorded.json")
+    group.addoption("--save", type=Path, help="replace these benchmarks' figures in this JSON file")
+    group.addoption("--avx2", action="store_true", help="hold fastnn, JAX and PyTorch to AVX2")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[SCOREBOARD] = Scoreboard()
+    config.stash[SCOREBOARD], config.stash[COLLECTED] = Scoreboard(), []
+    if config.getoption("save") and config.getoption("benchmark_disable"):
+        raise pytest.UsageError("--save needs timings, which --benchmark-disable turns off.")
+    if config.getoption("avx2"):
+        avx2.set_limits()
     if CARD_NAME not in config.stash:
-        put_jax_on_cpu()
+        peers.put_on_cpu(["jax", "torch"], N_THREADS)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    item.config.stash[COLLECTED].append(item.nodeid)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Give a benchmark the figures that it has just posted."""
+    report = yield
+    scoreboard = item.config.stash[SCOREBOARD]
+    if report.skipped:
+        scoreboard.post(Skipped(item.name, report.longrepr[2].removeprefix("Skipped: ")))
+    elif report.failed:
+        scoreboard.post(Skipped(item.name, "it **failed**"))
+    if report.when == "call" or not report.passed:
+        scoreboard.credit(item.nodeid)
+    return report
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    config = session.config
+    if (path := config.getoption("save")) and (ran := config.stash[SCOREBOARD].by_benchmark):
+        saw_all = Path(__file__).parent in (Path(arg).resolve() for arg in config.args)
+        existing = config.stash[COLLECTED] if saw_all else None
+        figures.save(path, figures.this_machine(), ran, existing)
 
 
 def pytest_benchmark_group_stats(config: pytest.Config) -> list | None:
@@ -41,20 +76,21 @@ def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
     if lines := config.stash[SCOREBOARD].lines():
-        threads = "" if CARD_NAME in config.stash else f"{N_THREADS} threads, "
-        terminalreporter.section(f"rows per second on {threads}{_hardware(config)}")
+        cpu = f"{N_THREADS} threads, {fastnn.configuration()['instruction_set']}"
+        terminalreporter.section(f"results on {config.stash.get(CARD_NAME, cpu)}")
         terminalreporter.write_line("\n".join(lines))
-
-
-def _hardware(config: pytest.Config) -> str:
-    """Return the name that ratios are recorded under."""
-    return config.stash.get(CARD_NAME, None) or fastnn.configuration()["instruction_set"]
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _limit_thread_pools() -> Iterator[None]:
     with threadpool_limits(N_THREADS):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hold_ynnpack(pytestconfig: pytest.Config) -> None:
+    if pytestconfig.getoption("avx2"):
+        avx2.hold_ynnpack()
 
 
 @pytest.fixture
@@ -68,10 +104,31 @@ def pace() -> Pace:
 
 
 @pytest.fixture
-def race(
-    benchmark: BenchmarkFixture, scoreboard: Scoreboard, pace: Pace, pytestconfig: pytest.Config
-) -> Callable[..., None]:
-    """Check and time contenders that each process ``rows`` rows, and post the result.
+def take_turns(benchmark: BenchmarkFixture, pace: Pace) -> Callable[..., dict[str, float]]:
+    """Return each contender's median seconds, or nothing when timing is disabled.
+
+    pytest-benchmark times one function, ours. The rivals take their turns in its untimed set-up.
+    """
+
+    def run(ours: Contender, rivals: Sequence[Contender]) -> dict[str, float]:
+        if benchmark.disabled:
+            benchmark.pedantic(lambda: None)  # or it warns that it went unused
+            return {}
+        rounds = benchmark.extra_info["peer_seconds"] = []
+
+        def before_our_turn() -> None:
+            rounds.append(one_round(rivals, pace.pause_seconds))
+            time.sleep(pace.pause_seconds)
+
+        benchmark.pedantic(ours.run, setup=before_our_turn, rounds=pace.rounds)
+        return {ours.name: benchmark.stats["median"] / ours.scale, **medians(rounds)}
+
+    return run
+
+
+@pytest.fixture
+def race(take_turns: Callable[..., dict[str, float]], scoreboard: Scoreboard) -> Callable:
+    """Check and time contenders that each process ``rows`` rows; post and return the speeds.
 
     ``target`` is the lead over the fastest peer. ``peer_targets`` adds a line for each named peer.
     """
@@ -79,30 +136,23 @@ def race(
     def run(
         work: str,
         ours: Contender,
-        peers: Sequence[Contender],
+        rivals: Sequence[Contender],
         *,
-        rows: int,
+        rows: float,
         target: float,
         peer_targets: Mapping[str, float] | None = None,
-    ) -> None:
-        if remarks := verify([ours, *peers]):
-            scoreboard.footnotes.append(f"{work}: {'; '.join(remarks)}")
-        if benchmark.disabled:
-            benchmark.pedantic(ours.run)  # or it warns that it went unused
-            return
-
-        seconds, peer_seconds = median_seconds(benchmark, ours, peers, pace)
-        peer_rates = {name: rows / s for name, s in peer_seconds.items()}
-        speeds = [Speed(work, rows / seconds, peer_rates, target)]
+        unit: str = "",
+        check_first: bool = True,
+    ) -> list[Speed]:
+        remarks = verify([ours, *rivals]) if check_first else {}
+        rates = {name: rows / seconds for name, seconds in take_turns(ours, rivals).items()}
+        if not rates:
+            return []
+        rate = rates.pop(ours.name)
+        speeds = [Speed(work, rate, rates, target, unit, remarks)]
         for name, lead in (peer_targets or {}).items():
-            speeds.append(
-                Speed(f"{work} vs {name}", rows / seconds, {name: peer_rates[name]}, lead)
-            )
-        scoreboard.speeds += speeds
-        for speed in speeds:
-            if pytestconfig.getoption("check"):
-                records.check(speed, _hardware(pytestconfig))
-            if pytestconfig.getoption("record"):
-                records.record(speed, _hardware(pytestconfig))
+            speeds.append(Speed(f"{work}, against {name}", rate, {name: rates[name]}, lead, unit))
+        scoreboard.post(*speeds)
+        return speeds
 
     return run

@@ -1,5 +1,6 @@
 """The benchmarks' inputs, read from the folder in ``FASTNN_DATA`` or else from OpenML."""
 
+import gzip
 import os
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from sklearn.datasets import fetch_openml, load_sample_images
 from sklearn.feature_extraction.image import extract_patches_2d
 
 MNIST_TRAINING_ROWS = 60_000
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # from dataset-fashion-mnist
 PATCH_SHAPE = (12, 12)
 TRAINING_PATCHES = 20_480
 HELD_OUT_PATCHES = 20_000
@@ -31,21 +33,41 @@ def _mnist() -> tuple[np.ndarray, np.ndarray]:
     return images.reshape(len(images), -1).astype(np.uint8), labels.astype(np.int64)
 
 
+@cache
+def _fashion() -> np.ndarray:
+    """Return all 70,000 images as rows of bytes, training set first."""
+    if not DEBIAN_FASHION.exists():
+        return fetch_openml("Fashion-MNIST", version=1, as_frame=False).data.astype(np.uint8)
+    files = (DEBIAN_FASHION / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k"))
+    pixels = b"".join(gzip.decompress(file.read_bytes())[16:] for file in files)  # past the header
+    return np.frombuffer(pixels, np.uint8).reshape(-1, 784)
+
+
+def _split(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return pixels[:MNIST_TRAINING_ROWS], pixels[MNIST_TRAINING_ROWS:]
+
+
 def grey_mnist() -> tuple[np.ndarray, np.ndarray]:
     """Return the training and test images as float32 rows in [0, 1]."""
-    pixels = _mnist()[0] / np.float32(255)
-    return pixels[:MNIST_TRAINING_ROWS], pixels[MNIST_TRAINING_ROWS:]
+    return _split(_mnist()[0] / np.float32(255))
 
 
 def binary_mnist() -> tuple[np.ndarray, np.ndarray]:
     """Return the training and test images, thresholded at 127, as float32 rows."""
-    pixels = (_mnist()[0] > 127).astype(np.float32)
-    return pixels[:MNIST_TRAINING_ROWS], pixels[MNIST_TRAINING_ROWS:]
+    return _split((_mnist()[0] > 127).astype(np.float32))
+
+
+def grey_fashion() -> tuple[np.ndarray, np.ndarray]:
+    return _split(_fashion() / np.float32(255))
+
+
+def binary_fashion() -> tuple[np.ndarray, np.ndarray]:
+    return _split((_fashion() > 127).astype(np.float32))
 
 
 def mnist_labels() -> tuple[np.ndarray, np.ndarray]:
     """Return the digit that each training image shows, and each test image."""
-    return _mnist()[1][:MNIST_TRAINING_ROWS], _mnist()[1][MNIST_TRAINING_ROWS:]
+    return _split(_mnist()[1])
 
 
 def table(name: str) -> tuple[np.ndarray, np.ndarray]:

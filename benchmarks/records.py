@@ -1,39 +1,24 @@
-"""The ratios recorded for each instruction set or card, which later runs must keep up with."""
+"""The relative speeds recorded for each instruction set or card, which later runs must keep."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
-import pytest
-
-from .scoreboard import Speed
-
 RECORDS = Path(__file__).with_name("recorded.json")
-LOWEST_SHARE = 0.75  # of the recorded ratio; the rest allows for a noisy machine
+# Halfway, as a factor, between unchanged code and code that has become twice as slow.
+LOWEST_SHARE = 0.7
 
 
 def _load() -> dict[str, dict[str, float]]:
-    return json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
+    return json.loads(RECORDS.read_text("utf-8")) if RECORDS.exists() else {}
 
 
-def record(speed: Speed, hardware: str) -> None:
-    """Store this ratio and keep every other record."""
+def recorded(hardware: str) -> dict[str, float]:
+    return _load().get(hardware, {})
+
+
+def record(hardware: str, ratios: Mapping[str, float]) -> None:
+    """Store these ratios and keep every other record."""
     records = _load()
-    records.setdefault(hardware, {})[speed.work] = round(speed.ratio, 2)
-    RECORDS.write_text(json.dumps(records, indent=2, sort_keys=True) + "\n")
-
-
-def check(speed: Speed, hardware: str) -> None:
-    """Fail if this ratio is clearly below its record, or has none to be compared with."""
-    recorded = _load().get(hardware, {}).get(speed.work)
-    if recorded is None:
-        pytest.fail(
-            f"{RECORDS.name} has no ratio for {speed.work} on {hardware}. "
-            "Record one by running this benchmark with --record.",
-            pytrace=False,
-        )
-    if speed.ratio < LOWEST_SHARE * recorded:
-        pytest.fail(
-            f"{speed.work} ran at {speed.ratio:.2f}x its fastest peer, under {LOWEST_SHARE:.0%} "
-            f"of the {recorded:.2f}x recorded on {hardware}.",
-            pytrace=False,
-        )
+    records.setdefault(hardware, {}).update({w: float(f"{r:.3g}") for w, r in ratios.items()})
+    RECORDS.write_text(json.dumps(records, indent=2, sort_keys=True) + "\n", "utf-8")

@@ -1,33 +1,53 @@
-"""The results of a run, and the table that shows them."""
+"""The results of a run, and the table that shows them in the terminal."""
 
 from dataclasses import dataclass, field
 
-HEADER = ("work", "fastnn", "peers", "ratio", "target", "")
+from fastnn._bench.peers import fastest_forms
+
+HEADER = ("Work", "fastnn", "Peers", "Ratio", "Target", "")
 CROSSOVER_HEADER = ("from NumPy arrays", "cuda", "CPU back end", "CPU", "faster", "by")
+
+
+def rounded(rate: float) -> str:
+    """Three digits, which is already more than a shared machine repeats."""
+    return f"{float(f'{rate:.3g}'):,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 @dataclass(frozen=True)
 class Speed:
-    """Rows per second for one piece of work, and the lead that we aim for."""
+    """Rates for one piece of work, in rows per second or in `unit`, and the lead we aim for."""
 
     work: str
     rate: float
     peer_rates: dict[str, float]
     target: float
+    unit: str = ""
+    remarks: dict[str, str] = field(default_factory=dict)  # on each contender's quality
 
     @property
     def ratio(self) -> float:
         """Our rate over the fastest peer's."""
         return self.rate / max(self.peer_rates.values())
 
+    @property
+    def fastest_peer(self) -> str:
+        rates = fastest_forms(self.peer_rates)
+        return max(rates, key=rates.__getitem__)
+
+    @property
+    def verdict(self) -> str:
+        faults = {"slower": self.ratio < 1, "missed": self.ratio < self.target}
+        return ", ".join(fault for fault, applies in faults.items() if applies)
+
     def cells(self) -> tuple[str, ...]:
+        rates = fastest_forms(self.peer_rates)
         return (
             self.work,
-            f"{self.rate:,.0f}/s",
-            ", ".join(f"{name} {rate:,.0f}/s" for name, rate in self.peer_rates.items()),
-            f"{self.ratio:.2f}x",
-            f">= {self.target:g}x",
-            _verdict(self.ratio >= self.target),
+            f"{rounded(self.rate)} {self.unit}".strip(),
+            "; ".join(f"{name} {rounded(rate)}" for name, rate in rates.items()),
+            f"{self.ratio:.2f}",
+            f"≥ {self.target:g}",
+            self.verdict,
         )
 
 
@@ -41,7 +61,21 @@ class Measurement:
     met: bool
 
     def cells(self) -> tuple[str, ...]:
-        return (self.work, self.value, "", "", self.target, _verdict(self.met))
+        return (self.work, self.value, "", "", self.target, "" if self.met else "missed")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A benchmark that gave no figure."""
+
+    work: str
+    reason: str
+
+    def cells(self) -> tuple[str, ...]:
+        return (self.work, "", "", "", "", self.reason)
+
+
+Figure = Speed | Measurement | Skipped
 
 
 @dataclass(frozen=True)
@@ -69,23 +103,31 @@ class Crossover:
 class Scoreboard:
     """Everything measured so far."""
 
-    speeds: list[Speed] = field(default_factory=list)
-    measurements: list[Measurement] = field(default_factory=list)
+    by_benchmark: dict[str, list[Figure]] = field(default_factory=dict)
     footnotes: list[str] = field(default_factory=list)
     crossovers: list[Crossover] = field(default_factory=list)
+    _posted: list[Figure] = field(default_factory=list)
+
+    def post(self, *figures: Figure) -> None:
+        self._posted += figures
+
+    def credit(self, benchmark: str) -> None:
+        """File what has been posted since the last call under this benchmark's name."""
+        self.by_benchmark[benchmark], self._posted = self._posted, []
 
     def lines(self) -> list[str]:
         """Return the tables and their footnotes, or nothing if nothing was measured."""
-        rows = [speed.cells() for speed in self.speeds]
-        rows += [measurement.cells() for measurement in self.measurements]
-        blocks = [_align([HEADER, *rows]), self.footnotes] if rows else []
+        figures = [figure for posted in self.by_benchmark.values() for figure in posted]
+        notes = [
+            f"{speed.work}: " + "; ".join(map(" ".join, speed.remarks.items()))
+            for speed in figures
+            if isinstance(speed, Speed) and speed.remarks
+        ]
+        rows = [figure.cells() for figure in figures]
+        blocks = [_align([HEADER, *rows]), notes + self.footnotes] if rows else []
         if self.crossovers:
             blocks.append(_align([CROSSOVER_HEADER, *(row.cells() for row in self.crossovers)]))
         return [line for block in blocks if block for line in ("", *block)][1:]
-
-
-def _verdict(met: bool) -> str:
-    return "ok" if met else "MISSED"
 
 
 def _align(rows: list[tuple[str, ...]]) -> list[str]:

@@ -7,10 +7,10 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import r2_score
 
 from fastnn import NegativeCorrelationRegressor
+from fastnn._bench.timing import Contender
 
-from . import N_THREADS
+from . import NATIVE
 from .peers import jax_correlation
-from .timing import Contender
 
 N_HIDDEN, EPOCHS = 16, 300
 SETTINGS = {"n_estimators": 16, "penalty": 0.5, "learning_rate": 0.01, "batch_size": 32}
@@ -18,7 +18,7 @@ SETTINGS = {"n_estimators": 16, "penalty": 0.5, "learning_rate": 0.01, "batch_si
 
 def test_negative_correlation(race):
     X, y = make_friedman1(768, noise=1, random_state=0)
-    own = {"weight_decay": 0, "random_state": 0, "backend": "native", "n_threads": N_THREADS}
+    own = {"weight_decay": 0, "random_state": 0, **NATIVE}
     model = NegativeCorrelationRegressor(
         hidden_layer_sizes=N_HIDDEN, max_iter=EPOCHS, **SETTINGS, **own
     )
@@ -35,7 +35,7 @@ def test_negative_correlation(race):
     in_jax = partial(jax_correlation.fit, X, y, n_hidden=N_HIDDEN, epochs=EPOCHS, **SETTINGS)
     forms = {"JAX vmap": jax_correlation.by_vmap, "JAX one layer": jax_correlation.as_one_layer}
     race(
-        "NegativeCorrelationRegressor.fit",
+        "`NegativeCorrelationRegressor`, 16 members of 10-16-1, batch 32, `fit` and `predict`",
         Contender("fastnn", ours, check),
         [Contender(name, partial(in_jax, form), check) for name, form in forms.items()],
         rows=EPOCHS * len(X),

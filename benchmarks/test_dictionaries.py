@@ -8,25 +8,20 @@ from scipy import sparse
 
 import fastnn
 from fastnn import kernels
+from fastnn._bench.references import lasso_cost
+from fastnn._bench.timing import Contender
 
 from . import N_THREADS, datasets
 from .peers import spams_coding
-from .timing import Contender
 
 N_ATOMS = 256
 ALPHA = 0.1
 EPOCHS = 3
 
 
-def lasso_cost(X: np.ndarray, dictionary: np.ndarray, codes: np.ndarray | sparse.spmatrix) -> float:
-    codes = sparse.csr_array(codes, dtype=np.float64)
-    residual = codes @ dictionary - X
-    return (np.square(residual).sum() / 2 + ALPHA * abs(codes).sum()) / len(X)
-
-
 def lowest_lasso_cost(X: np.ndarray, dictionary: np.ndarray) -> float:
     X, dictionary = X.astype(np.float64), dictionary.astype(np.float64)
-    return lasso_cost(X, dictionary, spams_coding.lasso(X, dictionary, ALPHA))
+    return lasso_cost(X, dictionary, spams_coding.lasso(X, dictionary, ALPHA), ALPHA)
 
 
 @pytest.fixture(scope="module")
@@ -50,12 +45,12 @@ def test_sparse_code(race, dictionary, optimum, backend, target):
     ours = partial(kernels.sparse_code, X, dictionary, ALPHA, backend=backend, n_threads=N_THREADS)
 
     def check(codes: np.ndarray | sparse.spmatrix) -> str:
-        excess = lasso_cost(X, dictionary, codes) / optimum - 1
+        excess = lasso_cost(X, dictionary, codes, ALPHA) / optimum - 1
         assert abs(excess) < 1e-4
         return f"cost {excess:.0e} over the optimum"
 
     race(
-        f"sparse_code[{backend}]",
+        f'`sparse_code`, 12 × 12 patches, 256 atoms, α = 0.1, `backend="{backend}"`',
         Contender("fastnn", ours, check),
         [Contender("SPAMS", partial(spams_coding.lasso, X, dictionary, ALPHA), check)],
         rows=len(X),
@@ -87,7 +82,7 @@ def test_psd_fit(race, optimum):
 
     in_spams = partial(spams_coding.learn_dictionary, X, N_ATOMS, ALPHA, EPOCHS)
     race(
-        "PSD.fit",
+        "`PSD.fit`, three epochs of those patches",
         Contender("fastnn", ours, check),
         [Contender("SPAMS", in_spams, check)],
         rows=EPOCHS * len(X),

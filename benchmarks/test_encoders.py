@@ -3,14 +3,20 @@
 from functools import partial
 
 import numpy as np
+import pytest
 
 import fastnn
+from fastnn._bench.timing import Contender, Pace
 
-from . import N_THREADS, datasets
+from . import NATIVE, datasets
 from .peers import spams_coding
-from .timing import Contender
 
-COMMON = {"random_state": 0, "backend": "native", "n_threads": N_THREADS}
+COMMON = {"random_state": 0, **NATIVE}
+
+
+@pytest.fixture
+def pace() -> Pace:
+    return Pace(rounds=5)
 
 
 def test_psd_encoder(race):
@@ -30,7 +36,7 @@ def test_psd_encoder(race):
 
     lasso = partial(spams_coding.lasso, X, psd.components_, alpha)  # with no pull to the encoder
     race(
-        "PSD.transform",
+        "`PSD.transform`, MNIST",
         Contender("encoder", partial(psd.transform, X), check),
         [
             Contender("exact codes", partial(psd.exact_codes, X), check),
@@ -57,4 +63,5 @@ def test_contractive_training(race):
         return Contender(name, partial(model.fit, X), check)
 
     contractive, plain = contender("contractive", 0.1), contender("plain", 0)
-    race("AutoEncoder.fit[contractive]", contractive, [plain], rows=len(X), target=0.77)
+    work = "`AutoEncoder(512, contraction=0.1).fit`, MNIST"
+    race(work, contractive, [plain], rows=len(X), target=0.77)

@@ -11,6 +11,7 @@ import pytest
 from sklearn.datasets import make_classification
 
 import fastnn
+from fastnn._bench.timing import seconds
 
 from . import N_THREADS
 from .scoreboard import Measurement
@@ -19,11 +20,6 @@ ESTIMATORS = [name for name in fastnn.__all__ if hasattr(getattr(fastnn, name), 
 
 
 def slowdown(troubled, plain) -> float:
-    def seconds(work) -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
     return median(seconds(troubled) / seconds(plain) for _ in range(5))
 
 
@@ -36,8 +32,8 @@ def rows():
 @pytest.fixture
 def post(scoreboard):
     def check(work: str, value: float, limit: float, unit: str) -> None:
-        figures = f"{value:.2f}{unit}", f"<= {limit:g}{unit}"
-        scoreboard.measurements.append(Measurement(work, *figures, value <= limit))
+        figures = f"{value:.2f}{unit}", f"≤ {limit:g}{unit}"
+        scoreboard.post(Measurement(work, *figures, value <= limit))
         assert value <= limit
 
     return check
@@ -48,7 +44,12 @@ def test_more_threads_than_cores(rows, post):
         return lambda: fastnn.RBM(1024, max_iter=1, n_threads=n_threads).fit(rows[0])
 
     cores = os.cpu_count()
-    post("Four threads a core", slowdown(fit(4 * cores), fit(cores)), 4, "x")
+    post(
+        "An `RBM` fit with four threads for each core, against one",
+        slowdown(fit(4 * cores), fit(cores)),
+        4,
+        "×",
+    )
 
 
 @pytest.mark.parametrize("kind", [fastnn.RBM, fastnn.AutoEncoder, fastnn.DeepClassifier])
@@ -59,7 +60,8 @@ def test_subnormal_weights(rows, post, kind):
             array[...] = size
         return lambda: model.partial_fit(*rows)
 
-    post(f"{kind.__name__} on subnormals", slowdown(train(1e-40), train(1e-3)), 1.5, "x")
+    work = f"An epoch of `{kind.__name__}` on subnormal weights, against ordinary ones"
+    post(work, slowdown(train(1e-40), train(1e-3)), 1.5, "×")
 
 
 def test_ctrl_c(rows, post):
@@ -74,4 +76,5 @@ def test_ctrl_c(rows, post):
             getattr(fastnn, name)().fit(*rows)
         return time.perf_counter() - start - delay
 
-    post("Longest wait after Ctrl-C", max(map(wait, ESTIMATORS)), 0.5, " s")
+    work = "The longest wait after Ctrl-C, over every estimator on 50,000 rows"
+    post(work, max(map(wait, ESTIMATORS)), 0.5, " s")

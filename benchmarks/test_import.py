@@ -28,11 +28,11 @@ def test_import(scoreboard, tmp_path):
         for _ in range(ROUNDS)
     ]
     ours, numpy = map(median, zip(*rounds, strict=True))
-    scoreboard.measurements.append(
+    scoreboard.post(
         Measurement(
-            "import fastnn.kernels",
-            f"{1e3 * ours:.0f} ms, {ours / numpy:.2f}x NumPy",
-            f"<= {LARGEST_RATIO:g}x",
+            "`import fastnn.kernels` in a fresh process, against `import numpy`",
+            f"{ours / numpy:.2f}×",
+            f"≤ {LARGEST_RATIO:g}×",
             ours / numpy <= LARGEST_RATIO,
         )
     )

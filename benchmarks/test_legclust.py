@@ -11,10 +11,10 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from fastnn import LEGClust
+from fastnn._bench.timing import Contender, Pace
 
 from . import N_THREADS
 from .scoreboard import Measurement
-from .timing import Contender
 
 N_ROWS, N_FEATURES, N_CLUSTERS = 50_000, 8, 10
 MOST_BYTES, MOST_GROWTH = 2e9, 15
@@ -42,6 +42,11 @@ print(json.dumps([small, large, 1024 * int(peak)]))
 """
 
 
+@pytest.fixture
+def pace() -> Pace:
+    return Pace(rounds=3)
+
+
 @pytest.mark.parametrize("kind", ["blobs", "uniform"])
 def test_legclust_fit(race, kind):
     X, y = make_blobs(N_ROWS, N_FEATURES, centers=N_CLUSTERS, random_state=0)
@@ -54,7 +59,7 @@ def test_legclust_fit(race, kind):
 
     ours = LEGClust(N_CLUSTERS, backend="native", n_threads=N_THREADS)
     race(
-        f"LEGClust.fit[{kind}]",
+        f"`LEGClust.fit`, 50,000 × 8, {kind}",
         Contender("fastnn", lambda: ours.fit_predict(X), check),
         [Contender("Genie", lambda: Genie(N_CLUSTERS).fit_predict(X), check)],
         rows=N_ROWS,
@@ -64,11 +69,15 @@ def test_legclust_fit(race, kind):
 
 def test_a_million_points(scoreboard):
     small, large, peak = json.loads(subprocess.check_output([sys.executable, "-c", GROWTH]))
-    growth = f"{large:.1f} s, {large / small:.1f}x"
-    scoreboard.measurements += [
+    scoreboard.post(
         Measurement(
-            "LEGClust, 10x 100,000", growth, f"<= {MOST_GROWTH}x", large <= MOST_GROWTH * small
+            "`LEGClust` on 1,000,000 points in ten 2-D blobs, against 100,000",
+            f"{large:.1f} s, {large / small:.1f}×",
+            f"≤ {MOST_GROWTH}×",
+            large <= MOST_GROWTH * small,
         ),
-        Measurement("LEGClust memory", f"{peak / 1e9:.2f} GB", "< 2 GB", peak < MOST_BYTES),
-    ]
+        Measurement(
+            "That whole process's peak", f"{peak / 1e9:.2f} GB", "< 2 GB", peak < MOST_BYTES
+        ),
+    )
     assert peak < MOST_BYTES

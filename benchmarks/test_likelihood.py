@@ -33,7 +33,6 @@ def test_rbm_log_likelihood(scoreboard):
     rbm = fastnn.RBM(n_components=16, max_iter=20, random_state=0, n_threads=N_THREADS)
     likelihood = exact_log_likelihood(rbm.fit(train), test)
     met = TARGET <= likelihood < 0
-    scoreboard.measurements.append(
-        Measurement("RBM test log-likelihood", f"{likelihood:.1f}", f">= {TARGET}", met)
-    )
+    work = "Exact test log-likelihood of `RBM(16)` on binary MNIST"
+    scoreboard.post(Measurement(work, f"{likelihood:.1f}", f"≥ {TARGET}", met))
     assert met, f"The test log-likelihood is {likelihood:.1f}, and the target {TARGET}."

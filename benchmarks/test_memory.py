@@ -45,7 +45,9 @@ def test_memory(scoreboard, name):
     assert np.isfinite(model.loss_curve_).all()
     limit = LARGEST_SHARE_OF_X * X.nbytes
     used, allowed = f"{peak / 1e6:.1f} MB", f"{limit / 1e6:.1f} MB"
-    scoreboard.measurements.append(
-        Measurement(f"{name}.fit memory", used, f"<= {allowed}", peak <= limit)
+    scoreboard.post(
+        Measurement(
+            f"Peak of `{name}.fit`, 128 units, beyond MNIST", used, f"≤ {allowed}", peak <= limit
+        )
     )
     assert peak <= limit, f"{name}.fit held {used} beyond its input; the limit is {allowed}."

@@ -6,10 +6,10 @@ from math import comb
 import numpy as np
 
 from fastnn import kernels
+from fastnn._bench.references import direct_scores
+from fastnn._bench.timing import Contender, repeat
 
 from . import N_THREADS
-from .references import direct_scores
-from .timing import Contender, repeat
 
 N_ROWS, N_CLASSES, N_PARTS = 20_000, 26, 2
 CALLS = 10  # one call is too brief to time after a pause
@@ -28,9 +28,13 @@ def test_min_max_combine(race):
         assert maximum == outputs.flat[outputs.argmax()]
 
     race(
-        "min_max_combine",
+        "`min_max_combine`, 20,000 rows, 26 classes of 2 parts",
         Contender("fastnn", partial(repeat, CALLS, ours), check_scores),
-        [Contender("outputs.max()", partial(repeat, CALLS, outputs.max), check_maximum)],
+        [
+            Contender(
+                "one thread of `outputs.max()`", partial(repeat, CALLS, outputs.max), check_maximum
+            )
+        ],
         rows=CALLS * N_ROWS,
         target=0.8,
     )

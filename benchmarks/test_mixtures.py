@@ -26,5 +26,5 @@ def test_mixture_log_likelihood(scoreboard, name, n_experts, target):
     worst = np.min([model.fit(X, y.astype(np.float64)).log_likelihood_ for model in models])
     met = bool(worst >= target)
     title = f"Log-likelihood of {n_experts} experts on {name}, worst of {len(SEEDS)} seeds"
-    scoreboard.measurements.append(Measurement(title, f"{worst:.2f}", f">= {target}", met))
+    scoreboard.post(Measurement(title, f"{worst:.2f}", f"≥ {target}", met))
     assert met, f"The lowest log-likelihood is {worst:.2f}, and the target {target}."

@@ -1,23 +1,28 @@
-"""Finds the card, holds the peers to float32, and adds the ``--rehearse`` option."""
+"""Finds the card, holds the peers to float32, and checks ratios against their records."""
 
 import gc
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from fastnn._bench.timing import Pace
+
+from .. import records
 from ..conftest import CARD_NAME, SCOREBOARD
-from ..peers import put_jax_on_gpu
-from ..timing import Pace
 from .card import Card, to_host
 
 FLOAT32_ERROR = 1e-5  # relative, in a product; TF32 gives about 3e-4
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("fastnn benchmarks").addoption(
+    group = parser.getgroup("fastnn benchmarks")
+    group.addoption("--check", action="store_true", help="fail on ratios clearly below the record")
+    group.addoption("--record", action="store_true", help="write the ratios to recorded.json")
+    group.addoption(
         "--rehearse",
         action="store_true",
         help="run the GPU benchmarks on the CPU at tiny sizes; check results and time nothing",
@@ -34,7 +39,9 @@ def pytest_configure(config: pytest.Config) -> None:
             "Add --rehearse to check their code on the CPU, which times nothing."
         )
     config.stash[CARD_NAME] = torch.cuda.get_device_name()
-    put_jax_on_gpu()
+    os.environ["JAX_PLATFORMS"] = "cuda"  # an error, not a quiet move to the CPU, if it is missing
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # three libraries share the card
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # the default is TF32
     torch.set_float32_matmul_precision("highest")
 
 
@@ -64,6 +71,23 @@ def _require_full_float32(card: Card) -> None:
     for name, placed in {"PyTorch": card.tensor(A), "JAX": jax.device_put(A)}.items():
         error = np.linalg.norm(to_host(placed @ placed) - exact) / np.linalg.norm(exact)
         assert error < FLOAT32_ERROR, f"{name} does not multiply in full float32."
+
+
+@pytest.fixture
+def race(race: Callable, pytestconfig: pytest.Config) -> Callable[..., None]:
+    """The CPU's race, whose ratios are then checked or recorded under the card's name."""
+
+    def run(*arguments, **options) -> None:
+        for speed in race(*arguments, **options):
+            name = pytestconfig.stash[CARD_NAME]
+            if pytestconfig.getoption("check"):
+                recorded = records.recorded(name).get(speed.work)
+                assert recorded, f"{speed.work} has no record on {name}. Run it with --record."
+                assert speed.ratio >= records.LOWEST_SHARE * recorded
+            if pytestconfig.getoption("record"):
+                records.record(name, {speed.work: speed.ratio})
+
+    return run
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ import jax
 import pytest
 
 from fastnn import kernels
+from fastnn._bench.peers import jax_blocks, torch_blocks
+from fastnn._bench.references import initial_layer, reconstruction_error
 
-from ..peers import jax_blocks, torch_blocks, torch_device
-from ..references import initial_layer, reconstruction_error
+from ..peers import torch_device
 from . import synthetic
 from .card import Card, to_host
 
@@ -47,7 +48,6 @@ class Work:
     fastnn: Callable
     torch_rule: torch_blocks.Rule
     jax_step: jax_blocks.Step
-    jax_arguments: tuple[float, ...] = ()
 
 
 CD_1 = Work(
@@ -60,8 +60,7 @@ DENOISING = Work(
     synthetic.grey_digits,
     partial(kernels.tied_backprop, noise="masking", noise_level=MASKING),
     partial(torch_blocks.masked_backprop_rule, noise_level=MASKING),
-    jax_blocks.masked_backprop_step,
-    (MASKING,),
+    jax_blocks.masked_backprop_step(MASKING),
 )
 
 
@@ -78,7 +77,7 @@ def trainers(card: Card, work: Work, shape: Shape, X) -> dict[str, Callable]:
         return layer, work.fastnn(*arrays, backend=card.backend, epochs=EPOCHS, **settings)
 
     def with_jax():
-        arguments = work.jax_step, *in_jax, *work.jax_arguments
+        arguments = work.jax_step, *in_jax
         return jax.block_until_ready(
             jax_blocks.train_on_device(*arguments, epochs=EPOCHS, **settings)
         )

@@ -5,15 +5,14 @@ from functools import partial
 import pytest
 
 from fastnn import kernels
+from fastnn._bench.references import initial_layer, reconstruction_error
+from fastnn._bench.timing import Pace, verify
 from fastnn._kernels import get_backend
 
-from ..references import initial_layer, reconstruction_error
 from ..scoreboard import Crossover
-from ..timing import Pace, median_seconds, verify
 from . import synthetic
 
 SETTINGS = {"learning_rate": 0.05, "batch_size": 128, "seed": 0}
-PACE = Pace(rounds=3, pause_seconds=0.02)
 CHECKED_ROWS = 500
 RULES = {
     "cd_k": (kernels.cd_k, synthetic.binary_digits),
@@ -22,6 +21,11 @@ RULES = {
         synthetic.grey_digits,
     ),
 }
+
+
+@pytest.fixture
+def pace() -> Pace:
+    return Pace(rounds=3, pause_seconds=0.02)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +40,7 @@ def cpu_backend() -> str:
 @pytest.mark.parametrize("n_rows", [1024, 8192, 65536])
 @pytest.mark.parametrize(("side", "n_hidden"), [(4, 16), (8, 64), (16, 128), (28, 512)])
 @pytest.mark.parametrize("name", RULES)
-def test_crossover(benchmark, scoreboard, card, cpu_backend, name, side, n_hidden, n_rows):
+def test_crossover(take_turns, scoreboard, card, cpu_backend, name, side, n_hidden, n_rows):
     train, digits = RULES[name]
     X, start = digits(card.size(n_rows, n_rows // 64), side), initial_layer(side**2, n_hidden)
 
@@ -58,9 +62,8 @@ def test_crossover(benchmark, scoreboard, card, cpu_backend, name, side, n_hidde
     on_card = card.contender("cuda", partial(run, card.backend), check)
     on_cpu = card.contender(cpu_backend, partial(run, cpu_backend), check)
     verify([on_card, on_cpu])
-    if benchmark.disabled:
-        benchmark.pedantic(on_card.run)  # or it warns that it went unused
-        return
-    seconds, cpu_seconds = median_seconds(benchmark, on_card, [on_cpu], PACE)
-    work = f"{name} {side**2}x{n_hidden}, {len(X):,} rows"
-    scoreboard.crossovers.append(Crossover(work, seconds, cpu_backend, cpu_seconds[cpu_backend]))
+    if times := take_turns(on_card, [on_cpu]):
+        work = f"{name} {side**2}x{n_hidden}, {len(X):,} rows"
+        scoreboard.crossovers.append(
+            Crossover(work, times["cuda"], cpu_backend, times[cpu_backend])
+        )

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from fastnn import kernels
+from fastnn._bench.peers import torch_entropy
+from fastnn._bench.references import direct_cross_term
 
-from ..peers import torch_entropy
-from ..references import direct_cross_term
 from .card import to_host
 
 N_FEATURES = 8

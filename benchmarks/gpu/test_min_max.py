@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from fastnn import kernels
+from fastnn._bench.references import direct_scores
+from fastnn._bench.timing import repeat
 
-from ..references import direct_scores
-from ..timing import repeat
 from .card import to_host
 
 N_CLASSES, N_PARTS = 26, 2

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .jax_mlp import COMPILER_OPTIONS, Adam, Network, adam, backward, forward, start_adam
+from fastnn._bench.peers.jax_blocks import compiler_options
+
+from .jax_mlp import Adam, Network, adam, backward, forward, start_adam
 
 
 def _errors(outputs: Array, y: Array, penalty: Array, axis: int) -> Array:
@@ -56,7 +58,7 @@ def fit(X, y, gradient, *, n_estimators, n_hidden, penalty, learning_rate, batch
     return np.asarray(losses), y.mean() + y.std() * np.asarray(outputs)
 
 
-@partial(jax.jit, static_argnames="gradient", compiler_options=COMPILER_OPTIONS)
+@partial(jax.jit, static_argnames="gradient", compiler_options=compiler_options(ynnpack=False))
 def _train(gradient, networks: Network, X: Array, targets: Array, batches, penalty: Array):
     def update(state: Adam, batch: tuple[Array, Array, Array]) -> tuple[Adam, Array]:
         x, y, rate = batch

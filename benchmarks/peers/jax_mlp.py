@@ -1,66 +1,70 @@
-"""A one-hidden-layer ReLU classifier trained by Adam in JAX, all epochs in one compiled call."""
+"""A ReLU classifier trained by Adam in JAX, all epochs in one compiled call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Network = tuple[Array, Array, Array, Array]  # hidden weights and biases, then the output's
+from fastnn._bench.peers.jax_blocks import compiler_options
+
+Network = tuple[Array, ...]  # each layer's weights, then its biases
 Adam = tuple[Network, Network, Network, Array]  # network, both moments, both betas to the step
 Product = Callable[[Array, Array], Array]
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-COMPILER_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    # Calls into YNNPACK cost more than these tiny products, and keep the loop from being
-    # compiled as one function.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
 
 
 def fit(
-    X: np.ndarray,
+    X: np.ndarray | Array,
     y: np.ndarray,
     *,
-    n_hidden: int,
+    hidden: Sequence[int],
     learning_rate: float,
     batch_size: int,
     seed: int,
     epochs: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Z-score X and train; return each epoch's mean cross-entropy and the predictions for X."""
+    tiny: bool = True,
+) -> tuple[np.ndarray, Network]:
+    """Return each epoch's mean cross-entropy, and the network."""
     rng = np.random.default_rng(seed)
-    X = (X - X.mean(axis=0)) / X.std(axis=0)
     targets = np.eye(y.max() + 1, dtype=np.float32)[y]
-    network = (*_new_layer(rng, X.shape[1], n_hidden), *_new_layer(rng, n_hidden, targets.shape[1]))
-    # Shuffling inside the loop, which JAX does by sorting, would take longer than the training.
+    network = new_network(rng, (X.shape[1], *hidden, targets.shape[1]))
+    # Shuffling inside the loop, which JAX does by sorting, would take longer than tiny steps.
     orders = rng.permuted(np.tile(np.arange(len(X)), (epochs, 1)), axis=1)
     batches = orders.astype(np.int32).reshape(epochs, -1, batch_size)
-    losses, predictions = _train(network, X, targets, batches, learning_rate)
-    return np.asarray(losses), np.asarray(predictions)
+    return jax.device_get(_COMPILED[tiny](network, X, targets, batches, learning_rate))
 
 
-def _new_layer(rng: np.random.Generator, n_in: int, n_out: int) -> tuple[np.ndarray, np.ndarray]:
-    weights = rng.normal(scale=np.sqrt(2 / n_in), size=(n_in, n_out))
-    return weights.astype(np.float32), np.zeros(n_out, np.float32)
+def new_network(rng: np.random.Generator, widths: Sequence[int]) -> tuple[np.ndarray, ...]:
+    network = []
+    for n_in, n_out in pairwise(widths):
+        weights = rng.standard_normal((n_in, n_out), np.float32) * np.float32(np.sqrt(2 / n_in))
+        network += weights, np.zeros(n_out, np.float32)
+    return tuple(network)
 
 
-def forward(network: Network, x: Array, dot: Product = jnp.matmul) -> tuple[Array, Array]:
-    """Return the hidden units and the logits."""
-    W_hidden, b_hidden, W_output, b_output = network
-    h = jnp.maximum(dot(x, W_hidden) + b_hidden, 0)
-    return h, dot(h, W_output) + b_output
+def forward(network: Network, x: Array, dot: Product = jnp.matmul) -> tuple[list[Array], Array]:
+    """Return each hidden layer's units, and the logits."""
+    hidden = []
+    for W, b in zip(network[:-2:2], network[1:-2:2], strict=True):
+        x = jnp.maximum(dot(x, W) + b, 0)
+        hidden.append(x)
+    return hidden, dot(x, network[-2]) + network[-1]
 
 
 def backward(
-    network: Network, x: Array, h: Array, output_error: Array, dot: Product = jnp.matmul
+    network: Network, x: Array, hidden: list[Array], error: Array, dot: Product = jnp.matmul
 ) -> Network:
     """Return the gradient, given that of the logits."""
-    hidden_error = jnp.where(h > 0, dot(output_error, network[2].T), 0)
-    return dot(x.T, hidden_error), hidden_error.sum(0), dot(h.T, output_error), output_error.sum(0)
+    gradient = ()
+    for h, W in zip(hidden[::-1], network[-2:0:-2], strict=True):
+        gradient = dot(h.T, error), error.sum(0), *gradient
+        error = jnp.where(h > 0, dot(error, W.T), 0)
+    return dot(x.T, error), error.sum(0), *gradient
 
 
 def _gradient(network: Network, x: Array, target: Array) -> tuple[Network, Array]:
@@ -86,17 +90,25 @@ def adam(state: Adam, gradient: Network, learning_rate: Array) -> Adam:
     return network, mean, square, powers
 
 
-@partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 def _train(
-    network: Network, X: Array, targets: Array, batches: Array, learning_rate: Array
-) -> tuple[Array, Array]:
+    tiny: bool, network: Network, X: Array, targets: Array, batches: Array, learning_rate: Array
+) -> tuple[Array, Network]:
     def update(state: Adam, batch: tuple[Array, Array]) -> tuple[Adam, Array]:
         gradient, loss = _gradient(state[0], *batch)
         return adam(state, gradient, learning_rate), loss
 
     def epoch(state: Adam, rows: Array) -> tuple[Adam, Array]:
-        state, losses = lax.scan(update, state, (X[rows], targets[rows]))
+        if tiny:  # the whole shuffled epoch stays in the cache
+            state, losses = lax.scan(update, state, (X[rows], targets[rows]))
+        else:
+            state, losses = lax.scan(lambda s, own: update(s, (X[own], targets[own])), state, rows)
         return state, losses.sum() / len(X)
 
     state, losses = lax.scan(epoch, start_adam(network), batches)
-    return losses, forward(state[0], X)[1].argmax(axis=1)
+    return losses, state[0]
+
+
+_COMPILED = {
+    tiny: jax.jit(partial(_train, tiny), compiler_options=compiler_options(ynnpack=not tiny))
+    for tiny in (True, False)
+}

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import UNROLLED_STEPS
-from .jax_blocks import GENERATOR
+from fastnn._bench.peers import UNROLLED_STEPS
+from fastnn._bench.peers.jax_blocks import GENERATOR
+
 from .jax_mlp import Adam, Network, Product, adam, backward, forward, start_adam
 
 

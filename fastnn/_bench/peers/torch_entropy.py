@@ -6,13 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import N_THREADS
-
 POINTS_PER_BLOCK = 256
 POINTS_PER_GPU_BLOCK = 2**17  # enough that launches cost nothing
 TILE = 384
-
-torch.set_num_threads(N_THREADS)
 
 
 @torch.inference_mode()

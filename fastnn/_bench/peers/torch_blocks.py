@@ -1,7 +1,7 @@
 """CD-1 and the denoising auto-encoder in PyTorch.
 
-``cd_1`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. ``torch_device`` runs
-the same steps on a GPU.
+``cd_1`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. The GPU benchmarks run
+the same steps.
 
 There is no autograd, and the large buffers are allocated once. Both rules update the weights by a
 sum of two products, which is one product of buffers that stack two batches.
@@ -9,15 +9,11 @@ sum of two products, which is one product of buffers that stack two batches.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from .. import N_THREADS
-
-torch.set_num_threads(N_THREADS)
 
 Step = Callable[[Tensor], Tensor]  # updates the layer on these rows and returns their summed loss
 Rule = Callable[..., Step]
@@ -33,16 +29,17 @@ class Draws(Protocol):
         """Write x, with each element zeroed with probability ``level``."""
 
 
-def cd_1(X: np.ndarray, *layer: np.ndarray, **settings: float) -> np.ndarray:
+def cd_1(X: np.ndarray, *layer: np.ndarray, **settings: Any) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
     return _train(cd_1_rule, X, layer, **settings)
 
 
 def masked_backprop(
-    X: np.ndarray, *layer: np.ndarray, noise_level: float, **settings: float
+    X: np.ndarray, *layer: np.ndarray, noise_level: float, bf16: bool = False, **settings: Any
 ) -> np.ndarray:
     """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
-    return _train(partial(masked_backprop_rule, noise_level=noise_level), X, layer, **settings)
+    rule = partial(masked_backprop_rule, noise_level=noise_level, bf16=bf16)
+    return _train(rule, X, layer, **settings)
 
 
 def cd_1_rule(
@@ -77,22 +74,27 @@ def masked_backprop_rule(
     learning_rate: float,
     batch_size: int,
     noise_level: float,
+    bf16: bool = False,
 ) -> Step:
     W, b_hidden, b_output = layer
     rate = learning_rate / batch_size
     hidden, visible = (W.new_empty(2 * batch_size, n_units) for n_units in W.shape)
     (h, hidden_error), (output_error, masked) = hidden.chunk(2), visible.chunk(2)
-    x, logits, output = (torch.empty_like(masked) for _ in range(3))
+    logits, output = torch.empty_like(masked), torch.empty_like(masked)
+    x = torch.empty_like(masked) if noise_level else masked
+    mm, addmm, add_product = _BF16 if bf16 else (torch.mm, torch.addmm, _add_product)
 
     def step(rows: Tensor) -> Tensor:
         torch.index_select(data, 0, rows, out=x)
-        draws.mask(x, noise_level, masked)
-        torch.addmm(b_hidden, masked, W.T, out=h).sigmoid_()
-        torch.addmm(b_output, h, W, out=logits)
+        if noise_level:
+            draws.mask(x, noise_level, masked)
+        factor = W.bfloat16() if bf16 else W
+        addmm(b_hidden, masked, factor.T, out=h).sigmoid_()
+        addmm(b_output, h, factor, out=logits)
         torch.sub(x, torch.sigmoid(logits, out=output), out=output_error)
-        torch.mm(output_error, W.T, out=hidden_error)
+        mm(output_error, factor.T, out=hidden_error)
         torch.ops.aten.sigmoid_backward(hidden_error, h, grad_input=hidden_error)
-        _add_product(W, hidden.T, visible, rate)
+        add_product(W, hidden.T, visible, rate)
         b_hidden.add_(hidden_error.sum(0), alpha=rate)
         b_output.add_(output_error.sum(0), alpha=rate)
         # The cross-entropy, in a form that needs one logarithm and no second exponential.
@@ -109,6 +111,14 @@ def _add_product(W: Tensor, left: Tensor, right: Tensor, rate: float) -> None:
         W.addmm_(left, right, alpha=rate)
 
 
+# The three kinds of product again, with bf16 factors and float32 results.
+_BF16: tuple[Any, Any, Any] = (
+    lambda left, right, out: out.copy_(left.bfloat16() @ right),
+    lambda bias, left, right, out: torch.add(bias, left.bfloat16() @ right, out=out),
+    lambda W, left, right, rate: W.add_(left.bfloat16() @ right.bfloat16(), alpha=rate),
+)
+
+
 class _NumpyDraws:
     """Draws from NumPy's raw bits, which on a CPU is faster than ``uniform_`` or ``bernoulli``."""
 
@@ -122,7 +132,8 @@ class _NumpyDraws:
         self._fill_uniform(out).ge_(level).mul_(x)
 
     def _fill_uniform(self, buffer: Tensor) -> Tensor:
-        words = self._bits.random_raw(buffer.numel() // 2).view(np.int32)
+        count = buffer.numel()
+        words = self._bits.random_raw((count + 1) // 2).view(np.int32)[:count]
         return buffer.copy_(torch.from_numpy(words).view_as(buffer)).mul_(2.0**-32).add_(0.5)
 
 

@@ -1,0 +1,138 @@
+"""Write figures.json into the docs' tables and chart: ``python -m benchmarks.publish``."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .chart import draw
+from .figures import FIGURES, Figures, load
+from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
+from .tables import markdown
+
+ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "README.md", ROOT / "docs" / "performance.md"
+CHART = ROOT / "docs" / "images" / "speed.png"
+BLOCK = re.compile(r"(<!-- bench:(\S+) -->).*?(<!-- /bench -->)", re.DOTALL)
+
+# Each block shows the benchmarks whose names, less "benchmarks/test_", start with one of these.
+TABLES = {
+    "training": ["blocks.py::test_against_peers", "classifier"],
+    "avx2": ["avx2"],
+    "dense": ["dense.py::test_dense"],
+    "bf16": ["dense.py::test_bf16"],
+    "threads": ["threads"],
+    "fit": ["estimators.py::test_fit"],
+    "inference": ["estimators.py::test_inference"],
+    "others": ["dictionaries", "encoders", "entropy", "min_max", "correlation", "legclust"],
+    "numba": ["blocks.py::test_numba"],
+    "limits": ["likelihood", "memory", "import", "hazards"],
+}
+HEADLINES = [
+    "blocks.py::test_against_peers[cd_k]",
+    "blocks.py::test_against_peers[tied_backprop]",
+    "classifier",
+    "dictionaries.py::test_sparse_code[native]",
+    "min_max_network",
+    "legclust.py::test_legclust_fit[blobs]",
+]
+CHARTED = [*TABLES["training"], *TABLES["inference"]]
+
+
+def select(figures: Figures, starts: Sequence[str]) -> list[Figure]:
+    return [
+        figure
+        for start in starts
+        for name, own in figures.items()
+        if name.startswith(f"benchmarks/test_{start}")
+        for figure in own
+    ]
+
+
+def _of(kind: type, figures: Sequence[Figure]) -> list:
+    return [figure for figure in figures if isinstance(figure, kind)]
+
+
+def _bold(text: str) -> str:
+    return text and f"**{text}**"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    return [markdown([header, *rows])] if rows else []
+
+
+def _omissions(figures: Sequence[Figure]) -> list[str]:
+    by_reason = defaultdict(list)
+    for skipped in _of(Skipped, figures):
+        by_reason[skipped.reason].append(f"`{skipped.work}`")
+    return [f"No figure from {', '.join(names)}: {why}." for why, names in by_reason.items()]
+
+
+def tables(figures: Sequence[Figure]) -> list[str]:
+    speeds = [(*s.cells()[:-1], _bold(s.verdict)) for s in _of(Speed, figures)]
+    measures = [
+        (m.work, m.value, m.target, _bold(m.cells()[-1])) for m in _of(Measurement, figures)
+    ]
+    return [
+        *_table(HEADER, speeds),
+        *_table(("Measure", "Result", "Target", ""), measures),
+        *_omissions(figures),
+    ]
+
+
+def grid(figures: Sequence[Figure]) -> list[str]:
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for speed in _of(Speed, figures):
+        layer, batch = speed.work.rsplit(", ", 1)
+        lost = _bold(f"{speed.ratio:.2f}, slower than {speed.fastest_peer}")
+        cells[layer][batch] = lost if speed.ratio < 1 else f"{speed.ratio:.2f}"
+    batches = sorted({b for row in cells.values() for b in row}, key=lambda b: int(b.split()[1]))
+    rows = [(layer, *(row.get(batch, "") for batch in batches)) for layer, row in cells.items()]
+    return _table(("Layer", *batches), rows) + _omissions(figures)
+
+
+def quality(figures: Sequence[Figure]) -> list[str]:
+    rows = [
+        (speed.work, "; ".join(f"{name}: {remark}" for name, remark in speed.remarks.items()))
+        for speed in _of(Speed, figures)
+        if speed.remarks
+    ]
+    return _table(("Work", "What the checks found"), rows)
+
+
+def headline(figures: Sequence[Figure]) -> list[str]:
+    def lead(speed: Speed) -> str:
+        ratio = f"{speed.ratio:.{0 if speed.ratio >= 10 else 2}f}× {speed.fastest_peer}"
+        if speed.ratio < 1:
+            return f"{ratio}, **slower**"
+        return ratio + f", short of the {speed.target:g}× aimed for" * (speed.ratio < speed.target)
+
+    return _table(("Work", "Speed"), [(speed.work, lead(speed)) for speed in _of(Speed, figures)])
+
+
+def blocks(machine: str, figures: Figures) -> dict[str, str]:
+    """The Markdown of every block."""
+    paragraphs = {name: tables(select(figures, starts)) for name, starts in TABLES.items()} | {
+        "machine": [f"Measured on {machine}."],
+        "grid": grid(select(figures, ["grid"])),
+        "quality": quality(select(figures, [""])),
+        "headline": headline(select(figures, HEADLINES)),
+    }
+    return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
+
+
+def fill(page: str, contents: Mapping[str, str]) -> str:
+    return BLOCK.sub(lambda block: f"{block[1]}\n\n{contents[block[2]]}\n\n{block[3]}", page)
+
+
+def main() -> None:
+    machine, figures = load(FIGURES)
+    contents = blocks(machine, figures)
+    for page in PAGES:
+        page.write_text(fill(page.read_text("utf-8"), contents), "utf-8")
+    if speeds := _of(Speed, select(figures, CHARTED)):
+        draw(speeds, CHART)
+
+
+if __name__ == "__main__":
+    main()
