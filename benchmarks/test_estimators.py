@@ -72,7 +72,7 @@ def rbms() -> tuple[fastnn.RBM, BernoulliRBM]:
 def classifiers() -> tuple[fastnn.DeepClassifier, MLPClassifier]:
     X, y = datasets.grey_mnist()[0][:N_ROWS], datasets.mnist_labels()[0][:N_ROWS]
     ours = fastnn.DeepClassifier(classifier.HIDDEN, max_iter=1, random_state=0, **NATIVE).fit(X, y)
-    peer = MLPClassifier(classifier.HIDDEN).partial_fit(X[:200], y[:200], ours.classes_)
+    peer = MLPClassifier(classifier.HIDDEN).partial_fit(X[:200], y[:200], classes=ours.classes_)
     for theirs, array in zip(
         peer.coefs_ + peer.intercepts_, [*ours.coefs_, *ours.intercepts_], strict=True
     ):

@@ -116,12 +116,12 @@ def psd_train(request: Request) -> Workload:
     n_rows = max(request.rows(n_features * n_atoms, 3e8), 8 * batch_size)
     X, _ = _mixtures_of_atoms(n_rows, n_features, n_atoms)
     atoms = _unit_rows(np.random.default_rng(1).standard_normal((n_atoms, n_features)))
-    settings = {"alpha": ALPHA, "learning_rate": 0.5, "batch_size": batch_size, "seed": 0}
+    settings = {"alpha": ALPHA, "batch_size": batch_size, **request.options}
 
     def run() -> Array:
         encoder = atoms.copy(), np.zeros(n_atoms, np.float32), np.ones(n_atoms, np.float32)
         dictionary = atoms.copy()
-        kernels.psd_train(X, dictionary, *encoder, **settings, **request.options)
+        kernels.psd_train(X, dictionary, *encoder, learning_rate=0.5, seed=0, **settings)
         return dictionary
 
     def cost(dictionary: Array) -> float:
