@@ -14,6 +14,7 @@ from fastnn._bench import references
 from fastnn._bench.references import Layer, initial_layer, reconstruction_error
 from fastnn._bench.timing import Contender, lengthened, require
 from fastnn._kernels.ops import Array
+from fastnn._tables import require_memory
 
 MASKING = 0.25
 HELD_OUT = 256
@@ -154,6 +155,7 @@ def synthetic(
     """
     (n_visible, n_hidden), rng = shape, np.random.default_rng(0)
     size = HELD_OUT + batch_size * (steps or _steps(n_visible, n_hidden, batch_size)), n_visible
+    require_memory(32 * n_visible * (n_hidden + size[0]), "This shape and batch size")
     prototypes = rng.random((PROTOTYPES, n_visible), np.float32)
     draws = prototypes[rng.integers(PROTOTYPES, size=size[0])]
     np.copyto(draws, rng.random(size, np.float32), where=rng.random(size, np.float32) < REDRAWN)

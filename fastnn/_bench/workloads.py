@@ -173,7 +173,8 @@ def renyi_entropy(request: Request) -> Workload:
 def renyi_entropy_matrix(request: Request) -> Workload:
     n_features, m = request.shape
     flops = 2 * m * m * (m + n_features)
-    n_rows = max(request.rows(flops, 1.2e9), m + 1)
+    searchable = min(max(3_200_000 // n_features**2, 2000), 50_000)  # for a k-d tree, in seconds
+    n_rows = max(request.rows(flops, 1.2e9, searchable), m + 1)
     X = np.random.default_rng(0).standard_normal((n_rows, n_features))
     distances, nearest = KDTree(X, leafsize=32).query(X, m + 1, workers=-1)
     neighbors = np.ascontiguousarray(nearest[:, 1:])  # the nearest is the point itself
