@@ -17,7 +17,7 @@ from .scoreboard import Measurement
 SGEMM_SIZE = 3072
 
 needs_bf16 = pytest.mark.skipif(
-    not fastnn.configuration().get("bf16"), reason="the processor has no AVX512-BF16"
+    not fastnn.configuration()["bf16"], reason="the processor has no AVX512-BF16"
 )
 
 
@@ -62,7 +62,7 @@ def test_bf16(race, against):
 def test_bf16_quality(scoreboard):
     task, digits = cases.CASES["fashion"].training(), classifier.Digits()
     errors, accuracies = [], []
-    for precision in "bf16", "float32":
+    for precision in "bf16", "full":
         _, layer = task.in_fastnn(precision=precision, **NATIVE).run()
         errors.append(reconstruction_error(task.held_out, layer))
         accuracies.append(digits.accuracy(digits.in_fastnn(precision=precision, **NATIVE).run()[1]))

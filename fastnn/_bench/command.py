@@ -39,7 +39,7 @@ def bench(arguments: argparse.Namespace) -> None:
         "backend": backend.name,
         "instruction_set": backend.instruction_set,
         "threads": n_threads,
-        "precision": options.get("precision", "float32"),
+        "precision": options.get("precision", "full"),
         "peers": peers.versions(packages),
         "kernels": [],
     }

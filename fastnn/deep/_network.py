@@ -168,8 +168,8 @@ class DeepNetwork(FineTuner):
         return self
 
     def _outputs(self, X: Any) -> Array:
-        feed = self._network().after(self._read(X).scaled(self.scaler_))
-        return self._fitted_engine().evaluate(feed).astype(np.float64)
+        feed = self._read(X).scaled(self.scaler_)
+        return self._fitted_engine().evaluate(self._network().after(feed)).astype(np.float64)
 
     @property
     def _must_stop_early(self) -> bool:

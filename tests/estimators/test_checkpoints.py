@@ -14,7 +14,7 @@ import fastnn
 from fastnn import RBM, AutoEncoder, DeepClassifier, GaussianRBM, fit_with_checkpoints
 from fastnn._estimator.fingerprints import fingerprint
 from fastnn._files import container
-from fastnn._steps import distortion, engine
+from fastnn._steps import distortion, run
 
 from ..support import assert_same_bits, run_python
 from .test_pitfalls import MODELS, outputs
@@ -51,7 +51,7 @@ def rows(digits):
 @pytest.fixture
 def saves(monkeypatch):
     """Slices of three steps, and a list of the saves. With a number put first, that save fails."""
-    write, review, log = container.write, engine.Run._review, []
+    write, review, log = container.write, run.Run._review, []
 
     def counted(path, *rest):
         if log and log[0] == len(log):
@@ -65,8 +65,8 @@ def saves(monkeypatch):
 
     monkeypatch.setattr(container, "write", counted)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(engine, "FIRST_SLICE_WORK", 0)
-    monkeypatch.setattr(engine.Run, "_review", three_steps)
+    monkeypatch.setattr(run, "FIRST_SLICE_WORK", 0)
+    monkeypatch.setattr(run.Run, "_review", three_steps)
     monkeypatch.setattr(distortion, "CHUNK_ELEMENTS", 1500)
     return log
 

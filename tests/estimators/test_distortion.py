@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastnn import RBM, DeepClassifier, DeepRegressor, DivergenceError
-from fastnn._steps import distortion, engine
+from fastnn._steps import distortion, run
 from fastnn.deep import AffineDistortion
 
 from ..reference import affine
@@ -88,8 +88,8 @@ def test_a_fit_is_the_same_however_it_is_cut(monkeypatch):
     streamed = regressor()
     for _ in range(4):
         streamed.partial_fit(X, y)
-    monkeypatch.setattr(engine, "FIRST_SLICE_WORK", 0)
-    monkeypatch.setattr(engine, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(run, "FIRST_SLICE_WORK", 0)
+    monkeypatch.setattr(run, "SLICE_SECONDS", 0)
     for model in warm, streamed, regressor(max_iter=4).fit(X, y):
         assert_same_bits(model._parameters(), whole._parameters())
         assert model.loss_curve_ == whole.loss_curve_

@@ -129,11 +129,6 @@ class Driver:
         require(ordinal == 0, "INVALID_DEVICE")
         out[0] = 0
 
-    def cuDeviceGetName(self, out, size: c_int, device: c_int):
-        require(device == 0, "INVALID_DEVICE")
-        name = b"Emulated card"[: size - 1] + b"\0"
-        ctypes.memmove(out, name, len(name))
-
     def cuDeviceGetAttribute(self, out: Ints, attribute: c_int, device: c_int):
         require(device == 0, "INVALID_DEVICE")
         out[0] = ATTRIBUTES[CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
