@@ -34,8 +34,8 @@ def aligned_zeros(size, dtype=np.uint8):
     return array
 
 
-def assemble(backend, program):
-    machine = _assemble(backend, program)
+def assemble(backend, program, n_threads=1):
+    machine = _assemble(backend, program, n_threads)
     looks_up = backend.instruction_set == "avx512" and program.dtype == np.float32
     poison(machine._block)
     for data in machine._buffers:

@@ -88,8 +88,8 @@ class Backend(Protocol):
     def layer_kernel(self) -> LayerKernel | None:
         """One that needs no set-up, for a few rows, if this back end has any."""
 
-    def assemble(self, program: Program) -> Machine:
-        """Lay the program out and load its buffers."""
+    def assemble(self, program: Program, n_threads: int | None = 1) -> Machine:
+        """Lay the program out and load its buffers. The threads are for copying large ones."""
 
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
         """Run jobs of different machines: one is split up, and many are dealt out whole."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ import numpy as np
 from fastnn._kernels.contract import Job
 from fastnn._kernels.ops import Array, Buffer, Program, Source
 from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TABLE_DTYPES
+from fastnn._kernels.threads import run_tasks, thread_count
 
+COPIES_TO_START_A_THREAD = 2**21
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
 # Elements after each buffer. A kernel may load four and ignore them, so no thread may write there.
@@ -34,15 +36,23 @@ class Layout(NamedTuple):
     stride: int
 
 
+class Panel(NamedTuple):
+    """Some columns of a buffer, and their part of its home."""
+
+    values: Array
+    home: Array
+    is_stored: bool
+
+
 class HostMachine:
     """Owns a program's buffers and records. A back end subclasses it to pad or annotate them."""
 
-    def __init__(self, program: Program, bf16: bool = False) -> None:
-        self.program, self._bf16 = program, bf16
+    def __init__(self, program: Program, n_threads: int | None, bf16: bool = False) -> None:
+        self.program, self._n_threads, self._bf16 = program, n_threads, bf16
         self.work = program.work
         self._alive: list[Array] = []  # everything that a record points at
         self._buffers: list[Array] = []
-        self._panels: list[tuple[Buffer, Array, Array]] = []  # with a part of its home
+        self._panels: list[Panel] = []
         self._matrices = self._allocate(program)
         self._header = (
             self._list(map(self._encode, program.operations)),
@@ -65,16 +75,21 @@ class HostMachine:
         self._read_homes()
 
     def _read_homes(self) -> None:
-        for _, panel, home in self._panels:
-            panel[...] = home
+        self._on_each(self._panels, lambda part: np.copyto(part.values, part.home, "unsafe"))
 
     def store(self) -> None:
-        for buffer, panel, home in self._panels:
-            if buffer.stored:
-                home[...] = panel
+        self._on_each(self._state, lambda part: np.copyto(part.home, part.values, "unsafe"))
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(panel).all() for buffer, panel, _ in self._panels if buffer.stored)
+        return all(self._on_each(self._state, lambda part: np.isfinite(part.values).all()))
+
+    @property
+    def _state(self) -> list[Panel]:
+        return [panel for panel in self._panels if panel.is_stored]
+
+    def _on_each(self, panels: list[Panel], function: Callable[[Panel], Any]) -> list[Any]:
+        worthwhile = sum(panel.values.size for panel in panels) // COPIES_TO_START_A_THREAD
+        return run_tasks(function, panels, thread_count(self._n_threads, worthwhile))
 
     def describe(self, job: Job) -> Array:
         """The job's record. It is valid for as long as `job` lives."""
@@ -111,7 +126,9 @@ class HostMachine:
             for number, panel in enumerate(data):
                 if buffer.home is not None:
                     home = buffer.home[:, number * width : (number + 1) * width]
-                    self._panels.append((buffer, panel[: buffer.rows, : home.shape[1]], home))
+                    self._panels.append(
+                        Panel(panel[: buffer.rows, : home.shape[1]], home, buffer.stored)
+                    )
             shape = (
                 buffer.rows,
                 buffer.columns,

@@ -58,7 +58,7 @@ class Run:
         descent: Descent | None = None,
     ) -> None:
         self.engine, self.batches, self.descent = engine, batches, descent
-        self.machine = engine.backend.assemble(program)
+        self.machine = engine.backend.assemble(program, engine.n_threads)
         self.steps = range(batches.first_step, batches.first_step + int(epochs) * batches.per_epoch)
         self.done, self.is_stopped = 0, False
         self.identity = str((batches.seed, self.steps))
@@ -121,7 +121,11 @@ class Run:
     def _review(self, n_steps: int, seconds: float) -> None:
         fitting = n_steps * SLICE_SECONDS / max(seconds, 1e-6)
         self._slice_steps = max(1, int(min(fitting, 16 * self._slice_steps)))
-        if self.descent and not (np.isfinite(self.recent_loss) and self.machine.is_finite()):
+        # Reading all the state is dear, so it waits for a slice that ends with an epoch.
+        ends_epoch = self.done % self.batches.per_epoch == 0
+        if self.descent and not (
+            np.isfinite(self.recent_loss) and (not ends_epoch or self.machine.is_finite())
+        ):
             raise DivergenceError.at(self.descent.learning_rate)
 
     def _count(self, losses: Array) -> None:

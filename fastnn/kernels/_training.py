@@ -107,7 +107,7 @@ class Trainer:
         engine = learner.engine
         self._batch = engine.backend.empty((int(batch_size), learner.n_features), engine.dtype)
         program = engine.record(Feed.of(self._batch), learner.rule, int(batch_size), Descent(0.0))
-        self._machine = engine.backend.assemble(program)
+        self._machine = engine.backend.assemble(program, engine.n_threads)
 
     def step(self, X: Any, learning_rate: float) -> float:
         """Make one SGD update on at most `batch_size` rows, and return their mean loss."""

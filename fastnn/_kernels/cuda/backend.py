@@ -48,7 +48,7 @@ class CudaBackend:
         return None
 
     @letting_go()
-    def assemble(self, program: Program) -> CudaMachine:
+    def assemble(self, program: Program, n_threads: int | None = 1) -> CudaMachine:
         return CudaMachine(self.device, program, self._precision, self._uploads)
 
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:

@@ -21,10 +21,10 @@ class NumbaBackend(CpuBackend):
     pair_sum_rows = staticmethod(entropy.pair_sum)
     min_max_rows = staticmethod(min_max.min_max)
 
-    def assemble(self, program: Program) -> HostMachine:
+    def assemble(self, program: Program, n_threads: int | None = 1) -> HostMachine:
         # An empty job compiles the loop here, where Ctrl-C can stop it.
         replay(0, program.dtype.type(0), 0, 1, np.zeros(1, np.int64), 0)
-        return HostMachine(program)
+        return HostMachine(program, n_threads)
 
     def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
         zero, arrivals = machine.program.dtype.type(0), np.zeros(1, np.int64)

@@ -39,9 +39,11 @@ class NativeBackend(CpuBackend):
         self.has_bf16 = self._kernels(np.dtype(np.float32)).has_bf16()
         self._rounds = self.has_bf16 and precision == "bf16"
 
-    def assemble(self, program: Program) -> HostMachine:
+    def assemble(self, program: Program, n_threads: int | None = 1) -> HostMachine:
         learns = any(isinstance(op, Descend | Accumulate) for op in program.operations)
-        return NativeMachine(program, self._rounds and learns and program.dtype == np.float32)
+        return NativeMachine(
+            program, n_threads, self._rounds and learns and program.dtype == np.float32
+        )
 
     def layer_kernel(self) -> LayerKernel:
         return self._forward

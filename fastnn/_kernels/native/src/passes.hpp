@@ -9,6 +9,7 @@ namespace {
 constexpr int TILE_WIDTH = 8;  // vectors: enough independent sums to hide their latency
 using SumRow = Vec[TILE_WIDTH];
 
+constexpr int LINE = 64 / sizeof(Real);  // the numbers in a line of the cache
 constexpr int SLAB_WORDS = 2, SLAB_DEPTH = SLAB_WORDS * MARK_BITS;
 
 // Some vectors of each of some rows.
@@ -54,8 +55,8 @@ struct Slab {
 
     template <int Width>
     FASTNN_INLINE void fetch_row(Index row) const {
-        constexpr int apart = 64 / VECTOR_BYTES, lines = ceil_div(Width, apart);
-        FOR_UNROLLED (line, lines) fetch(upcoming[row] + line * apart);
+        constexpr int lines = ceil_div(Width * LANES, LINE);
+        FOR_UNROLLED (line, lines) fetch(upcoming[row] + line * (LINE / LANES));
     }
 };
 
@@ -78,14 +79,16 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
         }
         const Vec* right = slab.right[0] + vector;
         const Real* column = left[0];
-        // The first blocks each fetch a column of what is coming.
+        // The first blocks each fetch a column of what is coming, and all the left's next part.
         const bool fetches = row < Rows * Width;
         const Vec* ahead = fetches ? slab.upcoming[0] + vector + row / Rows : right;
         const Index ahead_stride = fetches ? slab.upcoming.stride : 0;
         _Pragma("GCC unroll 2")
         for (Index k = 0; k < slab.depth; ++k) {
             if (Width > 1) fetch(ahead), ahead += ahead_stride;
-            if (Width > 1 && !Transposed) fetch(left[0] + Rows * left_stride + k * (Rows + 1));
+            if (Width > 1)
+                fetch(Transposed ? column + SLAB_DEPTH * left_stride
+                                 : left[0] + Rows * left_stride + k * (Rows + 1));
             FOR_UNROLLED (r, Rows) {
                 const Vec factor = splat(Transposed ? column[r]
                                          : Narrow   ? column[r * STRIP]
@@ -149,6 +152,12 @@ FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
         SlabMarks marks = {};
         FOR_UNROLLED (r, Rows)
             slab.fetch_row<Width>(row + r), marks = marks | slab.marks_of(row + r);
+        // Of the left factor, a row a little further on, or if it is transposed one of the next
+        // slab.
+        for (int r = 0; r < Rows && slab.depth > MARK_BITS; ++r)
+            FOR_UNROLLED (line, PANEL / LINE)
+                fetch(slab.left + (row + r + (Transposed ? SLAB_DEPTH : 4)) * slab.left_stride +
+                      line * LINE);
         if (!marks.any() && !slab.is_first) continue;
         Vec block[Rows][Width] = {};
         const Real* left = slab.left + row * (Transposed ? 1 : slab.left_stride);
