@@ -93,7 +93,7 @@ def _heading(report: Report) -> str:
     return (
         "fastnn {fastnn}: {backend} back end, {instruction_set}, {precision}, "
         "threads: {threads}\n".format(**report)
-        + f"Peers, in float32 on the CPU: {rivals or 'none'}\n"
+        + f"Peers, on the CPU: {rivals or 'none'}\n"
         + f"Synthetic data. Results are checked, and rates are medians of {PACE.rounds} rounds."
     )
 

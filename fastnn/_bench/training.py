@@ -78,14 +78,17 @@ class Training:
         from sklearn.neural_network import BernoulliRBM
 
         settings = {"learning_rate": self.learning_rate, "batch_size": self.batch_size}
-        model = BernoulliRBM(self.n_hidden, n_iter=1, random_state=0, **settings)
 
         def check(rbm: BernoulliRBM) -> None:
             layer = rbm.components_, rbm.intercept_hidden_, rbm.intercept_visible_
             error = reconstruction_error(self.held_out, layer)
             require(error < 1.1 * self._untrained_error, f"The held-out error is {error:.4g}.")
 
-        return Contender("scikit-learn", partial(model.fit, self.X), check)
+        def at_scale(epochs: int) -> Contender:
+            model = BernoulliRBM(self.n_hidden, n_iter=epochs, random_state=0, **settings)
+            return Contender("scikit-learn", partial(model.fit, self.X), check, epochs)
+
+        return self._lengthened(at_scale)
 
     def check(self, result: tuple[Array, Layer]) -> None:
         (losses, layer), (expected_loss, expected_error) = result, self._expected
@@ -115,6 +118,9 @@ class Training:
         def at_scale(epochs: int) -> Contender:
             return Contender(name, partial(run, epochs), self.check, epochs)
 
+        return self._lengthened(at_scale)
+
+    def _lengthened(self, at_scale: Callable[[int], Contender]) -> Contender:
         return lengthened(at_scale, self.turn_seconds) if self.turn_seconds else at_scale(1)
 
     @cached_property

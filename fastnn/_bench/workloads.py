@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from fastnn import kernels
 from fastnn._bench import references, training
-from fastnn._bench.timing import Contender, require
+from fastnn._bench.timing import Contender, lengthened, require
 from fastnn._kernels.ops import Array
 
 ALPHA = 0.1
@@ -86,7 +86,6 @@ def sparse_code(request: Request) -> Workload:
     n_features, n_atoms = request.shape
     n_rows = request.rows(n_features * n_atoms, 1e9)
     X, dictionary = _mixtures_of_atoms(n_rows, n_features, n_atoms)
-    sample = X[:SKLEARN_CODED_ROWS]
 
     def check(codes: Array) -> None:
         arguments = X[: len(codes)], dictionary, codes, ALPHA
@@ -96,8 +95,13 @@ def sparse_code(request: Request) -> Workload:
     def in_sklearn() -> list[Contender]:
         from sklearn.decomposition import sparse_encode
 
-        run = partial(sparse_encode, sample, dictionary, alpha=ALPHA)
-        return [Contender("scikit-learn", run, check, len(sample) / n_rows)]
+        def at_scale(algorithm: str, scale: int) -> Contender:
+            sample, jobs = X[: scale * SKLEARN_CODED_ROWS], request.options["n_threads"]
+            settings = {"alpha": ALPHA, "algorithm": algorithm, "n_jobs": jobs}
+            run = partial(sparse_encode, sample, dictionary, **settings)
+            return Contender(f"scikit-learn {algorithm}", run, check, len(sample) / n_rows)
+
+        return [lengthened(partial(at_scale, name), 0.4) for name in ("lasso_lars", "lasso_cd")]
 
     ours = partial(kernels.sparse_code, X, dictionary, ALPHA, **request.options)
     return Workload(

@@ -31,7 +31,7 @@ class Dense:
 
     def at_once(self, kernel: LayerKernel, x: Array) -> Array:
         """The same on a few rows, with no step recorded."""
-        bias = np.zeros(self.weights.shape[1]) if self.bias is None else self.bias
+        bias = np.zeros(self.weights.shape[1]) if self.bias is None else self.bias.ravel()
         if self.weights.shape != (x.shape[1], *bias.shape):
             raise ValueError(
                 f"Shapes do not match: {x.shape[1]} columns meet weights of {self.weights.shape} "

@@ -84,6 +84,25 @@ def test_fits_ignore_where_slices_end(backend, model, monkeypatch):
     assert_same_bits(outcome(model, X, y, backend=backend), whole)
 
 
+@pytest.mark.parametrize("density", [0.1, 0.6])
+def test_moving_shares_change_no_bit_not_even_of_a_zero(density):
+    """More threads than cores run at uneven speeds, for long enough that the cuts move."""
+    rng = np.random.default_rng(0)
+    X = rng.random((1280, 300)) * (rng.random((1280, 300)) < density)
+    is_dead = rng.random(300) < 0.4
+    X[:, is_dead] = 0
+    W, b_hidden, b_visible = tied_layer(rng, 256, 300, np.float32)
+    W[:, is_dead], b_visible[is_dead] = -0.0, -100
+
+    def trained(n_threads):
+        layer = [array.copy() for array in (W, b_hidden, b_visible)]
+        settings = {"learning_rate": 0.01, "batch_size": 128, "seed": 0, "epochs": 3}
+        kernels.cd_k(X, *layer, **settings, backend="native", n_threads=n_threads)
+        return [array.tobytes() for array in layer]
+
+    assert trained(3) == trained(7) == trained(1)
+
+
 @pytest.mark.cpu_only
 def test_stand_alone_kernels_ignore_the_thread_count(backend, dtype):
     rng = np.random.default_rng(0)

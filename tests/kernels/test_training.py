@@ -338,3 +338,13 @@ def test_a_trainer_that_diverged_stores_nothing_until_it_is_reloaded(backend, ru
     with trainer, rule.prepare(expected, backend=backend) as fresh:
         assert trainer.step(rule.X[:9], 0.1) == fresh.step(rule.X[:9], 0.1)
     assert_same_bits(arrays, expected)
+
+
+@pytest.mark.heavy
+def test_a_large_batch_is_rounded_into_the_weights_once(backend):
+    rng = np.random.default_rng(0)
+    X, layer = rng.random((16_384, 20), np.float32), tied_layer(rng, 9, 20, np.float32)
+    _, (gradient, *_) = kernels.tied_backprop_gradients(X, *layer, seed=0, backend=backend)
+    expected = layer[0] - 1e-4 * gradient.astype(np.float64)
+    kernels.tied_backprop(X, *layer, learning_rate=1e-4, batch_size=len(X), seed=0, backend=backend)
+    assert (np.abs(layer[0] - expected) <= np.abs(np.spacing(layer[0])) + 1e-10).all()

@@ -1,6 +1,7 @@
 // A layer on one row, which reads the caller's weights where they lie.
 //
-// It adds in the order of the dense and sparse passes, so a row gets the bits that a batch gives.
+// It adds in the order of the dense and sparse passes, so a row gets the bits that a batch gives,
+// unless that whole batch is binary.
 #pragma once
 
 #include "layers.hpp"

@@ -152,8 +152,7 @@ FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
         SlabMarks marks = {};
         FOR_UNROLLED (r, Rows)
             slab.fetch_row<Width>(row + r), marks = marks | slab.marks_of(row + r);
-        // Of the left factor, a row a little further on, or if it is transposed one of the next
-        // slab.
+        // A row of the left factor that lies a little further on, or in the next slab.
         for (int r = 0; r < Rows && slab.depth > MARK_BITS; ++r)
             FOR_UNROLLED (line, PANEL / LINE)
                 fetch(slab.left + (row + r + (Transposed ? SLAB_DEPTH : 4)) * slab.left_stride +
@@ -171,7 +170,10 @@ FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
                 FOR_UNROLLED (r, Rows) block[r][v] += factors[r] * weights;
             }
         });
-        FOR_UNROLLED (r, Rows) slab.deliver(block[r], slab.sums[row + r]);
+        // Adding zero would turn -0 to 0, in some rows or others as the tiles fall.
+        FOR_UNROLLED (r, Rows)
+            if (slab.is_first || slab.marks_of(row + r).any())
+                slab.deliver(block[r], slab.sums[row + r]);
     }
     if constexpr (Rows > 1)
         if (row < slab.rows) sparse_pass<1, Width, Transposed>(slab, row);

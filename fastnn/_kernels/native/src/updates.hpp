@@ -8,15 +8,21 @@ namespace {
 
 constexpr int MOST_TERMS = 16;  // as in step.py
 
+Index depth_of(const Term* const* terms, const Context& context) {
+    Index depth = 0;
+    for (; *terms; ++terms) depth += context.rows(*(*terms)->right);
+    return depth;
+}
+
 // A weighted sum of products.
 class Terms {
   public:
-    FASTNN_INLINE Terms(const Term* const* terms, double scale, const Context& context) {
+    FASTNN_INLINE Terms(const Term* const* terms, double scale, const Context& context)
+        : depth_(depth_of(terms, context)) {
         for (; terms[count_]; ++count_) {
             const Term& term = *terms[count_];
             products_[count_] = Product({term.left, true}, {term.right, false}, context);
             gains_[count_] = scale * term.weight / context.rows(*term.right);
-            depth_ += context.rows(*term.right);
         }
     }
 
@@ -34,7 +40,7 @@ class Terms {
     Product products_[MOST_TERMS];
     Real gains_[MOST_TERMS];
     int count_ = 0;
-    Index depth_ = 0;
+    const Index depth_;
 };
 
 // target = keep * target + scale * the sum of the terms, with no copy in between.
@@ -94,8 +100,10 @@ FASTNN_INLINE void descend(const Descend& op, const Context& context, Direction 
 }
 
 FASTNN_APART void run(const Descend& op, const Context& context) {
-    // A small decay would be lost in rounding 1 - rate * decay.
-    if (!op.velocity && !op.column_decay && op.decay == 0)
+    // Adding straight to the weights rounds once per slab, which would lose a small decay, or the
+    // small shares of a large batch.
+    if (!op.velocity && !op.column_decay && op.decay == 0 &&
+        depth_of(op.terms, context) <= 4 * SLAB_DEPTH)
         return accumulate(*op.parameter, 1, -context.rate, op.terms, context);
     if (!op.velocity) return descend(op, context, [](Index, Vec g) { return g; });
 
