@@ -28,7 +28,7 @@ def draw(speeds: Sequence[Speed], path: Path) -> None:
     axes.axvline(1, color="grey", linewidth=0.8, linestyle=":")
     ends = [max(speed.ratio, speed.target) for speed in speeds]
     for place, end, speed in zip(places, ends, speeds, strict=True):
-        label = f"{speed.ratio:.2f}× {speed.fastest_peer}"
+        label = f"{speed.shown_ratio}× {speed.fastest_peer}"
         axes.annotate(label, (end, place), (6, 0), textcoords="offset points", va="center", size=9)
     axes.set_yticks(places, [speed.work.replace("`", "") for speed in speeds], size=9)
     axes.set(xlim=(0, 1.35 * max(ends)), xlabel="fastnn's speed over the fastest peer's")

@@ -84,8 +84,8 @@ def grid(figures: Sequence[Figure]) -> list[str]:
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     for speed in _of(Speed, figures):
         layer, batch = speed.work.rsplit(", ", 1)
-        lost = _bold(f"{speed.ratio:.2f}, slower than {speed.fastest_peer}")
-        cells[layer][batch] = lost if speed.ratio < 1 else f"{speed.ratio:.2f}"
+        lost = _bold(f"{speed.shown_ratio}, slower than {speed.fastest_peer}")
+        cells[layer][batch] = lost if speed.ratio < 1 else speed.shown_ratio
     batches = sorted({b for row in cells.values() for b in row}, key=lambda b: int(b.split()[1]))
     rows = [(layer, *(row.get(batch, "") for batch in batches)) for layer, row in cells.items()]
     return _table(("Layer", *batches), rows) + _omissions(figures)
@@ -102,7 +102,9 @@ def quality(figures: Sequence[Figure]) -> list[str]:
 
 def headline(figures: Sequence[Figure]) -> list[str]:
     def lead(speed: Speed) -> str:
-        ratio = f"{speed.ratio:.{0 if speed.ratio >= 10 else 2}f}× {speed.fastest_peer}"
+        ratio = (
+            f"{int(speed.ratio) if speed.ratio >= 10 else speed.shown_ratio}× {speed.fastest_peer}"
+        )
         if speed.ratio < 1:
             return f"{ratio}, **slower**"
         return ratio + f", short of the {speed.target:g}× aimed for" * (speed.ratio < speed.target)

@@ -1,5 +1,6 @@
 """The results of a run, and the table that shows them in the terminal."""
 
+import math
 from dataclasses import dataclass, field
 
 from fastnn._bench.peers import fastest_forms
@@ -35,6 +36,11 @@ class Speed:
         return max(rates, key=rates.__getitem__)
 
     @property
+    def shown_ratio(self) -> str:
+        """Rounded down, so that a near miss never reads as its target."""
+        return f"{math.floor(round(100 * self.ratio, 6)) / 100:.2f}"
+
+    @property
     def verdict(self) -> str:
         faults = {"slower": self.ratio < 1, "missed": self.ratio < self.target}
         return ", ".join(fault for fault, applies in faults.items() if applies)
@@ -45,7 +51,7 @@ class Speed:
             self.work,
             f"{rounded(self.rate)} {self.unit}".strip(),
             "; ".join(f"{name} {rounded(rate)}" for name, rate in rates.items()),
-            f"{self.ratio:.2f}",
+            self.shown_ratio,
             f"≥ {self.target:g}",
             self.verdict,
         )

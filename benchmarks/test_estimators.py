@@ -14,7 +14,7 @@ from fastnn._bench.timing import Contender, Pace, repeat
 from . import NATIVE, classifier, datasets
 
 N_ROWS = 128 * 128  # the fewest for which the default batch is 128
-ONE_ROW_CALLS = 500
+CALLS = {1: 500, 32: 200, 1000: 20, 60_000: 1}  # in a turn, by the rows of each
 # The kernels have neither centring nor Adam, so each block is also timed without its own.
 FITS = {
     "RBM": (fastnn.RBM, {}),
@@ -81,14 +81,14 @@ def classifiers() -> tuple[fastnn.DeepClassifier, MLPClassifier]:
     return ours, peer
 
 
-@pytest.mark.parametrize("n_rows", [1, 60_000])
+@pytest.mark.parametrize("n_rows", CALLS)
 @pytest.mark.parametrize(
     ("models", "method", "shape"),
     [(rbms, "transform", "784 × 256"), (classifiers, "predict", "784-512-256-10")],
     ids=["transform", "predict"],
 )
 def test_inference(race, models, method, shape, n_rows):
-    X, calls = datasets.grey_mnist()[0][:n_rows], ONE_ROW_CALLS if n_rows == 1 else 1
+    X, calls = datasets.grey_mnist()[0][:n_rows], CALLS[n_rows]
     ours, peer = (partial(repeat, calls, partial(getattr(m, method), X)) for m in models())
     expected = peer()
 

@@ -22,7 +22,7 @@ Rule: TypeAlias = Callable[[Step, Buffer], Any]
 """Records what a step does with its batch."""
 
 CHUNK_ELEMENTS = 2**16
-FEW_ROWS = 8  # up to here, reading the weights once per row costs less than laying them out
+FEW_ROWS = 256  # up to here, assembling a program costs more than its threads and skipping gain
 
 
 @dataclass(frozen=True)

@@ -66,16 +66,16 @@ def test_deep_outer_products_at_any_density(backend, dtype, density, n_threads):
     assert_close([total], [A.T @ B / len(A)], dtype)
 
 
-@thoroughly
 @given(
-    st.tuples(st.integers(1, FEW_ROWS), sizes, sizes),
+    st.tuples(sizes.filter(lambda n: n <= FEW_ROWS), sizes, sizes),
     st.sampled_from(["C", "F", "strided"]),
     st.sampled_from(sorted(ACTIVATIONS)),
     seeds,
 )
 def test_a_few_rows_get_what_a_batch_gives_them(backend, dtype, shape, order, activation, seed):
     (n, inputs, outputs), rng = shape, np.random.default_rng(seed)
-    X = rng.normal(size=(40, inputs)) * (rng.random((40, inputs)) < rng.random())
+    X = rng.normal(size=(FEW_ROWS + 1, inputs))
+    X *= rng.random(X.shape) < rng.random()
     W, (b, gain) = rng.normal(size=(inputs, outputs)).astype(dtype), rng.normal(size=(2, outputs))
     W = W.repeat(2, axis=1)[:, ::2] if order == "strided" else np.asarray(W, order=order)
     layer, engine = Dense(W, b, ACTIVATIONS[activation], gain), make_engine(backend, dtype)

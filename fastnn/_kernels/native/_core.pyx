@@ -25,17 +25,20 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         int64_t features, stride, begin, end
         double precision
 
-    cppclass OneRow:
-        const void* x
+    const int64_t FEW_ROWS
+
+    cppclass FewRows:
+        const void* X
         const void* weights
         const void* bias
-        void* y
-        int64_t inputs, outputs, activation
+        void* Y
+        int64_t rows, inputs, outputs, activation
         bint transposed
 
     cppclass KernelTable:
         bint has_bf16()
-        void forward_one_row(const OneRow&)
+        size_t few_rows_scratch
+        void forward_few_rows(const FewRows&, void*)
         size_t replay_scratch(const Job*)
         size_t neighbor_scratch(int64_t)
         void neighbor_sums(const Neighborhoods&, void*)
@@ -87,15 +90,18 @@ cdef class Kernels:
         int64_t activation,
         floating[:, ::1] Y,
     ):
-        cdef OneRow layer
+        cdef FewRows layer
         layer.weights, layer.transposed = &weights[0, 0], transposed
         layer.bias, layer.activation = &bias[0], activation
         layer.inputs, layer.outputs = X.shape[1], Y.shape[1]
-        cdef Py_ssize_t row
+        cdef Scratch scratch = Scratch(self.table.few_rows_scratch)
+        cdef int64_t row = 0
         with nogil:
-            for row in range(X.shape[0]):
-                layer.x, layer.y = &X[row, 0], &Y[row, 0]
-                self.table.forward_one_row(layer)
+            while row < X.shape[0]:
+                layer.X, layer.Y = &X[row, 0], &Y[row, 0]
+                layer.rows = min(FEW_ROWS, X.shape[0] - row)
+                self.table.forward_few_rows(layer, scratch.data)
+                row += layer.rows
 
     def replay(self, size_t job, int n_threads):
         cdef size_t per_thread = self.table.replay_scratch(<const Job*> job)

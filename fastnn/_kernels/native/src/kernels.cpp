@@ -4,9 +4,9 @@
 // function built for a wide instruction set to a caller on a processor that lacks it.
 #include "kernels.hpp"
 
+#include "few_rows.hpp"
 #include "min_max.hpp"
 #include "neighbor_sums.hpp"
-#include "one_row.hpp"
 #include "pair_sum.hpp"
 #include "replay.hpp"
 
@@ -16,7 +16,8 @@ constexpr bool is_double = sizeof(Real) == sizeof(double);
 
 extern const KernelTable FASTNN_KERNELS = {
     has_bf16,
-    forward_one_row,
+    sizeof(FewRowsScratch),
+    forward_few_rows,
     replay_scratch,
     replay,
     neighbor_scratch,

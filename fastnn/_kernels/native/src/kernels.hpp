@@ -40,17 +40,21 @@ struct Pairs {
     double precision;
 };
 
-// y = activation(x @ weights + bias). The weights are contiguous, and if `transposed` by columns.
-struct OneRow {
-    const void *x, *weights, *bias;
-    void* y;
+constexpr Index FEW_ROWS = 128;
+
+// Y = activation(X @ weights + bias). The weights are contiguous, and if `transposed` by columns.
+struct FewRows {
+    const void *X, *weights, *bias;
+    void* Y;
+    Index rows;  // at most FEW_ROWS
     Index inputs, outputs, activation;
     bool transposed;
 };
 
 struct KernelTable {
     bool (*has_bf16)();
-    void (*forward_one_row)(const OneRow&);
+    std::size_t few_rows_scratch;
+    void (*forward_few_rows)(const FewRows&, void* scratch);
     std::size_t (*replay_scratch)(const Job*);
     void (*replay)(const Job*, const Worker&);
     std::size_t (*neighbor_scratch)(Index size);
