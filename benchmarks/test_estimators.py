@@ -14,7 +14,7 @@ from fastnn._bench.timing import Contender, Pace, repeat
 from . import NATIVE, classifier, datasets
 
 N_ROWS = 128 * 128  # the fewest for which the default batch is 128
-CALLS = {1: 500, 32: 200, 1000: 20, 60_000: 1}  # in a turn, by the rows of each
+CALLS = {1: 500, 32: 200, 256: 50, 60_000: 1}  # in a turn, by the rows of each
 # The kernels have neither centring nor Adam, so each block is also timed without its own.
 FITS = {
     "RBM": (fastnn.RBM, {}),

@@ -103,7 +103,8 @@ class MiniBatchEstimator(Estimator):
         raise NotImplementedError
 
     def _fitted_engine(self) -> Engine:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # its check takes a tenth of a prediction for one row
+            check_is_fitted(self)
         return self._engine(self._parameters()[0].dtype)
 
     def _resumes(self, partial: bool) -> bool:

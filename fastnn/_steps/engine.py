@@ -17,12 +17,13 @@ from fastnn._steps.feed import Feed
 from fastnn._steps.network import Dense
 from fastnn._steps.run import Run
 from fastnn._steps.step import Optimizer, Step
+from fastnn._tables import dense
 
 Rule: TypeAlias = Callable[[Step, Buffer], Any]
 """Records what a step does with its batch."""
 
 CHUNK_ELEMENTS = 2**16
-FEW_ROWS = 256  # up to here, assembling a program costs more than its threads and skipping gain
+FEW_ROWS = 128  # up to here, assembling a program costs more than its threads and skipping gain
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,11 @@ class Engine:
     @np.errstate(over="ignore", invalid="ignore")
     def _at_once(self, feed: Feed) -> Array | None:
         """The rows with no program to assemble, if the back end and the feed allow that."""
-        kernel, x = self.backend.layer_kernel(), feed.whole_table
+        kernel, (table, *others) = self.backend.layer_kernel(), feed.tables
         layers = [stage for stage in feed.stages if isinstance(stage, Dense)]
-        if kernel is None or x is None or len(layers) < len(feed.stages):
+        if kernel is None or others or len(layers) < len(feed.stages):
             return None
+        x = dense(table if feed.rows is None else table[feed.rows])
         x = np.array(feed.scaler.transform(x) if feed.scaler else x, self.dtype, order="C")
         for layer in layers:
             x = layer.at_once(kernel, x)

@@ -23,24 +23,38 @@ FASTNN_INLINE Vec load_some(const Real* from, Index count) {
     return x;
 }
 
-void pack_weights(const FewRows layer, Range depths, Range columns, SumRow* packed) {
-    const Real* W = static_cast<const Real*>(layer.weights);
-    if (!layer.transposed) {
-        for (Index k = depths.begin; k < depths.end; ++k)
-            for (Index c = columns.begin, v = 0; c < columns.end; c += LANES, ++v)
-                packed[k - depths.begin][v] = load_some(W + k * layer.outputs + c, columns.end - c);
-        return;
+// Copies the inputs at some depths to the slab's left from `place` on, unless all are zero.
+FASTNN_INLINE bool pack_inputs(const FewRows& layer, Range depths, Index place,
+                               FewRowsScratch& scratch) {
+    unsigned nonzero = 0;
+    for (Index row = 0; row < layer.rows; ++row) {
+        const Real* from = static_cast<const Real*>(layer.X) + row * layer.inputs + depths.begin;
+        const Vec x = load_some(from, depths.size());
+        std::memcpy(scratch.left[row] + place, &x, sizeof x);
+        nonzero |= unequal(x, Vec{});
     }
-    for (Index c = columns.begin, v = 0; c < columns.end; c += LANES, ++v)
-        for (Index k = depths.begin; k < depths.end; k += LANES) {
-            Vec square[LANES];
-            FOR_UNROLLED (i, LANES)
-                square[i] = c + i < columns.end
-                                ? load_some(W + (c + i) * layer.inputs + k, depths.end - k)
-                                : Vec{};
-            transpose(square);
-            FOR_UNROLLED (i, LANES) packed[k - depths.begin + i][v] = square[i];
-        }
+    return nonzero;
+}
+
+// At most a vector of depths.
+FASTNN_INLINE void pack_weights(const FewRows& layer, Range depths, Range columns, SumRow* packed) {
+    const Real* W = static_cast<const Real*>(layer.weights);
+    const Index inputs = layer.inputs, outputs = layer.outputs;
+    for (Index c = columns.begin, v = 0; c < columns.end; c += LANES, ++v) {
+        Vec square[LANES];
+        const Real* corner =
+            W + (layer.transposed ? c * inputs + depths.begin : depths.begin * outputs + c);
+        const Index lines = layer.transposed ? columns.end - c : depths.size();
+        const Index length = layer.transposed ? depths.size() : columns.end - c;
+        const Index stride = layer.transposed ? inputs : outputs;
+        if (lines >= LANES && length >= LANES)
+            FOR_UNROLLED (i, LANES) square[i] = load_unaligned(corner + i * stride);
+        else
+            for (int i = 0; i < LANES; ++i)
+                square[i] = i < lines ? load_some(corner + i * stride, length) : Vec{};
+        if (layer.transposed) transpose(square);
+        FOR_UNROLLED (i, LANES) packed[i][v] = square[i];
+    }
 }
 
 void finish_rows(const FewRows layer, Range columns, const SumRow* sums) {
@@ -67,11 +81,13 @@ void forward_few_rows(const FewRows& layer, void* room) {
     for (Index column = 0; column < layer.outputs; column += TILE_COLUMNS) {
         const Range columns{column, min(layer.outputs, column + TILE_COLUMNS)};
         for (Index k = 0; k < layer.inputs; k += SLAB_DEPTH) {
-            slab.depth = min<Index>(SLAB_DEPTH, layer.inputs - k), slab.is_first = k == 0;
-            const Real* X = static_cast<const Real*>(layer.X) + k;
-            for (Index row = 0; row < layer.rows; ++row)
-                std::memcpy(scratch.left[row], X + row * layer.inputs, slab.depth * sizeof(Real));
-            pack_weights(layer, {k, k + slab.depth}, columns, scratch.right);
+            slab.depth = 0, slab.is_first = k == 0;
+            for (Index first = k; first < min(layer.inputs, k + SLAB_DEPTH); first += LANES) {
+                const Range depths{first, min(layer.inputs, first + LANES)};
+                if (!pack_inputs(layer, depths, slab.depth, scratch)) continue;
+                pack_weights(layer, depths, columns, scratch.right + slab.depth);
+                slab.depth += depths.size();
+            }
             dense_pass(slab, ceil_div(columns.size(), LANES));
         }
         finish_rows(layer, columns, scratch.sums);
