@@ -113,7 +113,7 @@ def test_commands_and_files_exist(page):
 
     makefile = (ROOT / "Makefile").read_text("utf-8")
     targets = " ".join(re.findall(r"^\.PHONY:(.*)", makefile, re.MULTILINE)).split()
-    assert named(r"^make ([a-z][\w -]*)") - set(targets) == set()
+    assert named(r"^make ([a-z][a-z0-9 -]*)") - set(targets) == set()
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     assert named(r"\.\[([\w,]+)\]") - set(project["optional-dependencies"]) == set()

@@ -165,8 +165,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     @property
     def _first_spread(self) -> float:
-        """Uncorrelated columns give small weights no gradient."""
-        return 2 / math.sqrt(self._width + self.n_features_in_)
+        """Uncorrelated columns give small weights no gradient. SGD is slow to undo large ones."""
+        return (2 if self.solver == "adam" else 1) / math.sqrt(self._width + self.n_features_in_)
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         super()._initialize(scaled, rng)
