@@ -50,7 +50,7 @@ struct Slab {
         if (is_first)
             FOR_UNROLLED (v, Width) results[v] = gain * share[v];
         else
-            FOR_UNROLLED (v, Width) results[v] += gain * share[v];
+            FOR_UNROLLED (v, Width) results[v] = fused(splat(gain), share[v], results[v]);
     }
 
     template <int Width>

@@ -68,6 +68,24 @@ FASTNN_INLINE Vec load_unaligned(const Real* from) {
     return x;
 }
 
+// a * b + c, rounded once if the instruction set can. Where a * b has another use, a compiler would
+// fuse it in some copies of a loop and not in others, and bits would depend on the tiling.
+FASTNN_INLINE Vec fused(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+    return SINGLE ? Vec(_mm512_fmadd_ps(__m512(a), __m512(b), __m512(c)))
+                  : Vec(_mm512_fmadd_pd(__m512d(a), __m512d(b), __m512d(c)));
+#elif defined(__AVX2__)
+    return SINGLE ? Vec(_mm256_fmadd_ps(__m256(a), __m256(b), __m256(c)))
+                  : Vec(_mm256_fmadd_pd(__m256d(a), __m256d(b), __m256d(c)));
+#elif defined(__aarch64__)
+    for (int i = 0; i < LANES; ++i)
+        c[i] = SINGLE ? __builtin_fmaf(a[i], b[i], c[i]) : __builtin_fma(a[i], b[i], c[i]);
+    return c;
+#else
+    return a * b + c;
+#endif
+}
+
 // Both are good to a unit or two in the last place, for positive normal x. AVX-512's estimates with
 // Newton's steps take a third of the time of its exact instructions.
 FASTNN_INLINE Vec sqrt(Vec x) {
