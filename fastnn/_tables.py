@@ -11,13 +11,11 @@ import numpy as np
 from fastnn._kernels.arrays import extremes
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.ops import Array, Table
-from fastnn._kernels.threads import WORK_PER_TASK, over_rows
 
 PREPARE = (
     "Impute missing values and encode text first: docs/estimators.md has a ColumnTransformer "
     "that does both."
 )
-SCAN_WORK = 256  # per element; it makes blocks that stay in cache between the two reductions
 BLOCK_ELEMENTS = 2**21
 
 
@@ -113,17 +111,7 @@ def finite_range(
     n_threads: int | None = 1,
 ) -> tuple[float, float]:
     """The lowest and highest value, after refusing NaN and infinity by column."""
-    if isinstance(table, np.ndarray) and table.size * SCAN_WORK > WORK_PER_TASK:
-        lines = table.T if abs(table.strides[0]) < abs(table.strides[1]) else table
-        ends = over_rows(
-            lambda rows: (lines[rows].min(), lines[rows].max()),
-            len(lines),
-            lines.shape[1] * SCAN_WORK,
-            n_threads,
-        )
-        low, high = extremes(np.array(ends))
-    else:
-        low, high = extremes(table)
+    low, high = extremes(table, n_threads)
     if math.isfinite(low) and math.isfinite(high):
         return low, high
 

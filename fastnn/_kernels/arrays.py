@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastnn._kernels.cuda.arrays import DeviceArray, empty, outline, scan, zeros_in_order
+from fastnn._kernels.threads import over_rows
+
+LONG_SCAN = 2**21  # elements; fewer are read before threads would have started
+SCAN_WORK = 256  # per element; it makes blocks that stay in cache between the two reductions
 
 
 @contextmanager
@@ -35,14 +39,25 @@ def zeros_like(other: Any, dtype: Any) -> Any:
     return (zeros_in_order if isinstance(other, DeviceArray) else np.zeros_like)(other, dtype)
 
 
-def extremes(array: Any) -> tuple[float, float]:
+def extremes(array: Any, n_threads: int | None = 1) -> tuple[float, float]:
     """The lowest and highest value. One NaN makes both NaN."""
-    lows, highs = scan(array) if isinstance(array, DeviceArray) else (array, array)
+    lows = highs = array
+    if isinstance(array, DeviceArray):
+        lows, highs = scan(array)
+    elif isinstance(array, np.ndarray) and array.size > LONG_SCAN:
+        lines = array.T if abs(array.strides[0]) < abs(array.strides[-1]) else array
+        ends = over_rows(
+            lambda rows: (lines[rows].min(), lines[rows].max()),
+            len(lines),
+            lines[0].size * SCAN_WORK,
+            n_threads,
+        )
+        lows, highs = np.array(ends).T
     return float(lows.min()), float(highs.max())
 
 
-def all_finite(array: Any) -> bool:
-    return all(map(math.isfinite, extremes(array)))
+def all_finite(array: Any, n_threads: int | None = 1) -> bool:
+    return all(map(math.isfinite, extremes(array, n_threads)))
 
 
 def shares_memory(array: Any, other: Any) -> bool:

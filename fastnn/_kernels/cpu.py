@@ -43,12 +43,12 @@ class Points(NamedTuple):
         stride = PAIR_TILE * (n // PAIR_TILE + 1) + 16  # off the strides that share cache sets
         block = aligned_zeros((features + 1) * stride, X.dtype).reshape(-1, stride)
         columns, half_squares = block[:-1], block[-1]
-        centered = np.array(X, np.float64, order="C")
-        centered -= centered.mean(axis=0)
+        centered = np.array(X.T, np.float64, order="C")
+        centered -= centered.mean(axis=1, keepdims=True)
         centered *= scale * math.sqrt(2 / math.log(2))
-        halves = np.einsum("ij,ij->i", centered, centered) / 2
+        halves = np.einsum("ij,ij->j", centered, centered) / 2
         if halves.max() < np.finfo(X.dtype).maxexp / 2:  # 2^halves is in range; few digits go
-            columns[:, :n], half_squares[:n] = centered.T, halves
+            columns[:, :n], half_squares[:n] = centered, halves
             return cls(columns, half_squares, 0.0)
         # Scaling by a power of two is exact, and keeps the squares in range.
         mantissa, exponent = math.frexp(scale)

@@ -16,6 +16,7 @@ from fastnn._kernels.threads import run_tasks, thread_count
 COPIES_TO_START_A_THREAD = 2**21
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
+LARGEST_REUSED = 2**25  # bytes; malloc takes a larger block from the system, already zeroed
 # Elements after each buffer. A kernel may load four and ignore them, so no thread may write there.
 GAP = 16
 
@@ -24,8 +25,12 @@ def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
     """Large blocks fill whole huge pages, which spread evenly over L2, and which NumPy asks for."""
     n_bytes = size * np.dtype(dtype).itemsize
     unit = HUGE_PAGE if n_bytes > HUGE_PAGE else CACHE_LINE
-    block = np.zeros(unit * (n_bytes // unit + 2), np.uint8)
-    return block[-block.ctypes.data % unit :][:n_bytes].view(dtype)
+    is_fresh = n_bytes > LARGEST_REUSED  # otherwise `zeros` would write to the wide margins too
+    block = (np.zeros if is_fresh else np.empty)(unit * (n_bytes // unit + 2), np.uint8)
+    aligned = block[-block.ctypes.data % unit :][:n_bytes]
+    if not is_fresh:
+        aligned.fill(0)
+    return aligned.view(dtype)
 
 
 class Layout(NamedTuple):

@@ -52,7 +52,7 @@ class Engine:
         """All the feed's rows, on a GPU if its table is."""
         result = self._at_once(feed) if feed.n_rows <= FEW_ROWS else None
         result, losses = self._in_steps(feed, batch_size) if result is None else (result, [])
-        if not (all_finite(result) and all(map(math.isfinite, losses))):
+        if not (all_finite(result, self.n_threads) and all(map(math.isfinite, losses))):
             raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
         return result
 

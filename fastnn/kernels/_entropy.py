@@ -97,7 +97,7 @@ def renyi_entropy_matrix(
     else:
         settings = 0.5 / float(bandwidth), None if cross_only else normalizer
         engine.backend.entropy_matrix(points, indices, *settings, entropies, engine.n_threads)
-    _require_finite(all_finite(entropies), bandwidth)
+    _require_finite(all_finite(entropies, engine.n_threads), bandwidth)
     return result.deliver(entropies)
 
 

@@ -33,7 +33,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         for name, array in self.arrays.items():
-            if self.check_input and not all_finite(array):
+            if self.check_input and not all_finite(array, self.engine.n_threads):
                 raise ValueError(f"{name} contains NaN or infinity.")
 
     @cached_property

@@ -27,6 +27,8 @@ struct Context {
     const Worker& worker;
     Index step, batch_start, batch_rows;  // `batch_start` counts from the start of the epoch
     Real rate;
+    const Index* indices;  // the batch's rows in its tables
+    Index known_rows;      // if more than the batch has, `indices` goes on into later batches
 
     Index rows(const Matrix& matrix) const { return matrix.batched ? batch_rows : matrix.rows; }
     Range my_rows(Index rows) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "product.hpp"
+#include "small.hpp"
 
 namespace fastnn {
 namespace {
@@ -27,7 +28,7 @@ FASTNN_INLINE Vec chain(Vec delta, Vec value) {
 
 template <class Body>
 FASTNN_INLINE void with_activation(Activation activation, Body body) {
-    with_constant<4>(int(activation) + 1, [&](auto number) {
+    with_constant<4>(int(activation) + 1, [&](auto number) FASTNN_ALWAYS {
         body(std::integral_constant<Activation, Activation(number - 1)>());
     });
 }
@@ -45,6 +46,19 @@ FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix& output, Finish fi
     renew_marks(output, tile.rows, tile.columns);
 }
 
+// Draws the states of a vector of columns, from a row that is a multiple of DRAW_ROWS on.
+template <int Rows>
+FASTNN_INLINE void draw_states(const Vec (&means)[Rows], const Stream& stream, Index row,
+                               Index column, Window states) {
+    constexpr int height = Rows < DRAW_ROWS ? Rows : DRAW_ROWS;
+    FOR_UNROLLED (group, Rows / height) {
+        const int top = group * height;
+        Vec draws[DRAW_ROWS];
+        stream.uniform(row + top, column, draws);
+        FOR_UNROLLED (r, height) *states[top + r] = draws[r] < means[top + r] ? splat(1) : Vec{};
+    }
+}
+
 // Draws states from activation(sum + bias), which also goes to `output` if there is one. Going down
 // the rows lets the generator's first rounds be made once per vector of columns. Rows past the end
 // fall in the padding or beyond the batch, where nobody reads them.
@@ -58,14 +72,12 @@ FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream str
         for (int v = 0; v < tile.width(); ++v) {
             const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - v * LANES);
             for (Index row = top; row < bottom; row += DRAW_ROWS) {
-                Vec mean[DRAW_ROWS], draws[DRAW_ROWS];
+                Vec mean[DRAW_ROWS];
                 FOR_UNROLLED (r, DRAW_ROWS)
                     mean[r] = unpadded ? activate<Kind>(sums[row + r][v] + bias[v]) : Vec{};
-                stream.uniform(tile.rows.begin + row, tile.column(v), draws);
-                FOR_UNROLLED (r, DRAW_ROWS) {
-                    means[row + r][v] = mean[r];
-                    states[row + r][v] = draws[r] < mean[r] ? splat(1) : Vec{};
-                }
+                FOR_UNROLLED (r, DRAW_ROWS) means[row + r][v] = mean[r];
+                draw_states(mean, stream, tile.rows.begin + row, tile.column(v),
+                            {states[row] + v, states.stride});
             }
         }
         const Range rows{tile.rows.begin + top, tile.rows.begin + bottom};
@@ -74,7 +86,7 @@ FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream str
     }
 }
 
-FASTNN_APART void run(const Affine& op, const Context& context) {
+FASTNN_APART void run_in_tiles(const Affine& op, const Context& context) {
     const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context);
     for_my_part(product, op.output ? *op.output : *op.sample, context, [&](const Tile& tile) {
         const Vec* bias = tile.part_of(op.bias);
@@ -89,7 +101,32 @@ FASTNN_APART void run(const Affine& op, const Context& context) {
     });
 }
 
-FASTNN_APART void run(const Backpropagate& op, const Context& context) {
+FASTNN_APART void run_small(const Affine& op, const Context& context) {
+    const Index columns = (op.output ? op.output : op.sample)->columns;
+    const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
+        constexpr int height = sizeof sums / sizeof(Vec);
+        const Vec bias = op.bias ? *small_window(*op.bias, 0, column)[0] : Vec{};
+        const Mask unpadded = LANE_NUMBERS < Real(columns - column);
+        with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, height) sums[r] = unpadded ? activate<kind>(sums[r] + bias) : Vec{};
+        });
+        if (op.output) {
+            const Window results = small_window(*op.output, row, column);
+            FOR_UNROLLED (r, height) *results[r] = sums[r];
+        }
+        if (op.sample)
+            draw_states(sums, context.stream(op.stream), row, column,
+                        small_window(*op.sample, row, column));
+    };
+    for_my_blocks(*op.input, *op.weights, op.transposed, context, finish);
+}
+
+FASTNN_INLINE void run(const Affine& op, const Context& context) {
+    are_small(*op.input, op.output ? *op.output : *op.sample) ? run_small(op, context)
+                                                              : run_in_tiles(op, context);
+}
+
+FASTNN_APART void run_in_tiles(const Backpropagate& op, const Context& context) {
     const Product product({op.delta, false}, {op.weights, bool(op.transposed)}, context);
     for_my_part(product, *op.output, context, [&](const Tile& tile) {
         const Window values = tile.in(*op.values);
@@ -99,6 +136,24 @@ FASTNN_APART void run(const Backpropagate& op, const Context& context) {
             });
         });
     });
+}
+
+FASTNN_APART void run_small(const Backpropagate& op, const Context& context) {
+    const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
+        constexpr int height = sizeof sums / sizeof(Vec);
+        const Window values = small_window(*op.values, row, column);
+        const Window results = small_window(*op.output, row, column);
+        const Mask unpadded = LANE_NUMBERS < Real(op.output->columns - column);
+        with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, height)
+                *results[r] = unpadded ? chain<kind>(sums[r], *values[r]) : Vec{};
+        });
+    };
+    for_my_blocks(*op.delta, *op.weights, op.transposed, context, finish);
+}
+
+FASTNN_INLINE void run(const Backpropagate& op, const Context& context) {
+    are_small(*op.delta, *op.output) ? run_small(op, context) : run_in_tiles(op, context);
 }
 
 }  // namespace

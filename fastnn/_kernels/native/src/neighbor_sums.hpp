@@ -185,11 +185,10 @@ class Neighborhood {
 std::size_t neighbor_scratch(Index size) { return Neighborhood::bytes(size); }
 
 // Inlined, or the compiler sees a function with no effect and drops the call.
-FASTNN_INLINE void prefetch_neighbors(const Neighborhoods& task, Index first) {
-    for (Index i = first * task.size; i < min(task.count, first + LANES) * task.size; ++i) {
-        const double* row = task.X + task.neighbors[i] * task.features;
-        __builtin_prefetch(row, 0, 2);
-        __builtin_prefetch(row + task.features - 1, 0, 2);
+FASTNN_INLINE void fetch_neighbors(const Neighborhoods& task, Index first, Index j) {
+    for (Index point = first; point < min(task.count, first + LANES); ++point) {
+        const double* row = task.X + task.neighbors[point * task.size + j] * task.features;
+        fetch(row), fetch(row + task.features - 1);
     }
 }
 
@@ -198,21 +197,22 @@ void neighbor_sums(const Neighborhoods& task, void* scratch) {
     Neighborhood points(task.size, scratch);
     for (Index first = 0; first < task.count; first += LANES) {
         const Vec longest = points.load(task, first);
-        const Mask wide = longest > LONGEST_FACTORISED;
+        const unsigned wide = unequal(longest > LONGEST_FACTORISED ? splat(1) : Vec{}, Vec{});
         const int count = min<Index>(LANES, task.count - first);
         const auto write = [&](double* to, Index stride, Vec values, bool direct) {
             for (int i = 0; i < count; ++i)
-                if (bool(wide[i]) == direct) to[(first + i) * stride] = values[i];
+                if (bool(wide >> i & 1) == direct) to[(first + i) * stride] = values[i];
         };
-        if (unequal(wide ? splat(1) : Vec{}, Vec{})) {
+        if (wide) {
             for (Index j = 0; j < task.size; ++j)
                 write(task.log_cross + j, task.size, points.direct_log_cross(j), true);
             if (task.inner) write(task.inner, 1, points.direct_inner(), true);
         }
-        prefetch_neighbors(task, first + LANES);
         points.factorise();
-        points.log_cross(
-            [&](Index j, Vec value) { write(task.log_cross + j, task.size, value, false); });
+        points.log_cross([&](Index j, Vec value) {
+            write(task.log_cross + j, task.size, value, false);
+            fetch_neighbors(task, first + LANES, j);  // all at once, they would stall the core
+        });
         if (task.inner) write(task.inner, 1, points.inner(), false);
         for (int i = 0; i < count; ++i)
             if (longest[i] > LONGEST_PRECISE)

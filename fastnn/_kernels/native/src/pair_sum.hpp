@@ -6,7 +6,7 @@
 namespace fastnn {
 namespace {
 
-constexpr int PAIR_ROWS = REGISTERS / 8, PAIR_WIDTH = 4;
+constexpr int PAIR_ROWS = REGISTERS == 32 ? 6 : 2, PAIR_WIDTH = 4;
 
 // Adds the kernel between PAIR_ROWS points from i on and PAIR_WIDTH vectors of points from j on.
 // By dot products, it leaves out the first point's own factor.
@@ -41,15 +41,17 @@ double sum_pairs(const Pairs task) {
     for (Index first = 0; first < task.end; first += span)
         for (Index i = max(task.begin, first); i < task.end; i += PAIR_ROWS) {
             Vec sums[PAIR_ROWS] = {};
-            for (Index j = first; j < min(i + PAIR_ROWS, first + span); j += step)
+            const Index end = min(min(i + PAIR_ROWS, task.end), first + span);
+            for (Index j = first; j < end; j += step)
                 if (j + step <= i && i + PAIR_ROWS <= task.end)
                     add_pairs<ByDots, false>(task, i, j, sums);
                 else
                     add_pairs<ByDots, true>(task, i, j, sums);
-            for (int r = 0; r < PAIR_ROWS; ++r) {
-                const Real* halves = static_cast<const Real*>(task.half_squares);
-                total += sum_of(ByDots ? sums[r] * exp2(splat(-halves[i + r])) : sums[r]);
-            }
+            const Real* halves = static_cast<const Real*>(task.half_squares);
+            Vec block = {};
+            FOR_UNROLLED (r, PAIR_ROWS)
+                block += ByDots ? sums[r] * exp2(splat(-halves[i + r])) : sums[r];
+            total += sum_of(block);
         }
     return total;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "elementwise.hpp"
+#include "epochs.hpp"
 #include "lasso.hpp"
 #include "layers.hpp"
 #include "losses.hpp"
@@ -79,43 +80,6 @@ std::size_t replay_scratch(const Job* job) {
     for_each_operation(*job, [&](const auto& op) { most = max(most, scratch_bytes(op)); });
     return round_up(most, 64);
 }
-
-// Walks through a job's batches.
-class Epochs {
-  public:
-    explicit Epochs(const Job& job)
-        : job_(job),
-          smaller_(job.n_rows / job.per_epoch),
-          larger_batches_(job.n_rows % job.per_epoch),
-          batch_((job.start - job.first_step) % job.per_epoch),
-          shuffle_(order_from(job.start - batch_)) {}
-
-    // Finds the rows of the next batch. A thread needs only those that it will gather.
-    Context begin_step(const Worker& worker, Index number) {
-        const Index step = job_.start + number;
-        if (batch_ == job_.per_epoch) batch_ = 0, shuffle_ = order_from(step);
-        const Index start = batch_ * smaller_ + min(batch_, larger_batches_);
-        const Index size = smaller_ + (batch_++ < larger_batches_);
-        const Context context{job_, worker, step, start, size, Real(job_.rates[number])};
-
-        const Range rows = context.my_rows(size);
-        Index* indices = job_.indices + rows.begin;
-        if (job_.shuffle)
-            shuffle_.apply(start + rows.begin, rows.size(), indices);
-        else
-            for (Index i = 0; i < rows.size(); ++i) indices[i] = start + rows.begin + i;
-        for (Index i = 0; job_.rows && i < rows.size(); ++i) indices[i] = job_.rows[indices[i]];
-        return context;
-    }
-
-  private:
-    Shuffle order_from(Index step) const { return {job_.n_rows, Stream(job_.seed, 0, step)}; }
-
-    const Job& job_;
-    const Index smaller_, larger_batches_;
-    Index batch_;
-    Shuffle shuffle_;
-};
 
 double collect_loss(const Context& context) {
     double total = 0;

@@ -6,6 +6,8 @@
 namespace fastnn {
 namespace {
 
+constexpr Index CACHED_ROWS = 8192;  // of a narrow table; so few stay in L2
+
 // Converts `Count` values. Scaling before the cast keeps a large offset from costing precision.
 template <int Count, bool Scaled, class Stored>
 FASTNN_INLINE void convert(const Source& source, const Stored* from, Index column, Real* to) {
@@ -25,7 +27,8 @@ class Gatherer {
           output_(*op.output),
           rows_(context.my_rows(output_)),
           data_(static_cast<const Stored*>(source_.data)),
-          indices_(context.job.indices),
+          indices_(context.indices),
+          known_rows_(context.known_rows),
           first_row_(op.first_row) {}
 
     FASTNN_INLINE void run(double* scratch) const {
@@ -51,6 +54,7 @@ class Gatherer {
     // Whole strips go row by row. What is left goes down the rows, which suits narrow tables.
     FASTNN_INLINE void from_dense() const {
         const Index stride = source_.column_stride;
+        if (output_.columns <= 2 * STRIP && source_.rows > CACHED_ROWS) fetch_later_rows();
         const Index whole = stride == 1 ? output_.columns / STRIP * STRIP : 0;
         if (whole)
             for_my_rows([&](Index row, Index index) {
@@ -65,6 +69,16 @@ class Gatherer {
         if (stride == 1 && column + 8 <= output_.columns) down_rows<8>(column), column += 8;
         if (stride == 1 && column + 4 <= output_.columns) down_rows<4>(column), column += 4;
         for (; column < output_.columns; ++column) down_rows<1>(column);
+    }
+
+    // A small step on a narrow table can take less time than one read from memory.
+    FASTNN_INLINE void fetch_later_rows() const {
+        const Index distance = max<Index>(rows_.end, 4), last = output_.columns - 1;
+        for (Index row = rows_.begin + distance; row < min(known_rows_, rows_.end + distance);
+             ++row) {
+            const Stored* first = data_ + (indices_[row] - first_row_) * source_.row_stride;
+            fetch(first), fetch(first + last * source_.column_stride);
+        }
     }
 
     template <int Count>
@@ -94,7 +108,7 @@ class Gatherer {
     const Range rows_;
     const Stored* const data_;
     const Index* const indices_;
-    const Index first_row_;
+    const Index known_rows_, first_row_;
 };
 
 template <class Stored>

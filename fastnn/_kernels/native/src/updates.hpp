@@ -2,6 +2,7 @@
 #pragma once
 
 #include "product.hpp"
+#include "small.hpp"
 
 namespace fastnn {
 namespace {
@@ -78,47 +79,73 @@ FASTNN_APART void run(const SumSquares& op, const Context& context) {
     }
 }
 
-// Moves the parameter against direction(place, gradient). The place is the same in any matrix of
-// its shape.
-template <class Direction>
-FASTNN_INLINE void descend(const Descend& op, const Context& context, Direction direction) {
-    const Matrix& target = *op.parameter;
-    const Terms terms(op.terms, 1, context);
-    const Real rate = context.rate, decay = op.decay;
-    const Vec* const origin = &target.at(0, 0);
-    for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
-        const Window sums = tile.sums(), values = tile.in(target);
-        const Vec* column_decay = tile.part_of(op.column_decay);
-        terms.deliver(tile, sums, true, values);
-        for (Index r = 0; r < tile.rows.size(); ++r)
-            for (int v = 0; v < tile.width(); ++v) {
-                Vec& value = values[r][v];
-                value -= rate *
-                         direction(&value - origin, sums[r][v] + (decay + column_decay[v]) * value);
-            }
-    });
-}
-
-FASTNN_APART void run(const Descend& op, const Context& context) {
-    // Adding straight to the weights rounds once per slab, which would lose a small decay, or the
-    // small shares of a large batch.
-    if (!op.velocity && !op.column_decay && op.decay == 0 &&
-        depth_of(op.terms, context) <= 4 * SLAB_DEPTH)
-        return accumulate(*op.parameter, 1, -context.rate, op.terms, context);
-    if (!op.velocity) return descend(op, context, [](Index, Vec g) { return g; });
+// Calls descend(direction), where the parameter is to move against direction(place, gradient). The
+// place is the same in any matrix of its shape.
+template <class Descent>
+FASTNN_INLINE void with_direction(const Descend& op, Descent descend) {
+    if (!op.velocity) return descend([](Index, Vec g) { return g; });
 
     Vec* const velocity = &op.velocity->at(0, 0);
     const Real momentum = op.momentum;
     if (!op.square)
-        return descend(op, context,
-                       [=](Index i, Vec g) { return velocity[i] = momentum * velocity[i] + g; });
+        return descend([=](Index i, Vec g) { return velocity[i] = momentum * velocity[i] + g; });
 
     Vec* const square = &op.square->at(0, 0);
     const Real pull = 1 - op.momentum, square_pull = 1 - op.square_momentum, epsilon = op.epsilon;
-    descend(op, context, [=](Index i, Vec g) {
+    descend([=](Index i, Vec g) {
         const Vec mean = velocity[i] += pull * (g - velocity[i]);
         return mean / (sqrt(square[i] += square_pull * (g * g - square[i])) + epsilon);
     });
+}
+
+FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
+    const Matrix& target = *op.parameter;
+    // Adding straight to the weights rounds once per slab, which would lose a small decay, or the
+    // small shares of a large batch.
+    if (!op.velocity && !op.column_decay && op.decay == 0 &&
+        depth_of(op.terms, context) <= 4 * SLAB_DEPTH)
+        return accumulate(target, 1, -context.rate, op.terms, context);
+
+    const Terms terms(op.terms, 1, context);
+    const Real rate = context.rate, decay = op.decay;
+    const Vec* const origin = &target.at(0, 0);
+    with_direction(op, [&](auto direction) FASTNN_ALWAYS {
+        for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
+            const Window sums = tile.sums(), values = tile.in(target);
+            const Vec* column_decay = tile.part_of(op.column_decay);
+            terms.deliver(tile, sums, true, values);
+            for (Index r = 0; r < tile.rows.size(); ++r)
+                for (int v = 0; v < tile.width(); ++v) {
+                    Vec& value = values[r][v];
+                    const Vec gradient = sums[r][v] + (decay + column_decay[v]) * value;
+                    value -= rate * direction(&value - origin, gradient);
+                }
+        });
+    });
+}
+
+FASTNN_APART void run_small(const Descend& op, const Context& context) {
+    const Matrix& target = *op.parameter;
+    const Real rate = context.rate;
+    const Vec* const origin = small_window(target, 0, 0)[0];
+    const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
+        constexpr int height = sizeof sums / sizeof(Vec);
+        const Window values = small_window(target, row, column);
+        const Vec decay = Real(op.decay) +
+                          (op.column_decay ? *small_window(*op.column_decay, 0, column)[0] : Vec{});
+        with_direction(op, [&](auto direction) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, height)
+                *values[r] -= rate * direction(values[r] - origin, sums[r] + decay * *values[r]);
+        });
+    };
+    for_my_blocks(op.terms, target, context, finish);
+}
+
+FASTNN_INLINE void run(const Descend& op, const Context& context) {
+    // A longer sum needs slabs to keep its digits.
+    const bool is_small = max(op.parameter->rows, op.parameter->columns) <= STRIP &&
+                          depth_of(op.terms, context) <= 2 * SLAB_DEPTH;
+    is_small ? run_small(op, context) : run_in_tiles(op, context);
 }
 
 }  // namespace
