@@ -84,6 +84,17 @@ def test_fits_ignore_where_slices_end(backend, model, monkeypatch):
     assert_same_bits(outcome(model, X, y, backend=backend), whole)
 
 
+@pytest.mark.parametrize(
+    "model", [RBM(15), AutoEncoder(7, noise="masking"), DeepClassifier((16, 3))], ids=str
+)
+def test_narrow_fits_ignore_the_thread_count(dtype, model):
+    X, y = uneven_rows(dtype)
+    one, more = (
+        outcome(model, X[:, :11], y, backend="native", dtype=dtype, n_threads=n) for n in (1, 5)
+    )
+    assert_same_bits(more, one)
+
+
 @pytest.mark.parametrize("density", [0.1, 0.6])
 def test_moving_shares_change_no_bit_not_even_of_a_zero(density):
     """More threads than cores run at uneven speeds, for long enough that the cuts move."""

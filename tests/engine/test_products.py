@@ -66,6 +66,14 @@ def test_deep_outer_products_at_any_density(backend, dtype, density, n_threads):
     assert_close([total], [A.T @ B / len(A)], dtype)
 
 
+@given(st.tuples(sizes, sizes), textures, threads, seeds)
+def test_weighted_sum_of_rows(backend, dtype, shape, texture, n_threads, seed):
+    rng = np.random.default_rng(seed)
+    weights, rows = rng.normal(size=(shape[0], 1)), unit_rows(rng, shape, texture)
+    total = outer_products(make_engine(backend, dtype, n_threads), weights, rows)
+    assert_close([total], [weights.T @ rows / len(rows)], dtype)
+
+
 @given(
     st.tuples(sizes.filter(lambda n: n <= FEW_ROWS), sizes, sizes),
     st.sampled_from(["C", "F", "strided"]),

@@ -74,6 +74,14 @@ def test_an_epoch_is_the_reference_permutation(backend, n, batch_size, seed, ste
     assert list(rows) == list(random.permutation(n, seed, step))
 
 
+@pytest.mark.parametrize("batch_size", [7, 64, 65])
+def test_a_long_epoch_of_small_batches_is_that_permutation_too(backend, batch_size):
+    """The native back end finds their rows some hundreds at a time, and fetches them early."""
+    n = 8400 if backend == "native" else 1200
+    rows = order(make_engine(backend, np.float32), n, batch_size, seed=3, first_step=5)
+    assert list(rows) == list(random.permutation(n, 3, 5))
+
+
 def test_shuffles_spread_rows_and_separate_neighbours():
     engine, n = make_engine("native", np.float32), 200
     orders = np.array([order(engine, n, first_step=step) for step in range(1000)], int)

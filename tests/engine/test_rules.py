@@ -73,22 +73,24 @@ def supervised_rule(parameters, y, weights, activation, cost, dropout):
     )
 
 
-@pytest.mark.parametrize("cost", COSTS)
-@given(
-    widths=st.lists(sizes, min_size=2, max_size=4),
-    n=small_sizes,
-    activation=st.sampled_from(list(ACTIVATIONS)),
-    dropout=st.sampled_from([0, 0.25]),
-    texture=textures,
-    optimizer=optimizers,
-    seed=seeds,
-)
-def test_backpropagation(
-    backend, dtype, cost, widths, n, activation, dropout, texture, optimizer, seed
+def problems(widths, rows):
+    return given(
+        widths=st.lists(widths, min_size=2, max_size=4),
+        n=rows,
+        activation=st.sampled_from(list(ACTIVATIONS)),
+        dropout=st.sampled_from([0, 0.25]),
+        texture=textures,
+        optimizer=optimizers,
+        seed=seeds,
+    )
+
+
+def check_backpropagation(
+    engine, cost, batch_size, widths, n, activation, dropout, texture, optimizer, seed
 ):
-    rng, plan = np.random.default_rng(seed), {"batch_size": 20, "seed": seed, "epochs": 2}
+    rng, plan = np.random.default_rng(seed), {"batch_size": batch_size, "seed": seed, "epochs": 2}
     X = unit_rows(rng, (n, widths[0]), texture)
-    parameters, y, weights = supervised_problem(rng, n, widths, cost, dtype)
+    parameters, y, weights = supervised_problem(rng, n, widths, cost, engine.dtype)
     optimizer = optimizer | {"learning_rate": optimizer["learning_rate"] / 10}
 
     def reference(rows, values, draws):
@@ -99,8 +101,23 @@ def test_backpropagation(
     losses, expected, closest_call = rules.train(reference, n, parameters, **optimizer, **plan)
     assume(closest_call > 1e-6)
     rule = supervised_rule(parameters, y, weights, activation, cost, dropout)
-    ours = train(make_engine(backend, dtype), X, rule, optimizer, **plan)
-    assert_close([ours, *parameters], [losses, *expected], dtype, slack=5)
+    ours = train(engine, X, rule, optimizer, **plan)
+    assert_close([ours, *parameters], [losses, *expected], engine.dtype, slack=5)
+
+
+@pytest.mark.parametrize("cost", COSTS)
+@problems(sizes, small_sizes)
+def test_backpropagation(backend, dtype, cost, **problem):
+    check_backpropagation(make_engine(backend, dtype), cost, 20, **problem)
+
+
+@pytest.mark.parametrize(("batch_size", "n_threads"), [(1, 1), (23, 3), (300, 3)])
+@pytest.mark.usefixtures("eager_threads")
+@problems(st.integers(1, 16), st.integers(1, 45) | st.just(259))
+def test_narrow_networks_natively(dtype, batch_size, n_threads, n, **problem):
+    """Their products take a path with no tiles, in blocks of every height."""
+    engine = make_engine("native", dtype, n_threads)
+    check_backpropagation(engine, "softmax", batch_size, n=min(n, 3 * batch_size), **problem)
 
 
 @pytest.mark.parametrize("cost", COSTS)

@@ -110,10 +110,7 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
         with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
             FOR_UNROLLED (r, height) sums[r] = unpadded ? activate<kind>(sums[r] + bias) : Vec{};
         });
-        if (op.output) {
-            const Window results = small_window(*op.output, row, column);
-            FOR_UNROLLED (r, height) *results[r] = sums[r];
-        }
+        if (op.output) write_block(sums, *op.output, row, column);
         if (op.sample)
             draw_states(sums, context.stream(op.stream), row, column,
                         small_window(*op.sample, row, column));
@@ -142,12 +139,11 @@ FASTNN_APART void run_small(const Backpropagate& op, const Context& context) {
     const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
         constexpr int height = sizeof sums / sizeof(Vec);
         const Window values = small_window(*op.values, row, column);
-        const Window results = small_window(*op.output, row, column);
         const Mask unpadded = LANE_NUMBERS < Real(op.output->columns - column);
         with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
-            FOR_UNROLLED (r, height)
-                *results[r] = unpadded ? chain<kind>(sums[r], *values[r]) : Vec{};
+            FOR_UNROLLED (r, height) sums[r] = unpadded ? chain<kind>(sums[r], *values[r]) : Vec{};
         });
+        write_block(sums, *op.output, row, column);
     };
     for_my_blocks(*op.delta, *op.weights, op.transposed, context, finish);
 }

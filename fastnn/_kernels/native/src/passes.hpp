@@ -203,5 +203,21 @@ FASTNN_APART void binary_pass(const Slab slab) {
     }
 }
 
+// The dense pass for one column times a binary matrix, whose marks are far less to read than it is.
+// The slab begins at row `top` and at `column` of that matrix.
+template <int Width>
+FASTNN_APART void binary_right_pass(const Slab slab, const Matrix& right, Index top, Index column) {
+    Vec sum[Width] = {};
+    const Marks* words[Width];
+    FOR_UNROLLED (v, Width) words[v] = nonzero_marks(right, column + v * LANES) + top;
+    for (Index k = 0; k < slab.depth; ++k) {
+        const Vec factor = splat(slab.left[k * slab.left_stride]);
+        FOR_UNROLLED (v, Width)
+            sum[v] = lanes_of(words[v][k] >> (column + v * LANES) % MARK_BITS) ? sum[v] + factor
+                                                                               : sum[v];
+    }
+    slab.deliver(sum, slab.sums[0]);
+}
+
 }  // namespace
 }  // namespace fastnn

@@ -47,19 +47,21 @@ class Product {
     // For any product that does not go by columns.
     void deliver(const Tile& tile, const Delivery& delivery) const {
         for (Index k = 0; k < depth_; k += SLAB_DEPTH)
-            pass(cut(tile, {k, min(depth_, k + SLAB_DEPTH)}, delivery), tile);
+            pass(cut(tile, {k, min(depth_, k + SLAB_DEPTH)}, delivery), tile, k);
     }
 
     // Whether its work goes a column at a time, which only a transposed right factor allows.
     bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
 
   private:
-    enum class Method { dense, bf16, sparse, sparse_blocks, binary, lookup, dots };
+    enum class Method { dense, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots };
 
     FASTNN_INLINE Method choose(Index left_rows, bool may_round) const {
         const Matrix& left = *left_.matrix;
         const Index columns = right_.transposed ? right_.matrix->rows : right_.matrix->columns;
         const Index fewer = min(left_rows, columns);
+        if (left_.transposed && left.columns == 1 && is_binary(*right_.matrix, left_rows))
+            return Method::binary_right;
         if (right_.transposed && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
             return Method::dots;
         // Rounding a factor pays only if it is then used many times.
@@ -84,12 +86,14 @@ class Product {
                    : dense;
     }
 
-    FASTNN_INLINE void pass(const Slab& slab, const Tile& tile) const {
+    FASTNN_INLINE void pass(const Slab& slab, const Tile& tile, Index k) const {
         const int width = tile.width();
         if (method_ == Method::dense) return dense_pass(slab, width);
         if constexpr (MAY_HAVE_BF16)
             if (method_ == Method::bf16) return bf16_pass(slab, width, tile.scratch.pairs);
         with_constant<TILE_WIDTH>(width, [&](auto w) {
+            if (method_ == Method::binary_right)
+                return binary_right_pass<w>(slab, *right_.matrix, k, tile.columns.begin);
             if (method_ == Method::binary) return binary_pass<w>(slab);
             if constexpr (VECTOR_BYTES == 64 && w == TILE_WIDTH)
                 if (method_ == Method::sparse_blocks) return sparse_pass<3, w, true>(slab);

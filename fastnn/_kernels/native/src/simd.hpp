@@ -212,6 +212,13 @@ FASTNN_INLINE unsigned unequal(Vec a, Vec b) {
 #endif
 }
 
+// Lane i is set where bit i is.
+FASTNN_INLINE Mask lanes_of(RealBits bits) {
+    Bits each;
+    for (int i = 0; i < LANES; ++i) each[i] = 1 << i;
+    return (each & bits) != 0;
+}
+
 // The 64-bit product of each word's low half with `factor`.
 FASTNN_INLINE std::uint64_t widening_multiply(std::uint64_t a, std::uint32_t factor) {
     return (a & 0xFFFFFFFF) * factor;

@@ -20,6 +20,13 @@ FASTNN_INLINE Window small_window(const Matrix& matrix, Index row, Index column)
     return {reinterpret_cast<Vec*>(matrix.data + row * STRIP + column), STRIP_VECTORS};
 }
 
+template <int Rows>
+FASTNN_INLINE void write_block(const Vec (&block)[Rows], const Matrix& matrix, Index row,
+                               Index column) {
+    const Window results = small_window(matrix, row, column);
+    FOR_UNROLLED (r, Rows) *results[r] = block[r];
+}
+
 // Calls visit(row, height) for blocks that cover `rows`. Each begins on a multiple of DRAW_ROWS,
 // and the last may run on to one.
 template <class Visit>

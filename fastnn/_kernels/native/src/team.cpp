@@ -82,8 +82,7 @@ class Barrier {
 
 void wait_for_team(const Worker& worker) { worker.barrier->wait(worker.rank); }
 
-// After an idle spell, Linux starts a thread on its parent's core and leaves it there for some 10
-// ms.
+// After an idle spell, Linux starts a thread on its parent's core, and leaves it there for 10 ms.
 static void move_off_this_core([[maybe_unused]] std::thread& thread) {
 #ifdef __linux__
     cpu_set_t allowed;
