@@ -37,9 +37,9 @@ def dense(table: Table) -> Array:
     return table.toarray() if hasattr(table, "toarray") else table
 
 
-def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+def row_blocks(n_rows: int, width: int, elements: int | None = None) -> Iterator[slice]:
     """The rows in turn, few enough at a time that `width` numbers for each take little memory."""
-    size = max(BLOCK_ELEMENTS // width, 1)
+    size = max((elements or BLOCK_ELEMENTS) // width, 1)
     return (slice(start, start + size) for start in range(0, n_rows, size))
 
 

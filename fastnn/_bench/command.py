@@ -29,7 +29,7 @@ def bench(arguments: argparse.Namespace) -> None:
     n_threads = arguments.threads or default_threads()
     options: dict[str, Any] = {"backend": backend.name, "n_threads": n_threads}
     if arguments.precision == "bf16":
-        if not fastnn.configuration().get("bf16") or backend.name != "native":
+        if not backend.has_bf16:
             raise ValueError("--precision bf16 needs the native back end and AVX512-BF16.")
         options["precision"] = "bf16"
     packages = [] if arguments.no_peers else peers.installed()

@@ -12,6 +12,7 @@ import numpy as np
 from fastnn._kernels.ops import Array
 from fastnn._steps.engine import CHUNK_ELEMENTS, Engine
 from fastnn._steps.feed import Feed, Scaler
+from fastnn._tables import row_blocks
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
 TINY = 1e-300  # and so is one whose range is too small to divide by
@@ -35,11 +36,11 @@ class Columns:
 
     def _unconverted_chunks(self) -> Iterator[Array]:
         """For statistics that round nothing, which can be taken where the rows lie."""
-        table = self.feed.whole_table
-        if table is None or self.feed.scaler or self.feed.stages:
+        feed, (table, *others) = self.feed, self.feed.tables
+        is_whole = isinstance(table, np.ndarray) and not others and feed.rows is None
+        if not is_whole or feed.scaler or feed.stages:
             return self._chunks()
-        size = max(CHUNK_ELEMENTS // table.shape[1], 1)
-        return (table[start : start + size] for start in range(0, len(table), size))
+        return (table[rows] for rows in row_blocks(len(table), table.shape[1], CHUNK_ELEMENTS))
 
     @cached_property
     def extent(self) -> Extent:

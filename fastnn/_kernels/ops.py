@@ -79,6 +79,13 @@ class Source:
     clip: bool = False
     """Whether scaled values are then held to [0, 1]."""
 
+    def scaled(self, values: Array, columns: Any = ...) -> Array:
+        """Values from those columns, shifted and scaled but not yet clipped."""
+        if self.shift is None or self.scale is None:
+            return values
+        centred = values - self.shift[columns] if self.shift.any() else values
+        return centred * self.scale[columns]
+
 
 @dataclass(eq=False, repr=False)
 class Term:

@@ -81,7 +81,8 @@ class DistortedRun(Run):
             if source is self._inputs:
                 rng = np.random.default_rng([seed, DISTORTION_STREAM, step])
                 values = _checked(self._distort(values, rng), values.shape)
-            values = _scaled(values, source, table.dtype)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = source.scaled(values).astype(table.dtype)  # a GPU's table cannot scale
             if source is self._inputs and not np.isfinite(values).all():
                 raise ValueError(
                     f"distort returned NaN, infinity, or a value too large for {table.dtype}."
@@ -121,12 +122,3 @@ def _checked(result: Any, shape: tuple[int, ...]) -> Array:
     if np.ma.is_masked(result):
         raise ValueError(f"{wanted}, but some are masked.")
     return values
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _scaled(values: Array, source: Source, dtype: Any) -> Array:
-    """As a step would read them. A table on a GPU cannot be scaled as it is read."""
-    if source.shift is None or source.scale is None:
-        return values.astype(dtype)
-    centred = values - source.shift if source.shift.any() else values
-    return np.multiply(centred, source.scale, out=np.empty(values.shape, dtype))

@@ -11,6 +11,7 @@ import numpy as np
 from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Array, Buffer, Source, Table
 from fastnn._steps.step import Step
+from fastnn._tables import dense
 
 Stage: TypeAlias = Callable[[Step, Buffer], Buffer]
 
@@ -28,9 +29,9 @@ class Scaler:
         return cls(np.zeros(n_features), np.ones(n_features))
 
     def transform(self, X: Any) -> Array:
-        dense = X.toarray() if hasattr(X, "toarray") else X
-        scaled = (np.asarray(dense, np.float64) - self.shift) * self.scale
-        return np.clip(scaled, 0, 1) if self.clip else scaled
+        scaled = np.subtract(np.asarray(dense(X)), self.shift, dtype=np.float64, casting="unsafe")
+        scaled *= self.scale
+        return scaled.clip(0, 1, scaled) if self.clip else scaled
 
     def inverse_transform(self, X: Any) -> Array:
         return np.asarray(X, np.float64) / self.scale + self.shift
@@ -66,12 +67,6 @@ class Feed:
     @property
     def n_rows(self) -> int:
         return sum(table.shape[0] for table in self.tables) if self.rows is None else len(self.rows)
-
-    @property
-    def whole_table(self) -> Array | None:
-        """The one NumPy array that it reads, if it reads all of that."""
-        table, *others = self.tables
-        return table if isinstance(table, np.ndarray) and not others and self.rows is None else None
 
     def only(self, positions: Array) -> Feed:
         """Some of these rows."""

@@ -29,7 +29,7 @@ from fastnn._steps.network import Dense
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
-from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks
+from fastnn.deep._pretraining import fit_blocks, make_blocks, stacked_sizes
 
 BINARY_CONTRAST = 0.6
 
@@ -300,9 +300,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         return not self.blocks_[0]._is_binary
 
     def _widths(self) -> list[int]:
-        if not (sizes := layer_sizes(self.hidden_layer_sizes)):
-            raise ValueError("hidden_layer_sizes must have at least one layer.")
-        return [self.n_features_in_, *sizes]
+        return [self.n_features_in_, *stacked_sizes(self.hidden_layer_sizes)]
 
     @property
     def _width_below_top(self) -> int:

@@ -16,6 +16,13 @@ def layer_sizes(hidden_layer_sizes: Any) -> list[int]:
     return [int(size) for size in np.ravel(hidden_layer_sizes)]
 
 
+def stacked_sizes(hidden_layer_sizes: Any) -> list[int]:
+    """The same, for a model that is nothing but its hidden layers."""
+    if not (sizes := layer_sizes(hidden_layer_sizes)):
+        raise ValueError("hidden_layer_sizes must have at least one layer.")
+    return sizes
+
+
 def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Block]:
     """An unfitted block per layer, with the owner's settings wherever it has none of its own."""
     sizes = layer_sizes(owner.hidden_layer_sizes)

@@ -83,8 +83,7 @@ def _csr_parts(source: Source, dtype: np.dtype[Any]) -> tuple[Array, ...]:
     table = source.table
 
     def scaled(values: Array, columns: Any) -> Array:
-        if source.shift is not None and source.scale is not None:
-            values = (values - source.shift[columns]) * source.scale[columns]
+        values = source.scaled(values, columns)
         return (values.clip(0, 1) if source.clip else values).astype(dtype, copy=False)
 
     return (
