@@ -59,12 +59,15 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         on_cpu = [*instruction_sets(), "numba"]
         names = [*CUDA_PATHS] if metafunc.config.getoption("cuda") else on_cpu
+        if metafunc.definition.get_closest_marker("native_only"):
+            names = instruction_sets()
         metafunc.parametrize("backend", names, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     def is_for_cuda(item):
-        is_shared = "backend" in item.fixturenames and not item.get_closest_marker("cpu_only")
+        is_for_cpu = any(map(item.get_closest_marker, ("cpu_only", "native_only")))
+        is_shared = "backend" in item.fixturenames and not is_for_cpu
         return is_shared or item.path.parent.name == "cuda"
 
     if config.getoption("cuda"):

@@ -29,7 +29,7 @@ class Scaler:
         return cls(np.zeros(n_features), np.ones(n_features))
 
     def transform(self, X: Any) -> Array:
-        scaled = np.subtract(np.asarray(dense(X)), self.shift, dtype=np.float64, casting="unsafe")
+        scaled = np.asarray(dense(X), np.float64) - self.shift
         scaled *= self.scale
         return scaled.clip(0, 1, scaled) if self.clip else scaled
 

@@ -151,6 +151,7 @@ class Step:
         sample: Buffer | None = None,
         stream: int = 0,
     ) -> None:
+        assert x not in (output, sample), "a product cannot be made in place"
         _require_width(x, layer.shape[0])
         for buffer in filter(None, (layer.bias, output, sample)):
             _require_width(buffer, layer.shape[1])

@@ -29,7 +29,7 @@ from fastnn._steps.network import Dense
 from fastnn._steps.step import Step
 from fastnn._steps.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
-from fastnn.deep._pretraining import fit_blocks, make_blocks, stacked_sizes
+from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks, require_a_layer
 
 BINARY_CONTRAST = 0.6
 
@@ -300,7 +300,8 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         return not self.blocks_[0]._is_binary
 
     def _widths(self) -> list[int]:
-        return [self.n_features_in_, *stacked_sizes(self.hidden_layer_sizes)]
+        require_a_layer(self.hidden_layer_sizes)
+        return [self.n_features_in_, *layer_sizes(self.hidden_layer_sizes)]
 
     @property
     def _width_below_top(self) -> int:

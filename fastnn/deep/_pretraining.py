@@ -16,11 +16,9 @@ def layer_sizes(hidden_layer_sizes: Any) -> list[int]:
     return [int(size) for size in np.ravel(hidden_layer_sizes)]
 
 
-def stacked_sizes(hidden_layer_sizes: Any) -> list[int]:
-    """The same, for a model that is nothing but its hidden layers."""
-    if not (sizes := layer_sizes(hidden_layer_sizes)):
+def require_a_layer(hidden_layer_sizes: Any) -> None:
+    if not layer_sizes(hidden_layer_sizes):
         raise ValueError("hidden_layer_sizes must have at least one layer.")
-    return sizes
 
 
 def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Block]:

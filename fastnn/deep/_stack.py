@@ -12,7 +12,7 @@ from fastnn._estimator.base import Estimator, Transformer
 from fastnn._estimator.validation import draw_seed, read_feed
 from fastnn._kernels.ops import Array
 from fastnn.blocks import AutoEncoder
-from fastnn.deep._pretraining import fit_blocks, make_blocks, stacked_sizes
+from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer
 
 
 class StackedEncoder(Transformer, Estimator):
@@ -59,7 +59,7 @@ class StackedEncoder(Transformer, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train the layers in turn on the rows of X. `y` is ignored."""
         with self._fitting(False, X):
-            stacked_sizes(self.hidden_layer_sizes)
+            require_a_layer(self.hidden_layer_sizes)
             default = AutoEncoder(noise="masking", input_range="scale")
             rng = np.random.default_rng(draw_seed(self.random_state))
             blocks = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)

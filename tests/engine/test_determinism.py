@@ -87,10 +87,11 @@ def test_fits_ignore_where_slices_end(backend, model, monkeypatch):
 @pytest.mark.parametrize(
     "model", [RBM(15), AutoEncoder(7, noise="masking"), DeepClassifier((16, 3))], ids=str
 )
-def test_narrow_fits_ignore_the_thread_count(dtype, model):
+@pytest.mark.native_only
+def test_narrow_fits_ignore_the_thread_count(backend, dtype, model):
     X, y = uneven_rows(dtype)
     one, more = (
-        outcome(model, X[:, :11], y, backend="native", dtype=dtype, n_threads=n) for n in (1, 5)
+        outcome(model, X[:, :11], y, backend=backend, dtype=dtype, n_threads=n) for n in (1, 5)
     )
     assert_same_bits(more, one)
 

@@ -66,12 +66,16 @@ def test_deep_outer_products_at_any_density(backend, dtype, density, n_threads):
     assert_close([total], [A.T @ B / len(A)], dtype)
 
 
-@given(st.tuples(sizes, sizes), textures, threads, seeds)
-def test_weighted_sum_of_rows(backend, dtype, shape, texture, n_threads, seed):
-    rng = np.random.default_rng(seed)
-    weights, rows = rng.normal(size=(shape[0], 1)), unit_rows(rng, shape, texture)
-    total = outer_products(make_engine(backend, dtype, n_threads), weights, rows)
+@pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.parametrize("shape", [(3, 17), (300, 145), (129, 259)])
+def test_weighted_sum_of_binary_rows(backend, dtype, shape, n_threads):
+    rng, engine = np.random.default_rng(0), make_engine(backend, dtype, n_threads)
+    weights, rows = rng.normal(size=(shape[0], 1)), unit_rows(rng, shape, "binary")
+    total = outer_products(engine, weights, rows)
     assert_close([total], [weights.T @ rows / len(rows)], dtype)
+    if backend == "native":  # one grey value sends it down the dense pass
+        rows[0, -1] = 0.5
+        np.testing.assert_array_equal(outer_products(engine, weights, rows)[:, :-1], total[:, :-1])
 
 
 @given(

@@ -113,10 +113,11 @@ def test_backpropagation(backend, dtype, cost, **problem):
 
 @pytest.mark.parametrize(("batch_size", "n_threads"), [(1, 1), (23, 3), (300, 3)])
 @pytest.mark.usefixtures("eager_threads")
+@pytest.mark.native_only
 @problems(st.integers(1, 16), st.integers(1, 45) | st.just(259))
-def test_narrow_networks_natively(dtype, batch_size, n_threads, n, **problem):
+def test_narrow_networks(backend, dtype, batch_size, n_threads, n, **problem):
     """Their products take a path with no tiles, in blocks of every height."""
-    engine = make_engine("native", dtype, n_threads)
+    engine = make_engine(backend, dtype, n_threads)
     check_backpropagation(engine, "softmax", batch_size, n=min(n, 3 * batch_size), **problem)
 
 

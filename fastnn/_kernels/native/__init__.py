@@ -20,7 +20,7 @@ class NativeMachine(HostMachine):
         return Layout(PANEL, STRIP * -(-buffer.rows // STRIP), STRIP * strips)
 
     def marks(self, buffer: Buffer) -> Array | None:
-        if not buffer.sparse or buffer.columns <= STRIP:  # too narrow for skipping to pay
+        if not buffer.sparse or buffer.columns <= STRIP:  # src/small.hpp would not renew them
             return None
         return aligned_zeros(2 * buffer.rows * -(-buffer.columns // MARK_BITS), np.uint64)
 

@@ -28,7 +28,7 @@ struct Context {
     Index step, batch_start, batch_rows;  // `batch_start` counts from the start of the epoch
     Real rate;
     const Index* indices;  // the batch's rows in its tables
-    Index known_rows;      // if more than the batch has, `indices` goes on into later batches
+    Index known_rows;      // 0, or for small batches how far `indices` goes on into later ones
 
     Index rows(const Matrix& matrix) const { return matrix.batched ? batch_rows : matrix.rows; }
     Range my_rows(Index rows) const {

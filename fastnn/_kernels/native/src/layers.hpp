@@ -103,8 +103,8 @@ FASTNN_APART void run_in_tiles(const Affine& op, const Context& context) {
 
 FASTNN_APART void run_small(const Affine& op, const Context& context) {
     const Index columns = (op.output ? op.output : op.sample)->columns;
-    const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
-        constexpr int height = sizeof sums / sizeof(Vec);
+    const auto finish = [&](Index row, Index column, auto& sums, auto rows) FASTNN_ALWAYS {
+        constexpr int height = rows;
         const Vec bias = op.bias ? *small_window(*op.bias, 0, column)[0] : Vec{};
         const Mask unpadded = LANE_NUMBERS < Real(columns - column);
         with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
@@ -115,7 +115,7 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
             draw_states(sums, context.stream(op.stream), row, column,
                         small_window(*op.sample, row, column));
     };
-    for_my_blocks(*op.input, *op.weights, op.transposed, context, finish);
+    multiply_small(*op.input, *op.weights, op.transposed, context, finish);
 }
 
 FASTNN_INLINE void run(const Affine& op, const Context& context) {
@@ -136,8 +136,8 @@ FASTNN_APART void run_in_tiles(const Backpropagate& op, const Context& context) 
 }
 
 FASTNN_APART void run_small(const Backpropagate& op, const Context& context) {
-    const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
-        constexpr int height = sizeof sums / sizeof(Vec);
+    const auto finish = [&](Index row, Index column, auto& sums, auto rows) FASTNN_ALWAYS {
+        constexpr int height = rows;
         const Window values = small_window(*op.values, row, column);
         const Mask unpadded = LANE_NUMBERS < Real(op.output->columns - column);
         with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
@@ -145,7 +145,7 @@ FASTNN_APART void run_small(const Backpropagate& op, const Context& context) {
         });
         write_block(sums, *op.output, row, column);
     };
-    for_my_blocks(*op.delta, *op.weights, op.transposed, context, finish);
+    multiply_small(*op.delta, *op.weights, op.transposed, context, finish);
 }
 
 FASTNN_INLINE void run(const Backpropagate& op, const Context& context) {

@@ -54,6 +54,7 @@ class Product {
     bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
 
   private:
+    // Those after bf16 read the left factor's marks.
     enum class Method { dense, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots };
 
     FASTNN_INLINE Method choose(Index left_rows, bool may_round) const {

@@ -1,7 +1,7 @@
 // Products of matrices that are each one strip wide.
 //
 // They take less time than it would to cut tiles and choose a method, so their sums go straight
-// from registers to whoever finishes them.
+// from registers to whoever finishes them. Such a matrix has no marks, and its stride is STRIP.
 #pragma once
 
 #include "passes.hpp"
@@ -38,7 +38,7 @@ FASTNN_INLINE void in_blocks(Range rows, Visit visit) {
     if (rows.end - row == 1) visit(row, std::integral_constant<int, 1>());
 }
 
-// Adds in the order of the dense pass.
+// Adds in the order of the dense pass over one slab.
 template <bool Transposed, int Rows>
 FASTNN_INLINE void add_small_product(const Real* left, Window right, Index depth,
                                      Vec (&sums)[Rows]) {
@@ -46,10 +46,10 @@ FASTNN_INLINE void add_small_product(const Real* left, Window right, Index depth
         FOR_UNROLLED (r, Rows) sums[r] += left[Transposed ? r : r * STRIP] * *right[k];
 }
 
-// Calls finish(row, column, sums) for blocks of this thread's rows of left @ weights.
+// Calls finish(row, column, sums, height) for blocks of this thread's rows of left @ weights.
 template <class Finish>
-FASTNN_INLINE void for_my_blocks(const Matrix& left, const Matrix& weights, bool transposed,
-                                 const Context& context, Finish finish) {
+FASTNN_INLINE void multiply_small(const Matrix& left, const Matrix& weights, bool transposed,
+                                  const Context& context, Finish finish) {
     const Index depth = left.columns, columns = transposed ? weights.rows : weights.columns;
     const Range rows = context.my_rows(left);
     for (Index column = 0; column < columns; column += LANES) {
@@ -65,15 +65,15 @@ FASTNN_INLINE void for_my_blocks(const Matrix& left, const Matrix& weights, bool
         in_blocks(rows, [&](Index row, auto height) FASTNN_ALWAYS {
             Vec sums[height] = {};
             add_small_product<false>(left.data + row * STRIP, right, depth, sums);
-            finish(row, column, sums);
+            finish(row, column, sums, height);
         });
     }
 }
 
 // Likewise for a weighted sum of products, which has the target's shape. One thread takes it all.
 template <class Finish>
-FASTNN_INLINE void for_my_blocks(const Term* const* terms, const Matrix& target,
-                                 const Context& context, Finish finish) {
+FASTNN_INLINE void sum_small_terms(const Term* const* terms, const Matrix& target,
+                                   const Context& context, Finish finish) {
     for (Index column = 0; context.worker.rank == 0 && column < target.columns; column += LANES)
         in_blocks({0, target.rows}, [&](Index row, auto constant) FASTNN_ALWAYS {
             constexpr int height = constant;
@@ -86,7 +86,7 @@ FASTNN_INLINE void for_my_blocks(const Term* const* terms, const Matrix& target,
                                         depth, share);
                 FOR_UNROLLED (r, height) sums[r] += Real(term.weight / depth) * share[r];
             }
-            finish(row, column, sums);
+            finish(row, column, sums, constant);
         });
 }
 

@@ -128,8 +128,8 @@ FASTNN_APART void run_small(const Descend& op, const Context& context) {
     const Matrix& target = *op.parameter;
     const Real rate = context.rate;
     const Vec* const origin = small_window(target, 0, 0)[0];
-    const auto finish = [&](Index row, Index column, auto& sums) FASTNN_ALWAYS {
-        constexpr int height = sizeof sums / sizeof(Vec);
+    const auto finish = [&](Index row, Index column, auto& sums, auto rows) FASTNN_ALWAYS {
+        constexpr int height = rows;
         const Window values = small_window(target, row, column);
         const Vec decay = Real(op.decay) +
                           (op.column_decay ? *small_window(*op.column_decay, 0, column)[0] : Vec{});
@@ -138,7 +138,7 @@ FASTNN_APART void run_small(const Descend& op, const Context& context) {
                 *values[r] -= rate * direction(values[r] - origin, sums[r] + decay * *values[r]);
         });
     };
-    for_my_blocks(op.terms, target, context, finish);
+    sum_small_terms(op.terms, target, context, finish);
 }
 
 FASTNN_INLINE void run(const Descend& op, const Context& context) {
