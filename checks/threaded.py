@@ -5,8 +5,8 @@ from fastnn._kernels.native import NativeBackend
 _replay = NativeBackend.replay
 
 
-def replay(backend, machine, job, n_threads):
-    _replay(backend, machine, job, n_threads if n_threads > 1 else 3)
+def replay(backend, record, n_threads):
+    _replay(backend, record, n_threads if n_threads > 1 else 3)
 
 
 NativeBackend.replay = replay

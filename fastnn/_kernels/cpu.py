@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastnn._kernels.contract import Job, LayerKernel
-from fastnn._kernels.host import HostMachine, aligned_zeros
+from fastnn._kernels.host import HostMachine, JobRecord, aligned_zeros
 from fastnn._kernels.ops import Array, Lasso
 from fastnn._kernels.threads import (
     WORK_TO_START_A_THREAD,
@@ -104,15 +104,13 @@ class CpuBackend(ABC):
 
         def replay_all() -> None:
             if len(jobs) == 1:
-                self.replay(machines[0], records[0], count)
+                self.replay(records[0], count)
             else:
-                run_tasks(
-                    lambda i: self.replay(machines[i], records[i], 1), range(len(jobs)), count
-                )
+                run_tasks(lambda record: self.replay(record, 1), records, count)
 
         def cancel() -> None:
             for record in records:
-                record["cancel"] = True
+                record.fields["cancel"] = True
 
         codes = any(isinstance(op, Lasso) for m in machines for op in m.program.operations)
         if codes and work > WORK_TO_START_A_THREAD:
@@ -164,7 +162,7 @@ class CpuBackend(ABC):
         return all(over_rows(compute, len(outputs), outputs.shape[1] * READ_WORK, n_threads))
 
     @abstractmethod
-    def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
+    def replay(self, record: JobRecord, n_threads: int) -> None:
         """Run the steps of a job's record on exactly this many threads."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -47,6 +47,17 @@ class Panel(NamedTuple):
     values: Array
     home: Array
     is_stored: bool
+
+
+class JobRecord(NamedTuple):
+    """Addresses, and their owner: a second Ctrl-C may leave a thread running after its caller."""
+
+    fields: Array
+    job: Job
+
+    @property
+    def machine(self) -> HostMachine:
+        return cast(HostMachine, self.job.machine)
 
 
 class HostMachine:
@@ -96,8 +107,7 @@ class HostMachine:
         worthwhile = sum(panel.values.size for panel in panels) // COPIES_TO_START_A_THREAD
         return run_tasks(function, panels, thread_count(self._n_threads, worthwhile))
 
-    def describe(self, job: Job) -> Array:
-        """The job's record. It is valid for as long as `job` lives."""
+    def describe(self, job: Job) -> JobRecord:
         batches = job.batches
         fields = (
             *self._header,
@@ -115,7 +125,7 @@ class HostMachine:
             False,
             0,
         )
-        return np.array([fields], JOB)
+        return JobRecord(np.array([fields], JOB), job)
 
     def _allocate(self, program: Program) -> dict[Buffer, int]:
         """Place the buffers in one block, and return the address of each one's record."""

@@ -58,8 +58,8 @@ def run_tasks(
     with ThreadPoolExecutor(n_threads - 1) as pool:
         helpers = [pool.submit(work) for _ in range(n_threads - 1)]
         work()
-    for helper in helpers:
-        helper.result()
+        for helper in helpers:
+            helper.result()  # in here, so that after Ctrl-C the pool still waits for its threads
     return [results[number] for number in range(len(tasks))]
 
 

@@ -27,16 +27,9 @@ from fastnn._steps.feed import Feed
 
 from ..support import assert_same_bits, make_engine, run_python, tied_layer, unit_rows
 
+pytestmark = pytest.mark.usefixtures("hear_ctrl_c")
 WITHOUT_EXTENSION = "import sys; sys.modules['fastnn._kernels.native._core'] = None\n"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc or glibc")
-
-
-@pytest.fixture(autouse=True)
-def _hear_ctrl_c():
-    """A process started in the background ignores SIGINT, and the tests that send it would hang."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
 
 
 def test_kernels_import_neither_scikit_learn_nor_numba():

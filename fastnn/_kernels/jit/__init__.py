@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from fastnn._kernels.cpu import CpuBackend
-from fastnn._kernels.host import HostMachine
+from fastnn._kernels.host import HostMachine, JobRecord
 from fastnn._kernels.jit import entropy, min_max
 from fastnn._kernels.jit.replay import replay
 from fastnn._kernels.jit.team import run_team
-from fastnn._kernels.ops import Array, Program
+from fastnn._kernels.ops import Program
 
 
 class NumbaBackend(CpuBackend):
@@ -26,9 +26,11 @@ class NumbaBackend(CpuBackend):
         replay(0, program.dtype.type(0), 0, 1, np.zeros(1, np.int64), 0)
         return HostMachine(program, n_threads)
 
-    def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
-        zero, arrivals = machine.program.dtype.type(0), np.zeros(1, np.int64)
+    def replay(self, record: JobRecord, n_threads: int) -> None:
+        zero, arrivals = record.machine.program.dtype.type(0), np.zeros(1, np.int64)
         run_team(
-            lambda rank, nap: replay(job.ctypes.data, zero, rank, n_threads, arrivals, nap),
+            lambda rank, nap: replay(
+                record.fields.ctypes.data, zero, rank, n_threads, arrivals, nap
+            ),
             n_threads,
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastnn._kernels.contract import LayerKernel
 from fastnn._kernels.cpu import CpuBackend
-from fastnn._kernels.host import HostMachine, Layout, aligned_zeros
+from fastnn._kernels.host import HostMachine, JobRecord, Layout, aligned_zeros
 from fastnn._kernels.native._core import Kernels, instruction_sets
 from fastnn._kernels.ops import Accumulate, Activation, Array, Buffer, Descend, Program
 
@@ -54,8 +54,8 @@ class NativeBackend(CpuBackend):
         self._kernels(X.dtype).forward(X, rows, transposed, bias, activation, Y)
         return Y
 
-    def replay(self, machine: HostMachine, job: Array, n_threads: int) -> None:
-        self._kernels(machine.program.dtype).replay(job.ctypes.data, n_threads)
+    def replay(self, record: JobRecord, n_threads: int) -> None:
+        self._kernels(record.machine.program.dtype).replay(record.fields.ctypes.data, n_threads)
 
     def neighbor_sums_rows(
         self,
