@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from fastnn._kernels.ops import Array, Buffer, Cost, Noise, Term
 from fastnn._steps.gibbs import gibbs
-from fastnn._steps.step import Step
+from fastnn._steps.step import Layer, Step
 from fastnn._steps.tempering import temper
 from fastnn._steps.units import BinaryUnits, Model, Phase
 
@@ -57,8 +59,8 @@ class ContrastiveDivergence:
         if self.offsets is None:
             _descend(rbm, pulled, model)
         else:
-            mu, lam = step.constant(self.offsets.visible), step.state(self.offsets.hidden)
-            _descend_centered(rbm, pulled, model, mu, lam)
+            lam = step.state(self.offsets.hidden)
+            _descend_centered(rbm, pulled, model, self.offsets.visible, lam)
             step.total(step.mean(data.p, OFFSET_PULL), into=lam, keep=1 - OFFSET_PULL)
         return v
 
@@ -86,16 +88,21 @@ def _descend(rbm: BinaryUnits, data: Phase, model: Phase) -> None:
     step.descend(rbm.visible_bias, step.mean(model.signal), step.mean(data.signal, -1))
 
 
-def _descend_centered(rbm: BinaryUnits, data: Phase, model: Phase, mu: Buffer, lam: Buffer) -> None:
+def _descend_centered(
+    rbm: BinaryUnits, data: Phase, model: Phase, offset: Array, lam: Buffer
+) -> None:
     """The centred gradient, in the plain parameters; docs/algorithms.md derives this form."""
-    step, weights, hidden, visible, means = rbm.step, [], [], [], []
+    step, weights, hidden, visible, means, corrections = rbm.step, [], [], [], [], []
+    mu = step.constant(offset)
+    at_zero = step.filled(1 + np.square(offset, dtype=np.float64).sum(), 1)
+    correct_v = Layer(step.constant(-offset), at_zero, transposed=True)  # 1 - (v - mu) · mu
     for (_, v, p), sign in (model, 1), (data, -1):
-        centered_v, v_correction = step.center(v, mu)
         centered_p, p_correction = step.center(p, lam)
         weights.append(Term(v, centered_p, sign))  # v stays binary: mu comes in below, at rank one
         means.append(step.mean(centered_p, sign))
-        hidden.append(Term(v_correction, centered_p, sign))
-        visible.append(Term(p_correction, centered_v, sign))
+        hidden.append(Term(step.forward(v, correct_v), centered_p, sign))
+        visible.append(Term(p_correction, v, sign))
+        corrections.append(step.mean(p_correction, sign))
     step.descend(rbm.weights, *weights, Term(mu, step.total(*means), -1))
     step.descend(rbm.hidden_bias, *hidden)
-    step.descend(rbm.visible_bias, *visible)
+    step.descend(rbm.visible_bias, *visible, Term(step.total(*corrections), mu, -1))
