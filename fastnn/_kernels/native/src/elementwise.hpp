@@ -16,7 +16,8 @@ void corrupt(const Corrupt& op, const Context& context, Apply apply) {
         const Range rows{row, min(mine.end, row + DRAW_ROWS)};
         for (Index column = 0; column < output.columns; column += LANES) {
             Vec draws[DRAW_ROWS];
-            Normal ? stream.normal(row, column, draws) : stream.uniform(row, column, draws);
+            Normal ? stream.normal(row, column, draws)
+                   : stream.uniform(row, column, draws, output.columns - column);
             for (int r = 0; r < rows.size(); ++r)
                 output.at(row + r, column) =
                     output.unpadded(apply(input.at(row + r, column), draws[r]), column);

@@ -49,12 +49,12 @@ FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix& output, Finish fi
 // Draws the states of a vector of columns, from a row that is a multiple of DRAW_ROWS on.
 template <int Rows>
 FASTNN_INLINE void draw_states(const Vec (&means)[Rows], const Stream& stream, Index row,
-                               Index column, Window states) {
+                               Index column, Window states, Index needed = LANES) {
     constexpr int height = Rows < DRAW_ROWS ? Rows : DRAW_ROWS;
     FOR_UNROLLED (group, Rows / height) {
         const int top = group * height;
         Vec draws[DRAW_ROWS];
-        stream.uniform(row + top, column, draws);
+        stream.uniform(row + top, column, draws, needed);
         FOR_UNROLLED (r, height) *states[top + r] = draws[r] < means[top + r] ? splat(1) : Vec{};
     }
 }
@@ -113,7 +113,7 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
         if (op.output) write_block(sums, *op.output, row, column);
         if (op.sample)
             draw_states(sums, context.stream(op.stream), row, column,
-                        small_window(*op.sample, row, column));
+                        small_window(*op.sample, row, column), columns - column);
     };
     multiply_small(*op.input, *op.weights, op.transposed, context, finish);
 }

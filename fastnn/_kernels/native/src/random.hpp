@@ -23,6 +23,13 @@ FASTNN_INLINE void philox(Word (&counter)[4], std::uint64_t key) {
     }
 }
 
+// Lane i gets the low half of word i, for as many lanes as there are words.
+template <int... I>
+FASTNN_INLINE Bits low_halves(Words words, std::integer_sequence<int, I...>) {
+    if constexpr (SINGLE) return shuffle<(2 * I)...>(Bits(words), Bits(words));
+    return Bits(words & 0xFFFFFFFF);
+}
+
 // The numbers of one operation in one step.
 struct Stream {
     std::uint64_t key, stream, step;
@@ -30,19 +37,24 @@ struct Stream {
     Stream(std::uint64_t seed, Index stream, Index step)
         : key(seed ^ (std::uint64_t(step) >> 32 << 32)), stream(stream), step(step) {}
 
-    // Uniforms in (0, 1) for a vector of columns in the DRAW_ROWS rows from `row` on.
-    FASTNN_INLINE void uniform(Index row, Index column, Vec (&draws)[DRAW_ROWS]) const {
-        Words columns;
-        for (int i = 0; i < WORDS; ++i) columns[i] = SINGLE ? 2 * i : i;
-        Words even[4], odd[4];
-        words(row, columns + std::uint64_t(column), even);
-        if constexpr (SINGLE) words(row, columns + std::uint64_t(column + 1), odd);
-        FOR_UNROLLED (i, DRAW_ROWS) {
-            Words merged = even[i] & 0xFFFFFFFF;
-            if constexpr (SINGLE) merged |= odd[i] << 32;
-            const Bits fraction = Bits(merged) >> 9 << (MANTISSA_BITS - 23);
-            draws[i] = Vec(fraction | Bits(splat(1))) - Real(1 - 0x1p-24);
+    // Uniforms in (0, 1) for a vector of columns in the DRAW_ROWS rows from `row` on. Lanes from
+    // `needed` on may hold others.
+    FASTNN_INLINE void uniform(Index row, Index column, Vec (&draws)[DRAW_ROWS],
+                               Index needed = LANES) const {
+        Words numbers, first[4], second[4];
+        for (int i = 0; i < WORDS; ++i) numbers[i] = i;
+        Bits bits[DRAW_ROWS];
+        if (SINGLE && needed > WORDS) {
+            words(row, 2 * numbers + std::uint64_t(column), first);
+            words(row, 2 * numbers + std::uint64_t(column + 1), second);
+            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = Bits((first[i] & 0xFFFFFFFF) | second[i] << 32);
+        } else {
+            words(row, numbers + std::uint64_t(column), first);
+            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = low_halves(first[i], EACH_LANE);
         }
+        FOR_UNROLLED (i, DRAW_ROWS)
+            draws[i] =
+                Vec(bits[i] >> 9 << (MANTISSA_BITS - 23) | Bits(splat(1))) - Real(1 - 0x1p-24);
     }
 
     // Box and Muller's transform, on pairs of rows.
