@@ -65,17 +65,16 @@ struct Products {
 };
 
 // Makes blocks of `Rows` rows from `row` on while they fit before `end`, and returns the next row.
-// A `Narrow` left factor is one strip wide, which makes all its offsets constants.
-template <class Unit, int Rows, int Width, bool Transposed, bool Narrow>
+template <class Unit, int Rows, int Width, bool Transposed>
 FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int vector) {
     const Slab slab = shared;  // which no store can then be thought to change
-    const Index left_stride = Narrow ? STRIP : slab.left_stride;
+    const Index left_stride = slab.left_stride;
     for (; row + Rows <= end; row += Rows) {
         Vec block[Rows][Width] = {};
         const Real* left[Rows];
         FOR_UNROLLED (r, Rows) {
             left[r] = slab.left + (row + r) * (Transposed ? 1 : left_stride);
-            if (!Transposed && !Narrow) left[r] = in_register(left[r]);
+            if (!Transposed) left[r] = in_register(left[r]);
         }
         const Vec* right = slab.right[0] + vector;
         const Real* column = left[0];
@@ -90,12 +89,10 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
                 fetch(Transposed ? column + SLAB_DEPTH * left_stride
                                  : left[0] + Rows * left_stride + k * (Rows + 1));
             FOR_UNROLLED (r, Rows) {
-                const Vec factor = splat(Transposed ? column[r]
-                                         : Narrow   ? column[r * STRIP]
-                                                    : left[r][k]);
+                const Vec factor = splat(Transposed ? column[r] : left[r][k]);
                 FOR_UNROLLED (v, Width) Unit::add(block[r][v], factor, right[v]);
             }
-            right += slab.right.stride, column += Transposed ? left_stride : 1;
+            right += slab.right.stride, column += Transposed ? left_stride : 0;
         }
         FOR_UNROLLED (r, Rows) slab.deliver(block[r], slab.sums[row + r] + vector);
     }
@@ -103,23 +100,21 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
 }
 
 // Blocks of `Rows` rows for as long as they fit, then of fewer.
-template <class Unit, int Rows, int Width, bool Transposed, bool Narrow = false>
+template <class Unit, int Rows, int Width, bool Transposed>
 FASTNN_INLINE void dense_rows(const Slab& slab, Index row, int vector) {
     // Running on into the padding is quicker than two more blocks, whose few sums wait on latency.
     const Index end = slab.rows % 4 == 3 ? slab.rows + 1 : slab.rows;
     if (row + Rows <= end)
-        row = dense_blocks<Unit, Rows, Width, Transposed, Narrow>(slab, row, end, vector);
+        row = dense_blocks<Unit, Rows, Width, Transposed>(slab, row, end, vector);
     constexpr int fewer = Rows == 6 ? 4 : Rows / 2;
     if constexpr (Rows > 1)
-        if (row < slab.rows) dense_rows<Unit, fewer, Width, Transposed, Narrow>(slab, row, vector);
+        if (row < slab.rows) dense_rows<Unit, fewer, Width, Transposed>(slab, row, vector);
 }
 
 template <class Unit = Products>
 FASTNN_INLINE void dense_pass(const Slab& slab, int width) {
     constexpr int widest = REGISTERS / 8, tall = REGISTERS / 2;
     if (width == 1 && slab.left_transposed) return dense_rows<Unit, tall, 1, true>(slab, 0, 0);
-    if (width == 1 && slab.left_stride == STRIP)
-        return dense_rows<Unit, tall, 1, false, true>(slab, 0, 0);
     for (int vector = 0, left = width; left > 0;) {
         const int part = left > widest && left < 2 * widest ? (left + 1) / 2 : min(left, widest);
         with_constant<widest>(part, [&](auto w) FASTNN_ALWAYS {
