@@ -46,3 +46,20 @@ def _state(value):
 
 
 CACHES = {"_log_partition"}
+
+
+def comparable(answer):
+    """Numbers as they are, and other labels as text."""
+    array = np.asarray(answer)
+    return array if array.dtype.kind in "biuf" else array.astype(str)
+
+
+def assert_same_answers(found, recorded, name):
+    """Up to rounding, which another instruction set changes."""
+    for method, expected in recorded.items():
+        answer, where = comparable(found[method]), f"{name}.{method}"
+        assert (answer.dtype.kind, answer.shape) == (expected.dtype.kind, expected.shape), where
+        if expected.dtype.kind == "f":
+            assert np.abs(answer - expected).max() <= 1e-4 * np.abs(expected).max(), where
+        else:
+            assert answer.tolist() == expected.tolist(), where

@@ -1,34 +1,40 @@
-"""Write the current format's files, and what they predict: `python -m tests.files.record`.
+"""Write the current format's files and pickles, and what they predict.
 
-The folder of a format that has been released must never change again.
+Run `python -m tests.files.record`. The folder of a released format must never change again.
 """
 
 import argparse
 import shutil
 
+import joblib
 import numpy as np
 
 import fastnn
 from fastnn._files.versions import FORMAT
 
-from .samples import OUTPUTS, RECIPES, SAVED, X, answers, sample
+from .compare import comparable
+from .samples import ONLY_PICKLED, OUTPUTS, RECIPES, SAVED, X, answers, sample
+
+INPUTS = {"rows": X[:6] * 0.99, "outputs": OUTPUTS[:6]}
 
 
-def comparable(answer):
-    """Numbers as they are, and other labels as text."""
-    array = np.asarray(answer)
-    return array if array.dtype.kind in "biuf" else array.astype(str)
+def expectations(model):
+    return {method: comparable(answer) for method, answer in answers(model, **INPUTS).items()}
 
 
-def record(folder):
-    folder.mkdir(parents=True)
-    inputs = {"rows": X[:6] * 0.99, "outputs": OUTPUTS[:6]}
+def record_files(folder):
     expected = {}
     for name in RECIPES:
         fastnn.save(sample(name), folder / f"{name}.safetensors")
-        found = answers(sample(name), **inputs)
-        expected |= {f"{name}.{method}": comparable(answer) for method, answer in found.items()}
-    np.savez_compressed(folder / "expected.npz", **inputs, **expected)
+        expected |= {f"{name}.{key}": value for key, value in expectations(sample(name)).items()}
+    np.savez_compressed(folder / "expected.npz", **INPUTS, **expected)
+
+
+def record_pickles(folder):
+    """All but the sample of odd values, which would test other libraries' pickles."""
+    names = [name for name in RECIPES | ONLY_PICKLED if name != "LEGClust-values"]
+    models = {name: (sample(name), expectations(sample(name))) for name in names}
+    joblib.dump((INPUTS, models), folder / "pickles.joblib.xz")
 
 
 if __name__ == "__main__":
@@ -39,4 +45,6 @@ if __name__ == "__main__":
         if not parser.parse_args().replace:
             parser.error(f"{folder} exists. Raise FORMAT, or if it is unreleased pass --replace.")
         shutil.rmtree(folder)
-    record(folder)
+    folder.mkdir(parents=True)
+    record_files(folder)
+    record_pickles(folder)

@@ -11,6 +11,9 @@ from scipy import sparse
 from sklearn import model_selection as splitters
 from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler
 
 import fastnn
 from fastnn import PSD, RBM, AutoEncoder, GaussianRBM, combiners
@@ -159,11 +162,27 @@ RECIPES = {
     **{kind.__name__: functools.partial(_combiner, kind) for kind in combiners.COMBINERS.values()},
 }
 
+# With other libraries' estimators, which `save` refuses.
+ONLY_PICKLED = {
+    "Pipeline": lambda: make_pipeline(
+        MinMaxScaler(clip=True), RBM(3, **BRIEF), fastnn.DeepClassifier(**SMALL)
+    ).fit(X, NAMES),
+    "ClusteredModularClassifier-foreign": lambda: fastnn.ClusteredModularClassifier(
+        2, clusterer="kmeans", experts=LogisticRegression(), gate=LogisticRegression(), **MEMBERS
+    ).fit(FRAME, NOISY),
+    "EnsembleRegressor-foreign": lambda: fastnn.EnsembleRegressor(
+        [2, Ridge()], diversity="subspace", combiner="soft_competition", cv=2, **MEMBERS
+    ).fit(FRAME, Y),
+    "SelfGeneratingRegressor-foreign": lambda: fastnn.SelfGeneratingRegressor(Ridge(), **GROWN).fit(
+        X, Y[:, 1]
+    ),
+}
+
 
 @functools.cache
 def sample(name):
     """Shared between tests, so copy it before any change."""
-    return RECIPES[name]()
+    return (RECIPES | ONLY_PICKLED)[name]()
 
 
 ON_ROWS = """predict predict_proba transform score_samples free_energy exact_codes gate_weights
@@ -179,6 +198,8 @@ def answers(model, rows=X[:6], outputs=OUTPUTS[:6]):
     """By method, all that the model computes without random draws."""
     if isinstance(model, fastnn.AffineDistortion):
         return {"call": model(rows, 0)}
+    if isinstance(model, Pipeline):
+        return {"predict_proba": model.predict_proba(rows)}
     if not any(name.endswith("_") for name in vars(model)):
         return {}
     rows = named(model, rows)

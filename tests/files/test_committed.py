@@ -13,9 +13,9 @@ from fastnn._files.catalog import CATALOG
 from fastnn._files.forms import FORMS
 
 from . import mutate
+from .compare import assert_same_answers
 from .forking import exit_code
 from .mutate import FILES, slots
-from .record import comparable
 from .samples import RECIPES, SAVED, answers
 
 CURRENT = SAVED / f"format{versions.FORMAT}"
@@ -25,13 +25,8 @@ CURRENT = SAVED / f"format{versions.FORMAT}"
 def test_committed_files_predict_what_they_did(path):
     with np.load(path.parent / "expected.npz") as stored:
         found = answers(fastnn.load(path), stored["rows"], stored["outputs"])
-        for key in (key for key in stored if key.startswith(f"{path.stem}.")):
-            answer, expected = comparable(found[key.partition(".")[2]]), stored[key]
-            assert (answer.dtype.kind, answer.shape) == (expected.dtype.kind, expected.shape)
-            if expected.dtype.kind == "f":  # another instruction set rounds differently
-                assert np.abs(answer - expected).max() <= 1e-4 * np.abs(expected).max(), key
-            else:
-                assert answer.tolist() == expected.tolist(), key
+        own = {k.partition(".")[2]: stored[k] for k in stored if k.startswith(f"{path.stem}.")}
+    assert_same_answers(found, own, path.stem)
 
 
 def test_every_format_has_its_files():
