@@ -26,6 +26,14 @@ def to_tf32(matrix):
     return np.where(np.isfinite(matrix), rounded, matrix)
 
 
+def multiply(A, B):
+    """Summed in order of depth. The host's BLAS would round by the shape and by the processor."""
+    total = np.zeros((len(A), B.shape[1]), A.dtype)
+    for column, row in zip(A.T, B, strict=True):
+        total += column[:, None] * row
+    return total
+
+
 class Cublas:
     def __init__(self, driver):
         self.driver, self.card = driver, driver.card
@@ -96,7 +104,7 @@ class Cublas:
                 self.card.view(*workspace)[:4096] = 0xFF
             if compute == FAST_TF32:
                 A, B = to_tf32(A), to_tf32(B)
-            product = alpha * ((A.T if transa else A) @ (B.T if transb else B)) if alpha else 0
+            product = alpha * multiply(A.T if transa else A, B.T if transb else B) if alpha else 0
             C[:] = product + beta * C if beta else product
 
         try:
