@@ -20,7 +20,7 @@ from fastnn.kernels._boltzmann import cd_k, cd_k_gradients, prepare_cd_k
 from fastnn.kernels._entropy import renyi_entropy, renyi_entropy_matrix
 from fastnn.kernels._min_max import min_max_combine
 from fastnn.kernels._sparse import prepare_psd, psd_gradients, psd_train, sparse_code
-from fastnn.kernels._training import Trainer
+from fastnn.kernels._trainer import Trainer
 
 __all__ = [
     "DeviceArray",

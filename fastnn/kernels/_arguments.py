@@ -24,7 +24,10 @@ class Placement:
         check_settings(backend=backend, n_threads=n_threads, precision=precision)
         self._backend: Any = get_backend(backend, precision)
         self._n_threads = n_threads and int(n_threads)
-        self._parameters: dict[str, Any] = {}
+        self._settings = backend, n_threads, precision
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Placement, self._settings
 
     def engine(self, dtype: Any) -> Engine:
         return Engine(self._backend, self._n_threads, np.dtype(dtype))
@@ -46,14 +49,7 @@ class Placement:
     def parameters(self, in_place: bool, **given: Any) -> dict[str, Array]:
         """Arrays of one float dtype. Those to be updated in place must already be such."""
         arrays = {name: self.take(array, name, in_place) for name, array in given.items()}
-        self._parameters = given | self._parameters
         return _updatable(arrays) if in_place else _of_one_dtype(arrays)
-
-    def wait_for_parameters(self) -> None:
-        """Let the work that their owner has queued on a GPU since they were taken come first."""
-        for name, array in self._parameters.items():
-            if is_on_a_gpu(array):
-                self.take(array, name)
 
     def out(self, out: Any, shape: tuple[int, ...], dtype: Any) -> Out:
         array = self.take(out, "out", is_written=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from fastnn._kernels.ops import Array
 from fastnn._settings import check_settings
 from fastnn._steps.tied import TiedBackprop
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
-from fastnn.kernels._training import Learner, Trainer
+from fastnn.kernels._trainer import Trainer
+from fastnn.kernels._training import Learner
 
 
 def tied_backprop(
@@ -127,15 +129,17 @@ def prepare_tied_backprop(
 
     The parameters are as there, but `batch_size` is the most rows that a step may be given.
     """
-    settings = (
-        loss,
-        noise,
-        noise_level,
-        noise_range,
-        check_input,
-        Placement(backend, n_threads, precision),
+    make = partial(
+        _learner,
+        loss=loss,
+        noise=noise,
+        noise_level=noise_level,
+        noise_range=noise_range,
+        check_input=check_input,
+        placement=Placement(backend, n_threads, precision),
     )
-    return Trainer(_learner(W, b_hidden, b_output, *settings), batch_size, seed, first_step)
+    arrays = {"W": W, "b_hidden": b_hidden, "b_output": b_output}
+    return Trainer(make, arrays, batch_size, seed, first_step)
 
 
 def _learner(

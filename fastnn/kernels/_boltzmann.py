@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from fastnn._kernels.ops import Array
@@ -10,7 +11,8 @@ from fastnn._steps.boltzmann import ContrastiveDivergence
 from fastnn._steps.units import BinaryUnits
 from fastnn._tables import finite_range, require_unit_range
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
-from fastnn.kernels._training import Learner, Trainer
+from fastnn.kernels._trainer import Trainer
+from fastnn.kernels._training import Learner
 
 
 def cd_k(
@@ -124,10 +126,12 @@ def prepare_cd_k(
 
     The parameters are as there, but `batch_size` is the most rows that a step may be given.
     """
-    learner = _learner(
-        W, b_hidden, b_visible, k, chains, check_input, Placement(backend, n_threads, precision)
-    )
-    return Trainer(learner, batch_size, seed, first_step)
+    arrays = {"W": W, "b_hidden": b_hidden, "b_visible": b_visible, "chains": chains}
+    if chains is None:
+        del arrays["chains"]
+    placement = Placement(backend, n_threads, precision)
+    make = partial(_learner, k=k, chains=None, check_input=check_input, placement=placement)
+    return Trainer(make, arrays, batch_size, seed, first_step)
 
 
 def _learner(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from fastnn._kernels.cuda.arrays import DeviceArray
@@ -17,7 +18,8 @@ from fastnn.kernels._arguments import (
     require_features,
     require_shape,
 )
-from fastnn.kernels._training import Learner, Trainer
+from fastnn.kernels._trainer import Trainer
+from fastnn.kernels._training import Learner
 
 
 def sparse_code(
@@ -171,10 +173,10 @@ def prepare_psd(
 
     The parameters are as there, but `batch_size` is the most rows that a step may be given.
     """
-    learner = _learner(
-        dictionary, W, bias, gain, alpha, beta, check_input, Placement(backend, n_threads)
-    )
-    return Trainer(learner, batch_size, seed=0, first_step=0)
+    placement = Placement(backend, n_threads)
+    make = partial(_learner, alpha=alpha, beta=beta, check_input=check_input, placement=placement)
+    arrays = {"dictionary": dictionary, "W": W, "bias": bias, "gain": gain}
+    return Trainer(make, arrays, batch_size, seed=0, first_step=0)
 
 
 def _learner(

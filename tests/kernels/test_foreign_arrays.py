@@ -96,8 +96,6 @@ def test_a_trainer_keeps_the_memory_alive_and_sees_changes_to_it(rbm):
     X, W, b_hidden, b_visible = rbm
     hidden = stdlib_array.array("f", b_hidden)
     trainer = kernels.prepare_cd_k(OnlyDLPack(W.copy()), hidden, b_visible, batch_size=16, seed=0)
-    with pytest.raises(BufferError):
-        hidden.append(0)  # it would move
     hidden[0] = b_hidden[0] = 3
     trainer.reload()
     kernels.cd_k(
@@ -106,6 +104,23 @@ def test_a_trainer_keeps_the_memory_alive_and_sees_changes_to_it(rbm):
     with trainer:
         trainer.step(X, 0.1)
     assert_same_bits([np.array(hidden)], [b_hidden])
+    hidden.append(0)
+    for call_again in trainer.sync, trainer.reload:
+        with pytest.raises(ValueError, match=r"b_hidden must have shape \(4,\)"):
+            call_again()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_trainer_follows_memory_that_is_replaced(rbm, dtype):
+    X, W, *biases = rbm
+    tensor, expected = OnlyDLPack(W.copy()), [W / 2, *map(np.copy, biases)]
+    kernels.cd_k(X, *expected, **SETTINGS | {"batch_size": 16, "shuffle": False})
+    with kernels.prepare_cd_k(tensor, *biases, batch_size=16, seed=0) as trainer:
+        tensor._array = W / 2
+        trainer.reload()
+        trainer.step(X, 0.1)
+        tensor._array = np.zeros(W.shape, dtype)
+    assert_same_bits([tensor._array], [expected[0].astype(dtype)])
 
 
 def read_only(array):
@@ -167,6 +182,22 @@ def test_pytorch(rbm):
     ]:
         with pytest.raises(ValueError, match=message):
             kernels.cd_k(rows, weights, *biases, **SETTINGS)
+
+
+@pytest.mark.parametrize("move", ["double", "share_memory"])
+def test_a_trainer_follows_a_pytorch_module(move):
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(0)
+    X, layer = rng.random((8, 600)), tied_layer(rng, 500, 600)  # freed, so much is unmapped
+    module = torch.nn.ParameterList(map(torch.tensor, layer)).requires_grad_(False)
+    with kernels.prepare_cd_k(*module, batch_size=8, seed=0) as trainer:
+        module[0].data = module[0].data * 0.5
+        trainer.reload()
+        trainer.step(X, 0.1)
+        getattr(module, move)()
+    layer[0] *= 0.5
+    kernels.cd_k(X, *layer, **SETTINGS, shuffle=False)
+    assert_same_bits([tensor.float().numpy() for tensor in module], layer)
 
 
 def test_jax():

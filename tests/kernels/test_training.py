@@ -1,5 +1,8 @@
 """cd_k, tied_backprop and psd_train, in their three forms."""
 
+import copy
+from pickle import dumps, loads
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -199,6 +202,20 @@ def test_trainer_equals_an_epoch_and_writes_only_when_asked(backend, rule):
     assert_same_bits(arrays, expected)
     assert np.mean(losses) == pytest.approx(loss[0])
     assert trainer.next_step == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda both: loads(dumps(both))])
+def test_a_copy_of_a_trainer_goes_on_alone(backend, rule, duplicate):
+    expected, arrays, (first, second, _) = rule.arrays(), rule.arrays(), np.split(rule.X, 3)
+    with rule.prepare(expected, backend=backend) as trainer:
+        trainer.step(first, 0.1), trainer.step(second, 0.1)
+    trainer = rule.prepare(arrays, backend=backend)
+    trainer.step(first, 0.1)
+    twin, copies = duplicate((trainer, arrays))
+    del trainer
+    with twin:
+        twin.step(second, 0.1)
+    assert_same_bits([*copies, *arrays], [*expected, *rule.arrays()])
 
 
 def test_trainer_reloads_and_refuses_a_larger_batch(rule):
