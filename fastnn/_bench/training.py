@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from fastnn import kernels
 from fastnn._bench import references
 from fastnn._bench.references import Layer, initial_layer, reconstruction_error
 from fastnn._bench.timing import Contender, lengthened, require
+from fastnn._cached import cached_property
 from fastnn._kernels.ops import Array
 from fastnn._tables import require_memory
 

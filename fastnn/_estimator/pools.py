@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from threading import Lock
+from threading import RLock, get_ident
 
 from threadpoolctl import ThreadpoolController
 
@@ -19,19 +20,32 @@ class _SharedLimit:
     """BLAS has one limit for a process, so the first thread in sets it and the last restores it."""
 
     def __init__(self) -> None:
-        self._lock, self._n_users, self._limit = Lock(), 0, ExitStack()
+        self._lock, self._limit = RLock(), ExitStack()
+        self._users: list[int] = []
+        os.register_at_fork(
+            before=self._lock.acquire,
+            after_in_parent=self._lock.release,
+            after_in_child=self._forget_other_threads,
+        )
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._n_users == 0:
+            if not self._users:
+                _pools("openmp")  # the search takes the loader's lock, which a fork must not split
                 self._limit.enter_context(_pools("blas").limit(limits=1))
-            self._n_users += 1
+            self._users.append(get_ident())
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._n_users -= 1
-            if self._n_users == 0:
+            self._users.remove(get_ident())
+            if not self._users:
                 self._limit.close()
+
+    def _forget_other_threads(self) -> None:
+        self._lock.release()
+        self._users = [user for user in self._users if user == get_ident()]
+        if not self._users:
+            self._limit.close()
 
 
 _blas = _SharedLimit()

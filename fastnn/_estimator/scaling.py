@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from fastnn._cached import cached_property
 from fastnn._kernels.ops import Array
 from fastnn._steps.engine import CHUNK_ELEMENTS, Engine
 from fastnn._steps.feed import Feed, Scaler

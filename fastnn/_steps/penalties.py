@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeAlias
 
+from fastnn._cached import cached_property
 from fastnn._kernels.ops import Buffer, Function, Noise, Term
 from fastnn._steps.step import Layer, Step
 

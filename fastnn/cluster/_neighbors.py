@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
+from fastnn._cached import cached_property
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
 from fastnn._kernels.threads import run_tasks, thread_count

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
+from fastnn._cached import cached_property
 from fastnn._kernels.ops import Array
 
 TIE, WIDEST_TIE = 1e-9, 1e-4  # relative; the second is for data whose own digits are few

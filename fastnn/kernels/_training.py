@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastnn._cached import cached_property
 from fastnn._kernels.arrays import all_finite, letting_go, shares_memory
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import check_settings

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import joblib
@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from fastnn._cached import cached_property
 from fastnn._estimator.mapped import can_be_reopened, copy_to, map_behind
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import get_backend

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastnn._cached import cached_property
 from fastnn._kernels.ops import Array, Table
 from fastnn._steps.feed import Feed, Scaler
 from fastnn._tables import as_table, require_memory

@@ -64,12 +64,18 @@ def test_a_bare_constant_is_caught_and_code_is_cached_where_it_can_be(monkeypatc
     assert machine_code(kernel, HOPPER) == machine_code(kernel, HOPPER)
     assert len(compiled) == 1
 
+    whole = machine_code(kernel, HOPPER)
+    for file in filter(Path.is_file, tmp_path.rglob("*")):
+        file.write_bytes(file.read_bytes()[:100])
+    assert machine_code(kernel, HOPPER) == whole
+    assert len(compiled) == 2
+
     monkeypatch.setattr(compiler, "_fingerprint", lambda: "of other sources")
     machine_code(kernel, HOPPER)
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     machine_code(kernel, HOPPER)
-    assert len(compiled) == 3
+    assert len(compiled) == 4
 
 
 def test_one_module_imports_numba_cuda():

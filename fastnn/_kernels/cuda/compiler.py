@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._cached import cached_property
 from fastnn._kernels.cuda import language
 
 Capability = tuple[int, int]
+CHECKSUM_BYTES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class Kernel:
         parts = self.function.__name__.lstrip("_"), self.variant, self.dtype.name
         return "_".join(filter(None, parts))
 
-    @functools.cached_property
+    @cached_property
     def parameters(self) -> tuple[np.dtype[Any], ...]:
         kinds = {"int": np.dtype(np.int64), "float": self.dtype}
         annotations = self.function.__annotations__.items()
@@ -84,16 +86,22 @@ def machine_code(kernel: Kernel, capability: Capability) -> bytes:
 
 
 def _cached(name: str, make: Callable[[], bytes]) -> bytes:
-    """With nowhere to write, each process makes its own."""
+    """With nowhere to write, each process makes its own. The driver never sees a damaged file."""
     from cuda.core.utils import FileStreamProgramCache
 
     key = f"fastnn {_fingerprint()} {name}"
     with contextlib.suppress(OSError, KeyError):
-        return FileStreamProgramCache()[key]
+        stored = FileStreamProgramCache()[key]
+        if stored == _with_checksum(code := stored[CHECKSUM_BYTES:]):
+            return code
     code = bytes(make())
     with contextlib.suppress(OSError):
-        FileStreamProgramCache()[key] = code
+        FileStreamProgramCache()[key] = _with_checksum(code)
     return code
+
+
+def _with_checksum(code: bytes) -> bytes:
+    return hashlib.blake2b(code, digest_size=CHECKSUM_BYTES).digest() + code
 
 
 @functools.cache

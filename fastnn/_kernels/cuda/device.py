@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from fastnn._cached import cached_property
 from fastnn._kernels.cuda import compiler
 from fastnn._kernels.cuda.blas import WORKSPACE_BYTES, Blas, Gemm
 from fastnn._kernels.cuda.compiler import Kernel, Launch
@@ -195,7 +196,7 @@ class Device:
             self._functions[kernel] = function
         return self._functions[kernel]
 
-    @functools.cached_property
+    @cached_property
     def _blas(self) -> Blas:
         self._blas_workspace = self.allocate(WORKSPACE_BYTES)
         return Blas(int(self._recorder), self._blas_workspace.address)

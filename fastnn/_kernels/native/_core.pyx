@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False
+# cython: language_level=3, boundscheck=False, wraparound=False, freethreading_compatible=True
 """Hands arrays and scratch memory to the C++ kernels, with the GIL released."""
 
 from cython cimport floating

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from fastnn._cached import cached_property
 from fastnn._kernels.ops import Array
 from fastnn._steps.engine import Engine, Rule
 from fastnn.modular._crew import Shared, Site
