@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from statistics import median
@@ -39,17 +41,34 @@ def post(scoreboard):
     return check
 
 
-def test_more_threads_than_cores(rows, post):
-    def fit(n_threads: int):
-        return lambda: fastnn.RBM(1024, max_iter=1, n_threads=n_threads).fit(rows[0])
+@pytest.fixture(params=["an idle", "a busy"])
+def machine(request):
+    """A busy one has another process spinning on each core."""
+    spin = "import os; os.sched_setaffinity(0, [{}])\nwhile True: pass"
+    cores = os.sched_getaffinity(0) if request.param == "a busy" else []
+    processes = [subprocess.Popen([sys.executable, "-c", spin.format(core)]) for core in cores]
+    yield f"{request.param} machine"
+    for process in processes:
+        process.kill()
+        process.wait()
 
-    cores = os.cpu_count()
-    post(
-        "An `RBM` fit with four threads for each core, against one",
-        slowdown(fit(4 * cores), fit(cores)),
-        4,
-        "×",
-    )
+
+@pytest.mark.parametrize("n_threads", [None, 64])
+def test_threads_against_one(rows, post, machine, n_threads):
+    X, y = rows
+    fits = [
+        (fastnn.DeepClassifier(max_iter=20), X[:, :10]),
+        (fastnn.DeepClassifier(max_iter=5), X),
+        (fastnn.RBM(1024, max_iter=1), X),
+        (fastnn.EnsembleClassifier(max_iter=3), X[:, :10]),
+    ]
+
+    def fit(model, columns, count):
+        return lambda: model.set_params(n_threads=count).fit(columns, y)
+
+    worst = max(slowdown(fit(*case, n_threads), fit(*case, 1)) for case in fits)
+    work = f"The worst of four fits with `n_threads={n_threads}` on {machine}, against one thread"
+    post(work, worst, 1.5, "×")
 
 
 @pytest.mark.parametrize("kind", [fastnn.RBM, fastnn.AutoEncoder, fastnn.DeepClassifier])
@@ -64,7 +83,7 @@ def test_subnormal_weights(rows, post, kind):
     post(work, slowdown(train(1e-40), train(1e-3)), 1.5, "×")
 
 
-def test_ctrl_c(rows, post):
+def test_ctrl_c(rows, post, machine):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     fastnn.LEGClust().fit(rows[0][:300])  # compiles
 
@@ -76,5 +95,5 @@ def test_ctrl_c(rows, post):
             getattr(fastnn, name)().fit(*rows)
         return time.perf_counter() - start - delay
 
-    work = "The longest wait after Ctrl-C, over every estimator on 50,000 rows"
+    work = f"The longest wait after Ctrl-C on {machine}, over every estimator on 50,000 rows"
     post(work, max(map(wait, ESTIMATORS)), 0.5, " s")

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 
 from fastnn import kernels
-from fastnn._kernels import cpu, threads
+from fastnn._kernels import cpu, team_size, threads
 from fastnn._kernels.jit import NumbaBackend
 from fastnn._kernels.native import NativeBackend
 from fastnn._kernels.native._core import instruction_sets
@@ -140,7 +140,9 @@ def hear_ctrl_c():
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    """Start every thread that is allowed, however small the work."""
+    """Start every thread that is allowed, however small the work and however few the cores."""
+    monkeypatch.setattr(threads, "usable_cores", lambda: 1000)
+    monkeypatch.setattr(team_size.TeamSizer, "plan", lambda self, n, fewest: (self._sizes[-1], n))
     monkeypatch.setattr(cpu, "WORK_TO_START_A_THREAD", 1)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
     monkeypatch.setattr(NativeBackend, "step_work_per_thread", 1)

@@ -67,6 +67,11 @@ class Job:
     """Receives each step's float64 loss, summed over its rows. After Ctrl-C, the entries of steps
     that were not made are untouched."""
 
+    def part(self, begin: int, end: int | None) -> Job:
+        """Some of its steps, counted from the first."""
+        rates, losses = self.rates[begin:end], self.losses[begin:end]
+        return Job(self.machine, self.batches, self.start + begin, rates, losses)
+
 
 class Backend(Protocol):
     """Runs programs and the stand-alone kernels. Arguments are already checked.

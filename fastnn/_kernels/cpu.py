@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastnn._kernels import team_size
 from fastnn._kernels.contract import Job, LayerKernel
 from fastnn._kernels.host import HostMachine, JobRecord, aligned_zeros
 from fastnn._kernels.ops import Array, Lasso
@@ -73,9 +75,21 @@ def _sums_from_coordinates(
     return np.logaddexp.reduce(cross), inner
 
 
+def _machine(job: Job) -> HostMachine:
+    return cast(HostMachine, job.machine)
+
+
+def _may_code_for_long(job: Job) -> bool:
+    machine = _machine(job)
+    is_large = machine.work * len(job.rates) > WORK_TO_START_A_THREAD
+    return is_large and any(isinstance(op, Lasso) for op in machine.program.operations)
+
+
 class CpuBackend(ABC):
     """A back end whose kernels release the GIL and take a block of rows at a time."""
 
+    name: str
+    instruction_set: str
     step_work_per_thread: int
     """Below this many multiply-adds in ten operations, barriers cost more than a thread gives."""
 
@@ -96,24 +110,37 @@ class CpuBackend(ABC):
         return int(machine.work / tens / self.step_work_per_thread)
 
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
-        machines = [cast(HostMachine, job.machine) for job in jobs]
-        records = [machine.describe(job) for machine, job in zip(machines, jobs, strict=True)]
-        work = sum(m.work * len(job.rates) for m, job in zip(machines, jobs, strict=True))
-        shares = len(jobs) if len(jobs) > 1 else self._useful_threads(machines[0])
-        count = thread_count(n_threads, min(shares, work // WORK_TO_START_A_THREAD))
+        machine = _machine(jobs[0])
+        work = sum(_machine(job).work * len(job.rates) for job in jobs)
+        shares = len(jobs) if len(jobs) > 1 else self._useful_threads(machine)
+        most = thread_count(n_threads, min(shares, work // WORK_TO_START_A_THREAD))
+        if most == 1:
+            return self._run_on(1, jobs)
+        kind = self.name, self.instruction_set, machine.program.dtype, len(jobs).bit_length()
+        team = team_size.sizer(most, machine.work, kind)
+        done, n_steps = 0, -(-work // machine.work)  # many jobs count in the steps of the first
+        while done < n_steps:
+            size, count = team.plan(n_steps - done, fewest=n_steps if len(jobs) > 1 else 1)
+            began = perf_counter()
+            self._run_on(size, jobs if len(jobs) > 1 else [jobs[0].part(done, done + count)])
+            team.record(size, count, perf_counter() - began)
+            done += count
+        return None
+
+    def _run_on(self, n_threads: int, jobs: Sequence[Job]) -> None:
+        records = [_machine(job).describe(job) for job in jobs]
 
         def replay_all() -> None:
             if len(jobs) == 1:
-                self.replay(records[0], count)
+                self.replay(records[0], n_threads)
             else:
-                run_tasks(lambda record: self.replay(record, 1), records, count)
+                run_tasks(lambda record: self.replay(record, 1), records, n_threads)
 
         def cancel() -> None:
             for record in records:
                 record.fields["cancel"] = True
 
-        codes = any(isinstance(op, Lasso) for m in machines for op in m.program.operations)
-        if codes and work > WORK_TO_START_A_THREAD:
+        if any(map(_may_code_for_long, jobs)):
             run_interruptibly(replay_all, cancel)
         else:
             replay_all()

@@ -5,7 +5,10 @@ The standard library's pools load `logging`, so only a call that starts one impo
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -18,15 +21,27 @@ WORK_PER_TASK = 64_000_000  # a few milliseconds, so that Ctrl-C is heard and lo
 
 def default_threads() -> int:
     """The cores that affinity and cgroup quota allow, and no more than OMP_NUM_THREADS."""
+    cores = _cores_by_quota(int(time.monotonic()), usable_cores())
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
+
+
+@functools.lru_cache(maxsize=1)
+def _cores_by_quota(second: int, n_usable: int) -> int:
+    """Kept while both arguments hold, since reading the quota takes a fifth of a millisecond."""
     from joblib import cpu_count
 
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpu_count(), int(limit)) if limit.isdigit() and int(limit) else cpu_count()
+    return cpu_count()
+
+
+def usable_cores() -> int:
+    """Those that affinity allows. Unlike `default_threads`, this imports nothing."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def thread_count(n_threads: int | None, worthwhile: int) -> int:
-    """The caller's limit or the default, but no more threads than the work is worth."""
-    return 1 if worthwhile <= 1 else min(worthwhile, n_threads or default_threads())
+    """The caller's limit or the default, but no more threads than have a core and work to do."""
+    return 1 if worthwhile <= 1 else min(worthwhile, n_threads or default_threads(), usable_cores())
 
 
 def run_tasks(

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import joblib
+import numba
 import numpy as np
 import pytest
 from scipy import sparse
@@ -21,6 +22,7 @@ import fastnn
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, kernels
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import cpu, get_backend
+from fastnn._kernels.jit.compiler import entry_point
 from fastnn._kernels.threads import default_threads
 from fastnn._steps import run as run_module
 from fastnn._steps.feed import Feed
@@ -102,6 +104,25 @@ def test_numba_runs_with_nowhere_to_cache():
     """)
     assert "[[0.25 0.75]]" in printed
     assert "NullCache" in printed
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_truncated_numba_cache_is_rebuilt(suffix, tmp_path, monkeypatch):
+    def increment(x):
+        return x + 1
+
+    def hits():
+        increment.__qualname__ = "increment"
+        dispatcher = entry_point(increment)
+        assert dispatcher(1) == 2
+        return sum(dispatcher.stats.cache_hits.values())
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert (hits(), hits()) == (0, 1)
+    for size in 0, 40:
+        (file,) = tmp_path.rglob(f"*.{suffix}")
+        os.truncate(file, size)
+        assert (hits(), hits()) == (0, 1)
 
 
 def test_instruction_set_can_be_forced(monkeypatch):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -30,17 +29,12 @@ def run_jobs(jobs: Sequence[Job]) -> None:
         room = min(PLAN_BYTES, _machine(group[0]).device.free_bytes() // 4)
         while group := [job for job in group if len(job.rates)]:
             counts = [_steps_at_once(job, room // len(group)) for job in group]
-            _Round([_steps(job, 0, n) for job, n in zip(group, counts, strict=True)]).run()
-            group = [_steps(job, n, None) for job, n in zip(group, counts, strict=True)]
+            _Round([job.part(0, n) for job, n in zip(group, counts, strict=True)]).run()
+            group = [job.part(n, None) for job, n in zip(group, counts, strict=True)]
 
 
 def _machine(job: Job) -> CudaMachine:
     return cast(CudaMachine, job.machine)
-
-
-def _steps(job: Job, begin: int, end: int | None) -> Job:
-    part = slice(begin, end)
-    return replace(job, start=job.start + begin, rates=job.rates[part], losses=job.losses[part])
 
 
 def _first_batch(job: Job) -> int:

@@ -38,14 +38,14 @@ def atomic_add(_: Any, address: Any, amount: Any) -> Any:
 
 
 @intrinsic
-def call(_: Any, address: Any, argument: Any) -> Any:
-    """Call the C function `int64 f(int64)` at an address."""
+def call(_: Any, address: Any) -> Any:
+    """Call the C function `int64 f()` at an address."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        function = builder.inttoptr(arguments[0], ir.FunctionType(_INT64, [_INT64]).as_pointer())
-        return builder.call(function, [arguments[1]])
+        function = builder.inttoptr(arguments[0], ir.FunctionType(_INT64, []).as_pointer())
+        return builder.call(function, [])
 
-    return types.int64(types.int64, types.int64), generate
+    return types.int64(types.int64), generate
 
 
 @intrinsic

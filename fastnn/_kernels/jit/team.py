@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import atomic_add, call
 
-SPINS = 4096  # between one offer of the core and the next
-YIELDS = 64  # before the offers become naps
-NAP_SECONDS = 1e-4
-_yield_core = getattr(os, "sched_yield", lambda: None)
+SPINS = 16_384  # between two naps. A yield would hand any busy neighbour a whole time slice
+NAP_SECONDS = 5e-5
 
 
 @compiled
@@ -24,7 +21,7 @@ def wait_for_team(arrivals: int, expected: int, nap: int) -> bool:
     spins = 0
     while atomic_add(arrivals, 0) < expected:
         spins += 1
-        if spins % SPINS == 0 and call(nap, spins // SPINS):
+        if spins % SPINS == 0 and call(nap):
             return False
     return True
 
@@ -35,10 +32,9 @@ def run_team(work: Callable[[int, int], None], size: int) -> None:
         return work(0, 0)
     broken = threading.Event()
 
-    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-    def nap(count: int) -> bool:
-        _yield_core()
-        return count > YIELDS and broken.wait(NAP_SECONDS)
+    @ctypes.CFUNCTYPE(ctypes.c_int64)
+    def nap() -> bool:
+        return broken.wait(NAP_SECONDS)
 
     def member(rank: int) -> None:
         try:

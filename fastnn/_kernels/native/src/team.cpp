@@ -58,17 +58,16 @@ class Barrier {
         woken_.notify_all();
     }
 
-    // Most waits are over in a microsecond. After that, offer the core to whoever we wait for.
+    // Most waits are over in a microsecond. A longer one ends in sleep, never in a yield: that would
+    // hand any busy neighbour a whole time slice at each barrier.
     template <class Condition>
     static bool spin_until(Condition done) {
         for (int spin = 0; spin < 2000; ++spin)
             if (done()) return true;
         using Clock = std::chrono::steady_clock;
-        const auto deadline = Clock::now() + std::chrono::microseconds(300);
-        while (!done()) {
+        const auto deadline = Clock::now() + std::chrono::microseconds(100);
+        while (!done())
             if (Clock::now() > deadline) return false;
-            std::this_thread::yield();
-        }
         return true;
     }
 
