@@ -118,3 +118,9 @@ class Backend(Protocol):
 
     def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
         """Fill `scores` from the modules' outputs; return whether all of those were finite."""
+
+
+def refuse_negated(tensor: Any, name: str) -> None:
+    """PyTorch would export such a view's memory, without the sign."""
+    if getattr(tensor, "is_neg", bool)():
+        raise ValueError(f"{name} is a lazily negated view. Pass tensor.resolve_neg().")

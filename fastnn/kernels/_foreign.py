@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.contract import refuse_negated
+
 
 def borrow(value: Any, name: str, is_written: bool) -> Any:
     """A view of whatever offers a buffer or DLPack, and anything else as it is."""
@@ -19,8 +21,7 @@ def borrow(value: Any, name: str, is_written: bool) -> Any:
 
 
 def _by_dlpack(value: Any, name: str, is_written: bool) -> Any:
-    if getattr(value, "is_neg", bool)():  # PyTorch would export its memory, without the sign
-        raise ValueError(f"{name} is a lazily negated view. Pass tensor.resolve_neg().")
+    refuse_negated(value, name)
     try:
         return np.from_dlpack(value, copy=False) if is_written else np.from_dlpack(value)
     except TypeError as error:

@@ -126,6 +126,23 @@ def test_training_in_all_three_forms(library, rule):
     assert_same_bits(map(library.get, weights), expected)
 
 
+def test_dropping_a_result_does_not_spoil_another_library_s_recording(put):
+    result = put(np.ones(3))
+    call = result.device._call
+    stream = call(driver.cuStreamCreate, 1)
+    strictest = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+    call(driver.cuStreamBeginCapture, stream, strictest)
+    del result
+    assert int(call(driver.cuStreamEndCapture, stream))
+
+
+def test_a_lazily_negated_tensor_is_refused(cuda):
+    X = Capsule(np.ones((2, 1)))
+    X.is_neg = lambda: True
+    with pytest.raises(ValueError, match="lazily negated view"):
+        kernels.min_max_combine(X, [1], backend=cuda)
+
+
 @pytest.mark.parametrize("kind", [Interface, OnTheDefaultStream, Capsule])
 def test_a_trainer_waits_for_the_owner_s_stream(cuda, kind):
     rule = RULES["cd"]

@@ -193,13 +193,17 @@ def test_first_step_continues_a_run(backend, rule):
     assert_same_bits([*twice, np.concatenate(parts)], [*once, losses])
 
 
-def test_trainer_equals_an_epoch_and_writes_only_when_asked(backend, rule):
+@pytest.mark.parametrize("room", [10, 16])
+def test_trainer_equals_an_epoch_and_writes_only_when_asked(backend, rule, room):
     expected, arrays = rule.arrays(), rule.arrays()
     loss = rule.train(rule.X, expected, shuffle=False, backend=backend)
-    with rule.prepare(arrays, backend=backend) as trainer:
+    with rule.prepare(arrays, batch_size=room, backend=backend) as trainer:
         losses = [trainer.step(batch, 0.1) for batch in np.split(rule.X, 3)]
         assert_same_bits(arrays, rule.arrays())
-    assert_same_bits(arrays, expected)
+    if backend == "cuda" and room > 10:  # cuBLAS orders its sums by the shape
+        assert_close(arrays, expected, np.float32, slack=0.1)
+    else:
+        assert_same_bits(arrays, expected)
     assert np.mean(losses) == pytest.approx(loss[0])
     assert trainer.next_step == 3
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastnn._kernels.contract import refuse_negated
 from fastnn._kernels.ops import Array
 from fastnn._kernels.records import TABLE_DTYPES
 
@@ -162,6 +163,7 @@ def adopt(device: Device, value: Any, name: str) -> DeviceArray:
     """Another library's array, in place, once the work queued on its stream has finished."""
     if isinstance(value, DeviceArray) and value.device is device:
         return value
+    refuse_negated(value, name)
     view = device.view(value, by_dlpack=hasattr(value, "__dlpack__"))
     if view.size and view.device_id != device.ordinal:
         raise ValueError(

@@ -20,6 +20,7 @@ from fastnn._kernels.cuda.compiler import Kernel, Launch
 from fastnn._kernels.ops import Array
 
 _ATTRIBUTE, _RESULT = driver.CUdevice_attribute, driver.CUresult
+_RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _CTYPES: Any = {
     np.int64: ctypes.c_longlong,
     np.float32: ctypes.c_float,
@@ -105,7 +106,12 @@ class Device:
 
     def _release(self, function: Callable[..., Any], handle: Any) -> None:
         with suppress(RuntimeError):  # after a fork or a fault there is nothing left to release
-            self._call(function, handle)
+            # In any other mode, freeing would spoil a graph that another library is recording.
+            mode = self._call(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
+            try:
+                self._call(function, handle)
+            finally:
+                self._call(driver.cuThreadExchangeStreamCaptureMode, mode)
 
     # Memory
 
@@ -159,10 +165,9 @@ class Device:
         for kernel in {item.kernel for item in work if isinstance(item, Launch)}:
             self._function(kernel)
         # Relaxed, so that memory may be freed meanwhile, by the garbage collector for one.
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         with self._recording, self._current():
             blas: Any = any(isinstance(item, Gemm) for item in work) and self._blas
-            _checked(driver.cuStreamBeginCapture, self._recorder, relaxed)
+            _checked(driver.cuStreamBeginCapture, self._recorder, _RELAXED)
             try:
                 for item in work:
                     if isinstance(item, Gemm):

@@ -51,7 +51,7 @@ class Event(SimpleNamespace):
 
 class PerThread(threading.local):
     def __init__(self):
-        self.contexts, self.stream = [], None
+        self.contexts, self.stream, self.capture_mode = [], None, GLOBAL_CAPTURE
 
 
 class Driver:
@@ -94,6 +94,8 @@ class Driver:
         return self.card.legacy_stream if handle < 2 else self.get(handle, Stream)
 
     def refuse_in_strict_capture(self):
+        if self.thread.capture_mode == RELAXED_CAPTURE:
+            return
         for capture in [stream.capture for stream in self.card.streams if stream.capture]:
             mine = capture.thread == threading.get_ident()
             if capture.mode == GLOBAL_CAPTURE or (mine and capture.mode != RELAXED_CAPTURE):
@@ -294,6 +296,9 @@ class Driver:
         require(shared <= kernel.max_dynamic_shared)
         require(not extra and (pointers or not kernel.layout["parameters"]))
         self.card.submit(self.stream(stream), kernel.bind(grid, block, shared, pointers))
+
+    def cuThreadExchangeStreamCaptureMode(self, mode: Ints):
+        mode[0], self.thread.capture_mode = self.thread.capture_mode, mode[0]
 
     def cuStreamBeginCapture(self, stream, mode: c_int):
         require(stream > 1, "STREAM_CAPTURE_UNSUPPORTED")
