@@ -118,6 +118,7 @@ SETTINGS: dict[str, Allowed] = {
     "metric_params": Allowed(lambda v: isinstance(v, dict), "a dict") | NONE,
     "min_cluster_size": COUNT | AUTO,
     "min_connections": COUNT,
+    "max_variance": POSITIVE | NONE,
     "min_variance": number(lambda v: 1e-8 <= v <= 1, "a number from 1e-8 to 1"),
     "momentum": BELOW_ONE,
     "n_chains": COUNT | NONE,

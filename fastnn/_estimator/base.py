@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -14,13 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.checkpoints import note_fit
 from fastnn._estimator.validation import read_feed
-from fastnn._kernels import get_backend
+from fastnn._files import versions
+from fastnn._kernels import get_backend, has_cuda
 from fastnn._kernels.arrays import letting_go
 from fastnn._settings import SETTINGS, Allowed, check, check_settings
 from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 
 MOST_NESTING = 16
+FORMAT_KEY = "_fastnn_format"  # in a pickle; those of format 1 lack it
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
@@ -41,9 +42,9 @@ class Estimator(BaseEstimator):
     _own_settings: ClassVar[dict[str, Allowed]] = {}
     """Settings that only this class has, or that mean something else here."""
 
-    backend: str
-    n_threads: int | None
     # For the estimators that offer no choice.
+    backend = "auto"
+    n_threads: int | None = 1
     dtype: Any = "float64"
     precision = "full"
 
@@ -52,10 +53,22 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {FORMAT_KEY: versions.FORMAT}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Before 0.3.0 a pickle was the only way to save a model, and it lacks later settings."""
-        settings = inspect.signature(type(self)).parameters
-        super().__setstate__({name: own.default for name, own in settings.items()} | state)
+        state = dict(state)
+        version = state.pop(FORMAT_KEY, 1)
+        super().__setstate__(state)
+        if version != versions.FORMAT:
+            from fastnn._files.migrations import migrate
+
+            migrate(self, version)
+
+    def _check_for_training(self) -> None:
+        """Only a fitted model makes do without the back end that it names."""
+        self._check_settings()
+        get_backend(self.backend)
 
     def _check_settings(self) -> None:
         _refuse_deep_nesting(self)
@@ -71,10 +84,20 @@ class Estimator(BaseEstimator):
     def _engine(self, dtype: Any = None) -> Engine:
         check_settings(backend=self.backend, n_threads=self.n_threads, dtype=self.dtype)
         check_settings(precision=self.precision)
-        backend = get_backend(self.backend, self.precision)
+        backend = get_backend(self._backend_here, self.precision)
         return Engine(
             backend, self.n_threads and int(self.n_threads), np.dtype(dtype or self.dtype)
         )
+
+    @property
+    def _backend_here(self) -> str:
+        """A model from a GPU still answers on a machine that has none."""
+        return "auto" if self.backend == "cuda" and not has_cuda() else self.backend
+
+    @property
+    def _placement(self) -> dict[str, Any]:
+        """The settings with which its parts and kernels run."""
+        return {"backend": self._backend_here, "n_threads": self.n_threads}
 
     @property
     def _title(self) -> str | None:
@@ -95,7 +118,7 @@ class Estimator(BaseEstimator):
 
         `data` is all that the fit's training depends on, beside the model.
         """
-        self._check_settings()
+        self._check_for_training()
         before = {name: self.__dict__.pop(name) for name in self._fitted_attributes()}
         try:
             if resume:

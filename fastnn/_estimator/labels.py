@@ -58,11 +58,13 @@ def encode_labels(labels: Array, classes: Array) -> Array:
     return np.array([places[label] for label in found.tolist()])[inverse]
 
 
-def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array:
+def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:
     """The weight of each row's class. "balanced" gives every class that occurs the same total."""
     if class_weight == "balanced":
         totals = np.bincount(codes, weights, len(classes))
-        return (totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, 1))[codes]
+        return (totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals, totals, 1))[
+            codes
+        ]
     if not isinstance(class_weight, dict) or not all(
         map(NON_NEGATIVE.accepts, class_weight.values())
     ):

@@ -1,114 +1,63 @@
-"""Column statistics, gathered in float64 a few rows at a time, and the scalers made from them."""
+"""The scalers that models put in front of their weights, each made from the training columns."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._cached import cached_property
+from fastnn._estimator.columns import Columns, is_beyond_rounding, or_one
 from fastnn._kernels.ops import Array
-from fastnn._steps.engine import CHUNK_ELEMENTS, Engine
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._tables import row_blocks
+from fastnn._steps.feed import Scaler
 
-ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
-TINY = 1e-300  # and so is one whose range is too small to divide by
-
-
-class Extent(NamedTuple):
-    low: Array
-    high: Array
-    zero_share: float
-
-
-class Columns:
-    """Statistics of a feed's columns. Each takes a pass over the rows, when it is first used."""
-
-    def __init__(self, engine: Engine, feed: Feed) -> None:
-        self.feed = feed
-        self._engine = engine if feed.stages else replace(engine, dtype=np.dtype(np.float64))
-
-    def _chunks(self) -> Iterator[Array]:
-        return self._engine.chunks(self.feed)
-
-    def _unconverted_chunks(self) -> Iterator[Array]:
-        """For statistics that round nothing, which can be taken where the rows lie."""
-        feed, (table, *others) = self.feed, self.feed.tables
-        is_whole = isinstance(table, np.ndarray) and not others and feed.rows is None
-        if not is_whole or feed.scaler or feed.stages:
-            return self._chunks()
-        return (table[rows] for rows in row_blocks(len(table), table.shape[1], CHUNK_ELEMENTS))
-
-    @cached_property
-    def extent(self) -> Extent:
-        low, high = np.full(self.feed.n_features, np.inf), np.full(self.feed.n_features, -np.inf)
-        zeros = 0
-        for chunk in self._unconverted_chunks():
-            np.minimum(low, chunk.min(axis=0), out=low)
-            np.maximum(high, chunk.max(axis=0), out=high)
-            zeros += int(np.count_nonzero(chunk == 0))
-        return Extent(low, high, zeros / (self.feed.n_rows * self.feed.n_features))
-
-    @cached_property
-    def mean(self) -> Array:
-        total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in self._chunks())
-        return np.asarray(total) / self.feed.n_rows
-
-    @cached_property
-    def span(self) -> Array:
-        """Each column's range, and 0 for a constant one."""
-        low, high, _ = self.extent
-        with np.errstate(over="ignore"):
-            span = high - low
-        if not np.isfinite(span).all():
-            raise ValueError("The data's range is too large for float64. Scale it down.")
-        varies = span > np.maximum(ROUNDING * np.maximum(-low, high), TINY)
-        return np.where(varies, span, 0.0)
-
-    @cached_property
-    def moments(self) -> tuple[Array, Array]:
-        """Mean and standard deviation, summed within [0, 1] where squares cannot overflow."""
-        low, unit = self.extent.low, _or_one(self.span)
-        sums, squares = np.zeros_like(low), np.zeros_like(low)
-        for chunk in self._chunks():
-            within = (chunk - low) / unit
-            sums += within.sum(axis=0)
-            squares += np.einsum("ij,ij->j", within, within)
-        mean = sums / self.feed.n_rows
-        variance = np.maximum(squares / self.feed.n_rows - mean**2, 0)
-        return low + unit * mean, self.span * np.sqrt(variance)
+# What counts as a table of pixels or counts, by its columns' maxima beside the median one.
+MOST_ABOVE, MOST_BELOW = 10, 4
+RARE, MOST_BELOW_IF_RARE = 0.05, 256  # a pixel that is seldom on may never have been bright
+LEAST_ALIKE = 0.75  # the share of the columns that vary
 
 
 def z_scores(columns: Columns) -> Scaler:
-    mean, deviation = columns.moments
-    # A constant, such as the first row of a stream, still shows the column's unit.
-    return Scaler(mean, 1 / _or_one(np.where(deviation > 0, deviation, np.abs(mean))))
+    return _scaler(columns, *columns.moments)
+
+
+def target_z_scores(columns: Columns) -> Scaler:
+    """A target that has been constant so far must still be learned, if a stream changes it."""
+    return replace(z_scores(columns), constant=None)
+
+
+def for_network(columns: Columns, standardize: bool | str, is_image: bool = False) -> Scaler:
+    if standardize == "auto":
+        return _one_unit(columns) if is_image else automatic(columns)
+    return z_scores(columns) if standardize else Scaler.identity(columns.feed.n_features)
+
+
+def automatic(columns: Columns) -> Scaler:
+    """Z-scores, except that pixels, counts and mostly empty columns keep their zeros, for speed.
+
+    The values in such an empty column get a mean square of 1, so indicators stay as they are.
+    """
+    (low, _, density), shared = columns.extent, shared_units(columns)
+    if shared[columns.span > 0].all():
+        return _scaler(columns, low, shared)
+    (mean, deviation), is_sparse = columns.moments, density <= 0.5
+    own = np.where(is_sparse, _size_of_nonzeros(columns), deviation)
+    return _scaler(
+        columns, np.where(is_sparse | (shared > 0), 0, mean), np.where(shared, shared, own)
+    )
 
 
 def unit_range(columns: Columns) -> Scaler:
     """Into [0, 1], for binary units."""
-    scaler = keeping_zeros(columns) or Scaler(columns.extent.low, 1 / _or_one(columns.span))
+    shared = shared_units(columns)
+    scaler = _scaler(columns, columns.extent.low, np.where(shared, shared, columns.span))
     return replace(scaler, clip=True)
-
-
-def automatic(columns: Columns) -> Scaler:
-    return keeping_zeros(columns) or z_scores(columns)
-
-
-def for_network(columns: Columns, standardize: bool | str) -> Scaler:
-    if standardize == "auto":
-        return automatic(columns)
-    return z_scores(columns) if standardize else Scaler.identity(columns.feed.n_features)
 
 
 def common_scale(columns: Columns, spread: float) -> Scaler:
     """Centred, with a mean variance of spread². One factor keeps a squared error's meaning."""
     mean, deviation = columns.moments
     unit = np.hypot.reduce(deviation) / np.sqrt(len(mean))
-    return Scaler(mean, np.full(len(mean), spread / (unit or 1)))
+    return _scaler(columns, mean, np.full(len(mean), (unit or 1) / spread))
 
 
 def unit_length(columns: Columns) -> Scaler:
@@ -119,16 +68,66 @@ def unit_length(columns: Columns) -> Scaler:
     )
 
 
-def keeping_zeros(columns: Columns) -> Scaler | None:
-    """Pixels and counts are divided by their maximum: that keeps the zeros, which are fast."""
-    low, high, zero_share = columns.extent
-    if zero_share < 0.5 or low.min() < 0 or not high.any():
-        return None
-    # One large column among indicators would shrink them all to nothing.
-    share_a_unit = high.max() <= 10 * np.median(high[high > 0])
-    unit = np.full_like(high, high.max()) if share_a_unit else _or_one(high)
-    return Scaler(np.zeros_like(high), 1 / unit)
+def clipped(columns: Columns) -> Scaler:
+    """For columns that are already in [0, 1]."""
+    low = columns.extent.low
+    return replace(_scaler(columns, np.where(columns.span, 0, low), np.ones_like(low)), clip=True)
 
 
-def _or_one(values: Array) -> Array:
-    return np.where(values > TINY, values, 1.0)
+def following(scaler: Scaler, columns: Columns) -> Scaler:
+    """For more training rows, in which some constant columns may have begun to vary."""
+    if scaler.constant is None:
+        return scaler
+    (low, high, _), shift = columns.extent, scaler.shift
+    constant = scaler.constant & ~is_beyond_rounding(
+        np.minimum(low, shift), np.maximum(high, shift)
+    )
+    return replace(scaler, constant=constant if constant.any() else None)
+
+
+def shared_units(columns: Columns) -> Array:
+    """For each column of pixels or counts their common maximum, and for any other column 0."""
+    (low, high, density), varies = columns.extent, columns.span > 0
+    has_zeros = (low == 0) & varies
+    if not has_zeros.any() or density[low == 0].mean() > 0.5:
+        return np.zeros_like(high)
+    usual = np.quantile(high[has_zeros], 0.5, method="lower")
+    least = usual / np.where(density < RARE, MOST_BELOW_IF_RARE, MOST_BELOW)
+    is_alike = has_zeros & (least <= high) & (high / MOST_ABOVE <= usual)
+    if _are_indicators(columns, is_usual := has_zeros & (high == usual), usual):
+        is_alike = is_usual
+    if is_alike.sum() < LEAST_ALIKE * varies.sum():
+        return np.zeros_like(high)
+    return np.where(is_alike | ((low == 0) & ~varies), high[is_alike].max(), 0.0)
+
+
+def _are_indicators(columns: Columns, is_chosen: Array, value: float) -> bool:
+    """Whether most columns hold only 0 and this value, to judge by the first rows."""
+    is_most = 2 * is_chosen.sum() > np.count_nonzero(columns.span)
+    values = next(columns.unconverted_chunks())[:, is_chosen]
+    return bool(is_most and np.isin(values, (0, value)).all())
+
+
+def _size_of_nonzeros(columns: Columns) -> Array:
+    low, high, density = columns.extent
+    return np.minimum(np.hypot(*columns.moments) / np.sqrt(or_one(density)), np.maximum(-low, high))
+
+
+def _one_unit(columns: Columns) -> Scaler:
+    """For images, whose values a distortion moves from one pixel to another."""
+    low, high, _ = columns.extent
+    has_zeros = (low <= 0) & (high >= 0)
+    shift = np.zeros_like(low) if has_zeros.all() else np.where(has_zeros, 0, columns.moments[0])
+    return _scaler(columns, shift, np.full_like(low, high.max() - low.min()))
+
+
+def _scaler(columns: Columns, shift: Array, unit: Array) -> Scaler:
+    """A constant with no unit, such as the first row of a stream, has its own size for one."""
+    constant, low = columns.span == 0, columns.extent.low
+    unit = np.where(constant & (unit == 0), np.abs(low), unit)
+    return Scaler(
+        np.where(constant, low, shift),
+        1 / or_one(unit),
+        False,
+        constant if constant.any() else None,
+    )

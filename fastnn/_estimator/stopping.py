@@ -45,6 +45,11 @@ class Watch:
         verdicts = [  # each must hear every epoch
             self._judge and self._judge.should_stop(),
             self._patience and self._patience.is_over(loss),
-            self._callback and self._callback(self._model),
+            self._callback and _is_true(self._callback(self._model)),
         ]
         return any(verdicts)
+
+
+def _is_true(result: Any) -> bool:
+    """Only a boolean of some library counts. A callback may return a score, or what it logged."""
+    return (result.item() if getattr(result, "ndim", None) == 0 else result) is True

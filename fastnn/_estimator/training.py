@@ -13,6 +13,8 @@ from tqdm.auto import tqdm
 
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.scaling import following
 from fastnn._estimator.stopping import Judge, Watch
 from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Array
@@ -94,6 +96,7 @@ class MiniBatchEstimator(Estimator):
     callback: Callable[[Any], bool | None] | None
     random_state: Any
     verbose: bool | int
+    scaler_: Any
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_steps_")
@@ -118,6 +121,11 @@ class MiniBatchEstimator(Estimator):
         self.loss_curve_: list[float] = []
         self.optimizer_state_: dict[str, Array] = {}
         return np.random.default_rng(self.seed_)
+
+    def _follow(self, feed: Feed) -> None:
+        """Before training goes on with these rows, let in the columns that they make vary."""
+        if self.scaler_:
+            self.scaler_ = following(self.scaler_, Columns(self._engine(), feed))
 
     def _require_unchanged(self, name: str, fitted: object, asked: object) -> None:
         if fitted != asked:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from fastnn._estimator.frames import check_labels, column_names
 from fastnn._estimator.mapped import copy_to, map_behind
 from fastnn._kernels.ops import Array, Table
 from fastnn._kernels.records import TABLE_DTYPES
@@ -63,6 +64,7 @@ def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
         if name != "X":
             raise ValueError(f"In {name}: {error}") from error
         raise
+    check_labels(estimator, X, reset)
     return as_table(checked if map_behind(checked) is None else _convert_on_disk(checked), name)
 
 
@@ -80,13 +82,15 @@ def read_rows_with_gaps(estimator: Any, X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+    check_labels(estimator, X, reset=False)
     return np.array(dense(validate_data(estimator, X, reset=False, **options)))
 
 
 def read_mask(estimator: Any, mask: Any, shape: tuple[int, ...], name: str) -> Array:
     """Booleans for each entry, from those or from one per column."""
-    flags, names = np.asarray(mask), list(getattr(estimator, "feature_names_in_", []))
-    labels = list(mask.axes[-1]) if hasattr(mask, "iloc") else []
+    flags, known = np.asarray(mask), column_names(estimator)
+    names = [] if known is None else known.tolist()
+    labels = [*map(str, mask.axes[-1])] if hasattr(mask, "iloc") else []
     if names and set(labels) & set(names) and labels != names:
         raise ValueError(f"{name} must name the columns of X in their order, {names}.")
     if flags.dtype != bool or flags.shape not in (shape, shape[1:]):
@@ -103,20 +107,6 @@ def read_real_targets(y: Any) -> tuple[Array, bool]:
     targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
     finite_range(targets, "y", getattr(y, "columns", None))
     return targets, values.ndim == 1
-
-
-def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
-    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
-    if weights.shape not in ((), (n_rows,)):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("sample_weight must be finite, and not negative.")
-    return np.broadcast_to(weights, n_rows)
-
-
-def require_some_weight(weights: Array) -> None:
-    if not weights.any():
-        raise ValueError("Every sample weight is zero: at least one must be positive.")
 
 
 def require_targets(estimator: Any, y: Any) -> None:

@@ -226,7 +226,16 @@ FORMS = {
     ),
     # Fitted parts that are not estimators
     "Scaler": Form(
-        _only(Scaler), attrgetter("shift", "scale", "clip"), Scaler, (Array, Array, bool)
+        lambda value: type(value) is Scaler and value.constant is None,
+        attrgetter("shift", "scale", "clip"),
+        Scaler,
+        (Array, Array, bool),
+    ),
+    "ScalerWithConstants": Form(
+        _only(Scaler),
+        attrgetter("shift", "scale", "clip", "constant"),
+        Scaler,
+        (Array, Array, bool, Array),
     ),
     **{
         tag: Form(

@@ -15,6 +15,7 @@ from fastnn._files import wiring
 from fastnn._files.catalog import CATALOG
 from fastnn._files.container import DTYPES
 from fastnn._files.forms import FORMS, SHARED
+from fastnn._files.versions import FORMAT
 
 MAX_NESTING = 40
 MAX_INTEGER_BITS = 1000  # so that each converts to a float
@@ -123,10 +124,12 @@ class Reader:
         self._built: list[Built] = []
         self._height = self._n_parts = 0  # of the record being read
         self._range_entries = 0
+        self._origin = FORMAT
 
     def model(self, contents: Any) -> Any:
         match contents:
-            case {"objects": [_, *_] as records} if len(contents) == 1:
+            case {"objects": [_, *_] as records, **rest} if rest in ({}, {"origin": 1}):
+                self._origin = 1 if rest else FORMAT
                 for record in records:
                     self._height = self._n_parts = 0
                     value = self._object(record)
@@ -150,7 +153,8 @@ class Reader:
                 if CATALOG[name].is_borrowed and name not in HOLDERS:
                     self._refuse_parts_since(0, name)
                 try:
-                    return wiring.restore(CATALOG[name].build(settings, fitted), record["wiring"])
+                    model = CATALOG[name].build(settings, fitted, self._origin)
+                    return wiring.restore(model, record["wiring"])
                 except REFUSALS as error:
                     raise ValueError(f"in {name}, {error!s:.500}") from None
         if type(value := self._decode(record, 0)) not in SHARED:

@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 
-UPGRADES: dict[tuple[str, int], Callable[[Any], Any]] = {}
-"""By kind of file and format n: turns the contents of format n into those of format n + 1."""
+UPGRADES: dict[tuple[str, int], Callable[[Any], Any]] = {
+    ("model", 1): lambda contents: {"origin": 1, **contents} if type(contents) is dict else contents
+}
+"""By kind of file and format n: turns the contents of format n into those of format n + 1.
+
+A model's "origin" is the format from which `migrations` must still bring each of its estimators.
+"""
 
 
 def upgrade(kind: str, version: int, contents: Any) -> Any:

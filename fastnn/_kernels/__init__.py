@@ -30,6 +30,20 @@ def get_backend(name: str, precision: str = "full") -> Backend:
     return NumbaBackend()
 
 
+def has_cuda() -> bool:
+    return _has_cuda(os.getpid())
+
+
+@functools.cache
+def _has_cuda(process: int) -> bool:
+    """A forked child asks again, since it cannot use a card that its parent has used."""
+    try:
+        _cuda_backend("full")
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
 def _native_backend(precision: str = "full") -> Backend:
     try:
         from fastnn._kernels.native import NativeBackend

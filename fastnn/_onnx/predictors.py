@@ -16,6 +16,7 @@ from fastnn._onnx import networks, stacked
 from fastnn._onnx.combiners import combine
 from fastnn._onnx.graph import Tensor, stack, weighted_sum
 from fastnn._onnx.steps import scale, unscale
+from fastnn.modular._scaled import ScaledEstimator
 
 Translation = Callable[[Any, Tensor], Tensor]
 
@@ -24,6 +25,9 @@ def answer(model: Any, rows: Tensor) -> Tensor:
     """Probabilities in the order of `classes_`, or predictions as columns."""
     if isinstance(model, FrozenEstimator):
         return answer(model.estimator, rows)
+    if isinstance(model, ScaledEstimator):
+        outputs = answer(model.estimator_, scale(rows, model.scaler_))
+        return unscale(outputs, model.target_scaler_) if model.target_scaler_ else outputs
     if isinstance(model, DummyClassifier) and len(model.classes_) == 1:
         return rows.graph.repeat([1])
     return PREDICTORS[exportable(model)](model, rows)
@@ -47,33 +51,31 @@ def _ask(part: Any, rows: Tensor, classes: Array | None) -> Tensor:
     return own @ np.eye(len(classes))[encode_labels(part.classes_, classes)]
 
 
-def _ask_all(model: Any, parts: list[Any], scaled: Tensor) -> Tensor:
-    return stack([_ask(part, scaled, model._classes) for part in parts])
-
-
-def _in_own_units(model: Any, outputs: Tensor) -> Tensor:
-    return unscale(outputs, model.target_scaler_) if model._classes is None else outputs
+def _ask_all(model: Any, parts: list[Any], rows: Tensor) -> Tensor:
+    return stack([_ask(part, rows, model._classes) for part in parts])
 
 
 def _on_scaled_rows(outputs: Translation) -> Translation:
-    return lambda model, rows: _in_own_units(model, outputs(model, scale(rows, model.scaler_)))
+    def translate(model: Any, rows: Tensor) -> Tensor:
+        scaled = outputs(model, scale(rows, model.scaler_))
+        return unscale(scaled, model.target_scaler_) if model._classes is None else scaled
+
+    return translate
 
 
-@_on_scaled_rows
-def _negative_correlation(model: Any, scaled: Tensor) -> Tensor:
-    return _ask_all(model, model.estimators_, scaled).reduce("Mean", 1)
+def _negative_correlation(model: Any, rows: Tensor) -> Tensor:
+    return _ask_all(model, model.estimators_, rows).reduce("Mean", 1)
 
 
-@_on_scaled_rows
-def _clustered(model: modular.ClusteredModularClassifier, scaled: Tensor) -> Tensor:
-    shares = _ask(model.gate_, scaled, np.arange(len(model.experts_)))
+def _clustered(model: modular.ClusteredModularClassifier, rows: Tensor) -> Tensor:
+    shares = _ask(model.gate_, rows, np.arange(len(model.experts_)))
     if model.gating == "hard":
         shares = shares.winners(1, len(model.experts_))
-    return weighted_sum(shares, _ask_all(model, model.experts_, scaled))
+    return weighted_sum(shares, _ask_all(model, model.experts_, rows))
 
 
-@_on_scaled_rows
-def _tree(model: Any, scaled: Tensor) -> Tensor:
+def _tree(model: Any, rows: Tensor) -> Tensor:
+    scaled = scale(rows, model.scaler_)
     credits, pending = {0: scaled.graph.repeat([1])}, [0]
     while pending:
         node = pending.pop()
@@ -89,21 +91,15 @@ def _tree(model: Any, scaled: Tensor) -> Tensor:
         credits[left], credits[right] = whole * (1 - share), whole * share
         pending += left, right
     leaves = stack([credits[node] for node in sorted(credits)])
-    return (leaves * _ask_all(model, model.leaves_, scaled)).reduce("Sum", 1)
+    return (leaves * _ask_all(model, model.leaves_, rows)).reduce("Sum", 1)
 
 
 def _ensemble(model: Any, rows: Tensor) -> Tensor:
-    scaled, classes, outputs = scale(rows, model.scaler_), model._classes, []
-    members = zip(model.estimators_, model.views_, model.is_scaled_, strict=True)
-    for member, view, is_scaled in members:
-        seen = scaled if is_scaled else rows
-        if not np.array_equal(view, np.arange(model.n_features_in_)):
-            seen = seen.take(view, axis=1)
-        own = _ask(member, seen, classes)
-        outputs.append(
-            own if is_scaled or classes is not None else scale(own, model.target_scaler_)
-        )
-    return _in_own_units(model, combine(model.combiner_, stack(outputs)))
+    outputs = []
+    for member, view in zip(model.estimators_, model.views_, strict=True):
+        is_whole = np.array_equal(view, np.arange(model.n_features_in_))
+        outputs.append(_ask(member, rows if is_whole else rows.take(view, axis=1), model._classes))
+    return combine(model.combiner_, stack(outputs))
 
 
 PREDICTORS: dict[type, Translation] = {

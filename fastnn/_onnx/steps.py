@@ -52,10 +52,11 @@ def evaluate(feed: Feed, rows: Tensor, dtype: Any) -> Tensor:
 
 def scale(rows: Tensor, scaler: Scaler | Source) -> Tensor:
     """Never folded into the weights, which would round away what an offset like 1e8 leaves."""
+    gain = scaler.gain if isinstance(scaler, Scaler) else scaler.scale
     if scaler.shift is not None and scaler.shift.any():
         rows -= scaler.shift
-    if scaler.scale is not None and (scaler.scale != 1).any():
-        rows *= scaler.scale
+    if gain is not None and (gain != 1).any():
+        rows *= gain
     return rows.clip(0, 1) if scaler.clip else rows
 
 

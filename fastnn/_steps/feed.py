@@ -18,32 +18,57 @@ Stage: TypeAlias = Callable[[Step, Buffer], Buffer]
 
 @dataclass(frozen=True, eq=False)
 class Scaler:
-    """The map ``(x - shift) * scale`` on each column, held to [0, 1] if ``clip``."""
+    """The map ``(x - shift) * scale`` on each column, held to [0, 1] if ``clip``.
+
+    The columns that ``constant`` marks have not varied in training. They map to 0 whatever they
+    hold, and back to their ``shift``.
+    """
 
     shift: Array
     scale: Array
     clip: bool = False
+    constant: Array | None = None
 
     @classmethod
     def identity(cls, n_features: int) -> Scaler:
         return cls(np.zeros(n_features), np.ones(n_features))
 
+    @property
+    def gain(self) -> Array:
+        """`scale`, with zeros for the constant columns."""
+        return self.scale if self.constant is None else self.scale * ~self.constant
+
     def transform(self, X: Any) -> Array:
         scaled = np.asarray(dense(X), np.float64) - self.shift
-        scaled *= self.scale
+        scaled *= self.gain
         return scaled.clip(0, 1, scaled) if self.clip else scaled
 
     def inverse_transform(self, X: Any) -> Array:
-        return np.asarray(X, np.float64) / self.scale + self.shift
+        values = np.asarray(X, np.float64) / self.scale
+        return (values if self.constant is None else values * ~self.constant) + self.shift
+
+    def at(self, columns: Array | slice) -> Scaler:
+        constant = None if self.constant is None else self.constant[columns]
+        return Scaler(self.shift[columns], self.scale[columns], self.clip, constant)
+
+    def then(self, other: Scaler | None) -> Scaler:
+        """The map that does both, for another that was fitted on this one's output."""
+        if other is None:
+            return self
+        if other.shift.shape != self.shift.shape:
+            raise ValueError("The two scalers are for different columns.")
+        marks = [scaler.constant for scaler in (self, other) if scaler.constant is not None]
+        shift, scale = self.shift + other.shift / self.scale, self.scale * other.scale
+        return Scaler(shift, scale, self.clip or other.clip, np.any(marks, 0) if marks else None)
 
     def record(self, step: Step, x: Buffer) -> Buffer:
-        scale, offset = step.constant(self.scale), step.constant(-self.shift * self.scale)
+        scale, offset = step.constant(self.gain), step.constant(-self.shift * self.gain)
         return step.multiply_add(
             x, scale, offset, bounds=(0, 1) if self.clip else (-np.inf, np.inf)
         )
 
     def source(self, table: Table) -> Source:
-        shift, scale = (np.ascontiguousarray(v, np.float64) for v in (self.shift, self.scale))
+        shift, scale = (np.ascontiguousarray(v, np.float64) for v in (self.shift, self.gain))
         return Source(table, shift, scale, self.clip)
 
 

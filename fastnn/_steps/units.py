@@ -127,16 +127,16 @@ class LabelledUnits(BinaryUnits):
 class GaussianUnits(BinaryUnits):
     """E = Σ (v - b)² / 2σ² - c·h - h W (v / σ²), after Cho, Ilin and Raiko (2011).
 
-    The fourth array is log σ². With a `floor` it is learned, and held above that. `base` is the
+    The fourth array is log σ². With `bounds` it is learned, and held within them. `base` is the
     log-variances of independent units about zero.
     """
 
     def __init__(
-        self, step: Step, arrays: Sequence[Array], base: Array, floor: float | None
+        self, step: Step, arrays: Sequence[Array], base: Array, bounds: tuple[float, float] | None
     ) -> None:
         *layer, log_variance = arrays
         super().__init__(step, layer, base)
-        self.down, self._floor = self.down.linear, floor
+        self.down, self._bounds = self.down.linear, bounds
         self._log_variance = step.parameter("log_variance", log_variance)
         self._precision = step.multiply_add(self._log_variance, scale=-1, function=Function.EXP)
         self._signals: dict[Buffer, Buffer] = {}
@@ -154,15 +154,14 @@ class GaussianUnits(BinaryUnits):
 
     def descend_own(self, data: Phase, model: Phase) -> None:
         """∂F/∂log σ² is signal * (b + p W - v / 2), but for a term that the phases share."""
-        if self._floor is None:
+        if self._bounds is None:
             return
         step, terms = self.step, []
         for (v, signal, p), sign in (data, 1), (model, -1):
             gap = step.multiply_add(v, z=self.visible_means(p), scale=-0.5)
             terms.append(step.mean(step.multiply_add(gap, signal, into=gap), sign))
         step.descend(self._log_variance, *terms)
-        bounds = self._floor, math.inf
-        step.multiply_add(self._log_variance, bounds=bounds, into=self._log_variance)
+        step.multiply_add(self._log_variance, bounds=self._bounds, into=self._log_variance)
 
     def log_hidden_marginal(self, h: Buffer) -> Buffer:
         step, b = self.step, self.visible_bias

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._estimator.scaling import Columns, common_scale
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.scaling import common_scale
 from fastnn._estimator.training import glorot_uniform
 from fastnn._settings import FRACTION, Allowed
 from fastnn._steps.engine import Rule
@@ -49,7 +50,7 @@ class AutoEncoder(TiedBlock):
         The divergence of a unit's mean in the batch from `sparsity_target`; h; or log(1 + h²).
     sparsity_target : float, default=0.05
     input_range : {"check", "scale"}, default="check"
-        For cross-entropy: refuse data outside [0, 1], or scale it into that range.
+        For cross-entropy: refuse to train on data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.01 for Adam.
@@ -136,11 +137,12 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     def _fit_scaler(self, columns: Columns) -> Scaler | None:
         self.loss_ = self.loss
-        self.noise_range_ = (0.0, 1.0)
+        self.noise_range_, self.factor_ = (0.0, 1.0), 1.0
         if self._is_binary:
             return super()._fit_scaler(columns)
         scaler, (low, high, _) = common_scale(columns, SPREAD), columns.extent
         self.noise_range_ = float(scaler.transform(low).min()), float(scaler.transform(high).max())
+        self.factor_ = float(scaler.scale[0])
         return scaler
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
@@ -148,9 +150,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
 
     def _rule(self, scaled: Feed) -> Rule:
         self._require_unchanged("loss", self.loss_, self.loss)
-        level = self.noise_level
-        if self.noise == "gaussian" and self.scaler_ and not self._is_binary:
-            level *= self.scaler_.scale[0]
+        level = self.noise_level * (self.factor_ if self.noise == "gaussian" else 1)
         W, b_hidden, b_output = self._parameters()
         noise = self.noise, level, self.noise_range_
         return TiedBackprop(W, b_hidden, b_output, self.loss, *noise, self._penalties())

@@ -9,7 +9,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.base import Transformer
-from fastnn._estimator.scaling import Columns, unit_range
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.frames import pass_names
+from fastnn._estimator.scaling import unit_range
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels.ops import Activation, Array
@@ -20,6 +22,7 @@ from fastnn._steps.step import ACTIVATIONS
 from fastnn._tables import as_table, finite_range, require_unit_range
 
 RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does.'
+FEWEST_PIXELS = 8  # whole numbers, to tell them from chance
 
 
 class Block(Transformer, MiniBatchEstimator):
@@ -93,6 +96,7 @@ class Block(Transformer, MiniBatchEstimator):
     def _fit_feed(self, feed: Feed, resume: bool = False, partial: bool = False) -> None:
         if resume:
             self._require_unchanged("n_components", len(self.components_), self._width)
+            self._follow(feed)
         else:
             self.n_features_in_ = feed.n_features
             rng = self._begin(self._width * feed.n_features)
@@ -102,11 +106,17 @@ class Block(Transformer, MiniBatchEstimator):
             self._initialize(Columns(self._engine(), scaled), rng)
         self._train(scaled, self._rule(scaled), partial)
 
+    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
+        """Having been fitted on these columns of a model's scaled rows, read the model's own."""
+        self.scaler_ = owner.scaler_.at(columns).then(self.scaler_)
+        pass_names(owner, self, columns)
+
     def _scale(self, feed: Feed) -> Feed:
+        """Rows to learn from, or to start chains at."""
         return feed.scaled(self.scaler_)
 
     def _encode(self, feed: Feed) -> Feed:
-        return self._encoder().after(self._scale(feed))
+        return self._encoder().after(feed.scaled(self.scaler_))
 
 
 class TiedBlock(Block):
@@ -132,6 +142,19 @@ class TiedBlock(Block):
         if self.scaler_ is None and not feed.stages:
             require_unit_range(*self._range(feed), RANGE_REMEDY)
         return super()._scale(feed)
+
+    def _encode(self, feed: Feed) -> Feed:
+        self._refuse_raw_pixels(feed)
+        return super()._encode(feed)
+
+    def _refuse_raw_pixels(self, feed: Feed) -> None:
+        """New rows may leave [0, 1], as they do behind any scaler, but not as unscaled ones do."""
+        if self.scaler_ or feed.stages or not feed.bounds or feed.bounds[1] <= 1:
+            return
+        values = next(Columns(self._engine(), feed).unconverted_chunks())
+        values = values[values != 0]
+        if len(values) >= FEWEST_PIXELS and not (values % 1).any() and np.median(values) > 1:
+            require_unit_range(*feed.bounds, RANGE_REMEDY)
 
     def _range(self, feed: Feed) -> tuple[float, float]:
         if feed.scaler is None and feed.bounds:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator.columns import Columns
 from fastnn._estimator.fingerprints import fingerprint
-from fastnn._estimator.scaling import Columns
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
 from fastnn._kernels.ops import Array
 from fastnn._settings import COUNT, NONE, Allowed, check, check_settings, integer, number, one_of
 from fastnn._steps import partition
 from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
-from fastnn._steps.feed import Feed
+from fastnn._steps.feed import Feed, Scaler
 from fastnn._steps.gibbs import run_chains
 from fastnn._steps.partition import LogPartition
 from fastnn._steps.step import Step
@@ -131,9 +132,17 @@ class BoltzmannBlock(TiedBlock):
 
     # Likelihood
 
+    def _read_states(self, X: Any) -> Feed:
+        """Rows to be scored. Here a change in a constant column counts, as a sign of an anomaly."""
+        feed = self._read(X)
+        if self.scaler_:
+            return feed.scaled(replace(self.scaler_, constant=None))
+        self._refuse_raw_pixels(feed)
+        return feed.scaled(replace(Scaler.identity(feed.n_features), clip=True))
+
     def free_energy(self, X: Any) -> Array:
         """F(v) = -log Σ_h exp(-E(v, h)) for each row once scaled, in float64. Lower is likelier."""
-        feed = self._scale(self._read(X)).through(lambda s, v: self._units(s).log_marginal(v), 1)
+        feed = self._read_states(X).through(lambda s, v: self._units(s).log_marginal(v), 1)
         return -self._engine(np.float64).evaluate(feed)[:, 0]
 
     def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
@@ -185,7 +194,7 @@ class BoltzmannBlock(TiedBlock):
         engine, states = self._fitted_engine(), self._noise(n_chains, rng)
         estimate = partition.from_forward
         if X is not None:
-            feed = self._scale(self._read(X))
+            feed = self._read_states(X)
             rows = np.resize(rng.permutation(feed.n_rows), len(states))
             states[...] = self._as_states(engine.evaluate(feed.only(rows)), rng)
             betas, estimate = betas[::-1], partition.from_reverse

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._estimator.scaling import Columns, z_scores
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.scaling import z_scores
 from fastnn._estimator.training import enough_epochs
 from fastnn._kernels.ops import Activation, Array
 from fastnn._settings import AUTO, Allowed
@@ -32,10 +33,14 @@ class GaussianRBM(BoltzmannBlock):
         Hidden units; "auto" is four per feature, from 16 to 256. Far more than the data needs sum
         to little more than one normal distribution.
     learn_variance : bool, default=True
-        Learn each visible unit's variance given the hidden ones. Otherwise it is its column's.
+        Learn each visible unit's variance given the hidden ones. Otherwise it is its column's,
+        within the next two bounds.
     min_variance : float, default=0.05
         The least that it may be, as a share of its column's variance. A constant column
         counts as having a variance of its value squared, or 1, but is always returned as it was.
+    max_variance : float, optional
+        The most that it may be, as such a share. Below 1, the hidden units must account for every
+        column, even one that is independent of the rest.
     algorithm, k, n_temperatures : default="pt", 2 and 5
         As in `RBM`. Once the variances are small, plain chains no longer cross between clusters,
         and may get their shares quite wrong. "pcd" with k=1 is several times faster.
@@ -79,6 +84,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         *,
         learn_variance: bool = True,
         min_variance: float = 0.05,
+        max_variance: float | None = None,
         algorithm: str = "pt",
         k: int = 2,
         n_chains: int | None = None,
@@ -107,6 +113,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.n_components = n_components
         self.learn_variance = learn_variance
         self.min_variance = min_variance
+        self.max_variance = max_variance
         self.algorithm = algorithm
         self.k = k
         self.n_chains = n_chains
@@ -173,7 +180,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.base_ = np.log(np.maximum(scaled.moments[1] ** 2, self.min_variance)).astype(
             self.dtype
         )
-        self.log_variance_ = self.base_.copy()
+        self.log_variance_ = self.base_.clip(*self._log_variance_bounds).astype(self.dtype)
         self.is_constant_ = np.ones(self.n_features_in_, bool)
 
     def _rule(self, scaled: Feed) -> ContrastiveDivergence:
@@ -186,8 +193,14 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         return super()._unscale(values * ~self.is_constant_)
 
     def _units(self, step: Step) -> GaussianUnits:
-        floor = math.log(self.min_variance) if self.learn_variance else None
-        return GaussianUnits(step, self._parameters(), self.base_, floor)
+        bounds = self._log_variance_bounds if self.learn_variance else None
+        return GaussianUnits(step, self._parameters(), self.base_, bounds)
+
+    @property
+    def _log_variance_bounds(self) -> tuple[float, float]:
+        if (most := self.max_variance or math.inf) < self.min_variance:
+            raise ValueError(f"max_variance={most} is below min_variance={self.min_variance}.")
+        return math.log(self.min_variance), math.log(most)
 
     def _draw_base(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.standard_normal(shape, np.float32) * np.exp(self.base_ / 2)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._estimator.scaling import Columns, unit_length
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.scaling import unit_length
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, Allowed
 from fastnn._steps.engine import Rule
@@ -46,8 +47,10 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         The dictionary D, with atoms of unit length.
     encoder_weights_ : ndarray of shape (n_components, n_features)
     encoder_intercept_, gain_ : ndarrays of shape (n_components,)
-        With s the one factor of `scaler_`, the encoder is
-        ``gain_ / s * tanh(s * x @ encoder_weights_.T + encoder_intercept_)``.
+        The encoder is
+        ``gain_ / factor_ * tanh(scaler_.transform(x) @ encoder_weights_.T + encoder_intercept_)``.
+    factor_ : float
+        The one factor by which the block scales its input.
     loss_curve_ : list of float
         Each epoch's mean cost, on data scaled to a mean squared length of 1.
     scaler_, n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
@@ -109,21 +112,19 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self._check_settings()
         settings = self.components_, self._scaled_alpha, self.beta, predict
         codes = encode_exactly(self._fitted_engine(), feed, *settings, row_length=3.0)
-        return np.divide(codes, self._factor, out=codes)
-
-    @property
-    def _factor(self) -> float:
-        return float(self.scaler_.scale[0])
+        return np.divide(codes, self.factor_, out=codes)
 
     @property
     def _scaled_alpha(self) -> float:
-        return AUTO_ALPHA if self.alpha == "auto" else float(self.alpha) * self._factor
+        return AUTO_ALPHA if self.alpha == "auto" else float(self.alpha) * self.factor_
 
     def _parameters(self) -> Sequence[Array]:
         return self.components_, self.encoder_weights_, self.encoder_intercept_, self.gain_
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
-        return unit_length(columns)
+        scaler = unit_length(columns)
+        self.factor_ = float(scaler.scale[0])
+        return scaler
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         """Atoms start near rows of the data, so that each is soon used."""
@@ -145,8 +146,11 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         )
 
     def _encoder(self) -> Dense:
-        activation, gain = ACTIVATIONS[self._activation], self.gain_ / self._factor
+        activation, gain = ACTIVATIONS[self._activation], self.gain_ / self.factor_
         return Dense(self.encoder_weights_.T, self.encoder_intercept_, activation, gain)
 
     def _decode(self, codes: Feed) -> Array:
-        return self._fitted_engine().evaluate(Dense(self.components_).after(codes))
+        rows = self._fitted_engine().evaluate(Dense(self.components_).after(codes))
+        if self.scaler_.shift.any() or (self.scaler_.gain != self.factor_).any():  # a network's
+            return self.scaler_.inverse_transform(rows * self.factor_)
+        return rows

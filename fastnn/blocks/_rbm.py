@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from fastnn._estimator.scaling import Columns
+from fastnn._estimator.columns import Columns
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, Allowed
 from fastnn._steps.step import Step
@@ -42,7 +42,7 @@ class RBM(BoltzmannBlock):
     binarize : bool, default=False
         Draw a new binary row from each grey one whenever it is used.
     input_range : {"check", "scale"}, default="check"
-        Refuse data outside [0, 1], or scale it into that range.
+        Refuse to train on data outside [0, 1], or scale it into that range.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
 n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
         Common to all models; see docs/estimators.md. The "auto" rate is 0.1 for SGD.
@@ -130,19 +130,13 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.dtype = dtype
         self.precision = precision
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "chains_" in state and "base_" not in state:  # pickled before 0.3.0
-            base = logit(state["offset_visible_"].clip(1e-5, 1 - 1e-5))
-            state = state | {"base_": base, "hot_chains_": None}
-        super().__setstate__(state)
-
     def pseudo_likelihood(self, X: Any, *, exact: bool = False, random_state: Any = None) -> Array:
         """Σ_i log P(v_i | the other units) for each binary row.
 
         Unless `exact`, it is estimated without bias from one random unit per row. That is the same
         unit in every call, unless `random_state` is given.
         """
-        chunks = self._engine(np.float64).chunks(self._scale(self._read(X)))
+        chunks = self._engine(np.float64).chunks(self._read_states(X))
         rng = self._repeatable(random_state)
         n_units = self.n_features_in_
 

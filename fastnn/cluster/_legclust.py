@@ -184,7 +184,7 @@ class LEGClust(ClusterMixin, Estimator):
         targets = np.empty((len(self.points_), self.layers_.shape[1]), np.intp)
         targets[self.point_indices_] = self.point_indices_[self.layers_]
         entropies = kernels.renyi_entropy_matrix(
-            self.points_, targets, self.bandwidth_, backend=self.backend, n_threads=self.n_threads
+            self.points_, targets, self.bandwidth_, **self._placement
         )
         return entropies[self.point_indices_]
 
@@ -223,8 +223,7 @@ class LEGClust(ClusterMixin, Estimator):
         else:
             self.bandwidth_ = float(self.bandwidth)
         if self.ranking == "entropy":
-            placement = {"backend": self.backend, "n_threads": self.n_threads}
-            rank_by_entropy(points, links, points.scale_length(self.bandwidth_), **placement)
+            rank_by_entropy(points, links, points.scale_length(self.bandwidth_), **self._placement)
         self.layers_ = firsts[links.targets[self.point_indices_]]
         return _hierarchy.build(points, links, scale, self.linkage, int(self.min_connections))
 

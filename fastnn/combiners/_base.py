@@ -13,10 +13,9 @@ from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import (
     read_real_targets,
     read_rows,
-    read_sample_weight,
-    require_some_weight,
     require_targets,
 )
+from fastnn._estimator.weights import read_weights, require_some_weight
 from fastnn._kernels.ops import Array, Table
 
 
@@ -67,7 +66,6 @@ class Combiner(Estimator):
     """Whether it applies to real predictions as well as to probabilities."""
     reads_inputs: ClassVar[bool] = False
     """Whether it needs `X`."""
-    n_threads: int | None = 1  # for those that offer no choice
 
     def _learn(self, evidence: Evidence) -> None:
         pass
@@ -106,8 +104,9 @@ class Combiner(Estimator):
             answers = self._read_answers(y, classes)
             if len(answers) != len(given):
                 raise ValueError(f"y has {len(answers)} rows, but outputs has {len(given)}.")
-            weights = read_sample_weight(1 if sample_weight is None else sample_weight, len(given))
-            require_some_weight(weights)
+            read = read_weights(sample_weight, len(given))
+            require_some_weight(read)
+            weights = read.relative if read else np.ones(len(given))
             table = self._as_table(given, self.classes_ is None)
             X, kept = self._read_inputs(X, len(given)), weights > 0
             weights = weights[kept] / weights[kept].mean()

@@ -9,14 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import kmeans_plusplus
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator.columns import Columns
 from fastnn._estimator.pools import one_thread
+from fastnn._estimator.scaling import z_scores
 from fastnn._estimator.validation import draw_seed
+from fastnn._estimator.weights import relative
 from fastnn._kernels.ops import Array
 from fastnn._settings import AUTO, COUNT, Allowed
-from fastnn._tables import dense, dense_blocks, require_memory
+from fastnn._steps.feed import Feed
+from fastnn._tables import dense_blocks, require_memory
 from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
 from fastnn.deep import DeepRegressor
 
@@ -80,7 +83,7 @@ class SoftCompetition(Gate):
         The π_km.
     log_likelihoods_ : list of float
         The mean at each iteration, up to a constant. It never falls.
-    scaler_ : StandardScaler
+    scaler_ : Scaler
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only if X had column names.
@@ -107,9 +110,8 @@ class SoftCompetition(Gate):
         weights, n_columns = evidence.weights, evidence.outputs.shape[2]
         n, n_features = evidence.X.shape
         require_memory(32 * n * n_features, f"Soft competition on {n:,} dense rows")
-        Z = dense(evidence.X).astype(np.float64)
-        self.scaler_ = StandardScaler().fit(Z, sample_weight=weights)
-        Z = self._z_scores(Z)
+        self.scaler_ = z_scores(Columns(self._engine(), Feed.of(evidence.X), relative(weights)))
+        Z = self.scaler_.transform(evidence.X)
         self._start(Z, evidence)
         if self.classes_ is None:
             errors = evidence.squared_errors
@@ -161,10 +163,6 @@ class SoftCompetition(Gate):
         self.variances_ = np.maximum(kernels.T @ Z**2 / sizes - self.centers_**2, LEAST_VARIANCE)
         return credits
 
-    def _z_scores(self, X: Array) -> Array:
-        """The scaler's own `transform` gives a data frame if scikit-learn is set to."""
-        return (X - self.scaler_.mean_) / self.scaler_.scale_
-
     def _log_kernels(self, Z: Array) -> Array:
         precisions = 1 / self.variances_
         distances = Z**2 @ precisions.T - 2 * Z @ (self.centers_ * precisions).T
@@ -172,7 +170,7 @@ class SoftCompetition(Gate):
         return np.log(self.priors_) - (distances + constants) / 2
 
     def _shares(self, X: Any) -> Array:
-        logs = [self._log_kernels(self._z_scores(block)) for block in dense_blocks(X)]
+        logs = [self._log_kernels(self.scaler_.transform(block)) for block in dense_blocks(X)]
         return softmax(np.concatenate(logs), axis=1) @ self.mixtures_
 
 

@@ -16,8 +16,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.base import Transformer
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.frames import pass_names
 from fastnn._estimator.labels import encode_labels, read_labels
-from fastnn._estimator.scaling import Columns, keeping_zeros, unit_range
+from fastnn._estimator.scaling import clipped, shared_units, unit_range
 from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
 from fastnn._estimator.validation import read_feed, require_targets
 from fastnn._kernels.ops import Activation, Array
@@ -32,6 +34,9 @@ from fastnn.blocks import RBM, GaussianRBM
 from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks, require_a_layer
 
 BINARY_CONTRAST = 0.6
+# Left free, a Gaussian unit takes for noise any column that is independent of the rest, and the
+# labels on top would never hear of it.
+FOR_CLASSES: dict[str, Any] = {"learn_variance": False, "max_variance": 0.25}
 
 
 class LabelledRBM(RBM):
@@ -60,7 +65,7 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
         may be a `GaussianRBM`. Every `RBM` gets ``binarize=True``, and an "auto" rate of 0.3 for
         SGD. The top one's sampling settings hold in wake-sleep too. By default each has 100,000 /
         rows epochs, from 30 to 1,000, and the first is Gaussian unless X is nearly binary, or
-        non-negative and mostly zeros.
+        pixels or counts. Given `y`, that one keeps a quarter of each column's variance.
     max_iter : int, default=10
         Epochs of wake-sleep; 0 for none.
     solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, n_iter_no_change, \
@@ -72,7 +77,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
     ----------
     classes_ : ndarray or None
     blocks_ : list
-        As pre-training left them.
+        As pre-training left them. The first takes X, unless it has label units.
     top_ : RBM
         The top block after wake-sleep. Any label units are its last visible ones.
     class_means_ : ndarray or None
@@ -150,6 +155,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
             if resume:
                 fitted = [len(block.components_) for block in self.blocks_]
                 self._require_unchanged("hidden_layer_sizes", fitted, self._widths()[1:])
+                self._follow(feed)
             else:
                 self._pretrain(feed, labels)
             if self.max_iter:
@@ -271,13 +277,23 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         self.scaler_: Scaler = scaler or self._divide_by_sigma(below[0])
         self.coefs_ = [W.T.copy() for W in self.generative_coefs_]
         self.intercepts_ = [block.intercept_hidden_.copy() for block in below]
+        self._give_rows_to_first_block()
+
+    def _give_rows_to_first_block(self) -> None:
+        if self._is_real:  # it has scaled them itself
+            pass_names(self, self.blocks_[0])
+        elif self.coefs_:
+            self.blocks_[0]._take_rows_of(self)
+        elif self.classes_ is None:
+            self.blocks_[0]._take_rows_of(self)
+            self.top_._take_rows_of(self)
 
     def _make_blocks(self, columns: Columns, rng: np.random.Generator) -> list[Any]:
         pretrain, depth = self.pretrain, len(self._widths()) - 1
         if pretrain is None:
             pretrain = [RBM(max_iter=enough_epochs(columns.feed.n_rows))] * depth
-            if depth > 1 and not (_is_nearly_binary(columns) or keeping_zeros(columns)):
-                pretrain[0] = GaussianRBM()
+            if depth > 1 and not (_is_nearly_binary(columns) or _is_pixels(columns)):
+                pretrain[0] = GaussianRBM(**{} if self.classes_ is None else FOR_CLASSES)
         blocks = make_blocks(self, pretrain, rng)
         for number, block in enumerate(blocks):
             if isinstance(block, RBM):
@@ -293,7 +309,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         """Measure each real unit in its own σ, where the energy is that of (28.11)."""
         for array in self.generative_coefs_[0], self.generative_intercepts_[0]:
             array *= np.exp(-block.log_variance_ / 2)
-        return Scaler(block.scaler_.shift, 1 / block.sigma_)
+        return replace(block.scaler_, scale=1 / block.sigma_)
 
     @property
     def _is_real(self) -> bool:
@@ -349,7 +365,10 @@ def _is_nearly_binary(columns: Columns) -> bool:
     return bool(is_inside and deviation @ deviation >= BINARY_CONTRAST * mean @ (1 - mean))
 
 
+def _is_pixels(columns: Columns) -> bool:
+    """Or counts, with no other column among them."""
+    return bool(shared_units(columns)[columns.span > 0].all())
+
+
 def _into_unit_range(columns: Columns) -> Scaler:
-    if _is_nearly_binary(columns):
-        return replace(Scaler.identity(columns.feed.n_features), clip=True)
-    return unit_range(columns)
+    return clipped(columns) if _is_nearly_binary(columns) else unit_range(columns)

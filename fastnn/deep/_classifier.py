@@ -13,7 +13,6 @@ from sklearn.base import ClassifierMixin
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._kernels.ops import Array, Cost
 from fastnn._steps.distortion import Distort
-from fastnn.deep._examples import Examples
 from fastnn.deep._network import DeepNetwork
 
 
@@ -34,8 +33,8 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
         ``distort(X, rng)`` gets dense training rows in their own units and a seeded Generator, and
         returns the rows to learn from, afresh in every epoch. `AffineDistortion` is one for images.
     standardize : bool or "auto", default="auto"
-        True z-scores each column. So does "auto", except that it divides non-negative data that
-        is mostly zeros by its maximum, and scales other data into [0, 1] for a binary block.
+        True z-scores each column. So does "auto", except that pixels, counts and columns that are
+        mostly zeros keep their zeros, and that a binary block gets [0, 1]. See docs/estimators.md.
     early_stopping : bool or "auto", default="auto"
         Stop when the validation loss stalls, and go back to the best weights. "auto" does so when
         `fit` is given `X_val`.
@@ -60,7 +59,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
     scaler_ : Scaler
         The map from X to those inputs.
     blocks_ : list
-        The blocks, as pre-training left them.
+        The blocks, as pre-training left them. The first takes X, and each other the one below.
     loss_curve_, validation_loss_curve_ : lists of float
         Each epoch's mean cross-entropy, without the weight penalty. The second covers the latest
         fit, and is None if that had no validation rows.
@@ -172,16 +171,16 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
             return labels.astype(np.uint8)
         return encode_labels(labels, self.classes_).astype(np.float32)[:, None]
 
-    def _target_weights(self, examples: Examples, partial: bool) -> Array | None:
+    def _class_weights(self, targets: Array, partial: bool, weights: Array) -> Array | None:
         if self.class_weight is None:
             return None
         if partial and self.class_weight == "balanced":
             raise ValueError(
                 'class_weight="balanced" needs all of y, which partial_fit never sees. Pass a dict.'
             )
-        columns = examples.targets.T.astype(np.intp)
+        columns = targets.T.astype(np.intp)
         if not self.multilabel_:
-            return class_weights(self.class_weight, self.classes_, columns[0], examples.weights)
+            return class_weights(self.class_weight, self.classes_, columns[0], weights)
         specs = (
             ["balanced"] * len(columns) if self.class_weight == "balanced" else self.class_weight
         )
@@ -190,7 +189,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
                 f"class_weight must have a dict for each of the {len(columns)} labels."
             )
         per_label = (
-            class_weights(spec, np.arange(2), column, examples.weights)
+            class_weights(spec, np.arange(2), column, weights)
             for spec, column in zip(specs, columns, strict=True)
         )
         # A product of many balancing factors would leave all the weight to a handful of rows.

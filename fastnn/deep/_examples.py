@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Array
 from fastnn._steps.feed import Feed
 
@@ -14,14 +15,26 @@ class Examples(NamedTuple):
 
     feed: Feed
     targets: Array
-    weights: Array | None
+    weights: Weights | None
 
     def at_rows(self, rows: Array) -> Examples:
         """Those with these numbers in their table."""
         return self._replace(feed=replace(self.feed, rows=rows))
 
     @property
-    def total_weight(self) -> float:
-        if self.weights is None:
-            return self.feed.n_rows
-        return float(self.weights[self.feed.rows].sum())
+    def own_targets(self) -> Array:
+        return self.targets if self.feed.rows is None else self.targets[self.feed.rows]
+
+    @property
+    def own_weights(self) -> Weights | None:
+        """Those of the feed's rows."""
+        rows = self.feed.rows
+        return self.weights if self.weights is None or rows is None else self.weights.at(rows)
+
+    @property
+    def unequal_weights(self) -> Array | None:
+        return weights.unequal if (weights := self.own_weights) else None
+
+    @property
+    def mean_weight(self) -> float:
+        return weights.mean if (weights := self.own_weights) else 1.0

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
+import copy
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,21 +12,28 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastnn._estimator import scaling
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.frames import pass_names
 from fastnn._estimator.training import glorot_uniform
 from fastnn._estimator.validation import (
     read_feed,
     read_rows,
-    read_sample_weight,
-    require_some_weight,
     require_targets,
+)
+from fastnn._estimator.weights import (
+    first_biases,
+    for_statistics,
+    read_weights,
+    require_some_weight,
 )
 from fastnn._kernels.ops import Activation, Array, Cost
 from fastnn._steps.distortion import Distort
-from fastnn._steps.feed import Feed, Scaler
+from fastnn._steps.feed import Scaler
 from fastnn._steps.network import Network
 from fastnn._steps.optimizers import Descent
 from fastnn._steps.step import ACTIVATIONS
 from fastnn.blocks._block import Block
+from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
 from fastnn.deep._holdout import split_rows
 from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks
@@ -95,15 +103,11 @@ class DeepNetwork(FineTuner):
         self.dtype = dtype
         self.precision = precision
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from before 0.3.0 has no count of unlabelled rows, and goes on as it began."""
-        super().__setstate__({"n_unlabeled_": 0} | state if "coefs_" in state else state)
-
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         """A table with a row per example. With `reset` this defines `n_outputs_`."""
         raise NotImplementedError
 
-    def _target_weights(self, examples: Examples, partial: bool) -> Array | None:
+    def _class_weights(self, targets: Array, partial: bool, weights: Array) -> Array | None:
         return None
 
     def fit(
@@ -124,9 +128,9 @@ class DeepNetwork(FineTuner):
         X : array-like or sparse matrix of shape (n, n_features)
         y : array-like of shape (n,) or (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
-            Only their ratios matter. Rows of weight zero are left out.
+            Only their ratios matter. Rows with at most a millionth of the median are left out.
         X_unlabeled : array-like or sparse matrix of shape (m, n_features), optional
-            More rows for scaling and pre-training.
+            More rows for scaling and pre-training. A fit that pre-trains nothing refuses them.
         X_val, y_val, sample_weight_val : optional
             Rows to stop early on, in place of a share of X.
         """
@@ -135,6 +139,12 @@ class DeepNetwork(FineTuner):
         resume = self._resumes(partial=False)
         given = X, y, sample_weight, X_unlabeled, X_val, y_val, sample_weight_val
         with self._fitting(resume, *given):
+            pretrains = self.pretrain and layer_sizes(self.hidden_layer_sizes) and not resume
+            if X_unlabeled is not None and not pretrains:
+                raise ValueError(
+                    "X_unlabeled is for pre-training, and this fit does none. Give the network a "
+                    "hidden layer and a block in pretrain, and do not continue it by warm_start."
+                )
             train, validation = self._read_examples(X, y, sample_weight, not resume), None
             self._check_tuning(self._layer_shapes(), partial=False)
             if not resume:
@@ -143,10 +153,9 @@ class DeepNetwork(FineTuner):
                 validation = self._read_examples(X_val, y_val, sample_weight_val, False, "X_val")
             elif self._must_stop_early:
                 train, validation = self._hold_out(train)
-            if X_unlabeled is not None and (resume or not self.pretrain):
-                warnings.warn("X_unlabeled is unused: this fit does no pre-training.", stacklevel=2)
-                X_unlabeled = None
-            if not resume:
+            if resume:
+                self._follow(train.feed)
+            else:
                 self._initialize(train, X_unlabeled, rng)
             self._fine_tune(train, validation, partial=False)
         return self
@@ -163,6 +172,8 @@ class DeepNetwork(FineTuner):
             if not resume:
                 rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
                 self._initialize(train, None, rng)
+            elif train.feed.n_rows:
+                self._follow(train.feed)
             if train.feed.n_rows:
                 self._fine_tune(train, None, partial=True)
         return self
@@ -205,15 +216,14 @@ class DeepNetwork(FineTuner):
             raise ValueError(
                 f"Inconsistent numbers of samples: {feed.n_rows} in {name}, {len(targets)} targets."
             )
-        given = None if sample_weight is None else read_sample_weight(sample_weight, feed.n_rows)
-        weights = self._target_weights(Examples(feed, targets, given), partial)
-        if given is not None:
-            weights = given if weights is None else weights * given
-        if weights is None:
-            return Examples(feed, targets, None)
+        by_class = functools.partial(self._class_weights, targets, partial)
+        weights = read_weights(sample_weight, feed.n_rows, by_class)
         if reset or not partial:  # a later chunk of a stream may be idle
             require_some_weight(weights)
-        return Examples(feed, targets, weights).at_rows(np.flatnonzero(weights))
+        examples = Examples(feed, targets, weights)
+        if weights is None or weights.relative.all():
+            return examples
+        return examples.at_rows(np.flatnonzero(weights.relative))
 
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
         rows = (
@@ -231,11 +241,16 @@ class DeepNetwork(FineTuner):
         for block in blocks:
             block._prepare_for_fine_tuning()
         self.activations_ = self._choose_activations(blocks)
-        feed = train.feed
+        feed, targets = train.feed, train.own_targets
+        strata = targets[:, 0] if self._cost == Cost.SOFTMAX else None
+        weights = for_statistics(train.unequal_weights, strata)
         if X_unlabeled is not None:
             feed = feed.followed_by(read_rows(self, X_unlabeled, False, "X_unlabeled"))
         self.n_unlabeled_ = feed.n_rows - train.feed.n_rows
-        self.scaler_ = self._fit_scaler(feed, binary=bool(blocks) and blocks[0]._is_binary)
+        if weights is not None:
+            weights = np.r_[weights, np.full(self.n_unlabeled_, weights.mean())]
+        columns = Columns(self._engine(), feed, weights)
+        self.scaler_ = self._fit_scaler(columns, binary=bool(blocks) and blocks[0]._is_binary)
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
 
@@ -248,6 +263,24 @@ class DeepNetwork(FineTuner):
         self.intercepts_ = [np.array(b, self.dtype) for _, b in layers]
         if gain is not None:
             self.coefs_[-1] *= gain[:, None]
+        self.intercepts_[-1] += first_biases(
+            self._cost, targets, train.unequal_weights, self.n_outputs_
+        )
+        if blocks:
+            blocks[0]._take_rows_of(self)
+        # Should a constant column vary later, it starts with no influence. If all were to, the
+        # hidden units could never come to differ.
+        if (constant := self.scaler_.constant) is not None and not constant.all():
+            self.coefs_[0][constant] = 0
+
+    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
+        """Having been fitted on these columns of a model's scaled rows, read the model's own."""
+        scaler = owner.scaler_.at(columns)
+        self.scaler_ = scaler.then(self.scaler_)
+        pass_names(owner, self, columns)
+        if self.blocks_:
+            self.blocks_ = [copy.copy(self.blocks_[0]), *self.blocks_[1:]]
+            self.blocks_[0]._take_rows_of(owner, columns)
 
     def _choose_activations(self, blocks: Sequence[Block]) -> list[str]:
         own = [block._activation for block in blocks]
@@ -259,10 +292,10 @@ class DeepNetwork(FineTuner):
         name = "relu" if self.activation == "auto" else self.activation
         return own or [name] * len(layer_sizes(self.hidden_layer_sizes))
 
-    def _fit_scaler(self, feed: Feed, binary: bool) -> Scaler:
-        columns = scaling.Columns(self._engine(), feed)
+    def _fit_scaler(self, columns: Columns, binary: bool) -> Scaler:
         if not (binary and self.standardize):
-            return scaling.for_network(columns, self.standardize)
+            is_image = isinstance(self.distort, AffineDistortion)
+            return scaling.for_network(columns, self.standardize, is_image)
         if self.standardize != "auto":
             raise ValueError(
                 'standardize=True leaves the [0, 1] that a binary block needs. Use "auto".'
@@ -287,6 +320,8 @@ class DeepNetwork(FineTuner):
         self._require_unchanged(
             "activation", self.activations_, self._choose_activations(self.blocks_)
         )
+        if self.distort is not None:  # it may move any column
+            self.scaler_ = replace(self.scaler_, constant=None)
         super()._fine_tune(train, validation, partial)
 
 
@@ -300,7 +335,7 @@ def _unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array |
         encoder = block._encoder()
         W, b = encoder.weights.astype(np.float64), np.asarray(encoder.bias)
         if block.scaler_:
-            W = block.scaler_.scale[:, None] * W
+            W = block.scaler_.gain[:, None] * W
             b = b - np.einsum("i,ij->j", block.scaler_.shift, W)
         layers.append((W if gain is None else gain[:, None] * W, b))
         gain = encoder.gain

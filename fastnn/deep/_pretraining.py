@@ -43,7 +43,7 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
         )
         if block.get_params().get("precision") == "full":
             block.set_params(precision=owner.precision)
-        block._check_settings()
+        block._check_for_training()
         if block._is_binary and blocks and blocks[-1]._activation != "sigmoid":
             block.set_params(input_range="scale")
         blocks.append(block)

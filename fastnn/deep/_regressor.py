@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastnn._estimator.scaling import Columns, z_scores
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.scaling import target_z_scores
 from fastnn._estimator.validation import read_real_targets
+from fastnn._estimator.weights import for_statistics
 from fastnn._kernels.ops import Array, Cost, Source
 from fastnn._steps.feed import Feed
 from fastnn.deep._examples import Examples
@@ -61,11 +63,15 @@ class DeepRegressor(RegressorMixin, DeepNetwork):
         return targets
 
     def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
-        self.target_scaler_ = z_scores(
-            Columns(self._engine(), Feed.of(train.targets, train.feed.rows))
-        )
+        targets, weights = Feed.of(train.own_targets), for_statistics(train.unequal_weights)
+        self.target_scaler_ = target_z_scores(Columns(self._engine(), targets, weights))
         super()._initialize(train, X_unlabeled, rng)
         self.coefs_[-1][:] = 0  # start from the mean, which for a constant target is the answer
+
+    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
+        super()._take_rows_of(owner, columns)
+        if hasattr(owner, "target_scaler_"):
+            self.target_scaler_ = owner.target_scaler_.then(self.target_scaler_)
 
     def _target_source(self, targets: Array) -> Source:
         return self.target_scaler_.source(targets)

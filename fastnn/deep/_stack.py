@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._estimator.base import Estimator, Transformer
+from fastnn._estimator.frames import pass_names
 from fastnn._estimator.validation import draw_seed, read_feed
 from fastnn._kernels.ops import Array
 from fastnn.blocks import AutoEncoder
@@ -64,6 +65,7 @@ class StackedEncoder(Transformer, Estimator):
             rng = np.random.default_rng(draw_seed(self.random_state))
             blocks = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
             fit_blocks(blocks, read_feed(self, X, reset=True))
+            pass_names(self, blocks[0])
             self.blocks_ = blocks
         return self
 

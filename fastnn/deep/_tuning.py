@@ -48,12 +48,13 @@ class FineTuner(MiniBatchEstimator):
     def _target_source(self, targets: Array) -> Source:
         return Source(targets)
 
-    def _targets(self, examples: Examples, mean_weight: float) -> Targets:
-        weights = None
-        if examples.weights is not None or mean_weight != 1:
-            given = 1.0 if examples.weights is None else examples.weights
-            column = np.broadcast_to(given, len(examples.targets))[:, None]
-            weights = Source(column, np.zeros(1), np.full(1, 1 / mean_weight))
+    def _targets(self, examples: Examples, mean_weight: float = 1.0) -> Targets:
+        """With the rows' weights scaled to that mean."""
+        weights, own = None, examples.unequal_weights
+        if own is not None and examples.weights:
+            weights = _column(examples.weights.relative, mean_weight / own.mean())
+        elif mean_weight != 1:
+            weights = _column(np.broadcast_to(1.0, len(examples.targets)), mean_weight)
         return Targets(self._cost, self._target_source(examples.targets), weights)
 
     def _check_tuning(self, shapes: Sequence[tuple[int, int]], partial: bool) -> None:
@@ -77,10 +78,11 @@ class FineTuner(MiniBatchEstimator):
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
         # Weights count against their mean, which for a stream is the mean of all so far.
         if not (partial and self.n_steps_):
-            self.weight_seen_, self.n_samples_seen_ = 0.0, 0
-        self.weight_seen_ += train.total_weight
+            self.mean_weight_, self.n_samples_seen_ = 0.0, 0
         self.n_samples_seen_ += train.feed.n_rows
-        targets = self._targets(train, self.weight_seen_ / self.n_samples_seen_)
+        mean, share = train.mean_weight, train.feed.n_rows / self.n_samples_seen_
+        self.mean_weight_ += share * (mean - self.mean_weight_)
+        targets = self._targets(train, mean / self.mean_weight_)
         feed = train.feed.scaled(self.scaler_)
         holdout = self._holdout(validation) if validation else None
         self.validation_loss_curve_ = holdout.losses if holdout else None
@@ -97,7 +99,7 @@ class FineTuner(MiniBatchEstimator):
                 holdout.restore_best()
 
     def _holdout(self, validation: Examples) -> Holdout:
-        targets = self._targets(validation, validation.total_weight / validation.feed.n_rows)
+        targets = self._targets(validation)
         patience = Patience(self.n_iter_no_change, self.tol or 0.0) if self.early_stopping else None
         feed = validation.feed.scaled(self.scaler_)
         return Holdout(self._engine(), feed, targets, self._network(), patience)
@@ -127,3 +129,7 @@ class FineTuner(MiniBatchEstimator):
                     checkpoint()
         finally:  # Ctrl-C may have come between two layers
             catch_up()
+
+
+def _column(values: Array, factor: float) -> Source:
+    return Source(values[:, None], np.zeros(1), np.full(1, factor))

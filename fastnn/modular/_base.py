@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,19 +13,21 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastnn._estimator import scaling
 from fastnn._estimator.base import Estimator
-from fastnn._estimator.labels import class_weights, read_labels
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.frames import NAMES
+from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.validation import (
     draw_seed,
     read_real_targets,
     read_rows,
-    read_sample_weight,
-    require_some_weight,
     require_targets,
 )
+from fastnn._estimator.weights import Weights, for_statistics, read_weights, require_some_weight
 from fastnn._kernels.ops import Array, Cost, Table
 from fastnn._settings import AUTO, Allowed
 from fastnn._steps.feed import Feed
 from fastnn._tables import row_blocks
+from fastnn.combiners import Combiner
 from fastnn.deep._network import DeepNetwork
 from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._crew import Crew, Site
@@ -36,15 +37,16 @@ from fastnn.modular._members import Member, Recipe
 from fastnn.modular._orders import Order, Trainer
 from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
 from fastnn.modular._rows import Rows, require_dense_rows
+from fastnn.modular._scaled import ScaledEstimator
 
 
 class Examples(NamedTuple):
-    """The rows of positive weight."""
+    """The rows whose weight matters."""
 
     X: Rows
     y: Array
     """Labels as given, or z-scored targets of shape (n, n_outputs)."""
-    weights: Array | None
+    weights: Weights | None
     is_kept: Array
     """For each row that was given, whether it is here."""
 
@@ -56,7 +58,7 @@ class Examples(NamedTuple):
 
 
 class ModularEstimator(Estimator):
-    """A subclass gives `_fit` and `_outputs`, both on scaled rows."""
+    """A subclass gives `_fit`, on scaled rows, and `_outputs`, on the user's."""
 
     _also_allowed: ClassVar[dict[str, Allowed]] = dict.fromkeys(
         ("batch_size", "max_iter", "weight_decay"), AUTO
@@ -64,8 +66,8 @@ class ModularEstimator(Estimator):
     _auto_steps: ClassVar[int] = 500
     _auto_epochs: ClassVar[int] = 30
     """With ``max_iter="auto"`` a network takes at least so many of both."""
-    _weights_are_counts: ClassVar[bool] = False
 
+    classes_: Array
     standardize: bool | str
     random_state: Any
     n_jobs: int | None = 1
@@ -83,13 +85,23 @@ class ModularEstimator(Estimator):
     def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         raise NotImplementedError
 
-    def _outputs(self, scaled: Array) -> Array:
-        """Probabilities in the order of `classes_`, or z-scored predictions."""
+    def _outputs(self, rows: Table) -> Array:
+        """Probabilities in the order of `classes_`, or predictions as columns."""
         raise NotImplementedError
 
-    def _read_targets(self, y: Any, n_rows: int, weights: Any) -> tuple[Array, Array | None]:
-        """`Examples.y` and the weights, for all the rows."""
+    def _read_targets(self, y: Any, n_rows: int) -> Array:
+        """A label or a row of real targets for each of the rows."""
         raise NotImplementedError
+
+    def _class_weights(self, y: Array, weights: Array) -> Array | None:
+        return None
+
+    def _scale_targets(self, y: Array, weights: Array | None) -> Array:
+        return y
+
+    def _statistical_weights(self, weights: Array | None, y: Array) -> Array | None:
+        strata = encode_labels(y, self.classes_) if y.ndim == 1 else None
+        return for_statistics(weights, strata)
 
     def _n_dense_rows(self, y: Array) -> int:
         """How many of the rows with these targets the fit must hold at once, as a dense array."""
@@ -103,7 +115,7 @@ class ModularEstimator(Estimator):
         X : array-like or sparse matrix of shape (n, n_features)
         y : array-like of shape (n,), or for a regressor (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
-            Only their ratios matter. Rows of weight zero are left out.
+            Only their ratios matter. Rows with at most a millionth of the median are left out.
 
         Returns
         -------
@@ -123,19 +135,18 @@ class ModularEstimator(Estimator):
         table = read_rows(self, X, reset=True)
         require_targets(self, y)
         n = table.shape[0]
-        weights = None if sample_weight is None else read_sample_weight(sample_weight, n)
-        if weights is not None:
-            require_some_weight(weights)
-            if not self._weights_are_counts:  # a power of two, so that no sum overflows or vanishes
-                weights = np.ldexp(weights, -np.frexp(weights.max())[1])
-        targets, weights = self._read_targets(y, n, weights)
-        is_kept = np.ones(n, bool) if weights is None else weights > 0
+        targets = self._read_targets(y, n)
+        weights = read_weights(sample_weight, n, partial(self._class_weights, targets))
+        require_some_weight(weights)
+        is_kept = np.ones(n, bool) if weights is None else weights.relative > 0
         kept = np.flatnonzero(is_kept)
         require_dense_rows(self._n_dense_rows(targets[kept]), table.shape[1])  # before a long scan
-        columns = scaling.Columns(self._engine(), Feed.of(table, kept))
+        weights = weights.at(kept) if weights else None
+        says = self._statistical_weights(weights.unequal, targets[kept]) if weights else None
+        columns = Columns(self._engine(), Feed.of(table, kept), says)
         self.scaler_ = scaling.for_network(columns, self.standardize)
-        weights = None if weights is None else weights[kept]
-        return Examples(Rows.read(table, kept, self.scaler_), targets[kept], weights, is_kept)
+        targets = self._scale_targets(targets[kept], says)
+        return Examples(Rows.read(table, kept, self.scaler_), targets, weights, is_kept)
 
     # Parts
 
@@ -178,14 +189,14 @@ class ModularEstimator(Estimator):
         self.n_iter_ = max((parts[i].n_iter_ for i in makers), default=1)
         return [parts[i] for i in range(len(lessons))]
 
-    @property
-    def _placement(self) -> dict[str, Any]:
-        return {"backend": self.backend, "n_threads": self.n_threads}
-
     def _order(
         self, sizes: Any, seed: int, lesson: Lesson, penalty: Any, result: Callable[[Member], Any]
     ) -> Order:
-        return Order(lesson, self._recipe(sizes, len(lesson.rows), penalty), seed, result)
+        return Order(lesson, self._recipe_for(lesson, sizes, penalty), seed, result)
+
+    def _recipe_for(self, lesson: Lesson, sizes: Any, penalty: float | None) -> Recipe:
+        """Beside heavy rows, a penalty for the mean weight would keep the light ones unlearned."""
+        return self._recipe(sizes, len(lesson.rows), penalty and penalty * lesson.usual_share)
 
     def _recipe(self, sizes: Any, n_rows: int, penalty: Any) -> Recipe:
         """For a network of so many rows. The `penalty` stands in for an "auto" weight decay."""
@@ -219,15 +230,11 @@ class ModularEstimator(Estimator):
         self._check_settings()
         return table
 
-    def _scaled_blocks(self, table: Table, width: int) -> Iterator[tuple[slice, Array]]:
-        """A few rows at a time, after their place. The caller may hold `width` numbers for each."""
-        for rows in row_blocks(table.shape[0], max(table.shape[1], width)):
-            yield rows, self.scaler_.transform(table[rows])
-
-    def _in_blocks(self, function: Callable[[Array], Array], X: Any, width: int = 0) -> Array:
-        """A function of the scaled rows of X."""
-        blocks = self._scaled_blocks(self._read_table(X), width)
-        return np.concatenate([function(scaled) for _, scaled in blocks])
+    def _in_blocks(self, function: Callable[[Table], Array], X: Any, width: int = 0) -> Array:
+        """A function of a few rows of X at a time, which may hold `width` numbers for each."""
+        table = self._read_table(X)
+        blocks = row_blocks(table.shape[0], max(table.shape[1], width))
+        return np.concatenate([function(table[rows]) for rows in blocks])
 
     @property
     def _classes(self) -> Array | None:
@@ -236,14 +243,22 @@ class ModularEstimator(Estimator):
     def _predict(self, X: Any) -> Array:
         return self._in_blocks(self._outputs, X)
 
-    def _ask(self, part: Any, scaled: Array, classes: Array | None) -> Array:
+    def _ask(self, part: Any, rows: Any, classes: Array | None) -> Array:
         """A part's probabilities for these classes, or with none its predictions, as columns."""
-        if isinstance(part, DeepNetwork):  # it runs where the whole model now does
-            part = copy.copy(part)
-            part.__dict__.update(self._placement)
+        part = self._placed(part)
         if classes is None:
-            return np.reshape(part.predict(scaled), (len(scaled), -1))
-        return aligned_probabilities(part, scaled, classes)
+            return np.reshape(part.predict(rows), (rows.shape[0], -1))
+        return aligned_probabilities(part, rows, classes)
+
+    def _placed(self, part: Any) -> Any:
+        """Our own parts run where the whole model now does, on rows whose names it has checked."""
+        if not isinstance(part, DeepNetwork | ScaledEstimator | Combiner):
+            return part
+        placed: Any = object.__new__(type(part))
+        placed.__dict__.update(item for item in vars(part).items() if item[0] not in NAMES)
+        if "backend" in vars(part):
+            placed.__dict__.update(self._placement)
+        return placed
 
 
 class ModularClassifier(ClassifierMixin, ModularEstimator):
@@ -276,18 +291,20 @@ class ModularClassifier(ClassifierMixin, ModularEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _read_targets(self, y: Any, n_rows: int, weights: Any) -> tuple[Array, Array | None]:
+    def _read_targets(self, y: Any, n_rows: int) -> Array:
         labels = read_labels(y)
         if labels.shape != (n_rows,):
             raise ValueError(
                 f"y must have one label for each of {n_rows} rows, not {labels.shape}."
             )
-        self.classes_, codes = np.unique(labels, return_inverse=True)
-        if self.class_weight is not None:
-            by_class = class_weights(self.class_weight, self.classes_, codes, weights)
-            weights = by_class if weights is None else weights * by_class
-            require_some_weight(weights)
-        return labels, weights
+        self.classes_ = np.unique(labels)
+        return labels
+
+    def _class_weights(self, y: Array, weights: Array) -> Array | None:
+        if self.class_weight is None:
+            return None
+        codes = encode_labels(y, self.classes_)
+        return class_weights(self.class_weight, self.classes_, codes, weights)
 
 
 class ModularRegressor(RegressorMixin, ModularEstimator):
@@ -307,15 +324,16 @@ class ModularRegressor(RegressorMixin, ModularEstimator):
         -------
         ndarray of shape (n,) if y was flat, or else (n, n_outputs)
         """
-        outputs = self._predict(X)
-        predictions = self.target_scaler_.inverse_transform(outputs)
+        predictions = self._predict(X)
         return predictions[:, 0] if self.flat_target_ else predictions
 
-    def _read_targets(self, y: Any, n_rows: int, weights: Any) -> tuple[Array, Array | None]:
+    def _read_targets(self, y: Any, n_rows: int) -> Array:
         targets, self.flat_target_ = read_real_targets(y)
         if len(targets) != n_rows:
             raise ValueError(f"y must have a target for each of {n_rows} rows, not {len(targets)}.")
         self.n_outputs_ = targets.shape[1]
-        feed = Feed.of(targets, None if weights is None else np.flatnonzero(weights))
-        self.target_scaler_ = scaling.z_scores(scaling.Columns(self._engine(), feed))
-        return self.target_scaler_.transform(targets), weights
+        return targets
+
+    def _scale_targets(self, y: Array, weights: Array | None) -> Array:
+        self.target_scaler_ = scaling.target_z_scores(Columns(self._engine(), Feed.of(y), weights))
+        return self.target_scaler_.transform(y)

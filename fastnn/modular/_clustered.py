@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from fastnn._kernels.ops import Array
+from fastnn._kernels.ops import Array, Table
 from fastnn.cluster._points import distinct_rows
 from fastnn.modular._base import Examples, ModularClassifier
 from fastnn.modular._orders import Trainer
 from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
 from fastnn.modular._rows import Rows
+from fastnn.modular._scaled import on_own_rows
 
 
 class ClusteredModularClassifier(ModularClassifier):
     """An expert for each cluster of the rows, and a gate that learns the clusters.
 
     With LEGClust this is EC-MNN, with k-means K-MNN, and with spectral clustering S-MNN. All the
-    parts act on the scaled rows. The built-in networks are trained together, by Adam.
+    parts learn from the scaled rows. The built-in networks are trained together, by Adam.
 
     Parameters
     ----------
@@ -64,12 +65,13 @@ class ClusteredModularClassifier(ModularClassifier):
     ----------
     classes_ : ndarray of shape (n_classes,)
     experts_ : list of classifiers
-        Each knows the classes of its cluster. A network is a `DeepClassifier`, and a cluster of
-        one class has a `DummyClassifier`.
+        Each takes X as the model does, and knows the classes of its cluster. A network is a
+        `DeepClassifier`, a cluster of one class has a `DummyClassifier`, and any other classifier
+        is the `estimator_` of a wrapper that scales the rows for it.
     gate_ : classifier
         Its classes are places in `experts_`.
     clusterer_ : clusterer or None
-        As fitted on the scaled rows. None if one expert was asked for, or all rows are equal.
+        In such a wrapper. None if one expert was asked for, or all rows are equal.
     regions_ : ndarray of shape (n,)
         Each training row's expert, or -1 if its weight was zero.
     penalty_ : float or None
@@ -164,7 +166,9 @@ class ClusteredModularClassifier(ModularClassifier):
         if any(hasattr(design, "fit") and is_regressor(design) for design in designs):
             raise ValueError("The experts and the gate must be classifiers, not regressors.")
         # Clusters are clean classes, so the gate's penalty matters little.
-        *self.experts_, self.gate_ = self._fit_parts(designs, lessons, rng, trainer, easy=[count])
+        parts = self._fit_parts(designs, lessons, rng, trainer, easy=[count])
+        *self.experts_, self.gate_ = (on_own_rows(part, self) for part in parts)
+        self.clusterer_: Any = on_own_rows(self.clusterer_, self)
 
     def _cluster(self, rows: Rows, n_experts: int | None, rng: np.random.Generator) -> Array:
         if n_experts == 1:
@@ -177,14 +181,14 @@ class ClusteredModularClassifier(ModularClassifier):
         )
         return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, distinct, rng))
 
-    def _shares(self, scaled: Array) -> Array:
+    def _shares(self, rows: Table) -> Array:
         places = np.arange(len(self.experts_))
-        shares = self._ask(self.gate_, scaled, places)
+        shares = self._ask(self.gate_, rows, places)
         return 1.0 * (shares.argmax(axis=1)[:, None] == places) if self.gating == "hard" else shares
 
-    def _outputs(self, scaled: Array) -> Array:
-        mixture = np.zeros((len(scaled), len(self.classes_)))
-        for expert, shares in zip(self.experts_, self._shares(scaled).T, strict=True):
-            if len(rows := np.flatnonzero(shares)):
-                mixture[rows] += shares[rows, None] * self._ask(expert, scaled[rows], self.classes_)
+    def _outputs(self, rows: Table) -> Array:
+        mixture = np.zeros((rows.shape[0], len(self.classes_)))
+        for expert, shares in zip(self.experts_, self._shares(rows).T, strict=True):
+            if len(own := np.flatnonzero(shares)):
+                mixture[own] += shares[own, None] * self._ask(expert, rows[own], self.classes_)
         return mixture

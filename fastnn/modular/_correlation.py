@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastnn._estimator.training import require_room_to_train
-from fastnn._kernels.ops import Array
+from fastnn._kernels.ops import Array, Table
 from fastnn._settings import COUNT, Allowed, number
 from fastnn._steps.correlation import negative_correlation
 from fastnn._steps.engine import Engine, Rule
@@ -20,6 +20,7 @@ from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, new_network, train_together
 from fastnn.modular._orders import Trainer
 from fastnn.modular._penalty import choose_penalty
+from fastnn.modular._scaled import on_own_rows
 
 OVERHEAD = 1000  # a layer's buffers and records, counted as weights
 
@@ -113,10 +114,7 @@ class NegativeCorrelationEstimator(ModularEstimator):
         -------
         ndarray of shape (n, n_estimators, n_classes or n_outputs)
         """
-        outputs = self._in_blocks(lambda scaled: np.stack([*self._answers(scaled)], axis=1), X)
-        if hasattr(self, "target_scaler_"):
-            return self.target_scaler_.inverse_transform(outputs)
-        return outputs
+        return self._in_blocks(lambda rows: np.stack([*self._answers(rows)], axis=1), X)
 
     def _n_dense_rows(self, y: Array) -> int:
         return 0
@@ -128,17 +126,18 @@ class NegativeCorrelationEstimator(ModularEstimator):
             # One member stands for all, or the trials would take ten times as long as the fit.
             alone = partial(self._order, None, seed)
             self.weight_penalty_ = choose_penalty([(lesson, alone)], rng, trainer)
-        recipe = self._recipe(None, len(lesson.rows), self.weight_penalty_)
+        recipe = self._recipe_for(lesson, None, self.weight_penalty_)
         committee = Committee(engine, lesson, recipe, seed, int(self.n_estimators), self.penalty)
         train_together([committee], self._title)
-        self.estimators_ = committee.as_estimators(**self._placement)
+        members = committee.as_estimators(**self._placement)
+        self.estimators_ = [on_own_rows(member, self) for member in members]
         self.loss_curve_, self.n_iter_ = committee.run.losses, recipe.max_iter
 
-    def _answers(self, scaled: Array) -> Iterator[Array]:
-        return (self._ask(part, scaled, self._classes) for part in self.estimators_)
+    def _answers(self, rows: Table) -> Iterator[Array]:
+        return (self._ask(part, rows, self._classes) for part in self.estimators_)
 
-    def _outputs(self, scaled: Array) -> Array:
-        return np.asarray(sum(self._answers(scaled))) / len(self.estimators_)
+    def _outputs(self, rows: Table) -> Array:
+        return np.asarray(sum(self._answers(rows))) / len(self.estimators_)
 
 
 class NegativeCorrelationRegressor(ModularRegressor, NegativeCorrelationEstimator):
@@ -163,7 +162,7 @@ n_threads, dtype
     Attributes
     ----------
     estimators_ : list of DeepRegressor
-        They act on scaled rows, and predict z-scores.
+        Each takes X as the model does, and predicts in the units of y.
     loss_curve_ : list of float
         Each epoch's mean of the members' own losses.
     weight_penalty_ : float or None
@@ -198,7 +197,7 @@ learning_rate, batch_size, max_iter, random_state, verbose, backend, n_threads, 
     ----------
     classes_ : ndarray of shape (n_classes,)
     estimators_ : list of DeepClassifier
-        They act on scaled rows.
+        Each takes X as the model does.
     loss_curve_, weight_penalty_, n_iter_, scaler_, n_features_in_, feature_names_in_
         As in `NegativeCorrelationRegressor`.
     """

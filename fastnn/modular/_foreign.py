@@ -21,28 +21,31 @@ def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
     return copy.set_params(**{name: int(rng.integers(2**32)) for name in unset})
 
 
-def fit_weighted(estimator: Any, X: Array, y: Array, weights: Array) -> Any:
-    if np.ptp(weights) == 0:
+def fit_weighted(estimator: Any, X: Any, y: Array, weights: Array | None) -> Any:
+    """The weights go on unchanged, since many estimators set them against a penalty."""
+    if weights is None or (weights == 1).all():
         return estimator.fit(X, y)
-    return estimator.fit(X, y, **{_weight_keyword(estimator): weights / weights.mean()})
+    if keyword := _weight_keyword(estimator):
+        return estimator.fit(X, y, **{keyword: weights})
+    if np.ptp(weights):
+        raise ValueError(f"The rows have weights, but {estimator!r} takes no sample_weight.")
+    return estimator.fit(X, y)
 
 
-def _weight_keyword(estimator: Any) -> str:
+def _weight_keyword(estimator: Any) -> str | None:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        return f"{name}__{_weight_keyword(last)}"
+        return (keyword := _weight_keyword(last)) and f"{name}__{keyword}"
     if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
         return _weight_keyword(estimator.estimator)
-    if not has_fit_parameter(estimator, "sample_weight"):
-        raise ValueError(f"The rows have weights, but {estimator!r} takes no sample_weight.")
-    return "sample_weight"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 
-def aligned_probabilities(estimator: Any, X: Array, classes: Array) -> Array:
+def aligned_probabilities(estimator: Any, X: Any, classes: Array) -> Array:
     """A column for each of `classes`. A classifier with no probabilities is taken to be sure."""
-    result = np.zeros((len(X), len(classes)))
+    result = np.zeros((X.shape[0], len(classes)))
     if hasattr(estimator, "predict_proba"):
         result[:, encode_labels(estimator.classes_, classes)] = estimator.predict_proba(X)
     else:
-        result[np.arange(len(X)), encode_labels(estimator.predict(X), classes)] = 1
+        result[np.arange(X.shape[0]), encode_labels(estimator.predict(X), classes)] = 1
     return result / result.sum(axis=1, keepdims=True)

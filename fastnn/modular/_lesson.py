@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.dummy import DummyClassifier
 
+from fastnn._estimator.weights import Weights, usual_weight
 from fastnn._kernels.ops import Array, Cost, Source
 from fastnn._steps.feed import Feed
 from fastnn._steps.network import Targets
@@ -22,11 +23,11 @@ class Lesson(NamedTuple):
     cost: Cost
     values: Array
     """Real targets, zeros and ones, or under softmax a column of places in `classes`."""
-    weights: Array | None = None
+    weights: Weights | None = None
     classes: Array | None = None
 
     @classmethod
-    def of_classes(cls, table: Rows, rows: Array, labels: Array, weights: Array | None) -> Lesson:
+    def of_classes(cls, table: Rows, rows: Array, labels: Array, weights: Weights | None) -> Lesson:
         """The classes are those found in the rows."""
         classes, found = np.unique(labels[rows], return_inverse=True)
         codes = np.zeros((len(table), 1), np.float32)
@@ -47,13 +48,12 @@ class Lesson(NamedTuple):
     @property
     def strata(self) -> Array:
         """For each row of the table, the class that a split should keep in proportion."""
+        return self._strata_of(self.values)
+
+    def _strata_of(self, values: Array) -> Array:
         if self.cost == Cost.SQUARED_ERROR:
-            return np.zeros(len(self.table), np.intp)
-        return (
-            self.values.argmax(axis=1)
-            if self.values.shape[1] > 1
-            else self.values[:, 0].astype(np.intp)
-        )
+            return np.zeros(len(values), np.intp)
+        return values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0].astype(np.intp)
 
     @property
     def answers(self) -> Array:
@@ -64,27 +64,38 @@ class Lesson(NamedTuple):
 
     @property
     def row_weights(self) -> Array:
-        return np.ones(len(self.rows)) if self.weights is None else self.weights[self.rows]
+        return np.ones(len(self.rows)) if self.weights is None else self.weights.relative[self.rows]
+
+    @property
+    def usual_share(self) -> float:
+        """The weight of an ordinary row of the lightest class, over the mean; at most 1."""
+        if self.weights is None:
+            return 1.0
+        weights = self.row_weights
+        usual = usual_weight(weights, self._strata_of(self.values[self.rows]))
+        return min(usual / float(weights.mean()), 1.0)
 
     @property
     def targets(self) -> Targets:
         values = Source(self.table.aligned(self.values))
         if self.weights is None:
             return Targets(self.cost, values)
-        weights, unit = self.table.aligned(self.weights), np.full(1, 1 / self.row_weights.mean())
+        weights = self.table.aligned(self.weights.relative)
+        unit = np.full(1, 1 / self.row_weights.mean())
         return Targets(self.cost, values, Source(weights[:, None], np.zeros(1), unit))
 
     def teach(self, estimator: Any) -> Any:
         """Fit anyone's estimator."""
-        return self._fit(estimator, self.table[self.rows])
+        weights = self.weights.given[self.rows] if self.weights else None
+        return self._fit(estimator, self.table[self.rows], weights)
 
     def only_answer(self) -> DummyClassifier:
         """For a lesson of one class, which needs no more of the rows than their shape."""
         shape = len(self.rows), self.table.shape[1]
-        return self._fit(DummyClassifier(), np.broadcast_to(0.0, shape))
+        return self._fit(DummyClassifier(), np.broadcast_to(0.0, shape), None)
 
-    def _fit(self, estimator: Any, X: Array) -> Any:
+    def _fit(self, estimator: Any, X: Array, weights: Array | None) -> Any:
         y = self.values[self.rows]
         y = y[:, 0] if y.shape[1] == 1 else y
         y = y if self.classes is None else self.classes[y.astype(np.intp)]
-        return fit_weighted(estimator, X, y, self.row_weights)
+        return fit_weighted(estimator, X, y, weights)

@@ -19,6 +19,7 @@ from fastnn._estimator.training import (
     refuse_exploded,
     require_room_to_train,
 )
+from fastnn._estimator.weights import first_biases
 from fastnn._kernels.ops import Activation, Array, Cost
 from fastnn._steps.engine import Engine, Rule
 from fastnn._steps.feed import Feed, Scaler
@@ -62,7 +63,11 @@ def new_network(lesson: Lesson, recipe: Recipe, rng: np.random.Generator, dtype:
     if lesson.cost == Cost.SQUARED_ERROR:
         coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer
     hidden = [ACTIVATIONS[recipe.activation]] * len(recipe.hidden_layer_sizes)
-    return Network(coefs, [np.zeros(w, dtype) for w in widths[1:]], [*hidden, Activation.IDENTITY])
+    biases = [np.zeros(width, dtype) for width in widths[1:]]
+    if lesson.weights:
+        targets = lesson.values[lesson.rows]
+        biases[-1][:] = first_biases(lesson.cost, targets, lesson.row_weights, lesson.n_outputs)
+    return Network(coefs, biases, [*hidden, Activation.IDENTITY])
 
 
 class Member:
@@ -140,7 +145,7 @@ class Member:
             n_iter_=len(self.run.losses),
             n_samples_seen_=len(lesson.rows),
             n_unlabeled_=0,
-            weight_seen_=float(len(lesson.rows)),
+            mean_weight_=1.0,
             loss_curve_=self.run.losses,
             validation_loss_curve_=self.holdout.losses if self.holdout else None,
         )

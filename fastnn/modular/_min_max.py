@@ -13,7 +13,8 @@ from scipy.special import expit
 from fastnn import kernels
 from fastnn._estimator.labels import encode_labels
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array, Cost
+from fastnn._estimator.weights import Weights
+from fastnn._kernels.ops import Array, Cost, Table
 from fastnn._settings import BELOW_ONE, COUNT, NONE, SETTINGS, Allowed, integer, one_of
 from fastnn._steps.network import Network
 from fastnn._tables import require_memory
@@ -158,8 +159,8 @@ backend, n_threads, n_jobs, dtype
         widths = (bias.size for bias in getattr(self, "intercepts_", ()))
         return self._in_blocks(self._outputs, X, max(widths, default=0))
 
-    def _outputs(self, scaled: Array) -> Array:
-        is_known = self.parts_ > 0
+    def _outputs(self, rows: Table) -> Array:
+        is_known, scaled = self.parts_ > 0, self.scaler_.transform(rows)
         scores = np.tile(1.0 * is_known, (len(scaled), 1))
         if self.coefs_:
             outputs, parts = self._module_outputs(scaled), self.parts_[is_known]
@@ -233,7 +234,7 @@ backend, n_threads, n_jobs, dtype
         self,
         pairs: list[Pair],
         table: Rows,
-        weights: Array | None,
+        weights: Weights | None,
         rng: np.random.Generator,
         trainer: Trainer,
     ) -> list[Module]:

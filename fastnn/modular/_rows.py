@@ -76,7 +76,7 @@ class Rows:
         """Members that see every column share the one table."""
         if np.array_equal(columns, np.arange(self.shape[1])):
             return self
-        scaler = self.scaler and Scaler(self.scaler.shift[columns], self.scaler.scale[columns])
+        scaler = self.scaler and self.scaler.at(columns)
         shape = len(self), len(columns)
         return replace(self, shape=shape, scaler=scaler, columns=columns, is_excerpt=True)
 

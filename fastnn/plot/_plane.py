@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
+from fastnn._estimator.frames import is_number, numbers_are_labels
 from fastnn._kernels.ops import Array
 from fastnn._settings import integer
 from fastnn.plot._common import VERBATIM
@@ -54,6 +55,8 @@ def _principal_plane(rows: Array, standardize: bool) -> Plane:
 
 def _read_features(features: Any, names: list[str]) -> list[int]:
     given, place = list(features) if np.ndim(features) == 1 else [], integer(0, len(names) - 1)
+    if numbers_are_labels(given, np.array(names, object), "features"):
+        given = [str(key) if is_number(key) else key for key in given]
     columns = [names.index(f) if isinstance(f, str) and f in names else f for f in given]
     if len(columns) != 2 or not all(map(place.accepts, columns)) or columns[0] == columns[1]:
         raise ValueError(

@@ -25,7 +25,7 @@ from fastnn._steps.tied import TiedBackprop
 from fastnn._steps.units import BinaryUnits
 
 from ..engine.test_rules import supervised_problem, supervised_rule
-from ..estimators.test_pitfalls import outputs
+from ..estimators.models import outputs
 from ..support import assert_close, assert_same_bits, make_engine, tied_layer, unit_rows
 
 SGD = {"learning_rate": 0.05, "seed": 0}

@@ -17,7 +17,7 @@ def test_a_thousand_fits_leave_memory_and_threads_flat(name):
         from itertools import cycle, islice
         from sklearn.base import clone
         from fastnn._kernels import cpu, jit, native
-        from tests.estimators.test_pitfalls import MODELS, outputs
+        from tests.estimators.models import MODELS, outputs
 
         cpu.WORK_TO_START_A_THREAD = 1
         native.NativeBackend.step_work_per_thread = jit.NumbaBackend.step_work_per_thread = 1

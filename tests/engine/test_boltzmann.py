@@ -39,7 +39,7 @@ def make_rbm(rng, kind, hidden, visible, dtype):
     units = {
         "binary": BinaryUnits,
         "labelled": partial(LabelledUnits, n_classes=n_classes),
-        "gaussian": partial(GaussianUnits, floor=FLOOR),
+        "gaussian": partial(GaussianUnits, bounds=(FLOOR, np.inf)),
     }[kind]
     return arrays, {"base": base, "n_classes": n_classes}, lambda step: units(step, arrays, base)
 

@@ -17,7 +17,7 @@ from fastnn._files import container
 from fastnn._steps import distortion, run
 
 from ..support import assert_same_bits, run_python
-from .test_pitfalls import MODELS, outputs
+from .models import MODELS, outputs
 
 SEEDED = {"random_state": 0}
 EARLY = {"early_stopping": True, "n_iter_no_change": 2, "learning_rate": 0.05, **SEEDED}

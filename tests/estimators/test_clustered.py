@@ -15,6 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from fastnn import ClusteredModularClassifier, DeepClassifier, DeepRegressor, DivergenceError
+from fastnn._estimator.weights import Weights
 from fastnn._steps import run as run_module
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import Member, Recipe, train_together
@@ -54,16 +55,15 @@ def test_each_expert_learns_the_classes_of_its_cluster(regions, clusterer):
     known = [" ".join(expert.classes_) for expert in model.experts_]
     assert known == ["ash box elm", "ash oak", "box"]
     assert [type(part) for part in model.experts_] == [DeepClassifier] * 2 + [DummyClassifier]
-    assert model.gate_.score(model.scaler_.transform(X), region) == 1
+    assert model.gate_.score(X, region) == 1
     assert model.score(X, y) > 0.85
 
 
 def test_the_gate_mixes_or_picks(regions):
     X, y, _ = regions
     model, between = modular(3).fit(X, y), np.random.default_rng(0).uniform(-2, 16, (50, 2))
-    scaled = model.scaler_.transform(between)
-    shares = model.gate_.predict_proba(scaled)
-    frames = [pd.DataFrame(e.predict_proba(scaled), columns=e.classes_) for e in model.experts_]
+    shares = model.gate_.predict_proba(between)
+    frames = [pd.DataFrame(e.predict_proba(between), columns=e.classes_) for e in model.experts_]
     answers = np.array([frame.reindex(columns=model.classes_, fill_value=0) for frame in frames])
     assert_close([model.gate_weights(between)], [shares], np.float64)
     assert_close([model.predict_proba(between)], [np.einsum("ne,enc->nc", shares, answers)], "f4")
@@ -113,7 +113,7 @@ def test_members_follow_the_reference_together(backend):
     X, y, weights = rng.normal(size=(40, 3)), rng.integers(4, size=40), rng.uniform(1, 2, 40)
     members, expected = [], []
     for seed, rows in enumerate([np.arange(40), np.flatnonzero(y > 1), np.arange(9)]):
-        lesson = Lesson.of_classes(Rows.of(X), rows, y, weights)
+        lesson = Lesson.of_classes(Rows.of(X), rows, y, Weights.of(weights))
         recipe = Recipe((4 + seed,), "tanh", 0.01, 0.1 * seed, 40, 1, False, 0.1, 5)
         members.append(Member(engine, lesson, recipe, seed))
         codes, own = (
@@ -172,7 +172,7 @@ def test_each_network_stops_by_itself_on_its_best_weights(regions):
 def test_an_expert_is_a_whole_estimator(regions):
     X, y, region = regions
     model = modular(3).fit(X, y)
-    expert, rows = model.experts_[0], (model.scaler_.transform(X[region == 0]), y[region == 0])
+    expert, rows = model.experts_[0], (X[region == 0], y[region == 0])
     assert vars(clone(expert).fit(*rows)).keys() == vars(expert).keys()
     assert expert.partial_fit(*rows).n_iter_ == 61
 
@@ -184,8 +184,9 @@ def test_weights(regions):
     np.testing.assert_array_equal(model.regions_, np.where(kept, region, -1))
     without = modular().fit(X[kept], y[kept], 8 * weights[kept])
     assert_same_bits([model.predict_proba(X)], [without.predict_proba(X)])
-    linear = [modular(experts=LogisticRegression()).fit(X, y, k * weights) for k in (1, 2**-20)]
-    assert_same_bits([linear[0].predict_proba(X)], [linear[1].predict_proba(X)])
+    linear = modular(experts=LogisticRegression()).fit(X, y, weights)
+    rows = linear.scaler_.transform(X[region == 0]), y[region == 0], weights[region == 0]
+    np.testing.assert_allclose(linear.experts_[0].coef_, LogisticRegression().fit(*rows).coef_)
     favoured = modular(class_weight={"elm": 50}).fit(X, y).predict(X)
     assert np.sum(favoured == "elm") > 1.2 * np.sum(modular().fit(X, y).predict(X) == "elm")
 

@@ -48,8 +48,8 @@ def test_fine_tuning_starts_from_the_blocks_with_gains_and_scalers_folded_in(dig
     model = DeepClassifier(
         (20, 15, 9), pretrain=blocks, learning_rate=0, max_iter=1, dtype="float64"
     )
-    codes = model.fit(X, y).scaler_.transform(X)
-    for block in model.blocks_:
+    codes = X
+    for block in model.fit(X, y).blocks_:
         codes = block.transform(codes)
     assert model.activations_ == ["tanh", "sigmoid", "sigmoid"]
     np.testing.assert_allclose(top_hidden_layer(model, X), codes, atol=1e-9)
@@ -229,13 +229,15 @@ def test_automatic_scaling(digits):
 
     pixels = 255 * digits[0] * (digits[0] > 0.5)
     np.testing.assert_allclose(scaled(pixels), pixels / 255)
-    indicators_and_income = np.c_[np.eye(10), np.linspace(1e4, 1e5, 10)]
-    np.testing.assert_allclose(scaled(indicators_and_income).max(axis=0), 1)
+    income = np.linspace(1e4, 1e5, 10)
+    expected = np.c_[np.eye(10), (income - income.mean()) / income.std()]
+    np.testing.assert_allclose(scaled(np.c_[np.eye(10), income]), expected)
 
 
-def test_unlabelled_rows_that_go_unused_are_pointed_out():
-    with pytest.warns(UserWarning, match="X_unlabeled is unused"):
-        DeepClassifier(max_iter=1).fit(np.eye(4), range(4), X_unlabeled=np.eye(4))
+@pytest.mark.parametrize("settings", [{}, {"hidden_layer_sizes": (), "pretrain": RBM()}])
+def test_unlabelled_rows_that_would_go_unused_are_refused(settings):
+    with pytest.raises(ValueError, match="X_unlabeled is for pre-training"):
+        DeepClassifier(**settings).fit(np.eye(4), range(4), X_unlabeled=np.eye(4))
 
 
 def test_balancing_many_labels_keeps_the_rows_in_play():

@@ -107,7 +107,7 @@ def test_all_networks_train_in_one_call_and_copies_never_see_their_fold(trees, m
     allowed = 2 * [range(120), *(rows for rows, _ in splits)]
     for member, rows in zip(call.args[0], allowed, strict=True):
         assert set(member.lesson.rows) < set(rows)
-        assert member.lesson.row_weights.sum() == len(rows)
+        assert member.lesson.weights.given[member.lesson.rows].sum() == len(rows)
 
 
 def test_seeds_and_subspaces_make_members_differ(trees):

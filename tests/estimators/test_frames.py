@@ -1,11 +1,16 @@
 """Every estimator among data frames: feature names, `set_output`, pipelines and searches."""
 
+import pickle
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -33,6 +38,7 @@ from fastnn import (
     SelfGeneratingRegressor,
     StackedEncoder,
 )
+from fastnn._kernels import _has_cuda
 
 pytestmark = pytest.mark.filterwarnings("error:.*feature names")
 
@@ -106,6 +112,50 @@ def test_feature_names_are_kept_and_checked(name):
         with pytest.raises(ValueError, match="must be in the same order"):
             model.partial_fit(FRAME.iloc[:, ::-1], targets(model))
     assert not hasattr(model.fit(FRAME.to_numpy(), targets(model)), "feature_names_in_")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_columns_named_by_integers_must_keep_their_order(name):
+    model, frame = clone(MODELS[name]), FRAME.set_axis([2, 0, 1], axis=1)
+    for method in answers(model.fit(frame, targets(model)), frame):
+        with pytest.raises(ValueError, match="in the same order"):
+            getattr(model, method)(frame[[0, 1, 2]])
+
+
+def test_a_view_of_integers_means_what_it_does_to_the_frame():
+    def fit(names, views):
+        model = EnsembleRegressor(Ridge(1e-9), diversity=views)
+        return model.fit(FRAME.set_axis(names, axis=1), FRAME["größe"])
+
+    assert fit([2, 0, 1], [[2]]).estimators_[0].coef_ == pytest.approx([1])
+    assert fit([10, 20, 30], [[0]]).views_[0].tolist() == [0]
+    with pytest.raises(ValueError, match="ambiguous"):
+        fit([2, 10, 20], [[2, 0]])
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_members_get_the_frame_with_its_names(library):
+    frame = library.DataFrame({name: FRAME[name].to_numpy() for name in FRAME})
+    by_name = make_pipeline(make_column_transformer((MinMaxScaler(), ["größe"])), Ridge(1e-9))
+    views = [["a b", "größe"], ["007"]]
+    model = EnsembleRegressor([by_name, 4], diversity=views, combiner="linear", cv=2, **SMALL)
+    model.fit(frame, FRAME["größe"], np.arange(60) > 5)
+    assert [member.feature_names_in_.tolist() for member in model.estimators_] == views
+    assert model.score(frame, FRAME["größe"]) > 0.999
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_from_a_gpu_answers_where_there_is_none(name, monkeypatch):
+    model = clone(MODELS[name]).set_params(backend="native")
+    expected = answers(model.fit(FRAME, targets(model)), FRAME)
+    moved = pickle.loads(pickle.dumps(model, 0).replace(b"Vnative\n", b"Vcuda\n"))
+    monkeypatch.setattr("fastnn._kernels._cuda_backend", Mock(side_effect=RuntimeError("no GPU")))
+    monkeypatch.setattr("fastnn._kernels._has_cuda", _has_cuda.__wrapped__)
+    np.testing.assert_equal(answers(moved, FRAME), expected)
+    if name == "legclust":
+        np.testing.assert_equal(moved.entropy_matrix(), model.entropy_matrix())
+    with pytest.raises(RuntimeError, match="no GPU"):
+        moved.fit(FRAME, targets(model))
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -87,7 +87,8 @@ def test_densities_follow_the_reference(kind, branching, hidden, monkeypatch):
     else:
         parts = gates, model.target_scaler_.inverse_transform(outputs), [model.variances_] * 20
         joint = np.array([*map(reference.gaussian_joint, *parts, y)])
-        moments = np.stack([*map(reference.gaussian_moments, *parts)], axis=1)
+        errors = [model.error_variances_ / model.target_scaler_.scale**2] * 20
+        moments = np.stack([*map(reference.gaussian_moments, *parts[:2], errors)], axis=1)
         close(model.predict(X, return_std=True), moments.reshape(2, *y.shape))
     close(model.gate_weights(X), gates)
     close(model.log_density(X, y), np.log(joint.sum(axis=1)), atol=1e-12)
@@ -193,9 +194,8 @@ def test_a_column_that_varies_only_by_rounding_is_constant(kind):
 def test_extreme_weights_never_give_nan():
     model, X, y = problem("gaussian")
     expected = model.fit(X, y).predict(X)
-    np.testing.assert_allclose(model.fit(X, y, np.full(90, 1e-320)).predict(X), expected)
-    with pytest.raises(ValueError, match="sample_weight"):
-        model.fit(X, y, np.full(90, 1e307))
+    for weight in 1e-320, 1e307:
+        np.testing.assert_allclose(model.fit(X, y, np.full(90, weight)).predict(X), expected)
 
 
 def test_wide_ridge_regression_solves_a_system_of_rows():
@@ -254,3 +254,16 @@ def test_few_rows_are_not_shared_among_experts(n_rows, n_features):
     model = MixtureOfExpertsRegressor(random_state=0).fit(X[:n_rows], y[:n_rows])
     line = np.linalg.lstsq(np.c_[X, np.ones(len(X))][:n_rows], y[:n_rows])[0]
     assert np.abs(model.predict(X) - X @ line[:-1] - line[-1]).mean() < 0.05
+
+
+@pytest.mark.parametrize("shape", [(60, 20), (50, 40), (300, 3)])
+def test_intervals_cover_new_rows_however_few_were_fitted(shape):
+    def coverage(seed):
+        rng, (n, width) = np.random.default_rng(seed), shape
+        X = rng.normal(size=(n + 1000, width))
+        y = X[:, 0] + rng.normal(size=len(X))
+        model = MixtureOfExpertsRegressor(random_state=seed).fit(X[:n], y[:n])
+        mean, deviation = model.predict(X[n:], return_std=True)
+        return np.mean(np.abs(y[n:] - mean) < 1.96 * deviation)
+
+    assert 0.9 <= np.mean([*map(coverage, range(4))]) < 0.995

@@ -10,65 +10,29 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.cluster import KMeans
-from sklearn.dummy import DummyClassifier
+from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
 
 from fastnn import (
-    PSD,
     RBM,
     AutoEncoder,
-    ClusteredModularClassifier,
-    DeepBeliefNetwork,
     DeepClassifier,
-    DeepRegressor,
     DivergenceError,
     EnsembleClassifier,
-    EnsembleRegressor,
-    GaussianRBM,
     MinMaxClassifier,
-    MixtureOfExpertsClassifier,
-    MixtureOfExpertsRegressor,
-    NegativeCorrelationClassifier,
-    NegativeCorrelationRegressor,
-    SelfGeneratingClassifier,
-    SelfGeneratingRegressor,
     StackedEncoder,
 )
 from fastnn._kernels.native import NativeBackend
 
 from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, unit_rows
-
-SHORT = {"max_iter": 4, "random_state": 0}
-LEARNERS = {
-    "rbm": RBM(24, **SHORT),
-    "autoencoder": AutoEncoder(24, noise="masking", **SHORT),
-    "linear autoencoder": AutoEncoder(24, loss="squared_error", **SHORT),
-    "gaussian rbm": GaussianRBM(24, k=1, n_temperatures=2, **SHORT),
-    "psd": PSD(24, **SHORT),
-    "classifier": DeepClassifier((24,), dropout=0.1, **SHORT),
-    "regressor": DeepRegressor((24,), **SHORT),
-}
-MODELS = LEARNERS | {
-    "stack": StackedEncoder(
-        (24, 9), pretrain=[AutoEncoder(max_iter=2), PSD(max_iter=2)], random_state=0
-    ),
-    "pre-trained": DeepClassifier((24,), pretrain=RBM(max_iter=2), **SHORT),
-    "belief": DeepBeliefNetwork((12, 9), pretrain=RBM(max_iter=2), **SHORT),
-    "clustered": ClusteredModularClassifier(hidden_layer_sizes=(8,), **SHORT),
-    "min-max": MinMaxClassifier(**SHORT),
-    "mixture classifier": MixtureOfExpertsClassifier(n_init=2, **SHORT),
-    "mixture regressor": MixtureOfExpertsRegressor(2, n_init=2, **SHORT),
-    "correlated classifier": NegativeCorrelationClassifier(3, hidden_layer_sizes=(8,), **SHORT),
-    "correlated regressor": NegativeCorrelationRegressor(3, hidden_layer_sizes=(8,), **SHORT),
-    "ensemble classifier": EnsembleClassifier(hidden_layer_sizes=(8,), **SHORT),
-    "ensemble regressor": EnsembleRegressor(hidden_layer_sizes=(8,), **SHORT),
-    "tree classifier": SelfGeneratingClassifier(max_depth=2, **SHORT),
-    "tree regressor": SelfGeneratingRegressor(max_depth=2, **SHORT),
-}
+from .models import LEARNERS, MODELS, SHORT, outputs
 
 
 @pytest.fixture(params=MODELS)
@@ -85,11 +49,6 @@ def learner(request):
 def rows():
     rng = np.random.default_rng(0)
     return unit_rows(rng, (50, 21), "binary"), rng.integers(3, size=50)
-
-
-def outputs(model, X):
-    method = next(m for m in ("transform", "predict_proba", "predict") if hasattr(model, m))
-    return getattr(model, method)(X)
 
 
 def error(model, X, y):
@@ -166,6 +125,14 @@ def test_callback_sees_each_epoch_and_can_stop(learner, rows):
     assert_same_bits([outputs(learner, rows[0])], [seen[-1][1]])
 
 
+@pytest.mark.parametrize(
+    ("answer", "epochs"),
+    [(0.9, 4), (1, 4), ("logged", 4), ([True], 4), (np.ones(3), 4), (np.True_, 1), (False, 4)],
+)
+def test_only_a_boolean_true_from_the_callback_stops_a_fit(learner, rows, answer, epochs):
+    assert learner.set_params(callback=lambda _: answer).fit(*rows).n_iter_ == epochs
+
+
 def test_tol_stops_a_stalled_fit(learner, rows):
     assert learner.set_params(tol=1e9, n_iter_no_change=3, max_iter=50).fit(*rows).n_iter_ == 4
 
@@ -186,6 +153,19 @@ def test_raw_pixels_get_the_range_and_the_remedy(name, top, rows):
         clone(MODELS[name]).fit(top * rows[0])
     with pytest.raises(ValueError, match=match):
         clone(MODELS[name]).fit(rows[0]).transform(top * rows[0])
+
+
+@pytest.mark.parametrize("name", ["rbm", "autoencoder", "stack", "belief"])
+def test_held_out_rows_may_leave_the_unit_range(name):
+    X, y = load_wine(return_X_y=True)
+    pipeline = make_pipeline(MinMaxScaler(), MODELS[name], LogisticRegression())
+    assert np.isfinite(cross_val_score(pipeline, X, y, error_score="raise")).all()
+
+
+def test_an_rbm_s_formula_holds_outside_the_unit_range(rows):
+    model, beyond = clone(MODELS["rbm"]).fit(rows[0]), 3.3 * rows[0] - 0.4
+    expected = expit(beyond @ model.components_.T + model.intercept_hidden_)
+    np.testing.assert_allclose(model.transform(beyond), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("rate", [1e9, 1e38])
@@ -287,25 +267,6 @@ def test_fitting_again_leaves_earlier_arrays_alone(learner, rows):
     before = [array.copy() for array in arrays]
     learner.fit(*rows)
     assert_same_bits(arrays, before)
-
-
-@pytest.mark.parametrize("unit", [2.0**1020, 2.0**-1060])
-@pytest.mark.parametrize(
-    "name",
-    ["clustered", "min-max", "correlated regressor", "ensemble classifier", "tree regressor"],
-)
-def test_a_modular_network_takes_weights_in_any_unit(name, unit, rows):
-    (X, y), weights = rows, np.arange(50) % 3 + 1.0
-    plain, extreme = (clone(MODELS[name]).fit(X, y, w) for w in (weights, weights * unit))
-    assert_same_bits(outputs(extreme, X), outputs(plain, X))
-
-
-@pytest.mark.parametrize("kind", [EnsembleClassifier, SelfGeneratingClassifier])
-def test_weights_reach_a_pipeline_inside_a_search(kind, rows):
-    search = GridSearchCV(make_pipeline(DummyClassifier()), {}, cv=KFold(2))
-    X, y = rows
-    model = kind(search, class_weight={2: 100}, random_state=0)
-    assert (model.fit(X, y).predict(X) == 2).all()
 
 
 def test_a_class_is_not_taken_for_an_estimator(rows):

@@ -75,7 +75,7 @@ def test_credits_and_predictions_follow_the_reference(overlap):
     mixture = np.zeros((len(new), 3))
     for leaf, credits in zip(model.leaves_, expected.T, strict=True):
         columns = np.searchsorted(model.classes_, leaf.classes_)
-        mixture[:, columns] += credits[:, None] * leaf.predict_proba(scaled)
+        mixture[:, columns] += credits[:, None] * leaf.predict_proba(new)
     np.testing.assert_allclose(model.predict_proba(new), mixture, atol=1e-6)
 
 

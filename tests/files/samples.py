@@ -114,6 +114,9 @@ RECIPES = {
     "DeepRegressor": lambda: fastnn.DeepRegressor(
         distort=fastnn.AffineDistortion((2, 2)), dtype=np.float64, **SMALL
     ).fit(X, Y),
+    "DeepRegressor-constant": lambda: fastnn.DeepRegressor(**SMALL).fit(
+        pd.DataFrame(X * [1, 1, 0, 1], columns=[2, 0, 1, 7]), Y
+    ),
     "DeepRegressor-lm": lambda: fastnn.DeepRegressor(solver="lm", **SMALL).fit(X, Y[:, 0]),
     "DeepBeliefNetwork": lambda: fastnn.DeepBeliefNetwork(
         (3, 2), pretrain=[GaussianRBM(max_iter=2, n_chains=2), RBM(max_iter=2)], **BRIEF

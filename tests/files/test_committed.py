@@ -36,7 +36,7 @@ def test_every_format_has_its_files():
 
 
 def test_the_files_use_every_class_and_every_kind_of_value():
-    trees = [container.read(path, "model") for path in CURRENT.glob("*.safetensors")]
+    trees = [container.read(path, "model") for path in FILES]
     found = [slot for tree in trees for slot in slots(tree)]
     assert {holder[key] for holder, key in found if key == "class"} == set(CATALOG)
     assert {key for _, key in found} >= set(FORMS)

@@ -5,6 +5,7 @@ import functools
 import warnings
 
 import joblib
+import numpy as np
 import pytest
 from sklearn.exceptions import InconsistentVersionWarning
 
@@ -42,3 +43,24 @@ def test_they_train_on(number, name):
 
 def test_the_current_format_has_a_pickle_of_every_sample():
     assert {*stored(versions.FORMAT)[1], "LEGClust-values"} == {*RECIPES, *ONLY_PICKLED}
+
+
+def test_a_pickle_from_a_later_release_is_refused():
+    state = fastnn.RBM().__getstate__() | {"_fastnn_format": versions.FORMAT + 1}
+    with pytest.raises(ValueError, match="upgrade"):
+        fastnn.RBM().__setstate__(state)
+
+
+@pytest.mark.parametrize("is_pickle", [False, True])
+def test_the_members_of_an_old_model_take_the_user_s_rows(is_pickle):
+    def old(name):
+        path = SAVED / "format1" / f"{name}.safetensors"
+        return stored(1)[1][name][0] if is_pickle else fastnn.load(path)
+
+    for name in "NegativeCorrelationRegressor", "EnsembleRegressor":
+        model = old(name)
+        alone = np.stack([member.predict(X) for member in model.estimators_], axis=1)
+        np.testing.assert_allclose(alone, model.member_outputs(X).reshape(alone.shape), atol=1e-4)
+    model = old("ClusteredModularClassifier-kmeans")
+    np.testing.assert_allclose(model.gate_.predict_proba(X), model.gate_weights(X), atol=1e-6)
+    np.testing.assert_array_equal(model.clusterer_.predict(X), model.clusterer_.labels_)

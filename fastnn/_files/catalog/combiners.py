@@ -24,8 +24,10 @@ def _classes(value: Any, sizes: f.Sizes) -> None:
     f.labels("columns", ordered=False)(value, sizes)
 
 
-def _scaler_fits(model: Any) -> None:
-    need(model.scaler_.n_features_in_ == model.n_features_in_, "scaler_ has other features.")
+def _standard_scaler(value: Any, sizes: f.Sizes) -> None:
+    f.part(StandardScaler)(value, sizes)
+    floats("features")(value.mean_, sizes)
+    floats("features")(value.scale_, sizes)
 
 
 def _network_fits(model: Any) -> None:
@@ -63,14 +65,14 @@ ENTRIES = {
         FOR_BOTH
         | f.INPUT
         | {
-            "scaler_": f.part(StandardScaler),
+            "scaler_": f.scaler("features"),
             "priors_": floats("kernels"),
             "centers_": floats("kernels", "features"),
             "variances_": floats("kernels", "features", positive=True),
             "mixtures_": floats("kernels", "members"),
             "log_likelihoods_": f.curve,
         },
-        [_scaler_fits],
+        in_format_1={"scaler_": _standard_scaler},
     ),
     "AssociativeSwitch": Entry(
         combiners.AssociativeSwitch,

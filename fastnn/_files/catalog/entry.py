@@ -7,14 +7,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from fastnn._estimator.base import Estimator
+from fastnn._estimator.frames import NAMES
 from fastnn._files.catalog.fields import Field, Sizes, need
+from fastnn._files.migrations import migrate, new_settings
+from fastnn._files.versions import FORMAT
 
 Rule = Callable[[Any], None]
 """Raises ValueError if a fitted model's attributes, each sound alone, do not fit together."""
 
 
 class Entry:
-    """`fitted` is checked in order, so a size must be given before an index is held to it."""
+    """`fitted` is checked in order, so a size must be given before an index is held to it.
+
+    `in_format_1` has the fields that then differed, with None for those that did not yet exist.
+    """
 
     def __init__(
         self,
@@ -23,11 +29,14 @@ class Entry:
         fitted: Mapping[str, Field] | None = None,
         rules: Sequence[Rule] = (),
         *,
-        optional: Collection[str] = ("feature_names_in_",),
+        optional: Collection[str] = NAMES,
+        in_format_1: Mapping[str, Field | None] | None = None,
         prime: Callable[[Any, dict[str, Any]], None] | None = None,
     ) -> None:
         self.kind, self.settings, self.fitted = kind, settings.split(), fitted or {}
         self._rules, self._optional, self._prime = rules, optional, prime
+        older = {**self.fitted, **(in_format_1 or {})}
+        self._fields = {1: {name: field for name, field in older.items() if field}}
 
     @property
     def is_borrowed(self) -> bool:
@@ -43,27 +52,39 @@ class Entry:
         given = inspect.signature(self.kind).parameters
         return [n for n in unknown if n in given and getattr(model, n) is not given[n].default]
 
-    def build(self, settings: dict[str, Any], fitted: dict[str, Any]) -> Any:
+    def build(self, settings: dict[str, Any], fitted: dict[str, Any], version: int) -> Any:
+        """From the fields of that format, which are checked as they are before any is migrated."""
+        settings = settings | new_settings(self.kind, version)
         _require_names(settings, self.settings)
         model = self.kind(**settings)
         if not fitted:  # `fit` checks the settings, some of which an owner overrides first
             return model
         if isinstance(model, Estimator):
             _check_settings(model, settings)
-        _require_names(fitted, self.fitted, self._optional)
-        sizes = Sizes()
-        for name, field in self.fitted.items():
-            try:
-                if name in fitted:
-                    field(fitted[name], sizes)
-            except ValueError as error:
-                raise ValueError(f"{name} {error}.") from None
+        _check_fields(fitted, self._fields.get(version, self.fitted), self._optional)
         if self._prime:
             self._prime(model, fitted)
         vars(model).update(fitted)
         for rule in self._rules:
             rule(model)
+        if version != FORMAT and isinstance(model, Estimator):
+            migrate(model, version)
+            migrated = {name: value for name, value in vars(model).items() if name in self.fitted}
+            _check_fields(migrated, self.fitted, self._optional)
         return model
+
+
+def _check_fields(
+    fitted: dict[str, Any], fields: Mapping[str, Field], optional: Collection[str]
+) -> None:
+    _require_names(fitted, fields, optional)
+    sizes = Sizes()
+    for name, field in fields.items():
+        try:
+            if name in fitted:
+                field(fitted[name], sizes)
+        except ValueError as error:
+            raise ValueError(f"{name} {error}.") from None
 
 
 def _check_settings(model: Estimator, settings: dict[str, Any]) -> None:

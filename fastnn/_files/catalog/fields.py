@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnn import _settings as allowed
+from fastnn._estimator.frames import NAMES
 from fastnn._steps.feed import Scaler
 from fastnn._steps.step import ACTIVATIONS
 
@@ -148,7 +149,7 @@ def feature_names(value: Any, sizes: Sizes) -> None:
     need(all(isinstance(name, str) for name in value), "must be text")
 
 
-INPUT = {"n_features_in_": size("features"), "feature_names_in_": feature_names}
+INPUT = {"n_features_in_": size("features"), **dict.fromkeys(NAMES, feature_names)}
 
 
 # Parts
@@ -159,6 +160,7 @@ def scaler(axis: str) -> Field:
         need(type(value) is Scaler, "must be a Scaler")
         floats(axis)(value.shift, sizes)
         floats(axis, positive=True)(value.scale, sizes)
+        maybe(flags(axis))(value.constant, sizes)
 
     return check
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-
-from sklearn.cluster import KMeans, SpectralClustering
+from typing import Any
 
 from fastnn import modular
 from fastnn._files.catalog import combiners
@@ -12,7 +11,7 @@ from fastnn._files.catalog import fields as f
 from fastnn._files.catalog import modular_rules as rules
 from fastnn._files.catalog.entry import Entry, Rule
 from fastnn._files.catalog.fields import floats, integers, list_of, maybe
-from fastnn.cluster import LEGClust
+from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._tree._radial import RadialBasisClassifier, RadialBasisRegressor
 
 SETTINGS = """hidden_layer_sizes activation standardize learning_rate batch_size max_iter
@@ -21,14 +20,18 @@ SETTINGS = """hidden_layer_sizes activation standardize learning_rate batch_size
 FITTED = f.INPUT | {"scaler_": f.scaler("features"), "n_iter_": f.TALLY}
 
 
-def _classifier(kind: type, settings: str, fitted: Mapping[str, f.Field], rule: Rule) -> Entry:
+def _classifier(
+    kind: type, settings: str, fitted: Mapping[str, f.Field], rule: Rule, older: Any = None
+) -> Entry:
     fields = {**FITTED, "classes_": f.labels("classes"), **fitted}
-    return Entry(kind, f"{settings} class_weight {SETTINGS}", fields, [rule])
+    return Entry(kind, f"{settings} class_weight {SETTINGS}", fields, [rule], in_format_1=older)
 
 
-def _regressor(kind: type, settings: str, fitted: Mapping[str, f.Field], rule: Rule) -> Entry:
-    fields = {**FITTED, **f.REAL_TARGETS, **fitted}
-    return Entry(kind, f"{settings} {SETTINGS}", fields, [f.flat_targets_are_one_column, rule])
+def _regressor(
+    kind: type, settings: str, fitted: Mapping[str, f.Field], rule: Rule, older: Any = None
+) -> Entry:
+    fields, both = {**FITTED, **f.REAL_TARGETS, **fitted}, [f.flat_targets_are_one_column, rule]
+    return Entry(kind, f"{settings} {SETTINGS}", fields, both, in_format_1=older)
 
 
 NETWORKS = "weight_decay dtype"
@@ -40,11 +43,12 @@ CLUSTERED = (
     {
         "experts_": list_of(rules.member, "experts"),
         "gate_": rules.member,
-        "clusterer_": maybe(f.part(LEGClust, KMeans, SpectralClustering)),
+        "clusterer_": maybe(rules.clusterer),
         "regions_": integers("rows", least=-1, below="experts"),
         "penalty_": PENALTY,
     },
     rules.clustered,
+    {"clusterer_": maybe(rules.CLUSTERER)},
 )
 MIN_MAX = (
     f"max_module_samples max_module_error max_parts split n_jobs {NETWORKS}",
@@ -75,6 +79,12 @@ MIXTURE = (
     },
     rules.mixture,
 )
+REAL_MIXTURE = (
+    MIXTURE[0],
+    MIXTURE[1] | {"error_variances_": floats("experts", "outputs", positive=True)},
+    rules.mixture,
+    {"error_variances_": None},
+)
 CORRELATED = (
     f"n_estimators penalty {NETWORKS}",
     {
@@ -90,11 +100,11 @@ ENSEMBLE = (
     {
         "estimators_": list_of(rules.member, "members"),
         "views_": list_of(integers(None, below="features"), "members"),
-        "is_scaled_": f.flags("members"),
         "combiner_": f.part(*(entry.kind for entry in combiners.ENTRIES.values())),
         "penalty_": PENALTY,
     },
     rules.ensemble,
+    {"is_scaled_": f.flags("members")},
 )
 TREE = (
     f"""estimator partition overlap tol max_depth min_samples_leaf prune n_iter_no_change
@@ -122,7 +132,7 @@ ENTRIES = {
     "ClusteredModularClassifier": _classifier(modular.ClusteredModularClassifier, *CLUSTERED),
     "MinMaxClassifier": _classifier(modular.MinMaxClassifier, *MIN_MAX),
     "MixtureOfExpertsClassifier": _classifier(modular.MixtureOfExpertsClassifier, *MIXTURE),
-    "MixtureOfExpertsRegressor": _regressor(modular.MixtureOfExpertsRegressor, *MIXTURE),
+    "MixtureOfExpertsRegressor": _regressor(modular.MixtureOfExpertsRegressor, *REAL_MIXTURE),
     "NegativeCorrelationClassifier": _classifier(
         modular.NegativeCorrelationClassifier, *CORRELATED
     ),
@@ -131,6 +141,17 @@ ENTRIES = {
     "EnsembleRegressor": _regressor(modular.EnsembleRegressor, *ENSEMBLE),
     "SelfGeneratingClassifier": _classifier(modular.SelfGeneratingClassifier, *TREE),
     "SelfGeneratingRegressor": _regressor(modular.SelfGeneratingRegressor, *TREE),
+    "ScaledEstimator": Entry(
+        ScaledEstimator,
+        "estimator",
+        f.INPUT
+        | {
+            "scaler_": f.scaler("features"),
+            "target_scaler_": maybe(f.scaler("outputs")),
+            "estimator_": rules.member_or_clusterer,
+        },
+        [rules.scaled],
+    ),
     "RadialBasisClassifier": Entry(
         RadialBasisClassifier, "n_centers random_state", RADIAL | {"classes_": f.labels("outputs")}
     ),

@@ -8,17 +8,27 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 
 from fastnn._files.catalog.fields import Sizes, is_fitted, need, need_shapes
+from fastnn._files.catalog.fields import part as fitted_part
+from fastnn.cluster import LEGClust
 from fastnn.modular._mixture.linear import n_logits
+from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._tree._radial import RadialBasisNetwork
+
+CLUSTERERS = LEGClust, KMeans, SpectralClustering
+CLUSTERER = fitted_part(*CLUSTERERS)
 
 # Members
 
 
 def _thawed(part: Any) -> Any:
+    """The estimator within any wrappers."""
+    if type(part) is ScaledEstimator and is_fitted(part):
+        return _thawed(part.estimator_)
     return _thawed(part.estimator) if type(part) is FrozenEstimator else part
 
 
@@ -26,6 +36,15 @@ def member(value: Any, sizes: Sizes) -> None:
     part = _thawed(value)
     predicts = isinstance(part, BaseEstimator) and (is_classifier(part) or is_regressor(part))
     need(predicts and is_fitted(part), "must hold a fitted classifier or regressor")
+
+
+def clusterer(value: Any, sizes: Sizes) -> None:
+    fitted_part(ScaledEstimator)(value, sizes)
+    CLUSTERER(value.estimator_, sizes)
+
+
+def member_or_clusterer(value: Any, sizes: Sizes) -> None:
+    (CLUSTERER if type(value) in CLUSTERERS else member)(value, sizes)
 
 
 def _need_members(
@@ -58,6 +77,20 @@ def _width(model: Any) -> int:
 
 
 # The networks
+
+
+def scaled(model: Any) -> None:
+    inner = _thawed(model.estimator_)
+    need(type(model.estimator) is type(model.estimator_), "estimator_ is of another class.")
+    need(is_regressor(inner) == bool(model.target_scaler_), "target_scaler_ is for a regressor.")
+    if type(inner) in CLUSTERERS:
+        need(inner.n_features_in_ == model.n_features_in_, "estimator_ has other features.")
+    elif model.target_scaler_:
+        outputs = len(model.target_scaler_.shift)
+        _need_member("estimator_", inner, model.n_features_in_, None, outputs)
+    else:
+        classes = set() if inner.classes_ is None else set(inner.classes_.tolist())
+        _need_member("estimator_", inner, model.n_features_in_, classes, 0)
 
 
 def clustered(model: Any) -> None:

@@ -138,9 +138,10 @@ TUNED = TRAINED | {
     "blocks_": list_of(BLOCK),
     "n_unlabeled_": f.TALLY,
     "n_samples_seen_": f.scalar(COUNT),
-    "weight_seen_": f.POSITIVE,
+    "mean_weight_": f.POSITIVE,
     "validation_loss_curve_": maybe(f.curve),
 }
+TUNED_IN_FORMAT_1 = {"mean_weight_": None, "weight_seen_": f.POSITIVE}
 
 ENTRIES = {
     "RBM": Entry(RBM, f"binarize input_range {BOLTZMANN}", SAMPLED, [_moments_fit]),
@@ -152,7 +153,7 @@ ENTRIES = {
     ),
     "GaussianRBM": Entry(
         GaussianRBM,
-        f"learn_variance min_variance {BOLTZMANN}",
+        f"learn_variance min_variance max_variance {BOLTZMANN}",
         SAMPLED
         | {
             "scaler_": f.scaler("features"),
@@ -165,8 +166,14 @@ ENTRIES = {
         AutoEncoder,
         f"""n_components loss noise noise_level contraction curvature curvature_noise sparsity
         sparsity_penalty sparsity_target input_range precision {DESCENT}""",
-        TIED | {"loss_": f.scalar(SETTINGS["loss"]), "noise_range_": list_of(f.FINITE, 2, tuple)},
+        TIED
+        | {
+            "loss_": f.scalar(SETTINGS["loss"]),
+            "noise_range_": list_of(f.FINITE, 2, tuple),
+            "factor_": f.POSITIVE,
+        },
         [_moments_fit],
+        in_format_1={"factor_": None},
     ),
     "PSD": Entry(
         PSD,
@@ -177,8 +184,10 @@ ENTRIES = {
             "encoder_weights_": floats("atoms", "features"),
             "encoder_intercept_": floats("atoms"),
             "gain_": floats("atoms"),
+            "factor_": f.POSITIVE,
         },
         [_moments_fit],
+        in_format_1={"factor_": None},
     ),
     "StackedEncoder": Entry(
         StackedEncoder,
@@ -196,12 +205,14 @@ ENTRIES = {
             "label_dtype_": f.scalar(Allowed(lambda name: isinstance(name, str), "text")),
         },
         [_network_fits, _moments_fit, _indicators_are_numbers],
+        in_format_1=TUNED_IN_FORMAT_1,
     ),
     "DeepRegressor": Entry(
         DeepRegressor,
         NETWORK,
         TUNED | f.REAL_TARGETS,
         [_network_fits, _moments_fit, f.flat_targets_are_one_column],
+        in_format_1=TUNED_IN_FORMAT_1,
     ),
     "DeepBeliefNetwork": Entry(
         DeepBeliefNetwork,

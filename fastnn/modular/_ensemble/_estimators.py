@@ -15,7 +15,7 @@ from fastnn.modular._ensemble._model import Ensemble
 class EnsembleClassifier(Ensemble, ModularClassifier):
     """Classifiers that learn apart, and a combiner of their probabilities.
 
-    The built-in networks act on the scaled rows and are trained together, by Adam. An estimator
+    The built-in networks scale the rows, and are trained together, by Adam. An estimator
     that you pass sees the rows as you gave them, with their column names.
 
     Parameters
@@ -29,7 +29,8 @@ class EnsembleClassifier(Ensemble, ModularClassifier):
         By default as many as `estimators` or `diversity` lists, or else 5.
     diversity : {"initialization", "bootstrap", "subspace"} or list, default="initialization"
         Every member has its own seed. It may also have its own sample of the rows, its own random
-        columns, or from a list its own view: column numbers, names, a mask or a slice.
+        columns, or from a list its own view: column numbers, names, a mask or a slice. If X is a
+        frame that has all those numbers for names, they are names.
     combiner : str or Combiner, default="sum"
         The fixed rules are "sum", "product", "min", "max", "median" and "vote". The learned ones
         are "bayes", "dempster_shafer", "linear", "soft_competition" and "switch".
@@ -58,11 +59,9 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_job
     estimators_ : list of estimators
         Fitted on all the rows, or on a bootstrap of them. A network is a `DeepClassifier`.
     views_ : list of ndarray
-        Each member's column numbers.
-    is_scaled_ : ndarray of bool
-        Whether each member is built in, and so acts on ``scaler_.transform(X)``.
+        Each member's column numbers. A member takes those columns of X, in their own units.
     combiner_ : Combiner
-        As fitted. If it reads the input, that is the scaled rows.
+        As fitted. It takes what `member_outputs` gives and, if it reads the input, X.
     penalty_ : float or None
         The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
     n_iter_ : int
@@ -133,8 +132,8 @@ n_iter_no_change, class_weight, random_state, verbose, backend, n_threads, n_job
 class EnsembleRegressor(Ensemble, ModularRegressor):
     """Regressors that learn apart, and a combiner of their predictions.
 
-    The built-in networks and the combiner work in the z-scores of `target_scaler_`. An estimator
-    that you pass works in the units of y.
+    Every member predicts in the units of y. The built-in networks and the combiner learn from the
+    z-scores of `target_scaler_`.
 
     Parameters
     ----------
@@ -154,7 +153,7 @@ validation_fraction, n_iter_no_change, random_state, verbose, backend, n_threads
     n_outputs_ : int
     flat_target_ : bool
         Whether y had one axis, and so predictions have.
-    views_, is_scaled_, combiner_, penalty_, n_iter_, scaler_, n_features_in_, feature_names_in_
+    views_, combiner_, penalty_, n_iter_, scaler_, n_features_in_, feature_names_in_
         As in `EnsembleClassifier`.
     """
 
@@ -222,14 +221,8 @@ validation_fraction, n_iter_no_change, random_state, verbose, backend, n_threads
         -------
         ndarray of shape (n, n_members) if y was flat, or else (n, n_members, n_outputs)
         """
-        outputs = super().member_outputs(X)
-        predictions = self.target_scaler_.inverse_transform(outputs)
+        predictions = super().member_outputs(X)
         return predictions[:, :, 0] if self.flat_target_ else predictions
 
     def _in_common_units(self, outputs: Array) -> Array:
-        if outputs.shape[1] != self.n_outputs_:
-            raise ValueError(
-                f"One of estimators predicts {outputs.shape[1]} targets, but y has "
-                f"{self.n_outputs_}."
-            )
         return self.target_scaler_.transform(outputs)

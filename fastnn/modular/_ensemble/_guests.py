@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator import frames
 from fastnn._kernels.ops import Array
 from fastnn.modular._crew import Shared
 from fastnn.modular._foreign import fit_weighted, seeded_clone
@@ -69,16 +70,17 @@ def all_classes(classes: Array, designs: list[Any]) -> Array:
 
 
 def take(given: Any, rows: Array | slice) -> Any:
-    return given.iloc[rows] if hasattr(given, "iloc") else given[rows]
+    return frames.take(given, rows) if frames.is_frame(given) else given[rows]
 
 
 def shown(guest: Any, given: Any, view: Array) -> Any:
     """Its columns of the rows, dense, and with names unless it was fitted without."""
-    if not hasattr(given, "iloc"):
+    if not frames.is_frame(given):
         # In the layout that indexing gives an array, since a guest's rounding may depend on it.
         return given[:, view].toarray("F") if hasattr(given, "toarray") else given[:, view]
-    is_nameless = hasattr(guest, "n_features_in_") and not hasattr(guest, "feature_names_in_")
-    return given.iloc[:, view].to_numpy() if is_nameless else given.iloc[:, view]
+    is_nameless = hasattr(guest, "n_features_in_") and frames.column_names(guest) is None
+    columns = frames.take(given, columns=view)
+    return np.asarray(columns) if is_nameless else columns
 
 
 def pupil(design: Any, y: Array, classifies: bool, rng: np.random.Generator) -> Any:
@@ -87,6 +89,6 @@ def pupil(design: Any, y: Array, classifies: bool, rng: np.random.Generator) -> 
 
 
 def teach(
-    guest: Any, given: Shared[Any], rows: Array, view: Array, y: Array, weights: Array
+    guest: Any, given: Shared[Any], rows: Array, view: Array, y: Array, weights: Array | None
 ) -> Any:
     return fit_weighted(guest, shown(None, take(given.value, rows), view), y, weights)

@@ -14,12 +14,15 @@ from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._estimator.frames import column_names, is_frame, pass_names
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
-from fastnn._kernels.ops import Array
+from fastnn._estimator.weights import Weights
+from fastnn._kernels.ops import Array, Table
 from fastnn._settings import FLAG
 from fastnn._tables import require_memory, row_blocks
 from fastnn.combiners import COMBINERS, Combiner
+from fastnn.deep._network import DeepNetwork
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._crew import Shared
 from fastnn.modular._ensemble import _guests as guests
@@ -27,19 +30,21 @@ from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._foreign import seeded_clone
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._orders import Trainer
+from fastnn.modular._scaled import on_own_rows
 
 USUAL_MEMBERS = 5
 
 
 class Data(NamedTuple):
-    """The rows of positive weight: scaled for the networks, and as given for the guests."""
+    """The rows whose weight matters: scaled for the networks, and as given for the guests."""
 
     examples: Examples
+    table: Table
     given: Shared[Any]
+    """The table, or the frame that it came from."""
     places: Array
     """Of these rows among the given ones."""
     y: Array
-    weights: Array
     strata: Array
 
 
@@ -53,6 +58,7 @@ class Ensemble(ModularEstimator):
     max_features: float
     cv: Any
     prefit: bool
+    n_outputs_: int
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
@@ -68,7 +74,8 @@ class Ensemble(ModularEstimator):
         X : array-like or sparse matrix of shape (n, n_features)
         y : array-like of shape (n,), or for a regressor (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
-            Only their ratios matter. Rows of weight zero are left out.
+            An estimator that you pass gets them unchanged. For the networks only their ratios
+            matter. Rows with at most a millionth of the median are left out.
 
         Returns
         -------
@@ -79,8 +86,10 @@ class Ensemble(ModularEstimator):
             data, designs = self._read_data(X, y, sample_weight), self._designs()
             if is_classifier(self):
                 self.classes_: Array = guests.all_classes(self.classes_, designs)
-            self.views_ = [self._view(i, design, rng) for i, design in enumerate(designs)]
-            self.is_scaled_ = np.array([not guests.is_guest(design) for design in designs])
+            if isinstance(self.diversity, str):
+                self.views_ = [self._own_view(design, rng) for design in designs]
+            else:
+                self.views_ = sampling.read_views(self.diversity, self)
             self.combiner_ = self._new_combiner(rng)
 
             everything, splits = np.arange(len(data.y)), []
@@ -126,8 +135,7 @@ class Ensemble(ModularEstimator):
         ndarray of shape (n, n_members)
         """
         check_is_fitted(self)
-        gate: Any = self._placed(self.combiner_)
-        return self._in_blocks(gate.gate_weights, X)
+        return self._in_blocks(self._placed(self.combiner_).gate_weights, X)
 
     # Choosing
 
@@ -143,16 +151,14 @@ class Ensemble(ModularEstimator):
         examples = self._read_examples(X, y, sample_weight)
         kept = np.flatnonzero(examples.is_kept)
         given = examples.X.whole
-        if hasattr(X, "iloc"):
-            given = Shared(X)
-        elif examples.X.scaler is None:  # that table is a scaled copy
+        if examples.X.scaler is None:  # that table is a scaled copy
             given = Shared(read_rows(self, X, reset=False))
         targets = examples.y
         if not is_classifier(self):
             targets = read_real_targets(y)[0][kept]
             targets = targets[:, 0] if targets.shape[1] == 1 else targets
-        lesson = examples.lesson()
-        return Data(examples, given, kept, targets, lesson.row_weights, lesson.strata)
+        table, given = given.value, Shared(X) if is_frame(X) else given
+        return Data(examples, table, given, kept, targets, examples.lesson().strata)
 
     def _designs(self) -> list[Any]:
         counts = {
@@ -174,12 +180,10 @@ class Ensemble(ModularEstimator):
         ]
         return designs if self._is_listed else [guests.without_seeds(designs[0])] * count
 
-    def _view(self, place: int, design: Any, rng: np.random.Generator) -> Array:
-        n_features, names = self.n_features_in_, getattr(self, "feature_names_in_", None)
-        if not isinstance(self.diversity, str):
-            return sampling.read_view(self.diversity[place], n_features, names)
+    def _own_view(self, design: Any, rng: np.random.Generator) -> Array:
+        n_features, names = self.n_features_in_, column_names(self)
         if guests.is_frozen(design):
-            own = getattr(design, "feature_names_in_", None)
+            own = column_names(design)
             if names is not None and own is not None and set(own) <= set(names):
                 return sampling.read_view(own, n_features, names)
         elif self.diversity == "subspace":
@@ -190,13 +194,8 @@ class Ensemble(ModularEstimator):
         is_named = isinstance(self.combiner, str)
         combiner = COMBINERS[self.combiner]() if is_named else self.combiner
         combiner._check_settings()  # before the members are trained for nothing
-        return self._placed(seeded_clone(combiner, rng))
-
-    def _placed(self, combiner: Combiner) -> Combiner:
-        """A combiner's network runs where the whole model now does."""
-        if not hasattr(combiner, "backend"):
-            return combiner
-        return copy.copy(combiner).set_params(**self._placement)
+        combiner = seeded_clone(combiner, rng)
+        return combiner.set_params(**self._placement) if "backend" in vars(combiner) else combiner
 
     def _splits(
         self, X: Any, y: Any, data: Data, rng: np.random.Generator
@@ -231,7 +230,9 @@ class Ensemble(ModularEstimator):
                 lessons |= {(t, i): _lesson(examples, rows) for t, rows in enumerate(samples)}
         members = trainer.crew.call([*fits.values()], [data.given], self._title)
         sizes = [designs[i] for _, i in lessons]
-        members += self._fit_parts(sizes, [*lessons.values()], rng, trainer, judges=[0])
+        networks = self._fit_parts(sizes, [*lessons.values()], rng, trainer, judges=[0])
+        views = (self.views_[i] for _, i in lessons)
+        members += [on_own_rows(net, self, view) for net, view in zip(networks, views, strict=True)]
         for (t, i), member in zip([*fits, *lessons], members, strict=True):
             teams[t][i] = member
         return teams
@@ -243,61 +244,71 @@ class Ensemble(ModularEstimator):
     def _guest_fit(
         self, design: Any, view: Array, rows: Array, data: Data, rng: np.random.Generator
     ) -> Callable[[], Any]:
-        y, weights = data.y[rows], data.weights[rows]
+        y, all_weights = data.y[rows], data.examples.weights
+        weights = all_weights.given[rows] if all_weights else None
         guest = guests.pupil(design, y, is_classifier(self), rng)
         return partial(guests.teach, guest, data.given, data.places[rows], view, y, weights)
 
     def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: Data) -> None:
         """On each team's outputs for its test rows."""
-        X, y, rows = data.examples.X, data.examples.y, np.concatenate(tests)
-        outputs = []
+        outputs, rows = [], np.concatenate(tests)
         for team, held in zip(teams, tests, strict=True):
-            for block in row_blocks(len(held), X.shape[1]):
-                given = guests.take(data.given.value, data.places[held[block]])
-                outputs.append(self._ask_all(team, X[held[block]], given))
-        inputs = X[rows] if self.combiner_.reads_inputs else None
-        self.combiner_.fit(
-            np.concatenate(outputs), y[rows], inputs, data.weights[rows], classes=self._classes
-        )
+            for block in row_blocks(len(held), self.n_features_in_):
+                places = data.places[held[block]]
+                given = guests.take(data.given.value, places)
+                outputs.append(self._ask_all(team, data.table[places], given))
+        inputs = data.table[data.places[rows]] if self.combiner_.reads_inputs else None
+        answers, weights = data.examples.y[rows], data.examples.lesson().row_weights[rows]
+        scaled = self._in_common_units(np.concatenate(outputs))
+        self.combiner_.fit(scaled, answers, inputs, weights, classes=self._classes)
+        if self.combiner_.reads_inputs:
+            pass_names(self, self.combiner_)
 
     # Asking
 
     def _in_common_units(self, outputs: Array) -> Array:
-        """A guest's outputs in the units of the networks'."""
+        """Those in which the combiner learns, where no target outweighs another."""
         return outputs
 
-    def _ask_all(self, team: list[Any], scaled: Array, given: Any) -> Array:
+    def _ask_all(self, team: list[Any], rows: Table, given: Any) -> Array:
         outputs = []
-        for member, view, is_scaled in zip(team, self.views_, self.is_scaled_, strict=True):
-            if is_scaled:
-                outputs.append(self._ask(member, _columns(scaled, view), self._classes))
+        for member, view in zip(team, self.views_, strict=True):
+            if isinstance(member, DeepNetwork):
+                outputs.append(self._ask(member, _columns(rows, view), self._classes))
             else:
                 with one_thread():
-                    own = self._ask(member, guests.shown(member, given, view), self._classes)
-                outputs.append(self._in_common_units(own))
+                    outputs.append(
+                        self._ask(member, guests.shown(member, given, view), self._classes)
+                    )
+        width = self.n_outputs_ if self._classes is None else len(self._classes)
+        if widths := {own.shape[1] for own in outputs} - {width}:
+            raise ValueError(
+                f"One of estimators predicts {min(widths)} targets, but y has {width}."
+            )
         return np.stack(outputs, axis=1)
 
-    def _of_outputs(self, function: Callable[[Array, Array], Array], X: Any) -> Array:
-        """A function of the members' outputs and the scaled rows, a few rows at a time."""
+    def _of_outputs(self, function: Callable[[Array, Table], Array], X: Any) -> Array:
+        """A function of the members' outputs and the rows, a few rows at a time."""
         table, results = self._read_table(X), []
-        given = X if hasattr(X, "iloc") else table
-        for rows, scaled in self._scaled_blocks(table, math.prod(self.combiner_.outputs_shape_)):
-            outputs = self._ask_all(self.estimators_, scaled, guests.take(given, rows))
-            results.append(function(outputs, scaled))
+        given, width = X if is_frame(X) else table, math.prod(self.combiner_.outputs_shape_)
+        for block in row_blocks(table.shape[0], max(table.shape[1], width)):
+            outputs = self._ask_all(self.estimators_, table[block], guests.take(given, block))
+            results.append(function(outputs, table[block]))
         return np.concatenate(results)
 
     def _predict(self, X: Any) -> Array:
+        # Every rule for real targets commutes with their scaling.
         return self._of_outputs(lambda *block: self._placed(self.combiner_).combine(*block), X)
 
 
-def _columns(table: Array, view: Array) -> Array:
-    return table if np.array_equal(view, np.arange(table.shape[1])) else table.take(view, axis=1)
+def _columns(table: Table, view: Array) -> Table:
+    return table if np.array_equal(view, np.arange(table.shape[1])) else table[:, view]
 
 
 def _lesson(examples: Examples, sample: Array) -> Lesson:
     """Repeats become weights, so that a network never holds out a row that it also trains on."""
     counts = np.bincount(sample, minlength=len(examples.X))
     if counts.max() > 1:
-        weights = counts * (1.0 if examples.weights is None else examples.weights)
+        weights = examples.weights.times(counts) if examples.weights else Weights.of(counts)
         examples = examples._replace(weights=weights)
     return examples.lesson(np.flatnonzero(counts))

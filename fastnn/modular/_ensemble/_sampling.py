@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from fastnn._estimator.frames import column_names, is_number, numbers_are_labels
 from fastnn._kernels.ops import Array
 from fastnn.deep._holdout import split_rows
 from fastnn.modular._strata import deal_folds, has_spare_rows
+
+
+def read_views(views: Sequence[Any], model: Any) -> list[Array]:
+    """Integers are names, as they are to pandas, if the model's columns have them all for names."""
+    listed = [view for view in views if not isinstance(view, slice)]
+    keys = [key for view in listed for key in view]
+    if numbers_are_labels(keys, getattr(model, "column_labels_", None), "diversity"):
+        views = [
+            v if isinstance(v, slice) else [str(k) if is_number(k) else k for k in v] for v in views
+        ]
+    return [read_view(view, model.n_features_in_, column_names(model)) for view in views]
 
 
 def read_view(view: Any, n_features: int, names: Array | None) -> Array:

@@ -11,12 +11,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import clone
 
-from fastnn._estimator import scaling
 from fastnn._estimator.pools import one_thread
+from fastnn._estimator.weights import usual_weight
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, SIZES, Allowed
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._tables import require_memory
+from fastnn._tables import require_memory, row_blocks
 from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._crew import Shared
@@ -35,11 +34,11 @@ BRANCHING = Allowed(
 RACE_ROWS = 8000  # with over twice as many, only the winning start sees them all
 MOST_EXPERTS, FEWEST_STARTS = 12, 3
 START_BUDGET = 20_000  # rows times features, over all the starts
+LARGEST_COUNT = 2.0**53  # beyond it floats skip whole numbers
 MOST_COPIES = 1e100  # of a row; far beyond, the sums of EM overflow
 
 
 class MixtureOfExperts(ModularEstimator):
-    _weights_are_counts = True
     _own_settings: ClassVar[dict[str, Allowed]] = {
         "n_experts": BRANCHING | AUTO,
         "n_init": COUNT | AUTO,
@@ -67,7 +66,7 @@ class MixtureOfExperts(ModularEstimator):
         """`Examples.y` as columns of numbers."""
         raise NotImplementedError
 
-    def _adopt_targets(self, columns: Array) -> Array:
+    def _from_columns(self, columns: Array) -> Array:
         """`Data.y`, from those columns of the distinct rows."""
         raise NotImplementedError
 
@@ -91,7 +90,8 @@ class MixtureOfExperts(ModularEstimator):
         X : array-like or sparse matrix of shape (n, n_features)
         y : array-like of shape (n,), or for a regressor (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
-            A weight counts as so many copies of its row. Weights of a mean below 1 are scaled up.
+            A weight counts as so many copies of its row. All are scaled up if a class's median is
+            below 1, and down if they are too large to be counts.
 
         Returns
         -------
@@ -159,53 +159,55 @@ class MixtureOfExperts(ModularEstimator):
 
     def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
         with one_thread():
-            given = self._distinct(examples)
-            if given.weights.max() > MOST_COPIES:
-                raise ValueError(
-                    f"sample_weight and class_weight count a row more than {MOST_COPIES:g} times."
-                )
-            # Weights that sum to 1, as boosting's do, would leave nothing but the penalty.
-            total, n_rows = given.weights.sum(), len(examples.X)
-            data = (
-                given._replace(weights=given.weights / total * n_rows) if total < n_rows else given
-            )
+            counts, factor = _as_counts(examples)
+            data = self._distinct(examples, counts)
             branching = self._branching(len(data.weights))
             self._require_room(branching, 1, data)
             self.alpha_, self.gate_alpha_ = (
                 self._auto_alpha() if alpha == "auto" else float(alpha)
                 for alpha in (self.alpha, self.gate_alpha)
             )
-            sample = data if len(data.weights) <= 2 * RACE_ROWS else data.sample(RACE_ROWS, rng)
-            limits = int(self.max_iter), self.tol, int(self.n_iter_no_change)
-            race = Race(self._teacher(sample, rng, trainer), *limits, self._title)
-            best = race.winner(self._climbs(race.teacher, branching, rng), trainer.crew)
-            if sample is not data:
-                race = replace(race, teacher=self._teacher(data, rng, trainer))
-                best = race.winner([best.moved_to(race.teacher)], trainer.crew)
+            race, best = self._run_em(data, branching, rng, trainer)
             self._keep(best)
             logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
-            self.log_likelihood_ = float(given.weights @ logs)
+            self.log_likelihood_ = float(data.weights @ logs) * factor
+            self._measure_errors(data, branching, rng, trainer)
         self.converged_ = race.has_converged(best)
         self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
 
-    def _distinct(self, examples: Examples) -> Data:
-        """Sorted, merged and scaled anew, so that neither order nor copies change the model."""
+    def _run_em(
+        self,
+        data: Data,
+        branching: tuple[int, ...],
+        rng: np.random.Generator,
+        trainer: Trainer,
+        n_starts: int | None = None,
+    ) -> tuple[Race, Climb]:
+        sample = data if len(data.weights) <= 2 * RACE_ROWS else data.sample(RACE_ROWS, rng)
+        limits = int(self.max_iter), self.tol, int(self.n_iter_no_change)
+        race = Race(self._teacher(sample, rng, trainer), *limits, self._title)
+        count = n_starts or self._n_starts(race.teacher)
+        best = race.winner(self._climbs(race.teacher, branching, count, rng), trainer.crew)
+        if sample is not data:
+            race = replace(race, teacher=self._teacher(data, rng, trainer))
+            best = race.winner([best.moved_to(race.teacher)], trainer.crew)
+        return race, best
+
+    def _measure_errors(
+        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator, trainer: Trainer
+    ) -> None:
+        """Once the model is fitted, find what it needs to know of its errors on new rows."""
+
+    def _statistical_weights(self, weights: Array | None, y: Array) -> Array | None:
+        return weights  # as copies of the rows would have
+
+    def _distinct(self, examples: Examples, counts: Array) -> Data:
+        """Sorted and merged, so that neither order nor copies change the model."""
         width = examples.X.shape[1]
         table = np.c_[examples.X.dense(), self._numbered(examples.y)]
         rows, places = np.unique(table, axis=0, return_inverse=True)
-        weights = np.bincount(places.ravel(), examples.weights).astype(np.float64)
-        self.scaler_, X = self._rescaled(self.scaler_, rows[:, :width], self.standardize)
-        return Data(with_ones(X.T), self._adopt_targets(rows[:, width:]), weights)
-
-    def _rescaled(self, first: Scaler, scaled: Array, how: bool | str) -> tuple[Scaler, Array]:
-        """Scale once more. Returns the map that does both, and the result."""
-        # A column that varied only by rounding no longer looks constant, now that it is centred.
-        rounding = scaling.ROUNDING * np.abs(first.shift * first.scale)
-        scaled = np.where(np.ptp(scaled, axis=0) < rounding, 0.0, scaled)
-        columns = scaling.Columns(self._engine(), Feed.of(np.ascontiguousarray(scaled)))
-        second = scaling.for_network(columns, how)
-        both = Scaler(first.shift + second.shift / first.scale, first.scale * second.scale)
-        return both, second.transform(scaled)
+        targets = self._from_columns(rows[:, width:])
+        return Data(with_ones(rows[:, :width].T), targets, np.bincount(places.ravel(), counts))
 
     def _branching(self, n_rows: int) -> tuple[int, ...]:
         if isinstance(self.n_experts, str):
@@ -216,9 +218,13 @@ class MixtureOfExperts(ModularEstimator):
         return min(max(round(math.sqrt(n_rows) / 8), self._fewest_experts), MOST_EXPERTS)
 
     def _climbs(
-        self, teacher: LinearTeacher, branching: tuple[int, ...], rng: np.random.Generator
+        self,
+        teacher: LinearTeacher,
+        branching: tuple[int, ...],
+        count: int,
+        rng: np.random.Generator,
     ) -> list[Climb]:
-        data, count = teacher.data, self._n_starts(teacher)
+        data = teacher.data
         self._require_room(branching, count, data)
         gate = Gate.even(branching, len(data.design))
         starts = (first_responsibilities(data, branching, i, rng) for i in range(count))
@@ -268,7 +274,8 @@ class MixtureOfExperts(ModularEstimator):
 
     def _designs(self, table: Table) -> Iterator[tuple[slice, Array]]:
         width = self.n_experts_ * max(layer.shape[1] + 1 for layer in self.expert_coefs_)
-        return ((rows, with_ones(scaled.T)) for rows, scaled in self._scaled_blocks(table, width))
+        for rows in row_blocks(table.shape[0], max(table.shape[1], width)):
+            yield rows, with_ones(self.scaler_.transform(table[rows]).T)
 
     def _of_design(self, function: Callable[[Array], Array], X: Any) -> Array:
         """A function of the design, which returns a row for each example."""
@@ -301,3 +308,17 @@ class MixtureOfExperts(ModularEstimator):
         with one_thread():
             logs = [self._log_joint(design, y[..., rows]) for rows, design in self._designs(table)]
         return np.concatenate(logs, axis=1)
+
+
+def _as_counts(examples: Examples) -> tuple[Array, float]:
+    """Each row's copies, and the factor from those back to the weights that are reported."""
+    if examples.weights is None:
+        return np.ones(len(examples.X)), 1.0
+    weights, largest = examples.weights.relative, float(examples.weights.given.max())
+    unit = largest if largest <= LARGEST_COUNT else 1.0
+    # Weights that sum to 1, as boosting's do, would leave nothing but the penalty.
+    usual = usual_weight(weights, examples.lesson().strata)
+    if usual * MOST_COPIES < 1:
+        raise ValueError(f"class_weight counts a row more than {MOST_COPIES:g} times another.")
+    most = max(unit, 1 / usual)
+    return weights * most, unit / most

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +14,15 @@ from fastnn._kernels.ops import Array
 from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._mixture.base import MixtureOfExperts
-from fastnn.modular._mixture.experts import Categorical, Gaussian
+from fastnn.modular._mixture.errors import left_out_variances
+from fastnn.modular._mixture.experts import Categorical, Data, Gaussian
+from fastnn.modular._mixture.linear import normalise
+from fastnn.modular._orders import Trainer
+from fastnn.modular._strata import deal_folds
 
 ROWS_PER_WEIGHT = 10
+AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows can be trusted
+N_FOLDS, ENOUGH_HELD_OUT = 4, 500
 
 
 class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
@@ -133,7 +140,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
     def _numbered(self, targets: Array) -> Array:
         return np.searchsorted(self.classes_, targets)
 
-    def _adopt_targets(self, columns: Array) -> Array:
+    def _from_columns(self, columns: Array) -> Array:
         return columns[:, 0].astype(np.intp)
 
     def _new_targets(self, y: Any) -> Array:
@@ -174,6 +181,9 @@ batch_size, random_state, verbose, backend, n_threads, n_jobs
         Each expert's noise, in the units of y.
     scaled_variances_ : ndarray of shape (n_experts_, n_outputs_)
         The same for the z-scored targets.
+    error_variances_ : ndarray of shape (n_experts_, n_outputs_)
+        Each expert's squared error on new rows, also in z-scores. It is larger than the noise by
+        the error of the fit itself, and stands for it in `predict`'s standard deviation.
     target_scaler_ : Scaler
         The map from y to its z-scores.
     n_outputs_ : int
@@ -232,7 +242,7 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
         ----------
         X : array-like or sparse matrix of shape (n, n_features)
         return_std : bool, default=False
-            Also return the standard deviation: the experts' noise and their disagreement.
+            Also return the standard deviation: the experts' errors and their disagreement.
 
         Returns
         -------
@@ -251,11 +261,46 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
         """Each expert's noise variances, in the units of y."""
         return self.scaled_variances_ / np.square(self.target_scaler_.scale)
 
+    def _predict(self, X: Any) -> Array:
+        z_scores = super()._predict(X)
+        return self.target_scaler_.inverse_transform(z_scores)
+
     def _variance(self, design: Array) -> Array:
-        """The experts' noise, and their disagreement."""
+        """The experts' errors, and their disagreement."""
         means = self._means(design)
         disagreement = np.square(means - self._mixed(design, means).T)
-        return self._mixed(design, self.scaled_variances_[..., None] + disagreement)
+        return self._mixed(design, self.error_variances_[..., None] + disagreement)
+
+    def _measure_errors(
+        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator, trainer: Trainer
+    ) -> None:
+        self.error_variances_ = self.scaled_variances_.copy()
+        if not layer_sizes(self.hidden_layer_sizes):
+            counts = normalise(self._log_joint(data.design, data.y))[0] * data.weights
+            gate_weights = len(data.design) * (1 - 1 / self.n_experts_)
+            for i, expert in enumerate(self._experts):
+                found = left_out_variances(expert, data, counts[i], self.alpha_, gate_weights)
+                self.error_variances_[i] = found
+        elif N_FOLDS <= len(data.weights) < AMPLE_ROWS_PER_WEIGHT * self.n_parameters_:
+            # A network has no formula for leaving a row out.
+            squares = self._held_out_squares(data, branching, rng, trainer)
+            shares = np.average(self._shares(data.design), axis=1, weights=data.weights)
+            claimed = np.average(self._variance(data.design), axis=0, weights=data.weights)
+            missing = np.maximum(squares - claimed, 0)
+            self.error_variances_ *= 1 + missing / (shares @ self.scaled_variances_)
+
+    def _held_out_squares(
+        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator, trainer: Trainer
+    ) -> Array:
+        """The mean squared error of each output, when models of some rows predict the others."""
+        folds, squares, weights = deal_folds(np.zeros(len(data.weights)), N_FOLDS, rng), [], []
+        for fold in range(min(N_FOLDS, -(-ENOUGH_HELD_OUT * N_FOLDS // len(folds)))):
+            kept, held = (data.at(np.flatnonzero(rows)) for rows in (folds != fold, folds == fold))
+            other = copy.copy(self)
+            other._keep(self._run_em(kept, branching, rng, trainer, n_starts=1)[1])
+            squares += [np.square(other._mixed(held.design, other._means(held.design)) - held.y.T)]
+            weights += [held.weights]
+        return np.average(np.concatenate(squares), axis=0, weights=np.concatenate(weights))
 
     @property
     def _family(self) -> Gaussian:
@@ -279,9 +324,8 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
     def _numbered(self, targets: Array) -> Array:
         return targets
 
-    def _adopt_targets(self, columns: Array) -> Array:
-        self.target_scaler_, targets = self._rescaled(self.target_scaler_, columns, True)
-        return np.ascontiguousarray(targets.T)
+    def _from_columns(self, columns: Array) -> Array:
+        return np.ascontiguousarray(columns.T)
 
     def _new_targets(self, y: Any) -> Array:
         targets, _ = read_real_targets(y)

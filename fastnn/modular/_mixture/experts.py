@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Array, Cost
 from fastnn.modular._lesson import Lesson
 from fastnn.modular._members import HIDDEN
@@ -26,12 +27,15 @@ class Data(NamedTuple):
     """Class numbers of shape (n,), or z-scored targets of shape (n_outputs, n)."""
     weights: Array
 
+    def at(self, rows: Array) -> Data:
+        return Data(self.design.take(rows, -1), self.y.take(rows, -1), self.weights[rows])
+
     def sample(self, size: int, rng: np.random.Generator) -> Data:
         """So many draws by weight, which together weigh as much as all the rows."""
         total = self.weights.sum()
         draws = rng.choice(len(self.weights), size, p=self.weights / total)
         rows, counts = np.unique(draws, return_counts=True)
-        return Data(self.design.take(rows, -1), self.y.take(rows, -1), counts * (total / size))
+        return self.at(rows)._replace(weights=counts * (total / size))
 
 
 class Expert(NamedTuple):
@@ -97,7 +101,9 @@ class Gaussian:
         return expert._replace(variances=(squares + PRIOR_ROWS) / (counts.sum() + PRIOR_ROWS))
 
     def lesson(self, table: Rows, rows: Array, y: Array, counts: Array) -> Lesson:
-        return Lesson(table, rows, Cost.SQUARED_ERROR, np.ascontiguousarray(y.T), counts)
+        return Lesson(
+            table, rows, Cost.SQUARED_ERROR, np.ascontiguousarray(y.T), Weights.of(counts)
+        )
 
 
 @dataclass(frozen=True)
@@ -134,8 +140,10 @@ class Categorical:
     def lesson(self, table: Rows, rows: Array, y: Array, counts: Array) -> Lesson:
         codes = y[:, None].astype(np.float64)
         if self.n_classes == 2:
-            return Lesson(table, rows, Cost.CROSS_ENTROPY, codes, counts)
-        return Lesson(table, rows, Cost.SOFTMAX, codes, counts, np.arange(self.n_classes))
+            return Lesson(table, rows, Cost.CROSS_ENTROPY, codes, Weights.of(counts))
+        return Lesson(
+            table, rows, Cost.SOFTMAX, codes, Weights.of(counts), np.arange(self.n_classes)
+        )
 
 
 Family: TypeAlias = Gaussian | Categorical

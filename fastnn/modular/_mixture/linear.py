@@ -84,6 +84,21 @@ def ridge_regression(design: Array, y: Array, weights: Array, alphas: Array) -> 
     return np.linalg.solve(systems, (y @ weighted.T)[..., None])[..., 0]
 
 
+def left_out_errors(design: Array, y: Array, weights: Array, alpha: float) -> tuple[Array, float]:
+    """Each example's error under the ridge regression on the others, and the weights in effect."""
+    if len(design) > len(weights):
+        roots = np.sqrt(np.maximum(weights, JITTER))
+        rooted = design * roots
+        kernel = (rooted.T / ridge(1.0, len(design))) @ rooted
+        inverse = np.linalg.inv(_regularised(kernel, np.full(len(roots), alpha)))
+        errors = inverse @ (y * roots) / inverse.diagonal() / roots
+        return errors, float(np.sum(1 - alpha * inverse.diagonal()))
+    weighted = design * weights
+    solved = np.linalg.solve(_regularised(weighted @ design.T, ridge(alpha, len(design))), weighted)
+    leverages = np.einsum("ij,ij->j", design, solved)
+    return (y - solved @ y @ design) / np.maximum(1 - leverages, JITTER), float(leverages.sum())
+
+
 class SoftmaxProblem(NamedTuple):
     """Penalised cross-entropy against `counts`, the weight of each class in each example."""
 

@@ -13,7 +13,7 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
     """A tree that cuts the input space into overlapping regions until a network solves each.
 
     The tree grows a level at a time, and a level's networks are trained together, by Adam. The
-    cuts and the leaves act on the scaled rows.
+    cuts are made, and the leaves learn, on the scaled rows.
 
     Parameters
     ----------
@@ -60,10 +60,10 @@ class SelfGeneratingClassifier(SelfGeneratingTree, ModularClassifier):
     normals_ : ndarray of shape (n_nodes, n_features)
         The unit normal of each node's cut, and zeros for a leaf.
     offsets_, half_widths_ : ndarray of shape (n_nodes,)
-        A node's overlap is where ``abs(x @ normal - offset) < half_width``.
+        A node's overlap is where ``abs(x @ normal - offset) < half_width``, for a scaled row x.
     leaves_ : list of classifiers
-        In the order of the nodes. Each knows the classes of its region. A network is a
-        `DeepClassifier`, and a region of one class has a `DummyClassifier`.
+        In the order of the nodes. Each takes X as the model does, and knows the classes of its
+        region. Their types are those of `ClusteredModularClassifier`'s experts.
     leaf_candidates_, leaf_sizes_ : ndarray of shape (n_leaves,)
         Each leaf's place in the repository, and how many of the rows reach it.
     penalty_ : float or None
@@ -147,7 +147,7 @@ batch_size, max_iter, random_state, verbose, backend, n_threads, n_jobs, dtype
     Attributes
     ----------
     leaves_ : list of regressors
-        They predict z-scores.
+        They predict in the units of y.
     target_scaler_ : Scaler
         The map from y to its z-scores.
     n_outputs_ : int

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._estimator.weights import relative
 from fastnn._kernels.ops import Array
 from fastnn.modular._base import Examples
 from fastnn.modular._tree._credits import Cut, Tree
@@ -99,7 +100,11 @@ class Grower:
         outputs, n = self.ask(part, self.examples.X[rows], self.classes), len(node.rows)
         errors, weights = self._errors(rows, outputs), self._weights(rows)
         samples = [slice(n), slice(n, None)] if len(node.held) else [slice(n)]
-        solves = all(np.average(errors[s], weights=weights[s]) <= self.tol for s in samples)
+        # Beside very heavy rows, a part could get all the others wrong within the plain tolerance.
+        tol = (
+            self.tol * self.examples.lesson(rows).usual_share if self.examples.weights else self.tol
+        )
+        solves = all(np.average(errors[s], weights=weights[s]) <= tol for s in samples)
         squares = self._losses(rows, outputs)
         losses = [float(np.average(squares[s], weights=weights[s])) for s in samples]
         if solves or node.part is None or losses[-1] < node.loss:
@@ -110,7 +115,7 @@ class Grower:
 
     def _weights(self, rows: Array) -> Array:
         weights = self.examples.weights
-        return np.ones(len(rows)) if weights is None else weights[rows] / weights[rows].max()
+        return np.ones(len(rows)) if weights is None else relative(weights.relative[rows])
 
     def _losses(self, rows: Array, outputs: Array) -> Array:
         """Each row's mean squared error, against its targets or its class's indicator."""

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array
+from fastnn._kernels.ops import Array, Table
 from fastnn._settings import (
     BELOW_ONE,
     CLASSIFIER,
@@ -26,6 +26,7 @@ from fastnn._settings import (
 from fastnn.deep._holdout import split_rows
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._orders import Trainer
+from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._strata import has_spare_rows
 from fastnn.modular._tree._credits import Tree
 from fastnn.modular._tree._growth import Grower, flatten
@@ -141,7 +142,7 @@ class SelfGeneratingTree(ModularEstimator):
         tree = flatten(nodes, examples.X.shape[1])
         self.children_, self.normals_, self.offsets_, self.half_widths_ = tree
         leaves = [node for node in nodes if not node.children]
-        self.leaves_ = [leaf.part for leaf in leaves]
+        self.leaves_ = [on_own_rows(leaf.part, self) for leaf in leaves]
         self.leaf_candidates_ = np.array([leaf.candidate for leaf in leaves])
         self.leaf_sizes_ = np.array([len(leaf.rows) + len(leaf.held) for leaf in leaves])
 
@@ -177,7 +178,7 @@ class SelfGeneratingTree(ModularEstimator):
         # takes less memory than a shared one.
         lessons = [
             examples._replace(
-                X=X.excerpt(r), y=y[r], weights=None if weights is None else weights[r]
+                X=X.excerpt(r), y=y[r], weights=weights.at(r) if weights else None
             ).lesson()
             for r in regions
         ]
@@ -187,15 +188,15 @@ class SelfGeneratingTree(ModularEstimator):
         judges = sorted(hard, key=lambda i: -len(regions[i]))[:N_JUDGES]
         return self._fit_parts(designs, lessons, rng, trainer, judges, easy=linear)
 
-    def _credits(self, scaled: Array) -> Array:
-        table = np.zeros((len(scaled), len(self.leaves_)))
-        for leaf, rows, credits in self._tree.reach(scaled):
-            table[rows, leaf] = credits
+    def _credits(self, rows: Table) -> Array:
+        table = np.zeros((rows.shape[0], len(self.leaves_)))
+        for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
+            table[own, leaf] = credits
         return table
 
-    def _outputs(self, scaled: Array) -> Array:
+    def _outputs(self, rows: Table) -> Array:
         classes = self._classes
-        mixture = np.zeros((len(scaled), self.n_outputs_ if classes is None else len(classes)))
-        for leaf, rows, credits in self._tree.reach(scaled):
-            mixture[rows] += credits[:, None] * self._ask(self.leaves_[leaf], scaled[rows], classes)
+        mixture = np.zeros((rows.shape[0], self.n_outputs_ if classes is None else len(classes)))
+        for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
+            mixture[own] += credits[:, None] * self._ask(self.leaves_[leaf], rows[own], classes)
         return mixture

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from fastnn._estimator.weights import relative
 from fastnn._kernels.ops import Array
 from fastnn.modular._tree._prototypes import self_organize
 
@@ -41,7 +42,8 @@ class RadialBasisNetwork(BaseEstimator):
         self.random_state = random_state
 
     def _learn(self, X: Array, targets: Array, sample_weight: Array | None) -> Self:
-        weights = np.ones(len(X)) if sample_weight is None else sample_weight / sample_weight.mean()
+        weights = np.ones(len(X)) if sample_weight is None else relative(sample_weight)
+        weights /= weights.mean()
         n_units = min(self.n_centers, -(-len(X) // 2))
         rng = np.random.default_rng(self.random_state)
         self.centers_ = self_organize(X, weights, n_units, [0.0] * K_MEANS_PASSES, rng)

@@ -1,0 +1,106 @@
+"""Column statistics, gathered in float64 a few rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn._cached import cached_property
+from fastnn._kernels.ops import Array
+from fastnn._steps.engine import CHUNK_ELEMENTS, Engine
+from fastnn._steps.feed import Feed
+from fastnn._tables import row_blocks
+
+ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
+TINY = 1e-300  # and so is one whose range is too small to divide by
+
+
+class Extent(NamedTuple):
+    low: Array
+    high: Array
+    density: Array
+    """The share of each column that is not zero."""
+
+
+class Columns:
+    """Statistics of a feed's columns. Each takes a pass over the rows, when it is first used.
+
+    `weights` has a positive one, of at most 1, for each of the feed's rows.
+    """
+
+    def __init__(self, engine: Engine, feed: Feed, weights: Array | None = None) -> None:
+        self.feed, self._weights = feed, weights
+        self._engine = engine if feed.stages else replace(engine, dtype=np.dtype(np.float64))
+        self._total_weight = feed.n_rows if weights is None else weights.sum()
+
+    def _chunks(self) -> Iterator[Array]:
+        return self._engine.chunks(self.feed)
+
+    def unconverted_chunks(self) -> Iterator[Array]:
+        """For statistics that round nothing, which can be taken where the rows lie."""
+        feed, (table, *others) = self.feed, self.feed.tables
+        is_whole = isinstance(table, np.ndarray) and not others and feed.rows is None
+        if not is_whole or feed.scaler or feed.stages:
+            return self._chunks()
+        return (table[rows] for rows in row_blocks(len(table), table.shape[1], CHUNK_ELEMENTS))
+
+    def _with_weights(self, chunks: Iterator[Array]) -> Iterator[tuple[Array, Array | None]]:
+        start = 0
+        for chunk in chunks:
+            yield chunk, None if self._weights is None else self._weights[start:][: len(chunk)]
+            start += len(chunk)
+
+    @cached_property
+    def extent(self) -> Extent:
+        low, high = np.full(self.feed.n_features, np.inf), np.full(self.feed.n_features, -np.inf)
+        nonzeros = np.zeros_like(low)
+        for chunk, weights in self._with_weights(self.unconverted_chunks()):
+            np.minimum(low, chunk.min(axis=0), out=low)
+            np.maximum(high, chunk.max(axis=0), out=high)
+            nonzeros += _total((chunk != 0).view(np.uint8), weights, np.uint32)
+        return Extent(low, high, nonzeros / self._total_weight)
+
+    @cached_property
+    def mean(self) -> Array:
+        total = sum(_total(*part) for part in self._with_weights(self._chunks()))
+        return np.asarray(total) / self._total_weight
+
+    @cached_property
+    def span(self) -> Array:
+        """Each column's range, and 0 for a constant one."""
+        low, high, _ = self.extent
+        with np.errstate(over="ignore"):
+            span = high - low
+        if not np.isfinite(span).all():
+            raise ValueError("The data's range is too large for float64. Scale it down.")
+        return np.where(is_beyond_rounding(low, high), span, 0.0)
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """Mean and standard deviation, summed within [0, 1] where squares cannot overflow."""
+        low, unit = self.extent.low, or_one(self.span)
+        sums, squares = np.zeros_like(low), np.zeros_like(low)
+        for chunk, weights in self._with_weights(self._chunks()):
+            within = (chunk - low) / unit
+            sums += _total(within, weights)
+            squares += _total(np.square(within, out=within), weights)
+        mean = sums / self._total_weight
+        # Equal weights could give no less, and light rows must not end up far out of range.
+        variance = np.maximum(squares / self._total_weight - mean**2, 0.5 / self.feed.n_rows)
+        return low + unit * mean, self.span * np.sqrt(variance)
+
+
+def _total(chunk: Array, weights: Array | None, dtype: type = np.float64) -> Array:
+    return chunk.sum(0, dtype) if weights is None else np.einsum("i,ij->j", weights, chunk)
+
+
+@np.errstate(over="ignore")
+def is_beyond_rounding(low: Array, high: Array) -> Array:
+    return high - low > np.maximum(ROUNDING * np.maximum(-low, high), TINY)
+
+
+def or_one(values: Array) -> Array:
+    return np.where(values > TINY, values, 1.0)

@@ -1,0 +1,121 @@
+"""The weights of rows, in whatever unit they come."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn._kernels.ops import Array, Cost
+from fastnn._tables import as_numbers
+
+NEGLIGIBLE = 1e-6  # of the median weight
+OUTSIZE = 30  # times the usual weight
+WIDEST_ODDS = 1e5  # with a wider start, noise in classes of next to no weight is learned by heart
+
+
+class Weights(NamedTuple):
+    """Sample weights times class weights. A row that is to be left out has zero in both arrays."""
+
+    relative: Array
+    """The largest is 1, so that no sum overflows or vanishes."""
+    given: Array
+    """In the user's unit."""
+
+    @classmethod
+    def of(cls, given: Array) -> Weights:
+        return cls(relative(given), given)
+
+    def at(self, rows: Array) -> Weights:
+        return Weights(self.relative[rows], self.given[rows])
+
+    def times(self, factors: Array) -> Weights:
+        with np.errstate(over="ignore"):
+            given = np.minimum(self.given * factors, sys.float_info.max)
+        return Weights(relative(self.relative * relative(factors)), given)
+
+    @property
+    def unequal(self) -> Array | None:
+        """The relative ones, unless they make no difference."""
+        return self.relative if np.ptp(self.relative) else None
+
+    @property
+    def mean(self) -> float:
+        """In the user's unit, and above 0."""
+        return max(float(self.given.max() * self.relative.mean() / self.relative.max()), 5e-324)
+
+
+def read_weights(
+    sample_weight: Any, n_rows: int, by_class: Callable[[Array], Array | None] = lambda _: None
+) -> Weights | None:
+    """None if there are none of either kind. `by_class` is given the relative sample weights."""
+    given = _read_sample_weight(1 if sample_weight is None else sample_weight, n_rows)
+    weights = Weights.of(given)
+    if sample_weight is not None and given.any():
+        weights = weights.times(1.0 * _matters(weights.relative))
+    factors = by_class(weights.relative)
+    if factors is None:
+        return None if sample_weight is None else weights
+    return weights.times(factors)
+
+
+def _read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must be finite, and not negative.")
+    return np.broadcast_to(weights, n_rows)
+
+
+def _matters(weights: Array) -> Array:
+    """A row of almost no weight teaches nothing, but its values could still wreck the scaling."""
+    counts = weights > np.finfo(np.float64).eps
+    return counts & (weights > NEGLIGIBLE * np.median(weights[counts]))
+
+
+def relative(weights: Array) -> Array:
+    return weights / (weights.max() or 1)
+
+
+def require_some_weight(weights: Weights | None) -> None:
+    if weights and not weights.relative.any():
+        raise ValueError("Every sample weight is zero: at least one must be positive.")
+
+
+def usual_weight(weights: Array, strata: Array) -> float:
+    """The median in the lightest class. Against a penalty, such a row should count as one."""
+    in_order = weights[np.lexsort((weights, strata))]
+    _, sizes = np.unique(strata, return_counts=True)
+    return float(in_order[np.cumsum(sizes) - 1 - sizes // 2].min())
+
+
+def for_statistics(weights: Array | None, strata: Array | None = None) -> Array | None:
+    """Outsize ones count as usual. Scaled to suit those rows alone, the rest would lie far out."""
+    if weights is None:
+        return None
+    usual = usual_weight(weights, np.zeros(len(weights)) if strata is None else strata)
+    return relative(np.where(weights > OUTSIZE * usual, usual, weights))
+
+
+def first_biases(cost: Cost, targets: Array, weights: Array | None, n_outputs: int) -> Array:
+    """What class weights add to the best logits.
+
+    From zero, a heavy class's first errors would set Adam's scale, and the light classes' steps
+    would stay too short for thousands of updates.
+    """
+    if weights is None or cost == Cost.SQUARED_ERROR:
+        return np.zeros(n_outputs)
+    if cost == Cost.SOFTMAX:
+        return _log_means(targets[:, 0], weights, n_outputs)
+    return np.concatenate([np.diff(_log_means(column, weights, 2)) for column in targets.T])
+
+
+def _log_means(codes: Array, weights: Array, n_classes: int) -> Array:
+    """Of each class's weights, above the lightest class's."""
+    totals, sizes = (np.bincount(codes.astype(np.intp), w, n_classes) for w in (weights, None))
+    logs, occurs = np.zeros(n_classes), totals > 0
+    logs[occurs] = np.log(totals[occurs] / sizes[occurs])
+    return np.minimum(logs - logs[occurs].min(), np.log(WIDEST_ODDS)) * occurs

@@ -1,0 +1,121 @@
+"""Parts are fitted on a model's scaled rows, and then made to take the user's own."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+
+from fastnn._estimator import scaling
+from fastnn._estimator.base import Estimator
+from fastnn._estimator.columns import Columns
+from fastnn._estimator.frames import NAMES, pass_names
+from fastnn._estimator.validation import read_feed, read_real_targets
+from fastnn._kernels.ops import Array
+from fastnn._steps.feed import Feed, Scaler
+from fastnn.deep._network import DeepNetwork
+
+
+def on_own_rows(part: Any, owner: Any, columns: Any = slice(None)) -> Any:
+    """A part that saw these columns of the owner's scaled rows, and any z-scores of its targets."""
+    if part is None or type(part) is DummyClassifier:  # which never looks at its input
+        return part
+    if isinstance(part, DeepNetwork):
+        part = copy.copy(part)
+        part._take_rows_of(owner, columns)
+        if not part.standardize:  # a clone must scale as the owner did
+            part.standardize = owner.standardize
+        return part
+    model = ScaledEstimator(part)
+    model.estimator_, model.scaler_ = part, owner.scaler_.at(columns)
+    model.target_scaler_ = getattr(owner, "target_scaler_", None)
+    model.n_features_in_ = len(model.scaler_.shift)
+    pass_names(owner, model, columns)
+    return model
+
+
+def _forwarded(name: str) -> Any:
+    def method(self: ScaledEstimator, X: Any) -> Any:
+        return getattr(self.estimator_, name)(self._scaled(X))
+
+    method.__name__, method.__doc__ = name, f"The estimator's `{name}` of the scaled rows."
+    return available_if(_offers(name))(method)
+
+
+def _offers(name: str) -> Callable[[Any], bool]:
+    return lambda model: hasattr(vars(model).get("estimator_", model.estimator), name)
+
+
+class ScaledEstimator(Estimator):
+    """Any estimator behind a modular network's scaling, so that it takes rows in the user's units.
+
+    Parameters
+    ----------
+    estimator : classifier, regressor or clusterer
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        As fitted on the scaled rows. Its own fitted attributes can be read from this object too.
+    scaler_ : Scaler
+    target_scaler_ : Scaler or None
+        For a regressor, the map from y to the z-scores that it learned.
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def __sklearn_tags__(self) -> Any:
+        tags, own = super().__sklearn_tags__(), get_tags(self.estimator)
+        for name in "estimator_type", "target_tags", "classifier_tags", "regressor_tags":
+            setattr(tags, name, getattr(own, name))
+        return tags
+
+    def __getattr__(self, name: str) -> Any:
+        is_fitted_attribute = name.endswith("_") and not name.startswith("_") and name not in NAMES
+        if is_fitted_attribute and "estimator_" in vars(self):
+            return getattr(self.estimator_, name)
+        raise AttributeError(f"ScaledEstimator has no {name!r}. Its estimator_ may have.")
+
+    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+        """Scale the rows anew, as ``standardize="auto"`` does, and fit a clone of the estimator."""
+        with self._fitting(False, X, y, options):
+            feed, engine = read_feed(self, X, reset=True), self._engine()
+            self.scaler_: Scaler = scaling.automatic(Columns(engine, feed))
+            self.target_scaler_: Scaler | None = None
+            if is_regressor(self):
+                targets, is_flat = read_real_targets(y)
+                self.target_scaler_ = scaling.target_z_scores(Columns(engine, Feed.of(targets)))
+                y = self.target_scaler_.transform(targets[:, 0] if is_flat else targets)
+            rows = self.scaler_.transform(feed.tables[0])
+            self.estimator_ = clone(self.estimator).fit(rows, y, **options)
+        return self
+
+    predict_proba = _forwarded("predict_proba")
+    predict_log_proba = _forwarded("predict_log_proba")
+    decision_function = _forwarded("decision_function")
+    transform = _forwarded("transform")
+
+    @available_if(_offers("predict"))
+    def predict(self, X: Any) -> Array:
+        """The estimator's labels, or its predictions in the units of y."""
+        scaled = self._scaled(X)
+        answers = self.estimator_.predict(scaled)
+        return self.target_scaler_.inverse_transform(answers) if self.target_scaler_ else answers
+
+    @available_if(lambda model: get_tags(model).target_tags.required)
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor."""
+        metric = r2_score if is_regressor(self) else accuracy_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def _scaled(self, X: Any) -> Array:
+        (table,) = self._read(X).tables
+        return np.asarray(self.scaler_.transform(table))

@@ -1,0 +1,62 @@
+"""Each column is scaled on its own merits, and counts only once it has varied."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone, is_regressor
+
+from fastnn import RBM, AutoEncoder, DeepRegressor, StackedEncoder
+
+from ..support import assert_same_bits
+from .models import LEARNERS, MODELS, PREDICTORS, SHORT, by_default, outputs
+
+
+def towns_and(column, rng):
+    return np.c_[np.eye(8)[rng.integers(8, size=len(column))], column]
+
+
+@pytest.mark.parametrize("name", PREDICTORS)
+def test_a_year_beside_indicators_is_learned(name):
+    rng = np.random.default_rng(0)
+    year = rng.integers(2015, 2025, 1000)
+    X, model = towns_and(year, rng), by_default(name)
+    y = year - 2020.0 if is_regressor(model) else year >= 2020
+    assert model.fit(X[:600], y[:600]).score(X[600:], y[600:]) > (0.9 if name == "belief" else 0.99)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("start", "width"), [(2015, 10), (-73.99, 0.02), (1.7e9, 8e4), (0.5, 1e-3), (0, 1e6)]
+)
+def test_any_full_column_beside_indicators_is_z_scored(start, width, hold):
+    rng = np.random.default_rng(0)
+    X = towns_and(start + width * rng.random(200), rng)
+    scaled = DeepRegressor(max_iter=1).fit(hold(X), X[:, 0]).scaler_.transform(X)
+    np.testing.assert_allclose(scaled[:, :8], X[:, :8])
+    np.testing.assert_allclose(scaled[:, 8], (X[:, 8] - X[:, 8].mean()) / X[:, 8].std(), atol=1e-6)
+
+
+SCALING = {name: MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd")} | {
+    "rbm": RBM(8, input_range="scale", **SHORT),
+    "autoencoder": AutoEncoder(8, input_range="scale", **SHORT),
+    "stack": StackedEncoder((8, 4), pretrain=RBM(input_range="scale", **SHORT), random_state=0),
+}
+
+
+@pytest.mark.parametrize(("before", "later"), [(0.01, 1), (0, 500), (1e-9, -3)])
+@pytest.mark.parametrize("name", SCALING)
+def test_a_column_that_was_constant_moves_no_prediction(name, before, later):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 3)), rng.integers(2, size=60)
+    seen, changed = (np.c_[X, np.full(60, value)] for value in (before, later))
+    model = clone(SCALING[name]).fit(seen, y)
+    assert_same_bits([outputs(model, changed)], [outputs(model, seen)])
+
+
+def test_a_column_counts_once_a_stream_has_varied_it():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(400, 2)).astype(float)
+    model = clone(LEARNERS["regressor"]).partial_fit(X * [1, 0], X[:, 0])
+    for _ in range(60):
+        model.partial_fit(X, X.sum(axis=1))
+    assert model.score(X, X.sum(axis=1)) > 0.95
