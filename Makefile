@@ -4,10 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := fastnn/_kernels/native
 SOURCES := pyproject.toml setup.py $(NATIVE)/_core.pyx $(wildcard $(NATIVE)/src/*)
+MINIMUM := build/minimum
 ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
 
 .PHONY: demo test test-cuda-sim test-gpu lint bench bench-check bench-record bench-gpu experiment clean
+.PHONY: test-minimum test-cuda-brief test-changed test-all FORCE
 .PHONY: docs test-long test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
 
 demo: $(VENV)/.built
@@ -16,7 +18,15 @@ demo: $(VENV)/.built
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses=2 -m "not long"
 
-test-cuda-sim: export XDG_CACHE_HOME := $(abspath build/cache)
+test-minimum: export NUMBA_CACHE_DIR := $(abspath $(MINIMUM))/cache
+test-minimum: $(VENV)/.built $(MINIMUM)/.installed
+	$(MINIMUM)/bin/python -m pytest --numprocesses=2 --hypothesis-profile=brief -m "not long"
+
+test-cuda-brief: $(VENV)/.cuda13
+	$(BIN)/pytest --numprocesses=2 --cuda=emulator --hypothesis-profile=brief -m "not heavy" \
+		-k "not float64" tests/kernels/test_training.py tests/cuda/test_device_arrays.py
+
+test-cuda-brief test-cuda-sim: export XDG_CACHE_HOME := $(abspath build/cache)
 test-cuda-sim: $(VENV)/.cuda13
 	$(BIN)/pytest --numprocesses=2 --cuda=emulator --hypothesis-profile=brief -m "not heavy"
 	NUMBA_ENABLE_CUDASIM=1 $(BIN)/pytest --numprocesses=2 --cuda=simulator
@@ -93,6 +103,30 @@ test-aarch64: $(ARM)
 	$(call build-copy,$(ARM))
 	cd build/$@ && $(ARM) $(NATIVE_TESTS) --hypothesis-profile=brief --assert=plain
 
+# The slow checks, and the files that each of them guards.
+KERNELS := fastnn/_kernels fastnn/_steps fastnn/kernels
+COMPILED := $(KERNELS) ':!fastnn/_kernels/cuda' ':!fastnn/_kernels/jit' setup.py checks ':!checks/passed'
+guarded.test-cuda-sim := $(KERNELS) ':!$(NATIVE)' ':!fastnn/_kernels/jit' tests/cuda
+guarded.test-long := $(KERNELS) fastnn/_estimator fastnn/_files fastnn/modular tests/distributed \
+	tests/endurance $$(git grep -l mark.long tests)
+guarded.test-install := MANIFEST.in pyproject.toml setup.py fastnn/__main__.py checks/test_installs.py
+guarded.sanitize := $(COMPILED)
+guarded.test-clang := $(COMPILED)
+guarded.test-aarch64 := $(COMPILED)
+
+# Runs a check unless it has passed on the very same files. Commit the digest that it leaves.
+checks/passed/%: FORCE
+	@digest=$$(git ls-files -z --cached --others --exclude-standard $(guarded.$*) | sort -z \
+		| xargs -0 sha256sum | sha256sum | cut -c -64); \
+	if test -z "$(ALL)" && grep -qsx $$digest $@; then echo "$*: its files have not changed"; \
+	else $(MAKE) $* && echo $$digest > $@; fi
+
+test-changed: checks/passed/test-cuda-sim checks/passed/test-long
+	$(MAKE) --jobs=2 --output-sync $(addprefix checks/passed/,sanitize test-aarch64 test-install test-clang)
+
+test-all: lint docs test test-minimum
+	$(MAKE) test-changed ALL=1
+
 docs: $(VENV)/.dev
 	rm -rf build/api docs/api/generated
 	$(BIN)/python -m sphinx --quiet --fail-on-warning docs/api build/api
@@ -137,6 +171,13 @@ $(VENV)/.cuda13: $(SOURCES) | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev,cuda13]" \
 		"cuda-toolkit[nvjitlink]==13.0.*"
 	touch $@ $(VENV)/.dev $(VENV)/.built
+
+# Polars and pyparsing are held at versions that the oldest scikit-learn and Matplotlib know.
+$(MINIMUM)/.installed: pyproject.toml checks/minimum_versions.py
+	$(PYTHON) -m venv --clear $(MINIMUM)
+	$(MINIMUM)/bin/pip install --quiet --no-compile $$($(PYTHON) checks/minimum_versions.py) \
+		pytest pytest-xdist hypothesis pandas onnxruntime "polars==1.30.*" "pyparsing<3.3"
+	touch $@
 
 $(ARM): pyproject.toml checks/aarch64-python.sh | $(BIN)/python
 	rm -rf build/aarch64-python

@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -18,6 +19,8 @@ from fastnn._steps.engine import Engine
 from fastnn._steps.feed import Feed
 
 # Around the widths of vectors, strips, words, panels and tiles.
+IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.2.5"
+needs_numpy_2_2_5 = pytest.mark.skipif(IS_OLD_NUMPY, reason="cannot write through DLPack")
 sizes = st.sampled_from([1, 2, 3, 5, 7, 15, 16, 17, 33, 63, 64, 65, 100, 127, 129, 145, 259])
 small_sizes = st.sampled_from([1, 2, 3, 5, 8, 9, 15, 17, 33])
 seeds = st.integers(0, 2**64 - 1)

@@ -37,12 +37,13 @@ def pass_names(owner: Any, part: Any, columns: Any = slice(None)) -> None:
 
 def check_labels(model: Any, X: Any, reset: bool) -> None:
     """scikit-learn neither keeps nor compares column names that are not text."""
-    if not (hasattr(X, "iloc") and X.ndim == 2) or (reset and hasattr(model, NAMES[0])):
+    if hasattr(model, NAMES[0]) or not is_frame(X):
         return
+    found = [*map(str, (X if hasattr(X, "iloc") else narwhals.from_native(X)).columns)]
     if reset:
-        model.column_labels_ = np.array([*map(str, X.columns)], object)
+        model.column_labels_ = np.array(found, object)
     elif hasattr(model, NAMES[1]):
-        fitted, found = model.column_labels_.tolist(), [*map(str, X.columns)]
+        fitted = model.column_labels_.tolist()
         if fitted != found and not set(fitted).isdisjoint(found):
             raise ValueError(
                 f"The columns must be those of the fit, in the same order: {fitted!s:.200}, "

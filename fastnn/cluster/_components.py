@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 
 from fastnn._kernels.jit.compiler import compiled, entry_point
 from fastnn._kernels.ops import Array
-from fastnn.cluster._forest import coarse, join, roots
+from fastnn.cluster._forest import all_coarse, join, roots
 from fastnn.cluster._neighbors import LEAF, TREE_FEATURES, are_products_too_coarse
 from fastnn.cluster._points import Points, restore_ties
 
@@ -36,7 +36,7 @@ def join_components(parents: Array, points: Points, unit: float) -> tuple[Array,
         found.append(pairs[join(parents, pairs)])
     pairs = np.sort(np.concatenate(found), axis=1)
     lengths = restore_ties(points.lengths(*pairs.T), points.resolution)
-    order = np.lexsort((pairs[:, 1], pairs[:, 0], coarse(lengths / unit)))
+    order = np.lexsort((pairs[:, 1], pairs[:, 0], all_coarse(lengths / unit)))
     return pairs[order], lengths[order]
 
 

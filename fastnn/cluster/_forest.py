@@ -14,10 +14,19 @@ COARSE_BITS = 32
 
 
 @inlined
-def coarse(x: Any) -> Any:
-    """Positive float64 values to 20 bits, so that equal ones stay equal in another unit."""
+def _round_bits(bits: Any) -> Any:
     half, low = np.int64(1 << COARSE_BITS - 1), np.int64((1 << COARSE_BITS) - 1)
-    return np.int64(np.float64(x).view(np.int64) + half & ~low).view(np.float64)
+    return bits + half & ~low
+
+
+@inlined
+def coarse(x: float) -> Any:
+    """A positive number to 20 bits, so that equal ones stay equal in another unit."""
+    return np.int64(_round_bits(np.float64(x).view(np.int64))).view(np.float64)
+
+
+def all_coarse(values: Array) -> Array:
+    return _round_bits(values.astype(np.float64).view(np.int64)).view(np.float64)
 
 
 @compiled

@@ -9,7 +9,7 @@ import numpy as np
 from fastnn._kernels.ops import Array
 from fastnn.cluster import _ratio
 from fastnn.cluster._components import join_components
-from fastnn.cluster._forest import absorb, binary_tree, coarse, join, roots
+from fastnn.cluster._forest import absorb, all_coarse, binary_tree, join, roots
 from fastnn.cluster._layered import join_by_layers
 from fastnn.cluster._neighbors import Links
 from fastnn.cluster._points import Points
@@ -69,7 +69,7 @@ def build(
     points: Points, layers: Links, scale: _ratio.Scale, linkage: str, min_connections: int
 ) -> Hierarchy:
     n, m = layers.targets.shape
-    parents, lengths = np.arange(n), coarse(layers.lengths[:, 0] / scale.unit)
+    parents, lengths = np.arange(n), all_coarse(layers.lengths[:, 0] / scale.unit)
     order = np.argsort(lengths, kind="stable")
     first_links = np.c_[order, layers.targets[order, 0]]
     is_merge = join(parents, first_links)

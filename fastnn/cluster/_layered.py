@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastnn._kernels.ops import Array
-from fastnn.cluster._forest import coarse, join, roots
+from fastnn.cluster._forest import all_coarse, join, roots
 from fastnn.cluster._neighbors import Links
 
 
@@ -22,7 +22,7 @@ def join_by_layers(
         clusters = roots(parents)
         new = np.flatnonzero(clusters != clusters[layers.targets[:, layer]])
         pairs = np.r_[pairs, np.c_[new, layers.targets[new, layer]]]
-        lengths = np.r_[lengths, coarse(layers.lengths[new, layer] / unit)]
+        lengths = np.r_[lengths, all_coarse(layers.lengths[new, layer] / unit)]
         counts = np.r_[counts, np.ones(len(new), np.int64)]
 
         ends = np.sort(clusters[pairs], axis=1)

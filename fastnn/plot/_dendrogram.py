@@ -70,6 +70,7 @@ def dendrogram(
     width = 1.5 if len(leaves) <= MOST_NAMED else 0.7
     ax.set_yscale("log" if is_log else "linear")
     ax.add_collection(LineCollection(lines, colors=colors, linewidths=width, capstyle="round"))
+    ax.update_datalim([(0, heights[-1])])  # Matplotlib 3.10 misreads lines on a log scale
     ax.autoscale_view()
     ax.set_xlim(-1, len(leaves))
     ax.set_ylim(bottom=floor)

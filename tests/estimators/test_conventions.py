@@ -1,3 +1,4 @@
+import pytest
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -23,17 +24,7 @@ from fastnn import (
     StackedEncoder,
 )
 
-MINI_BATCHES = "a repeated row changes how mini-batches fall, and a weight does not"
 BRIEF = {"max_iter": 20, "weight_decay": 1e-4}  # choosing the decay takes a dozen more fits
-
-
-def expected_failures(estimator):
-    if not (is_classifier(estimator) or is_regressor(estimator)):
-        return {}
-    return {
-        f"check_sample_weight_equivalence_on_{kind}_data": MINI_BATCHES
-        for kind in ("dense", "sparse")
-    }
 
 
 @parametrize_with_checks(
@@ -65,8 +56,9 @@ def expected_failures(estimator):
         SelfGeneratingClassifier(max_depth=2, **BRIEF),
         SelfGeneratingRegressor(max_depth=2, **BRIEF),
     ],
-    expected_failed_checks=expected_failures,
-    xfail_strict=False,  # on some data the two agree
 )
 def test_scikit_learn_checks(estimator, check):
+    is_supervised = is_classifier(estimator) or is_regressor(estimator)
+    if is_supervised and "check_sample_weight_equivalence" in check.func.__name__:
+        pytest.skip("a repeated row changes how mini-batches fall, and a weight does not")
     check(estimator)

@@ -82,8 +82,14 @@ def test_a_gate_among_combiners(combiner, X):
 
 
 def test_blocks(X):
-    belief = fitted(clone(MODELS["belief"]).set_params(pretrain=None), X)
-    assert belief.blocks_[0].transform(X).std(axis=0).min() > 0
     network = fitted(clone(MODELS["pre-trained"]).set_params(learning_rate=0.0), X)
     totals = network.scaler_.transform(np.asarray(X)) @ network.coefs_[0] + network.intercepts_[0]
     assert_allclose(network.blocks_[0].transform(X), 1 / (1 + np.exp(-totals)), atol=1e-5)
+
+
+@pytest.mark.parametrize("first", [fastnn.RBM(max_iter=2), fastnn.GaussianRBM(max_iter=2)], ids=str)
+def test_the_blocks_of_a_belief_network(first, X):
+    blocks = [first, fastnn.RBM(max_iter=2)]
+    model = fastnn.DeepBeliefNetwork((9, 5), pretrain=blocks, max_iter=1, learning_rate=0.0)
+    lower, upper = model.fit(X).blocks_
+    assert_allclose(upper.transform(lower.transform(X)), model.transform(X), atol=1e-5)

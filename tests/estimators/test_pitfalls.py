@@ -137,12 +137,13 @@ def test_tol_stops_a_stalled_fit(learner, rows):
     assert learner.set_params(tol=1e9, n_iter_no_change=3, max_iter=50).fit(*rows).n_iter_ == 4
 
 
-def test_verbose_shows_loss_and_rate(model, rows, capsys):
+def test_verbose_shows_loss_and_rate(model, rows, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")  # the bar is cut to fit
     model.fit(*rows)
     assert capsys.readouterr() == ("", "")
     model.set_params(verbose=True).fit(*rows)
     shown = capsys.readouterr().err
-    assert all(part in shown for part in ("100%", "samples/s", "loss="))
+    assert all(part in shown for part in ("100%", "samples/s", "loss=")), shown
 
 
 @pytest.mark.parametrize("name", ["rbm", "autoencoder", "stack"])

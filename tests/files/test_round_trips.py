@@ -15,6 +15,7 @@ from sklearn.frozen import FrozenEstimator
 import fastnn
 from fastnn import RBM, DeepClassifier, DeepRegressor, combiners
 
+from ..support import IS_OLD_NUMPY
 from .compare import assert_identical
 from .samples import (
     BRIEF,
@@ -52,6 +53,8 @@ def assert_same_model(twin, model):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_way_of_copying_keeps_every_attribute(name, reloaded):
     """If `save` refuses here, see "Changing an estimator" in docs/files.md."""
+    if name == "LEGClust-values" and IS_OLD_NUMPY:
+        pytest.skip("this NumPy crashes on a deep copy of its own variable-length text")
     model = sample(name)
     for twin in reloaded(model), pickle.loads(pickle.dumps(model)), copy.deepcopy(model):
         assert_same_model(twin, model)

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from fastnn import kernels
 from fastnn.kernels._arguments import Placement
 
-from ..support import assert_same_bits, run_python, tied_layer
+from ..support import assert_same_bits, needs_numpy_2_2_5, run_python, tied_layer
 from .calls import NAMES, call
 
 SETTINGS = {"learning_rate": 0.1, "batch_size": 8, "seed": 0}
@@ -55,7 +55,8 @@ def backward_view(array):
     return view
 
 
-HOLDERS = [OnlyDLPack, memoryview, in_ctypes]
+WRITTEN_BY_DLPACK = pytest.param(OnlyDLPack, marks=needs_numpy_2_2_5)
+HOLDERS = [WRITTEN_BY_DLPACK, memoryview, in_ctypes]
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_every_kernel_reads_and_writes_them(name, hold):
     assert_same_bits(call(name, hold_read=hold, hold_written=hold), call(name))
 
 
-@pytest.mark.parametrize("hold", [OnlyDLPack, memoryview])
+@pytest.mark.parametrize("hold", [WRITTEN_BY_DLPACK, memoryview])
 @pytest.mark.parametrize("arrange", [np.asfortranarray, backward_view])
 def test_any_strides(rbm, hold, arrange):
     views = [arrange(array.copy()) for array in rbm]
@@ -92,6 +93,7 @@ def test_rows_are_read_where_they_lie(hold, kind):
         tracemalloc.stop()
 
 
+@needs_numpy_2_2_5
 def test_a_trainer_keeps_the_memory_alive_and_sees_changes_to_it(rbm):
     X, W, b_hidden, b_visible = rbm
     hidden = stdlib_array.array("f", b_hidden)
@@ -111,6 +113,7 @@ def test_a_trainer_keeps_the_memory_alive_and_sees_changes_to_it(rbm):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@needs_numpy_2_2_5
 def test_a_trainer_follows_memory_that_is_replaced(rbm, dtype):
     X, W, *biases = rbm
     tensor, expected = OnlyDLPack(W.copy()), [W / 2, *map(np.copy, biases)]
@@ -141,6 +144,7 @@ def read_only(array):
         (lambda W: memoryview(as_strided(W, strides=(8, 4))), "its elements share memory"),
     ],
 )
+@needs_numpy_2_2_5
 def test_weights_that_cannot_be_written_are_refused_but_can_be_read(rbm, hold, message):
     X, W, *biases = rbm
     before = [array.copy() for array in rbm]
@@ -150,6 +154,7 @@ def test_weights_that_cannot_be_written_are_refused_but_can_be_read(rbm, hold, m
     assert_same_bits(rbm, before)
 
 
+@needs_numpy_2_2_5
 def test_shared_memory_is_seen_through_any_holder(rbm):
     X, W, _, b_visible = rbm
     with pytest.raises(ValueError, match="W and b_hidden share memory"):

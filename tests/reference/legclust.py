@@ -21,7 +21,8 @@ def in_order(values, slack):
 
 class Clustering:
     def __init__(self, X, n_neighbors=20, linkage="ratio", k=3, bandwidth=None, ranking="entropy"):
-        P, self.inverse = np.unique(X, axis=0, return_inverse=True)
+        P, inverse = np.unique(X, axis=0, return_inverse=True)
+        self.inverse = inverse.ravel()
         (n, features), self.D, self.linkage = P.shape, cdist(P, P), linkage
         m = min(n_neighbors, n - 1)
         self.near = np.array([in_order(row, lambda d: 1e-9 * d)[1 : m + 1] for row in self.D])
