@@ -17,6 +17,7 @@ from fastnn.modular._foreign import seeded_clone
 USUAL_EXPERTS = 2
 SPECTRAL_NEIGHBORS = 10
 MOST_CLUSTERED = 10_000  # rows, which are plenty to find a few regions
+QUERIES = 2**10  # rows at a time, so that Ctrl-C is heard
 
 
 def make_clusterer(
@@ -83,7 +84,9 @@ def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array
         is_noise = labels < 0
         if is_noise.any() and not is_noise.all():
             centred = X - np.median(X, axis=0)  # the distances come from dot products
-            nearest = pairwise_distances_argmin(centred[is_noise], centred[~is_noise])
-            labels[is_noise] = labels[~is_noise][nearest]
+            known, their_labels = centred[~is_noise], labels[~is_noise]
+            asked = np.flatnonzero(is_noise)
+            for some in np.split(asked, range(QUERIES, len(asked), QUERIES)):
+                labels[some] = their_labels[pairwise_distances_argmin(centred[some], known)]
     _, regions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.argsort(np.argsort(-sizes, kind="stable"))[regions]

@@ -13,6 +13,7 @@ from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 from fastnn import LEGClust
 from fastnn.cluster import _ratio
+from fastnn.cluster._points import distinct_rows
 
 from ..reference import entropy
 from ..reference.legclust import Clustering
@@ -340,3 +341,11 @@ def test_fit_then_fork_then_fit():
             os._exit(0 if np.array_equal(fit(), before) else 1)
         assert os.wait()[1] == 0
     """)
+
+
+@given(st.integers(1, 200), st.integers(1, 30), st.sampled_from([0.02, 0.5, 1]), seeds)
+def test_distinct_rows_are_numpy_s(n, width, density, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-1, 2, (n, width)) * (rng.random((n, width)) < density) * 1.0
+    _, firsts, kinds = np.unique(X, axis=0, return_index=True, return_inverse=True)
+    np.testing.assert_equal(distinct_rows(X), (firsts, kinds.ravel()))

@@ -16,6 +16,7 @@ from fastnn._estimator.weights import usual_weight
 from fastnn._kernels.ops import Array, Table
 from fastnn._settings import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, SIZES, Allowed
 from fastnn._tables import require_memory, row_blocks
+from fastnn.cluster._points import distinct_rows
 from fastnn.deep._pretraining import layer_sizes
 from fastnn.modular._base import Examples, ModularEstimator
 from fastnn.modular._crew import Shared
@@ -205,9 +206,10 @@ class MixtureOfExperts(ModularEstimator):
         """Sorted and merged, so that neither order nor copies change the model."""
         width = examples.X.shape[1]
         table = np.c_[examples.X.dense(), self._numbered(examples.y)]
-        rows, places = np.unique(table, axis=0, return_inverse=True)
+        firsts, places = distinct_rows(table)
+        rows = table[firsts]
         targets = self._from_columns(rows[:, width:])
-        return Data(with_ones(rows[:, :width].T), targets, np.bincount(places.ravel(), counts))
+        return Data(with_ones(rows[:, :width].T), targets, np.bincount(places, counts))
 
     def _branching(self, n_rows: int) -> tuple[int, ...]:
         if isinstance(self.n_experts, str):
