@@ -26,7 +26,7 @@ TABLES = {
     "inference": ["estimators.py::test_inference"],
     "others": ["dictionaries", "encoders", "entropy", "min_max", "correlation", "legclust"],
     "numba": ["blocks.py::test_numba"],
-    "limits": ["likelihood", "memory", "import", "hazards"],
+    "limits": ["likelihood", "memory", "import", "hazards.py::test_subnormal"],
 }
 HEADLINES = [
     "blocks.py::test_against_peers[cd_k]",
