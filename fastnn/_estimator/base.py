@@ -146,7 +146,8 @@ def _refuse_deep_nesting(estimator: BaseEstimator) -> None:
 
 def _estimators_in(estimator: BaseEstimator) -> list[BaseEstimator]:
     """Those among its settings: alone, in a list, or in a list of named pairs."""
-    values = [*estimator.get_params(deep=False).values()]
+    # Not by `get_params`, which fails on a pickle from before its class gained a parameter.
+    values = [value for name, value in vars(estimator).items() if name == name.strip("_")]
     for _ in range(2):
         values = [v for own in values for v in (own if isinstance(own, list | tuple) else [own])]
     return [value for value in values if isinstance(value, BaseEstimator)]

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import sysconfig
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,14 @@ def test_kernels_import_neither_scikit_learn_nor_numba():
         import sys, fastnn
         fastnn.kernels.sparse_code([[1.0, 2.0]], [[1.0, 0.0]], 0.1)
         assert not {"sklearn", "numba", "scipy"} & set(sys.modules)
+    """)
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="always has the GIL")
+def test_the_extension_leaves_the_gil_off():
+    run_python("""
+        import sys, fastnn._kernels.native._core
+        assert not sys._is_gil_enabled()
     """)
 
 
