@@ -119,7 +119,7 @@ checks/passed/%: FORCE
 	@digest=$$(git ls-files -z --cached --others --exclude-standard $(guarded.$*) | sort -z \
 		| xargs -0 sha256sum | sha256sum | cut -c -64); \
 	if test -z "$(ALL)" && grep -qsx $$digest $@; then echo "$*: its files have not changed"; \
-	else $(MAKE) $* && echo $$digest > $@; fi
+	else $(MAKE) $* && mkdir -p $(@D) && echo $$digest > $@; fi
 
 test-changed: checks/passed/test-cuda-sim checks/passed/test-long
 	$(MAKE) --jobs=2 --output-sync $(addprefix checks/passed/,sanitize test-aarch64 test-install test-clang)

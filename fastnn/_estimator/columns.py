@@ -92,6 +92,13 @@ class Columns:
         variance = np.maximum(squares / self._total_weight - mean**2, 0.5 / self.feed.n_rows)
         return low + unit * mean, self.span * np.sqrt(variance)
 
+    @property
+    def has_two_values(self) -> Array:
+        """Only such a column, or a constant one, has all the variance that its mean allows."""
+        (mean, deviation), unit = self.moments, or_one(self.span)
+        share = (mean - self.extent.low) / unit
+        return np.square(deviation / unit) >= 0.9999 * share * (1 - share)
+
 
 def _total(chunk: Array, weights: Array | None, dtype: type = np.float64) -> Array:
     return chunk.sum(0, dtype) if weights is None else np.einsum("i,ij->j", weights, chunk)

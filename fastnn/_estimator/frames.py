@@ -37,18 +37,23 @@ def pass_names(owner: Any, part: Any, columns: Any = slice(None)) -> None:
 
 def check_labels(model: Any, X: Any, reset: bool) -> None:
     """scikit-learn neither keeps nor compares column names that are not text."""
-    if hasattr(model, NAMES[0]) or not is_frame(X):
+    if not is_frame(X) or (reset and hasattr(model, NAMES[0])):
         return
-    found = [*map(str, (X if hasattr(X, "iloc") else narwhals.from_native(X)).columns)]
+    found = [*map(_as_text, (X if hasattr(X, "iloc") else narwhals.from_native(X)).columns)]
     if reset:
         model.column_labels_ = np.array(found, object)
-    elif hasattr(model, NAMES[1]):
-        fitted = model.column_labels_.tolist()
+    elif (names := column_names(model)) is not None:
+        fitted = names.tolist()
         if fitted != found and not set(fitted).isdisjoint(found):
             raise ValueError(
-                f"The columns must be those of the fit, in the same order: {fitted!s:.200}, "
+                f"The columns must be in the same order as in the fit: {fitted!s:.200}, "
                 f"not {found!s:.200}."
             )
+
+
+def _as_text(label: Any) -> str:
+    """To a frame, 2.0 and 2 are one name."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def numbers_are_labels(keys: Sequence[Any], labels: Array | None, setting: str) -> bool:

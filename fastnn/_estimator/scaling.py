@@ -13,11 +13,22 @@ from fastnn._steps.feed import Scaler
 # What counts as a table of pixels or counts, by its columns' maxima beside the median one.
 MOST_ABOVE, MOST_BELOW = 10, 4
 RARE, MOST_BELOW_IF_RARE = 0.05, 256  # a pixel that is seldom on may never have been bright
+FEWEST_PIXELS = 32  # columns
+FEWEST_FLAGS = 5  # rows that are 1, to tell an indicator from such a pixel
 LEAST_ALIKE = 0.75  # the share of the columns that vary
+
+LEAST_FLAG_UNIT = 0.15  # of its range: the deviation of a flag that is on in 2.3% of the rows
 
 
 def z_scores(columns: Columns) -> Scaler:
     return _scaler(columns, *columns.moments)
+
+
+def for_gaussian_units(columns: Columns) -> Scaler:
+    """Z-scores, within reason for rare flags: those of many categories would drown all else."""
+    mean, deviation = columns.moments
+    least = columns.has_two_values * LEAST_FLAG_UNIT * columns.span
+    return _scaler(columns, mean, np.maximum(deviation, least))
 
 
 def target_z_scores(columns: Columns) -> Scaler:
@@ -40,6 +51,8 @@ def automatic(columns: Columns) -> Scaler:
     if shared[columns.span > 0].all():
         return _scaler(columns, low, shared)
     (mean, deviation), is_sparse = columns.moments, density <= 0.5
+    # A flag that is nearly always on would have huge z-scores where it is off.
+    deviation = np.where(columns.has_two_values, columns.span, deviation)
     own = np.where(is_sparse, _size_of_nonzeros(columns), deviation)
     return _scaler(
         columns, np.where(is_sparse | (shared > 0), 0, mean), np.where(shared, shared, own)
@@ -92,20 +105,24 @@ def shared_units(columns: Columns) -> Array:
     if not has_zeros.any() or density[low == 0].mean() > 0.5:
         return np.zeros_like(high)
     usual = np.quantile(high[has_zeros], 0.5, method="lower")
-    least = usual / np.where(density < RARE, MOST_BELOW_IF_RARE, MOST_BELOW)
+    is_flag = (high == 1) & (density * columns.feed.n_rows >= FEWEST_FLAGS)
+    may_be_dim = (density < RARE) & ~is_flag & (varies.sum() >= FEWEST_PIXELS)
+    least = usual / np.where(may_be_dim, MOST_BELOW_IF_RARE, MOST_BELOW)
     is_alike = has_zeros & (least <= high) & (high / MOST_ABOVE <= usual)
-    if _are_indicators(columns, is_usual := has_zeros & (high == usual), usual):
-        is_alike = is_usual
+    if (indicators := _indicators(columns, has_zeros & (high == usual), usual)).any():
+        is_alike = indicators
     if is_alike.sum() < LEAST_ALIKE * varies.sum():
         return np.zeros_like(high)
     return np.where(is_alike | ((low == 0) & ~varies), high[is_alike].max(), 0.0)
 
 
-def _are_indicators(columns: Columns, is_chosen: Array, value: float) -> bool:
-    """Whether most columns hold only 0 and this value, to judge by the first rows."""
-    is_most = 2 * is_chosen.sum() > np.count_nonzero(columns.span)
-    values = next(columns.unconverted_chunks())[:, is_chosen]
-    return bool(is_most and np.isin(values, (0, value)).all())
+def _indicators(columns: Columns, is_chosen: Array, value: float) -> Array:
+    """The chosen columns that hold only 0 and this value in the first rows, if they are most."""
+    if 2 * is_chosen.sum() <= np.count_nonzero(columns.span):
+        return np.zeros_like(is_chosen)
+    values = next(columns.unconverted_chunks())
+    is_on, is_plain = (values == value).any(axis=0), np.isin(values, (0, value)).all(axis=0)
+    return is_chosen & is_plain & (np.sum(is_on & is_plain) > np.sum(is_chosen & ~is_plain))
 
 
 def _size_of_nonzeros(columns: Columns) -> Array:

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
+from fastnn._estimator.bars import Bar
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.columns import Columns
@@ -64,7 +64,7 @@ def progress(title: str | None, runs: Sequence[Run]) -> Iterator[Callable[[], No
         return sum(steps(run) * run.batches.n_rows // run.batches.per_epoch for run in runs)
 
     total = samples(lambda run: run.done + run.remaining)
-    with tqdm(desc=title, total=total, unit=" samples", unit_scale=True) as bar:
+    with Bar(desc=title, total=total, unit=" samples", unit_scale=True) as bar:
 
         def report() -> None:
             epoch, loss = max(len(run.losses) for run in runs), fmean(r.recent_loss for r in runs)

@@ -82,8 +82,9 @@ def read_rows_with_gaps(estimator: Any, X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+    checked = validate_data(estimator, X, reset=False, **options)
     check_labels(estimator, X, reset=False)
-    return np.array(dense(validate_data(estimator, X, reset=False, **options)))
+    return np.array(dense(checked))
 
 
 def read_mask(estimator: Any, mask: Any, shape: tuple[int, ...], name: str) -> Array:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._kernels.ops import Array, Cost
+from fastnn._estimator.junk import find_junk
+from fastnn._kernels.ops import Array, Cost, Table
 from fastnn._tables import as_numbers
 
-NEGLIGIBLE = 1e-6  # of the median weight
 OUTSIZE = 30  # times the usual weight
 WIDEST_ODDS = 1e5  # with a wider start, noise in classes of next to no weight is learned by heart
 
@@ -48,17 +48,22 @@ class Weights(NamedTuple):
 
 
 def read_weights(
-    sample_weight: Any, n_rows: int, by_class: Callable[[Array], Array | None] = lambda _: None
+    sample_weight: Any,
+    tables: Sequence[Table],
+    by_class: Callable[[Array], Array | None] = lambda _: None,
 ) -> Weights | None:
-    """None if there are none of either kind. `by_class` is given the relative sample weights."""
-    given = _read_sample_weight(1 if sample_weight is None else sample_weight, n_rows)
+    """For the rows of some tables, or None if there are none of either kind.
+
+    `by_class` is given the relative sample weights.
+    """
+    given = _read_sample_weight(1 if sample_weight is None else sample_weight, tables[0].shape[0])
     weights = Weights.of(given)
-    if sample_weight is not None and given.any():
-        weights = weights.times(1.0 * _matters(weights.relative))
+    if sample_weight is not None:
+        weights = _without_the_lightest(weights.times(1.0 * ~find_junk(weights.relative, tables)))
     factors = by_class(weights.relative)
     if factors is None:
         return None if sample_weight is None else weights
-    return weights.times(factors)
+    return _without_the_lightest(weights.times(factors))
 
 
 def _read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
@@ -70,10 +75,9 @@ def _read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     return np.broadcast_to(weights, n_rows)
 
 
-def _matters(weights: Array) -> Array:
-    """A row of almost no weight teaches nothing, but its values could still wreck the scaling."""
-    counts = weights > np.finfo(np.float64).eps
-    return counts & (weights > NEGLIGIBLE * np.median(weights[counts]))
+def _without_the_lightest(weights: Weights) -> Weights:
+    """Those that would be lost in any sum with the heaviest."""
+    return weights.times(1.0 * (weights.relative > np.finfo(np.float64).eps))
 
 
 def relative(weights: Array) -> Array:

@@ -134,6 +134,11 @@ class TiedBlock(Block):
     def _parameters(self) -> Sequence[Array]:
         return self.components_, self.intercept_hidden_, self.intercept_visible_
 
+    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
+        super()._take_rows_of(owner, columns)
+        if "input_range" in vars(self):  # a clone must scale them too
+            self.input_range = "scale"
+
     def _fit_scaler(self, columns: Columns) -> Scaler | None:
         return unit_range(columns) if self.input_range == "scale" else None
 
@@ -153,7 +158,7 @@ class TiedBlock(Block):
             return
         values = next(Columns(self._engine(), feed).unconverted_chunks())
         values = values[values != 0]
-        if len(values) >= FEWEST_PIXELS and not (values % 1).any() and np.median(values) > 1:
+        if len(values) >= FEWEST_PIXELS and not (values % 1).any() and np.median(values) > 3:
             require_unit_range(*feed.bounds, RANGE_REMEDY)
 
     def _range(self, feed: Feed) -> tuple[float, float]:

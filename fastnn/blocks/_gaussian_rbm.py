@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastnn._estimator.columns import Columns
-from fastnn._estimator.scaling import z_scores
+from fastnn._estimator.scaling import for_gaussian_units
 from fastnn._estimator.training import enough_epochs
 from fastnn._kernels.ops import Activation, Array
 from fastnn._settings import AUTO, Allowed
@@ -156,7 +156,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         return *super()._parameters(), self.log_variance_
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
-        return z_scores(columns)
+        return for_gaussian_units(columns)
 
     @property
     def _width(self) -> int:

@@ -104,11 +104,13 @@ class Combiner(Estimator):
             answers = self._read_answers(y, classes)
             if len(answers) != len(given):
                 raise ValueError(f"y has {len(answers)} rows, but outputs has {len(given)}.")
-            read = read_weights(sample_weight, len(given))
+            table = self._as_table(given, self.classes_ is None)
+            X = self._read_inputs(X, len(given))
+            tables = [answers, table.reshape(len(table), -1), *([] if X is None else [X])]
+            read = read_weights(sample_weight, tables)
             require_some_weight(read)
             weights = read.relative if read else np.ones(len(given))
-            table = self._as_table(given, self.classes_ is None)
-            X, kept = self._read_inputs(X, len(given)), weights > 0
+            kept = weights > 0
             weights = weights[kept] / weights[kept].mean()
             X = X if X is None or kept.all() else X[np.flatnonzero(kept)]
             self._learn(Evidence(table[kept], answers[kept], weights, X))
@@ -132,9 +134,10 @@ class Combiner(Estimator):
         given = _read_outputs(outputs)
         if self.learns:
             check_is_fitted(self)
-        if given.shape[1:] != (shape := getattr(self, "outputs_shape_", given.shape[1:])):
-            raise ValueError(f"A row of outputs must have shape {shape}, not {given.shape[1:]}.")
+        shape = getattr(self, "outputs_shape_", given.shape[1:])
         is_regression = self.classes_ is None if hasattr(self, "classes_") else given.ndim == 2
+        if given.shape[1:] != shape and not (is_regression and (*given.shape[1:], 1) == shape):
+            raise ValueError(f"A row of outputs must have shape {shape}, not {given.shape[1:]}.")
         table = self._as_table(given, is_regression)
         with one_thread():
             merged = self._combine(table, self._read_inputs(X, len(given)))

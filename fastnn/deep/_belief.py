@@ -36,7 +36,7 @@ from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks, requi
 BINARY_CONTRAST = 0.6
 # Left free, a Gaussian unit takes for noise any column that is independent of the rest, and the
 # labels on top would never hear of it.
-FOR_CLASSES: dict[str, Any] = {"learn_variance": False, "max_variance": 0.25}
+FOR_CLASSES: dict[str, Any] = {"learn_variance": False, "min_variance": 0.25, "max_variance": 0.25}
 
 
 class LabelledRBM(RBM):
@@ -359,10 +359,17 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
 
 
 def _is_nearly_binary(columns: Columns) -> bool:
-    """In [0, 1], with most of the variance that its means allow. Small units alone are not that."""
+    """In [0, 1], with most of the variance that its means allow. Small units alone are not that.
+
+    Nor are indicators with a share or a rate beside them.
+    """
     (low, high, _), (mean, deviation) = columns.extent, columns.moments
-    is_inside = low.min() >= 0 and high.max() <= 1
-    return bool(is_inside and deviation @ deviation >= BINARY_CONTRAST * mean @ (1 - mean))
+    if low.min() < 0 or high.max() > 1:
+        return False
+    n_grey, n_varying = np.sum(~columns.has_two_values), np.count_nonzero(columns.span)
+    if 0 < 2 * n_grey <= n_varying:
+        return False
+    return bool(deviation @ deviation >= BINARY_CONTRAST * mean @ (1 - mean))
 
 
 def _is_pixels(columns: Columns) -> bool:

@@ -128,7 +128,7 @@ class DeepNetwork(FineTuner):
         X : array-like or sparse matrix of shape (n, n_features)
         y : array-like of shape (n,) or (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
-            Only their ratios matter. Rows with at most a millionth of the median are left out.
+            Only their ratios matter. Rows of no weight, or far out with almost none, are left out.
         X_unlabeled : array-like or sparse matrix of shape (m, n_features), optional
             More rows for scaling and pre-training. A fit that pre-trains nothing refuses them.
         X_val, y_val, sample_weight_val : optional
@@ -217,7 +217,7 @@ class DeepNetwork(FineTuner):
                 f"Inconsistent numbers of samples: {feed.n_rows} in {name}, {len(targets)} targets."
             )
         by_class = functools.partial(self._class_weights, targets, partial)
-        weights = read_weights(sample_weight, feed.n_rows, by_class)
+        weights = read_weights(sample_weight, [*feed.tables, targets], by_class)
         if reset or not partial:  # a later chunk of a stream may be idle
             require_some_weight(weights)
         examples = Examples(feed, targets, weights)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from fastnn._estimator.bars import Bar
 from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.stopping import Patience, Watch
 from fastnn._estimator.training import MiniBatchEstimator
@@ -118,7 +118,7 @@ class FineTuner(MiniBatchEstimator):
 
         look = {"desc": self._title, "total": self.max_iter, "disable": not self._title}
         try:
-            with stage(solver, watch) as checkpoint, tqdm(**look) as bar:
+            with stage(solver, watch) as checkpoint, Bar(**look) as bar:
                 while len(solver.losses) < self.max_iter and not solver.is_stopped:
                     moved = solver.iterate()
                     catch_up()

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_regressor
 
 from fastnn._estimator import scaling
 from fastnn._estimator.base import Estimator
@@ -115,7 +115,7 @@ class ModularEstimator(Estimator):
         X : array-like or sparse matrix of shape (n, n_features)
         y : array-like of shape (n,), or for a regressor (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
-            Only their ratios matter. Rows with at most a millionth of the median are left out.
+            Only their ratios matter. Rows of no weight, or far out with almost none, are left out.
 
         Returns
         -------
@@ -136,7 +136,8 @@ class ModularEstimator(Estimator):
         require_targets(self, y)
         n = table.shape[0]
         targets = self._read_targets(y, n)
-        weights = read_weights(sample_weight, n, partial(self._class_weights, targets))
+        tables = [table, targets] if is_regressor(self) else [table]
+        weights = read_weights(sample_weight, tables, partial(self._class_weights, targets))
         require_some_weight(weights)
         is_kept = np.ones(n, bool) if weights is None else weights.relative > 0
         kept = np.flatnonzero(is_kept)

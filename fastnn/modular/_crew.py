@@ -11,9 +11,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import joblib
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
 from fastnn._cached import cached_property
+from fastnn._estimator.bars import Bar
 from fastnn._estimator.mapped import can_be_reopened, copy_to, map_behind
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import get_backend
@@ -113,7 +113,7 @@ class Crew(ExitStack):
         # Inside a partial, Dask does not scatter a group to one worker, to be lost with it.
         tasks = [partial(work, items[i::count], n_threads) for i in range(count)]
         results: list[Any] = [None] * len(items)
-        bar = tqdm(desc=title, total=len(items), unit=" models", disable=title is None)
+        bar = Bar(desc=title, total=len(items), unit=" models", disable=title is None)
         with bar, one_thread():  # BLAS has one limit for a process, which threads would undo
             for i, group in enumerate(self._parallel(map(delayed(_perform), tasks))):
                 results[i::count] = group

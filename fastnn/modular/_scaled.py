@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ from fastnn._estimator.validation import read_feed, read_real_targets
 from fastnn._kernels.ops import Array
 from fastnn._steps.feed import Feed, Scaler
 from fastnn.deep._network import DeepNetwork
+
+WITHOUT_ROWS = "cut", "entropy_matrix", "get_feature_names_out"  # methods that need no scaling
 
 
 def on_own_rows(part: Any, owner: Any, columns: Any = slice(None)) -> Any:
@@ -63,7 +66,8 @@ class ScaledEstimator(Estimator):
     Attributes
     ----------
     estimator_ : estimator
-        As fitted on the scaled rows. Its own fitted attributes can be read from this object too.
+        As fitted on the scaled rows. Its attributes, which are in those units, can be read from
+        this object too.
     scaler_ : Scaler
     target_scaler_ : Scaler or None
         For a regressor, the map from y to the z-scores that it learned.
@@ -79,9 +83,10 @@ class ScaledEstimator(Estimator):
         return tags
 
     def __getattr__(self, name: str) -> Any:
-        is_fitted_attribute = name.endswith("_") and not name.startswith("_") and name not in NAMES
-        if is_fitted_attribute and "estimator_" in vars(self):
-            return getattr(self.estimator_, name)
+        if "estimator_" in vars(self) and not name.startswith("_") and name not in NAMES:
+            value = getattr(self.estimator_, name)
+            if not inspect.ismethod(value) or name in WITHOUT_ROWS:
+                return value
         raise AttributeError(f"ScaledEstimator has no {name!r}. Its estimator_ may have.")
 
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
@@ -104,11 +109,15 @@ class ScaledEstimator(Estimator):
     transform = _forwarded("transform")
 
     @available_if(_offers("predict"))
-    def predict(self, X: Any) -> Array:
-        """The estimator's labels, or its predictions in the units of y."""
+    def predict(self, X: Any, **options: Any) -> Any:
+        """The estimator's labels, or its predictions and any deviations in the units of y."""
         scaled = self._scaled(X)
-        answers = self.estimator_.predict(scaled)
-        return self.target_scaler_.inverse_transform(answers) if self.target_scaler_ else answers
+        answers, scaler = self.estimator_.predict(scaled, **options), self.target_scaler_
+        if scaler is None:
+            return answers
+        if options.get("return_std"):
+            return scaler.inverse_transform(answers[0]), answers[1] / scaler.scale
+        return scaler.inverse_transform(answers)
 
     @available_if(lambda model: get_tags(model).target_tags.required)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

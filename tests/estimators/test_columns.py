@@ -36,6 +36,36 @@ def test_any_full_column_beside_indicators_is_z_scored(start, width, hold):
     np.testing.assert_allclose(scaled[:, 8], (X[:, 8] - X[:, 8].mean()) / X[:, 8].std(), atol=1e-6)
 
 
+@pytest.mark.parametrize("width", [9, 60])
+def test_a_rare_flag_beside_sparse_amounts_keeps_its_size(width):
+    rng = np.random.default_rng(0)
+    amounts = rng.exponential(40, (700, width)) * (rng.random((700, width)) < 0.3)
+    X = np.c_[amounts, rng.random(700) < 0.04]
+    assert DeepRegressor(max_iter=1).fit(X, X[:, 0]).scaler_.scale[-1] == pytest.approx(1)
+
+
+def test_flags_that_are_nearly_always_on_do_no_harm():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(2400, 2)), rng.random((2400, 30)) > 0.003]
+    y = X[:, 0] + np.sin(2 * X[:, 1])
+    assert DeepRegressor(random_state=0).fit(X[:1200], y[:1200]).score(X[1200:], y[1200:]) > 0.96
+
+
+def test_a_belief_network_learns_a_year_beside_many_categories():
+    rng = np.random.default_rng(1)
+    X = np.c_[np.eye(100)[rng.integers(100, size=1000)], rng.integers(2015, 2025, 1000)]
+    y = X[:, -1] >= 2020
+    assert by_default("belief").fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.85
+
+
+@pytest.mark.parametrize("zeros", [0, 0.6])
+def test_a_belief_network_learns_a_share_beside_indicators(zeros):
+    rng = np.random.default_rng(0)
+    X = towns_and(rng.random(1000).round(2) * (rng.random(1000) >= zeros), rng)
+    y = X[:, -1] > 0.5
+    assert by_default("belief").fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.9
+
+
 SCALING = {name: MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd")} | {
     "rbm": RBM(8, input_range="scale", **SHORT),
     "autoencoder": AutoEncoder(8, input_range="scale", **SHORT),

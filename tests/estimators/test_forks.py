@@ -48,6 +48,11 @@ CASES = {
 hold_in(Engine, 'chunks')
 work = lambda: fastnn.DeepClassifier(max_iter=1).fit(X, y)
 """,
+    "in a progress bar": """
+from tqdm import tqdm
+hold_in(tqdm, 'display')
+work = lambda: fastnn.DeepClassifier(max_iter=1, verbose=True).fit(X, y)
+""",
     "in Numba's compiler": """
 hold_in(Cache, 'load_overload')
 work = lambda: fastnn.AffineDistortion((1, 3))(X, 0)

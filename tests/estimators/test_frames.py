@@ -122,12 +122,19 @@ def test_columns_named_by_integers_must_keep_their_order(name):
             getattr(model, method)(frame[[0, 1, 2]])
 
 
+def test_numbers_that_were_fitted_as_text_must_keep_their_order():
+    model = clone(MODELS["rbm"]).fit(FRAME.set_axis(["2", "0", "1"], axis=1))
+    with pytest.warns(match="feature names"), pytest.raises(ValueError, match="in the same order"):
+        model.transform(FRAME.set_axis([0, 1, 2], axis=1))
+
+
 def test_a_view_of_integers_means_what_it_does_to_the_frame():
     def fit(names, views):
         model = EnsembleRegressor(Ridge(1e-9), diversity=views)
         return model.fit(FRAME.set_axis(names, axis=1), FRAME["größe"])
 
-    assert fit([2, 0, 1], [[2]]).estimators_[0].coef_ == pytest.approx([1])
+    for names in [2, 0, 1], [2.0, 0.0, 1.0]:
+        assert fit(names, [[2]]).estimators_[0].coef_ == pytest.approx([1])
     assert fit([10, 20, 30], [[0]]).views_[0].tolist() == [0]
     with pytest.raises(ValueError, match="ambiguous"):
         fit([2, 10, 20], [[2, 0]])

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from sklearn.base import clone, is_regressor
 from sklearn.datasets import load_wine
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
 
 import fastnn
 
@@ -79,12 +80,24 @@ def test_a_gate_among_combiners(combiner, X):
     model = fitted(fastnn.EnsembleClassifier(combiner=combiner, cv=2, **BRIEF), X)
     combined = model.combiner_.combine(model.member_outputs(X), X)
     assert_allclose(combined, model.predict_proba(X), atol=1e-6)
+    model = fitted(fastnn.EnsembleRegressor(combiner=combiner, cv=2, **BRIEF), X)
+    assert_allclose(model.combiner_.predict(model.member_outputs(X), X), model.predict(X))
+
+
+def test_a_wrapped_part_keeps_its_other_methods(X):
+    clusterer = fitted(fastnn.ClusteredModularClassifier(**BRIEF), X).clusterer_
+    np.testing.assert_array_equal(clusterer.cut(2), clusterer.labels_)
+    assert fastnn.plot.dendrogram(clusterer, ax=Figure().subplots()).collections
+    (leaf,) = fitted(fastnn.SelfGeneratingRegressor(BayesianRidge(), tol=1), X).leaves_
+    mean, deviation = leaf.predict(X, return_std=True)
+    assert_allclose(deviation, np.std(PRICE - mean), atol=1)
 
 
 def test_blocks(X):
     network = fitted(clone(MODELS["pre-trained"]).set_params(learning_rate=0.0), X)
     totals = network.scaler_.transform(np.asarray(X)) @ network.coefs_[0] + network.intercepts_[0]
     assert_allclose(network.blocks_[0].transform(X), 1 / (1 + np.exp(-totals)), atol=1e-5)
+    assert clone(network.blocks_[0]).fit(X).scaler_.transform(np.asarray(X)).max() <= 1
 
 
 @pytest.mark.parametrize("first", [fastnn.RBM(max_iter=2), fastnn.GaussianRBM(max_iter=2)], ids=str)

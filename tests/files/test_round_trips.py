@@ -223,7 +223,7 @@ def test_k_means_still_works_on_its_own(reloaded):
     model = sample("ClusteredModularClassifier-kmeans")
     ours, theirs = reloaded(model).clusterer_, model.clusterer_
     assert_identical(ours.predict(X), theirs.predict(X))
-    assert_identical(*(own.estimator_.get_feature_names_out() for own in (ours, theirs)))
+    assert_identical(ours.get_feature_names_out(), theirs.get_feature_names_out())
 
 
 def test_requests_for_metadata_are_kept(reloaded):

@@ -75,7 +75,7 @@ class Ensemble(ModularEstimator):
         y : array-like of shape (n,), or for a regressor (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
             An estimator that you pass gets them unchanged. For the networks only their ratios
-            matter. Rows with at most a millionth of the median are left out.
+            matter. Rows of no weight, or far out with almost none, are left out.
 
         Returns
         -------

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from fastnn._estimator.bars import Bar
 from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels.ops import Array
@@ -122,7 +122,7 @@ class Race:
         weights, standings = self.teacher.data.weights, Standings(climbs := list(climbs))
         look = {"unit": " samples", "unit_scale": True, "disable": self.title is None}
         total = self.max_iter * len(weights)
-        with stage(standings) as checkpoint, tqdm(desc=self.title, total=total, **look) as bar:
+        with stage(standings) as checkpoint, Bar(desc=self.title, total=total, **look) as bar:
 
             def report() -> None:
                 best = max(climb.curve[-1] for climb in climbs)
