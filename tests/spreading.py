@@ -51,7 +51,8 @@ def learned(value):
     """The fitted state, through any nesting, as plain values that are equal only bit for bit."""
     if isinstance(value, np.ndarray):
         assert value.flags.writeable
-        return type(value), value.dtype, value.shape, value.tobytes()
+        contents = value.tolist() if value.dtype == object else value.tobytes()
+        return type(value), value.dtype, value.shape, contents
     if isinstance(value, list | tuple):
         return [*map(learned, value)]
     if isinstance(value, dict):
