@@ -51,7 +51,7 @@ test-long: $(VENV)/.dev
 	$(BIN)/pytest tests/distributed tests/endurance
 
 test-install: $(VENV)/.dev
-	$(BIN)/pytest checks/test_installs.py
+	$(BIN)/pytest tests/builds/test_installs.py
 
 # Each of these builds a copy of the package in build/TARGET, and runs the native tests there.
 sanitize: sanitize-address sanitize-thread
@@ -63,13 +63,13 @@ SELECTED := not numba and (not test_process or baseline or avx) and not where_sl
 	and not where_they_lie
 # A sanitizer ends the process, so pytest must not be holding its report back.
 NATIVE_TESTS = -m pytest --capture=sys -k "$(SELECTED)" \
-	tests/kernels tests/engine checks/test_unpadded.py
+	tests/kernels tests/engine tests/builds/test_unpadded.py
 HERE := $(abspath $(BIN))/python
 runtime = $(shell g++ -print-file-name=$(1).so)
 
 define build-copy
 	rm -rf build/$@ && mkdir -p build/$@
-	cp -R LICENSE README.md pyproject.toml setup.py checks fastnn tests build/$@
+	cp -R LICENSE README.md pyproject.toml setup.py fastnn tests build/$@
 	cd build/$@ && $(1) setup.py --quiet build_ext --inplace --force
 endef
 
@@ -83,7 +83,7 @@ sanitize-address: $(VENV)/.dev
 	$(call build-copy,CXX=g++ $(HERE))
 	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __asan_load
 	cd build/$@ && LD_PRELOAD="$(call runtime,libasan) $(call runtime,libstdc++)" \
-		$(HERE) $(NATIVE_TESTS) -p checks.any_shape -p checks.red_zones
+		$(HERE) $(NATIVE_TESTS) -p tests.builds.any_shape -p tests.builds.red_zones
 
 # The entropies and min-max use no team.
 sanitize-thread: export FASTNN_CXXFLAGS := $(SANITIZED) -fsanitize=thread
@@ -93,7 +93,7 @@ sanitize-thread: $(VENV)/.dev
 	$(call build-copy,CXX=g++ $(HERE))
 	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __tsan_write
 	cd build/$@ && LD_PRELOAD=$(call runtime,libtsan) \
-		$(HERE) $(NATIVE_TESTS) -p checks.any_shape -p checks.threaded --hypothesis-profile=brief
+		$(HERE) $(NATIVE_TESTS) -p tests.builds.any_shape -p tests.builds.threaded --hypothesis-profile=brief
 
 test-clang: $(VENV)/.dev
 	$(call build-copy,CXX=clang++ $(HERE))
@@ -104,25 +104,25 @@ test-aarch64: $(ARM)
 	cd build/$@ && $(ARM) $(NATIVE_TESTS) --hypothesis-profile=brief --assert=plain
 
 # The slow checks, and the files that each of them guards.
-KERNELS := fastnn/_kernels fastnn/_steps fastnn/kernels
-COMPILED := $(KERNELS) ':!fastnn/_kernels/cuda' ':!fastnn/_kernels/jit' setup.py checks ':!checks/passed'
+KERNELS := fastnn/_kernels fastnn/_engine fastnn/kernels
+COMPILED := $(KERNELS) ':!fastnn/_kernels/cuda' ':!fastnn/_kernels/jit' setup.py tests/builds
 guarded.test-cuda-sim := $(KERNELS) ':!$(NATIVE)' ':!fastnn/_kernels/jit' tests/cuda
-guarded.test-long := $(KERNELS) fastnn/_estimator fastnn/_files fastnn/modular tests/distributed \
+guarded.test-long := $(KERNELS) fastnn/_estimator fastnn/_io fastnn/modular tests/distributed \
 	tests/endurance $$(git grep -l mark.long tests)
-guarded.test-install := MANIFEST.in pyproject.toml setup.py fastnn/__main__.py checks/test_installs.py
+guarded.test-install := MANIFEST.in pyproject.toml setup.py fastnn/__main__.py tests/builds/test_installs.py
 guarded.sanitize := $(COMPILED)
 guarded.test-clang := $(COMPILED)
 guarded.test-aarch64 := $(COMPILED)
 
 # Runs a check unless it has passed on the very same files. Commit the digest that it leaves.
-checks/passed/%: FORCE
+.ci/passed/%: FORCE
 	@digest=$$(git ls-files -z --cached --others --exclude-standard $(guarded.$*) | sort -z \
 		| xargs -0 sha256sum | sha256sum | cut -c -64); \
 	if test -z "$(ALL)" && grep -qsx $$digest $@; then echo "$*: its files have not changed"; \
 	else $(MAKE) $* && mkdir -p $(@D) && echo $$digest > $@; fi
 
-test-changed: checks/passed/test-cuda-sim checks/passed/test-long
-	$(MAKE) --jobs=2 --output-sync $(addprefix checks/passed/,sanitize test-aarch64 test-install test-clang)
+test-changed: .ci/passed/test-cuda-sim .ci/passed/test-long
+	$(MAKE) --jobs=2 --output-sync $(addprefix .ci/passed/,sanitize test-aarch64 test-install test-clang)
 
 test-all: lint docs test test-minimum
 	$(MAKE) test-changed ALL=1
@@ -136,6 +136,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(NATIVE)/_core.pyx
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # ONLY is a pytest -k expression; the other benchmarks keep their figures. A failure is published too.
@@ -173,12 +174,12 @@ $(VENV)/.cuda13: $(SOURCES) | $(BIN)/python
 	touch $@ $(VENV)/.dev $(VENV)/.built
 
 # Polars and pyparsing are held at versions that the oldest scikit-learn and Matplotlib know.
-$(MINIMUM)/.installed: pyproject.toml checks/minimum_versions.py
+$(MINIMUM)/.installed: pyproject.toml tests/builds/minimum_versions.py
 	$(PYTHON) -m venv --clear $(MINIMUM)
-	$(MINIMUM)/bin/pip install --quiet --no-compile $$($(PYTHON) checks/minimum_versions.py) \
+	$(MINIMUM)/bin/pip install --quiet --no-compile $$($(PYTHON) tests/builds/minimum_versions.py) \
 		pytest pytest-xdist hypothesis pandas onnxruntime "polars==1.30.*" "pyparsing<3.3"
 	touch $@
 
-$(ARM): pyproject.toml checks/aarch64-python.sh | $(BIN)/python
+$(ARM): pyproject.toml tests/builds/aarch64-python.sh | $(BIN)/python
 	rm -rf build/aarch64-python
-	checks/aarch64-python.sh build/aarch64-python $(BIN)/python
+	tests/builds/aarch64-python.sh build/aarch64-python $(BIN)/python

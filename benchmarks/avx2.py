@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fastnn._bench.peers import add_xla_flag
+from fastnn._cli.bench.peers import add_xla_flag
 
 LIMITS = {
     "FASTNN_INSTRUCTION_SET": "avx2",

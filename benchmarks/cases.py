@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from fastnn._bench.training import Training, synthetic
+from fastnn._cli.bench.training import Training, synthetic
 
 from . import datasets
 

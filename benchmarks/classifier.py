@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import fastnn
-from fastnn._bench.timing import Contender
+from fastnn._cli.bench.timing import Contender
 
 from . import datasets
 from .peers import jax_mlp, torch_mlp

@@ -9,8 +9,8 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from threadpoolctl import threadpool_limits
 
 import fastnn
-from fastnn._bench import peers
-from fastnn._bench.timing import Contender, Pace, medians, one_round, verify
+from fastnn._cli.bench import peers
+from fastnn._cli.bench.timing import Contender, Pace, medians, one_round, verify
 
 from . import N_THREADS, avx2, figures
 from .scoreboard import Scoreboard, Skipped, Speed

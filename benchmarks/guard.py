@@ -13,10 +13,10 @@ from functools import cache
 from typing import NamedTuple
 
 import fastnn
-from fastnn._bench import ceilings, workloads
-from fastnn._bench.timing import Contender, one_round, require, verify
-from fastnn._bench.training import synthetic
-from fastnn._kernels.threads import default_threads
+from fastnn._base.threads import default_threads
+from fastnn._cli.bench import ceilings, workloads
+from fastnn._cli.bench.timing import Contender, one_round, require, verify
+from fastnn._cli.bench.training import synthetic
 
 from . import N_THREADS, records
 

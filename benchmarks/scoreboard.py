@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from fastnn._bench.peers import fastest_forms
+from fastnn._cli.bench.peers import fastest_forms
 
 HEADER = ("Work", "fastnn", "Peers", "Ratio", "Target", "")
 CROSSOVER_HEADER = ("from NumPy arrays", "cuda", "CPU back end", "CPU", "faster", "by")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastnn
-from fastnn._bench.timing import Contender, Pace
+from fastnn._cli.bench.timing import Contender, Pace
 
 from . import NATIVE, classifier, datasets
 from .peers import jax_mlp

@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import r2_score
 
 from fastnn import NegativeCorrelationRegressor
-from fastnn._bench.timing import Contender
+from fastnn._cli.bench.timing import Contender
 
 from . import NATIVE
 from .peers import jax_correlation

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import fastnn
-from fastnn._bench import ceilings
-from fastnn._bench.references import reconstruction_error
-from fastnn._bench.timing import Contender
+from fastnn._cli.bench import ceilings
+from fastnn._cli.bench.references import reconstruction_error
+from fastnn._cli.bench.timing import Contender
 
 from . import N_THREADS, NATIVE, cases, classifier
 from .scoreboard import Measurement

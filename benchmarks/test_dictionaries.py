@@ -8,8 +8,8 @@ from scipy import sparse
 
 import fastnn
 from fastnn import kernels
-from fastnn._bench.references import lasso_cost
-from fastnn._bench.timing import Contender
+from fastnn._cli.bench.references import lasso_cost
+from fastnn._cli.bench.timing import Contender
 
 from . import N_THREADS, datasets
 from .peers import spams_coding

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastnn
-from fastnn._bench.timing import Contender, Pace
+from fastnn._cli.bench.timing import Contender, Pace
 
 from . import NATIVE, datasets
 from .peers import spams_coding

@@ -1,6 +1,6 @@
 """The two Rényi entropy kernels in float64, against PyTorch."""
 
-from fastnn._bench import workloads
+from fastnn._cli.bench import workloads
 
 from . import NATIVE
 

@@ -8,8 +8,8 @@ from sklearn.neural_network import BernoulliRBM, MLPClassifier
 
 import fastnn
 from fastnn import kernels
-from fastnn._bench.references import initial_layer, reconstruction_error
-from fastnn._bench.timing import Contender, Pace, repeat
+from fastnn._cli.bench.references import initial_layer, reconstruction_error
+from fastnn._cli.bench.timing import Contender, Pace, repeat
 
 from . import NATIVE, classifier, datasets
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fastnn._bench.timing import Pace
-from fastnn._bench.training import synthetic
+from fastnn._cli.bench.timing import Pace
+from fastnn._cli.bench.training import synthetic
 
 from . import NATIVE
 

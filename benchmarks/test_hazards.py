@@ -13,7 +13,7 @@ import pytest
 from sklearn.datasets import make_classification
 
 import fastnn
-from fastnn._bench.timing import seconds
+from fastnn._cli.bench.timing import seconds
 
 from . import N_THREADS
 from .scoreboard import Measurement

@@ -11,7 +11,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from fastnn import LEGClust
-from fastnn._bench.timing import Contender, Pace
+from fastnn._cli.bench.timing import Contender, Pace
 
 from . import N_THREADS
 from .scoreboard import Measurement

@@ -6,8 +6,8 @@ from math import comb
 import numpy as np
 
 from fastnn import kernels
-from fastnn._bench.references import direct_scores
-from fastnn._bench.timing import Contender, repeat
+from fastnn._cli.bench.references import direct_scores
+from fastnn._cli.bench.timing import Contender, repeat
 
 from . import N_THREADS
 

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fastnn import MinMaxClassifier
-from fastnn._bench.timing import Contender, Pace
+from fastnn._cli.bench.timing import Contender, Pace
 
 from . import N_THREADS, datasets
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fastnn._bench.timing import Pace
+from fastnn._cli.bench.timing import Pace
 
 from . import NATIVE, cases, classifier
 

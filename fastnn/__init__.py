@@ -5,14 +5,17 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastnn._base.pickles import restore_moved_modules
+
 if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn import plot as plot
-    from fastnn._config import configuration, show_config
+    from fastnn._cli.info import configuration, show_config
+    from fastnn._engine.feed import Scaler
+    from fastnn._engine.run import DivergenceError
     from fastnn._estimator.resuming import fit_with_checkpoints
-    from fastnn._files import load, save
-    from fastnn._onnx import to_onnx
-    from fastnn._steps.run import DivergenceError
+    from fastnn._io import load, save
+    from fastnn._io.onnx import to_onnx
     from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
     from fastnn.cluster import LEGClust
     from fastnn.deep import (
@@ -55,6 +58,7 @@ __all__ = [
     "MixtureOfExpertsRegressor",
     "NegativeCorrelationClassifier",
     "NegativeCorrelationRegressor",
+    "Scaler",
     "SelfGeneratingClassifier",
     "SelfGeneratingRegressor",
     "StackedEncoder",
@@ -70,11 +74,12 @@ __all__ = [
 
 # Names are imported on first use, so that a user of the kernels never pays for scikit-learn.
 _MODULES = {
-    "_config": ("configuration", "show_config"),
+    "_cli.info": ("configuration", "show_config"),
     "_estimator.resuming": ("fit_with_checkpoints",),
-    "_onnx": ("to_onnx",),
-    "_files": ("load", "save"),
-    "_steps.run": ("DivergenceError",),
+    "_io.onnx": ("to_onnx",),
+    "_io": ("load", "save"),
+    "_engine.feed": ("Scaler",),
+    "_engine.run": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
     "cluster": ("LEGClust",),
     "deep": (
@@ -97,6 +102,8 @@ _MODULES = {
         "SelfGeneratingRegressor",
     ),
 }
+
+restore_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 import argparse
 
 import fastnn
-from fastnn._bench.options import add_options
+from fastnn._cli.bench.options import add_options
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -18,11 +18,11 @@ def main(argv: list[str] | None = None) -> None:
     if arguments.command == "info":
         fastnn.show_config()
     elif arguments.command == "demo":
-        from fastnn._demo import demo
+        from fastnn._cli.demo import demo
 
         demo()
     else:
-        from fastnn._bench.command import bench
+        from fastnn._cli.bench.command import bench
 
         try:
             bench(arguments)

@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 
 from fastnn import kernels
-from fastnn._kernels import cpu, team_size, threads
+from fastnn._base import threads
+from fastnn._kernels import cpu, team_size
 from fastnn._kernels.jit import NumbaBackend
 from fastnn._kernels.native import NativeBackend
 from fastnn._kernels.native._core import instruction_sets
@@ -44,7 +45,7 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     target = config.getoption("cuda")
-    if collection_path.name == "endurance":  # unless the command line names it
+    if collection_path.name in ("builds", "endurance"):  # unless the command line names it
         return True
     if collection_path.name == "cuda":
         return target is None or None

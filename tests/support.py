@@ -12,11 +12,11 @@ import pytest
 from hypothesis import strategies as st
 from scipy import sparse
 
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
 from fastnn._kernels import get_backend
 from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.ops import Source, Term
-from fastnn._steps.engine import Engine
-from fastnn._steps.feed import Feed
 
 # Around the widths of vectors, strips, words, panels and tiles.
 IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.2.5"

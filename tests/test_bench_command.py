@@ -8,9 +8,9 @@ import pytest
 
 from fastnn import kernels
 from fastnn.__main__ import main
-from fastnn._bench import ceilings, command, peers, timing, training, workloads
-from fastnn._bench.options import SHAPES
-from fastnn._bench.timing import Contender, Pace, verify
+from fastnn._cli.bench import ceilings, command, peers, timing, training, workloads
+from fastnn._cli.bench.options import SHAPES
+from fastnn._cli.bench.timing import Contender, Pace, verify
 
 from .support import run_python
 

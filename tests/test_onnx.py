@@ -37,7 +37,7 @@ from fastnn import (
     StackedEncoder,
     to_onnx,
 )
-from fastnn._onnx import graph
+from fastnn._io.onnx import graph
 from fastnn.combiners import LinearWeights
 
 SHORT = {"max_iter": 10, "random_state": 0}

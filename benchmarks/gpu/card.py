@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastnn._bench.timing import Contender
+from fastnn._cli.bench.timing import Contender
 
 Size = TypeVar("Size")
 

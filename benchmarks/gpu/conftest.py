@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from fastnn._bench.timing import Pace
+from fastnn._cli.bench.timing import Pace
 
 from .. import records
 from ..conftest import CARD_NAME, SCOREBOARD

@@ -8,8 +8,8 @@ import jax
 import pytest
 
 from fastnn import kernels
-from fastnn._bench.peers import jax_blocks, torch_blocks
-from fastnn._bench.references import initial_layer, reconstruction_error
+from fastnn._cli.bench.peers import jax_blocks, torch_blocks
+from fastnn._cli.bench.references import initial_layer, reconstruction_error
 
 from ..peers import torch_device
 from . import synthetic

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from fastnn import kernels
-from fastnn._bench.references import initial_layer, reconstruction_error
-from fastnn._bench.timing import Pace, verify
+from fastnn._cli.bench.references import initial_layer, reconstruction_error
+from fastnn._cli.bench.timing import Pace, verify
 from fastnn._kernels import get_backend
 
 from ..scoreboard import Crossover

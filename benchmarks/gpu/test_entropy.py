@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from fastnn import kernels
-from fastnn._bench.peers import torch_entropy
-from fastnn._bench.references import direct_cross_term
+from fastnn._cli.bench.peers import torch_entropy
+from fastnn._cli.bench.references import direct_cross_term
 
 from .card import to_host
 

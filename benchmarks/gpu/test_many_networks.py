@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent
 from fastnn._kernels import get_backend
 from fastnn._kernels.contract import Job
 from fastnn._kernels.ops import Activation, Cost, Source
-from fastnn._steps.engine import Engine
-from fastnn._steps.feed import Feed
-from fastnn._steps.network import Backpropagation, Network, Targets
-from fastnn._steps.optimizers import Descent
+from fastnn._rules.network import Backpropagation, Network, Targets
 
 from ..peers import jax_mlp, jax_modules
 from . import synthetic

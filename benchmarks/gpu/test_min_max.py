@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from fastnn import kernels
-from fastnn._bench.references import direct_scores
-from fastnn._bench.timing import repeat
+from fastnn._cli.bench.references import direct_scores
+from fastnn._cli.bench.timing import repeat
 
 from .card import to_host
 

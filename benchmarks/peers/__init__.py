@@ -1,1 +1,1 @@
-"""The peers that ``python -m fastnn bench`` does not need. The rest are in ``fastnn._bench``."""
+"""The peers that ``python -m fastnn bench`` does not need. It has the rest."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fastnn._bench.peers.jax_blocks import compiler_options
+from fastnn._cli.bench.peers.jax_blocks import compiler_options
 
 from .jax_mlp import Adam, Network, adam, backward, forward, start_adam
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fastnn._bench.peers.jax_blocks import compiler_options
+from fastnn._cli.bench.peers.jax_blocks import compiler_options
 
 Network = tuple[Array, ...]  # each layer's weights, then its biases
 Adam = tuple[Network, Network, Network, Array]  # network, both moments, both betas to the step

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fastnn._bench.peers import UNROLLED_STEPS
-from fastnn._bench.peers.jax_blocks import GENERATOR
+from fastnn._cli.bench.peers import UNROLLED_STEPS
+from fastnn._cli.bench.peers.jax_blocks import GENERATOR
 
 from .jax_mlp import Adam, Network, Product, adam, backward, forward, start_adam
 
@@ -52,14 +52,16 @@ def fit(
             losses = jax.nn.softplus(logits) - tables[..., -1:] * logits
             return state, (is_real * losses).sum() / count
 
-        state, losses = lax.scan(epoch, start_adam(network), _orders(key, epochs, len(rows), count))
+        state, losses = lax.scan(
+            epoch, start_adam(network), _member_tasks(key, epochs, len(rows), count)
+        )
         return state[0], losses
 
     keys = jax.random.split(jax.random.key(seed, impl=GENERATOR), len(counts))
     return jax.vmap(fit_one)(networks, examples, counts, keys)
 
 
-def _orders(key: Array, epochs: int, n_rows: int, count: Array) -> Array:
+def _member_tasks(key: Array, epochs: int, n_rows: int, count: Array) -> Array:
     """Shuffle the first ``count`` row numbers for each epoch, and leave the padding last.
 
     Each number rides in the low bits of its random key, so that one array is sorted and not two.

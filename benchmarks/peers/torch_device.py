@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fastnn._bench.peers.torch_blocks import Rule
+from fastnn._cli.bench.peers.torch_blocks import Rule
 
 WARM_UP_STEPS = 3
 

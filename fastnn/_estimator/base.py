@@ -11,14 +11,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base import versions
+from fastnn._base.checks import Allowed, check
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
 from fastnn._estimator.checkpoints import note_fit
 from fastnn._estimator.validation import read_feed
-from fastnn._files import versions
 from fastnn._kernels import get_backend, has_cuda
-from fastnn._kernels.arrays import letting_go
-from fastnn._settings import SETTINGS, Allowed, check, check_settings
-from fastnn._steps.engine import Engine
-from fastnn._steps.feed import Feed
+from fastnn._kernels.arrays import clear_frames_on_memory_error
+from fastnn._rules.settings import SETTINGS, check_settings
 
 MOST_NESTING = 16
 FORMAT_KEY = "_fastnn_format"  # in a pickle; those of format 1 lack it
@@ -41,6 +42,8 @@ class Estimator(BaseEstimator):
     """Values that this class resolves itself, beyond those of the library's table."""
     _own_settings: ClassVar[dict[str, Allowed]] = {}
     """Settings that only this class has, or that mean something else here."""
+    _settings_new_in_format_2: ClassVar[dict[str, Any]] = {}
+    """At the values that keep an older model as it was."""
 
     # For the estimators that offer no choice.
     backend = "auto"
@@ -60,10 +63,21 @@ class Estimator(BaseEstimator):
         state = dict(state)
         version = state.pop(FORMAT_KEY, 1)
         super().__setstate__(state)
-        if version != versions.FORMAT:
-            from fastnn._files.migrations import migrate
+        self._upgrade(version)
 
-            migrate(self, version)
+    def _upgrade(self, version: int) -> None:
+        """From a file or pickle of that format. Its parts have been upgraded before it."""
+        if version > versions.FORMAT:
+            raise ValueError(
+                f"This model has format {version}, and fastnn reads {versions.FORMAT}: upgrade it."
+            )
+        if version == 1:
+            self.__dict__.update(self._settings_new_in_format_2)
+            if hasattr(self, "n_features_in_"):
+                self._upgrade_fitted_format_1()
+
+    def _upgrade_fitted_format_1(self) -> None:
+        """Parts then worked in their owner's scaled units. They may be shared, so copy them."""
 
     def _check_for_training(self) -> None:
         """Only a fitted model makes do without the back end that it names."""
@@ -124,7 +138,7 @@ class Estimator(BaseEstimator):
             if resume:
                 self.__dict__.update(deepcopy(before))
             note_fit(self, *data)
-            with letting_go():
+            with clear_frames_on_memory_error():
                 yield
         except BaseException as error:
             # Ctrl-C keeps the steps that were made.

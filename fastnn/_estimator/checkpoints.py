@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base import container
 from fastnn._estimator.fingerprints import fingerprint
-from fastnn._files import container
 
 KIND, SUFFIX = "checkpoint", ".fastnn-checkpoint"
 BRIEF_SECONDS = 1.0  # a stage that ends sooner is simply done again

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._cached import cached_property
-from fastnn._kernels.ops import Array
-from fastnn._steps.engine import CHUNK_ELEMENTS, Engine
-from fastnn._steps.feed import Feed
-from fastnn._tables import row_blocks
+from fastnn._base.cached import cached_property
+from fastnn._base.tables import row_blocks
+from fastnn._base.types import Array
+from fastnn._engine.engine import CHUNK_ELEMENTS, Engine
+from fastnn._engine.feed import Feed
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
 TINY = 1e-300  # and so is one whose range is too small to divide by

@@ -9,7 +9,7 @@ from typing import Any
 import narwhals.stable.v2 as narwhals
 import numpy as np
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 
 NAMES = "feature_names_in_", "column_labels_"
 """A model fitted on a frame has the first if all its names were text, and otherwise the second."""

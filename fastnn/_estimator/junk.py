@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastnn._kernels.ops import Array, Table
-from fastnn._tables import dense, row_blocks
+from fastnn._base.tables import dense, row_blocks
+from fastnn._base.types import Array, Table
 
 LIGHT = 1e-3  # of the typical weight
 REACH = 1e5  # ranges of the other rows, times the root of a row's share of that weight

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import NON_NEGATIVE
-from fastnn._tables import dense, refuse_masked
+from fastnn._base.checks import NON_NEGATIVE
+from fastnn._base.tables import dense, refuse_masked
+from fastnn._base.types import Array
 
 MOST_CLASSES = 2**24  # their numbers must be exact in float32
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 
 BLOCK_BYTES = 2**20
 

@@ -13,11 +13,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 import fastnn
+from fastnn._base import container
+from fastnn._base.checks import NON_NEGATIVE, check
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.checkpoints import KIND, SUFFIX, Journal, keeping
 from fastnn._estimator.fingerprints import fingerprint
-from fastnn._files import container
-from fastnn._settings import NON_NEGATIVE, check
 
 Model = TypeVar("Model")
 

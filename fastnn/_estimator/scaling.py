@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastnn._base.types import Array
+from fastnn._engine.feed import Scaler
 from fastnn._estimator.columns import Columns, is_beyond_rounding, or_one
-from fastnn._kernels.ops import Array
-from fastnn._steps.feed import Scaler
 
 # What counts as a table of pixels or counts, by its columns' maxima beside the median one.
 MOST_ABOVE, MOST_BELOW = 10, 4

@@ -10,6 +10,14 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.checks import AUTO, NONE, Allowed
+from fastnn._base.tables import require_memory
+from fastnn._base.types import Array
+from fastnn._engine.distortion import Distort, DistortedRun
+from fastnn._engine.engine import Engine, Rule
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent
+from fastnn._engine.run import DivergenceError, Run, refuse_explosion
 from fastnn._estimator.bars import Bar
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.checkpoints import stage
@@ -17,14 +25,6 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import following
 from fastnn._estimator.stopping import Judge, Watch
 from fastnn._estimator.validation import draw_seed
-from fastnn._kernels.ops import Array
-from fastnn._settings import AUTO, NONE, Allowed
-from fastnn._steps.distortion import Distort, DistortedRun
-from fastnn._steps.engine import Engine, Rule
-from fastnn._steps.feed import Feed
-from fastnn._steps.optimizers import Descent
-from fastnn._steps.run import DivergenceError, Run, refuse_explosion
-from fastnn._tables import require_memory
 
 # Estimators scale their data, so healthy weights are near 1 and the loss ends below its start.
 EXPLODED_WEIGHT = 1e6

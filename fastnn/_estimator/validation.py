@@ -9,20 +9,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from fastnn._base.tables import as_numbers, as_table, dense, refuse_masked, refuse_text, table_dtype
+from fastnn._base.types import Array, Table
+from fastnn._engine.feed import Feed
 from fastnn._estimator.frames import check_labels, column_names
 from fastnn._estimator.mapped import copy_to, map_behind
-from fastnn._kernels.ops import Array, Table
+from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.records import TABLE_DTYPES
-from fastnn._steps.feed import Feed
-from fastnn._tables import (
-    as_numbers,
-    as_table,
-    dense,
-    finite_range,
-    refuse_masked,
-    refuse_text,
-    table_dtype,
-)
 
 
 def read_feed(estimator: Any, X: Any, reset: bool, name: str = "X") -> Feed:
@@ -123,3 +116,7 @@ def draw_seed(random_state: Any) -> int:
         return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
     except ValueError as error:
         raise ValueError(f"random_state is not usable: {error}") from None
+
+
+def layer_sizes(hidden_layer_sizes: Any) -> list[int]:
+    return [int(size) for size in np.ravel(hidden_layer_sizes)]

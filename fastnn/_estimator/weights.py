@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._base.tables import as_numbers
+from fastnn._base.types import Array, Table
 from fastnn._estimator.junk import find_junk
-from fastnn._kernels.ops import Array, Cost, Table
-from fastnn._tables import as_numbers
+from fastnn._kernels.ops import Cost
 
 OUTSIZE = 30  # times the usual weight
 WIDEST_ODDS = 1e5  # with a wider start, noise in classes of next to no weight is learned by heart

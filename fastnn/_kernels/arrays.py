@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from fastnn._base.tables import PREPARE
+from fastnn._base.threads import over_rows
+from fastnn._base.types import Table
 from fastnn._kernels.cuda.arrays import DeviceArray, empty, outline, scan, zeros_in_order
-from fastnn._kernels.threads import over_rows
 
 LONG_SCAN = 2**21  # elements; fewer are read before threads would have started
 SCAN_WORK = 256  # per element; it makes blocks that stay in cache between the two reductions
 
 
 @contextmanager
-def letting_go() -> Iterator[None]:
+def clear_frames_on_memory_error() -> Iterator[None]:
     """A notebook keeps the last traceback. After running out, that must not keep the memory."""
     try:
         yield
@@ -63,3 +65,23 @@ def all_finite(array: Any, n_threads: int | None = 1) -> bool:
 def shares_memory(array: Any, other: Any) -> bool:
     first, second = (outline(a) if isinstance(a, DeviceArray) else a for a in (array, other))
     return np.shares_memory(first, second)
+
+
+def finite_range(
+    table: Table,
+    name: str = "X",
+    labels: Sequence[Any] | None = None,
+    n_threads: int | None = 1,
+) -> tuple[float, float]:
+    """The lowest and highest value, after refusing NaN and infinity by column."""
+    low, high = extremes(table, n_threads)
+    if math.isfinite(low) and math.isfinite(high):
+        return low, high
+
+    found, is_bad = ("NaN (a missing value)", np.isnan) if np.isnan(low) else ("infinity", np.isinf)
+    if isinstance(table, np.ndarray | DeviceArray):
+        column = int(is_bad(table).any(axis=0).argmax())
+    else:
+        column = int(table.indices[is_bad(table.data)].min())
+    label = column if labels is None else labels[column]
+    raise ValueError(f"{name} contains {found} in column {label!r}. {PREPARE}")

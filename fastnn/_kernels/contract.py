@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from fastnn._kernels.ops import Activation, Array, Program
+from fastnn._base.types import Array
+from fastnn._kernels.ops import Activation, Program
 
 LayerKernel: TypeAlias = Callable[[Array, Array, Array, Activation], Array]
 """activation(X @ weights + bias), where X and the bias are contiguous and of one dtype."""

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastnn._kernels import team_size
-from fastnn._kernels.contract import Job, LayerKernel
-from fastnn._kernels.host import HostMachine, JobRecord, aligned_zeros
-from fastnn._kernels.ops import Array, Lasso
-from fastnn._kernels.threads import (
+from fastnn._base.threads import (
     WORK_TO_START_A_THREAD,
     over_rows,
     run_interruptibly,
     run_tasks,
     thread_count,
 )
+from fastnn._base.types import Array
+from fastnn._kernels import team_size
+from fastnn._kernels.contract import Job, LayerKernel
+from fastnn._kernels.host import HostMachine, JobRecord, aligned_zeros
+from fastnn._kernels.ops import Lasso
 
 EVALUATION_ROWS = 256
 EXP_WORK = 32  # an exponential, in multiply-adds
@@ -28,7 +29,7 @@ READ_WORK = 32  # an element streamed from main memory, likewise
 PAIR_TILE = 64  # `pair_sum_rows` may read this far past the last point
 
 
-class Points(NamedTuple):
+class PointSets(NamedTuple):
     """Points a and b, stored a row per feature, in one of two forms.
 
     With `half_squares` their kernel is 2^(a · b - ‖a‖²/2 - ‖b‖²/2), which takes half the arithmetic
@@ -40,7 +41,7 @@ class Points(NamedTuple):
     precision: float
 
     @classmethod
-    def of(cls, X: Array, scale: float) -> Points:
+    def of(cls, X: Array, scale: float) -> PointSets:
         n, features = X.shape
         stride = PAIR_TILE * (n // PAIR_TILE + 1) + 16  # off the strides that share cache sets
         block = aligned_zeros((features + 1) * stride, X.dtype).reshape(-1, stride)
@@ -174,7 +175,7 @@ class CpuBackend(ABC):
         over_rows(compute, n, work, n_threads)
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
-        (n, features), points = X.shape, Points.of(X, scale)
+        (n, features), points = X.shape, PointSets.of(X, scale)
 
         def compute(rows: slice) -> float:
             return self.pair_sum_rows(*points, rows.start, rows.stop)
@@ -212,7 +213,7 @@ class CpuBackend(ABC):
     def pair_sum_rows(
         self, columns: Array, half_squares: Array, precision: float, begin: int, end: int
     ) -> float:
-        """The sum of the kernel of `Points` over begin <= i < end and j < i."""
+        """The sum of the kernel of `PointSets` over begin <= i < end and j < i."""
 
     @abstractmethod
     def min_max_rows(self, outputs: Array, parts: Array, scores: Array) -> bool:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastnn._base.threads import run_tasks, thread_count
+from fastnn._base.types import Array
 from fastnn._kernels.contract import Job
-from fastnn._kernels.ops import Array, Buffer, Program, Source
+from fastnn._kernels.ops import Buffer, Program, Source
 from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TABLE_DTYPES
-from fastnn._kernels.threads import run_tasks, thread_count
 
 COPIES_TO_START_A_THREAD = 2**21
 CACHE_LINE = 64
@@ -33,7 +34,7 @@ def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
     return aligned.view(dtype)
 
 
-class Layout(NamedTuple):
+class PanelLayout(NamedTuple):
     """A buffer is cut into panels of `width` columns, each stored as (rows, stride)."""
 
     width: int
@@ -78,10 +79,10 @@ class HostMachine:
         )
         self._read_homes()
 
-    def layout(self, buffer: Buffer) -> Layout:
-        return Layout(buffer.columns, buffer.rows, buffer.columns)
+    def layout(self, buffer: Buffer) -> PanelLayout:
+        return PanelLayout(buffer.columns, buffer.rows, buffer.columns)
 
-    def marks(self, buffer: Buffer) -> Array | None:
+    def masks(self, buffer: Buffer) -> Array | None:
         """Room for the back end's notes on where the buffer is zero."""
         return None
 
@@ -152,7 +153,7 @@ class HostMachine:
                 buffer.batched,
                 buffer.sparse,
             )
-            fields = self._address(data), *shape, self._address(self.marks(buffer))
+            fields = self._address(data), *shape, self._address(self.masks(buffer))
             matrices[buffer] = self._address(np.array([fields], MATRIX))
         return matrices
 

@@ -26,7 +26,7 @@ def _fields(kind: type) -> list[tuple[str, type]]:
     return [(field.name, np.float64 if field.type == "float" else np.int64) for field in fields]
 
 
-MATRIX = _integers("data rows columns stride panel_stride batched sparse marks")
+MATRIX = _integers("data rows columns stride panel_stride batched sparse masks")
 SOURCE = _integers("data dtype rows row_stride column_stride indptr indices shift scale clip")
 JOB = _integers(
     "operations matrices indices row_losses "

@@ -1,8 +1,12 @@
 """Building blocks: models with an encoder and a decoder, which can also pre-train a layer."""
 
+from fastnn._base.pickles import publish
 from fastnn.blocks._autoencoder import AutoEncoder
+from fastnn.blocks._block import Block
 from fastnn.blocks._gaussian_rbm import GaussianRBM
 from fastnn.blocks._psd import PSD
 from fastnn.blocks._rbm import RBM
 
-__all__ = ["PSD", "RBM", "AutoEncoder", "GaussianRBM"]
+__all__ = ["PSD", "RBM", "AutoEncoder", "Block", "GaussianRBM"]
+
+publish(__name__)

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastnn._base.checks import FRACTION, Allowed
+from fastnn._engine.engine import Rule
+from fastnn._engine.feed import Feed, Scaler
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import common_scale
 from fastnn._estimator.training import glorot_uniform
-from fastnn._settings import FRACTION, Allowed
-from fastnn._steps.engine import Rule
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.penalties import Contraction, Penalty, Sparsity
-from fastnn._steps.tied import TiedBackprop
+from fastnn._rules.penalties import Contraction, Penalty, Sparsity
+from fastnn._rules.tied import TiedBackprop
 from fastnn.blocks._block import TiedBlock
 
 SPREAD = 0.25  # of scaled real data: as for pixels in [0, 1], and more would saturate tied sigmoids
@@ -162,3 +162,6 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         if self.sparsity:
             penalties.append(Sparsity(self.sparsity, self.sparsity_penalty, self.sparsity_target))
         return penalties
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.factor_ = float(self.scaler_.scale[0]) if self.scaler_ and not self._is_binary else 1.0

@@ -8,18 +8,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.tables import as_table, require_unit_range
+from fastnn._base.types import Array
+from fastnn._engine.dense import Dense
+from fastnn._engine.engine import Rule
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.scaling import unit_range
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_feed
-from fastnn._kernels.ops import Activation, Array
-from fastnn._steps.engine import Rule
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Dense
-from fastnn._steps.step import ACTIVATIONS
-from fastnn._tables import as_table, finite_range, require_unit_range
+from fastnn._kernels.arrays import finite_range
+from fastnn._kernels.ops import Activation
 
 RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does.'
 FEWEST_PIXELS = 8  # whole numbers, to tell them from chance

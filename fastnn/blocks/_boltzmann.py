@@ -10,20 +10,21 @@ import numpy as np
 from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.checks import COUNT, NONE, Allowed, check, integer, number, one_of
+from fastnn._base.tables import dense, require_memory
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.fingerprints import fingerprint
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
-from fastnn._kernels.ops import Array
-from fastnn._settings import COUNT, NONE, Allowed, check, check_settings, integer, number, one_of
-from fastnn._steps import partition
-from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.gibbs import run_chains
-from fastnn._steps.partition import LogPartition
-from fastnn._steps.step import Step
-from fastnn._steps.tempering import anneal
-from fastnn._steps.units import BinaryUnits
-from fastnn._tables import dense, require_memory
+from fastnn._rules import partition
+from fastnn._rules.boltzmann import ContrastiveDivergence, Offsets
+from fastnn._rules.gibbs import run_chains
+from fastnn._rules.partition import LogPartition
+from fastnn._rules.settings import check_settings
+from fastnn._rules.tempering import anneal
+from fastnn._rules.units import BinaryUnits
 from fastnn.blocks._block import TiedBlock
 
 # Enumeration's work is its states times all the units. The first is about that of the default AIS.

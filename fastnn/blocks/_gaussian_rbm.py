@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastnn._base.checks import AUTO, Allowed
+from fastnn._base.types import Array
+from fastnn._engine.dense import Dense
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import for_gaussian_units
 from fastnn._estimator.training import enough_epochs
-from fastnn._kernels.ops import Activation, Array
-from fastnn._settings import AUTO, Allowed
-from fastnn._steps.boltzmann import ContrastiveDivergence
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Dense
-from fastnn._steps.step import Step
-from fastnn._steps.units import GaussianUnits
+from fastnn._kernels.ops import Activation
+from fastnn._rules.boltzmann import ContrastiveDivergence
+from fastnn._rules.units import GaussianUnits
 from fastnn.blocks._boltzmann import BoltzmannBlock
 
 
@@ -69,6 +70,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         Common to all models; see docs/estimators.md.
     """
 
+    _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"max_variance": None}
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.01}
 
     _also_allowed: ClassVar[dict[str, Allowed]] = {

@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastnn._base.checks import AUTO, Allowed
+from fastnn._base.tables import require_memory
+from fastnn._base.types import Array
+from fastnn._engine.dense import Dense
+from fastnn._engine.engine import Rule
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import unit_length
-from fastnn._kernels.ops import Array
-from fastnn._settings import AUTO, Allowed
-from fastnn._steps.engine import Rule
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Dense
-from fastnn._steps.sparse import PredictiveSparseDecomposition, encode_exactly
-from fastnn._steps.step import ACTIVATIONS
-from fastnn._tables import require_memory
+from fastnn._rules.sparse import PredictiveSparseDecomposition, encode_exactly
 from fastnn.blocks._block import Block
 
 AUTO_ALPHA = 0.1  # of the rows' root-mean-square length
@@ -154,3 +154,6 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         if self.scaler_.shift.any() or (self.scaler_.gain != self.factor_).any():  # a network's
             return self.scaler_.inverse_transform(rows * self.factor_)
         return rows
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.factor_ = float(self.scaler_.scale[0])

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
+from fastnn._base.checks import AUTO, Allowed
+from fastnn._base.types import Array
+from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
-from fastnn._kernels.ops import Array
-from fastnn._settings import AUTO, Allowed
-from fastnn._steps.step import Step
-from fastnn._steps.units import BinaryUnits
+from fastnn._rules.units import BinaryUnits
 from fastnn.blocks._boltzmann import BoltzmannBlock
 
 
@@ -157,9 +157,9 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         """The plain code is dense, and tells classes apart less well than a sparse one."""
         if self.sparsity_target == "auto":
             self.sparsity_target = 0.1
-            self._hasten()
+            self._raise_default_rate()
 
-    def _hasten(self) -> None:
+    def _raise_default_rate(self) -> None:
         """Sparse or sampled layers vary little, and at the plain rate they barely learn."""
         if (self.solver, self.learning_rate) == ("sgd", "auto"):
             self.learning_rate = 0.3

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import cKDTree
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn._kernels.ops import Array
 from fastnn.cluster._forest import all_coarse, join, roots
 from fastnn.cluster._neighbors import LEAF, TREE_FEATURES, are_products_too_coarse
 from fastnn.cluster._points import Points, restore_ties

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn._kernels.ops import Array
 from fastnn._kernels.scalar import inlined
 
 COARSE_BITS = 32

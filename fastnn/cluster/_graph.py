@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastnn._kernels.ops import Array
-from fastnn._tables import row_blocks
+from fastnn._base.tables import row_blocks
+from fastnn._base.types import Array
 from fastnn.cluster._neighbors import Links, Search, by_length
 from fastnn.cluster._points import Points
 

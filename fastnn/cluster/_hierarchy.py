@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 from fastnn.cluster import _ratio
 from fastnn.cluster._components import join_components
 from fastnn.cluster._forest import absorb, all_coarse, binary_tree, join, roots

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 from fastnn.cluster._forest import all_coarse, join, roots
 from fastnn.cluster._neighbors import Links
 

@@ -10,17 +10,17 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn import kernels
+from fastnn._base.checks import AUTO, COUNT, Allowed, check
+from fastnn._base.tables import dense, dense_blocks, distinct_rows, require_memory
+from fastnn._base.types import Array
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.validation import read_rows
-from fastnn._kernels.ops import Array
-from fastnn._settings import AUTO, COUNT, Allowed, check
-from fastnn._tables import dense, dense_blocks, require_memory
 from fastnn.cluster import _hierarchy
 from fastnn.cluster._forest import binary_tree
 from fastnn.cluster._graph import links_from_graph
 from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
 from fastnn.cluster._neighbors import Search
-from fastnn.cluster._points import Points, distinct_rows, restore_ties
+from fastnn.cluster._points import Points, restore_ties
 from fastnn.cluster._ratio import Scale
 
 

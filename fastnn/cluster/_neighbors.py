@@ -10,10 +10,10 @@ import numpy as np
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 
-from fastnn._cached import cached_property
+from fastnn._base.cached import cached_property
+from fastnn._base.threads import run_tasks, thread_count
+from fastnn._base.types import Array
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array
-from fastnn._kernels.threads import run_tasks, thread_count
 from fastnn.cluster._points import Points, tie_slack
 
 TREE_FEATURES = 12  # beyond this a tree loses to blocked products

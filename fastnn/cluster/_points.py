@@ -4,30 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastnn._cached import cached_property
-from fastnn._kernels.ops import Array
+from fastnn._base.cached import cached_property
+from fastnn._base.types import Array
 
 TIE, WIDEST_TIE = 1e-9, 1e-4  # relative; the second is for data whose own digits are few
-SORTED_AT_ONCE = 8  # columns
-
-
-def distinct_rows(X: Array) -> tuple[Array, Array]:
-    """The first row of each kind, by sorted value, and the kind of each row.
-
-    Each round sorts only the rows that still tie, by a few more columns, so Ctrl-C is soon heard.
-    """
-    order, is_new = np.arange(len(X)), np.arange(len(X)) == 0
-    for start in range(0, X.shape[1], SORTED_AT_ONCE):
-        tied = np.flatnonzero(~(is_new & np.r_[is_new[1:], True]))
-        if not len(tied):
-            break
-        values = X[order[tied], start : start + SORTED_AT_ONCE]
-        moves = np.lexsort((*values.T[::-1], np.cumsum(is_new)[tied]))
-        order[tied], values = order[tied[moves]], values[moves]
-        is_new[tied[1:]] |= (values[1:] != values[:-1]).any(axis=1)
-    kinds = np.empty(len(X), np.intp)
-    kinds[order] = np.cumsum(is_new) - 1
-    return order[is_new], kinds
 
 
 class Points:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastnn._base.threads import run_interruptibly
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn._kernels.ops import Array
-from fastnn._kernels.threads import run_interruptibly
 from fastnn.cluster._forest import coarse, root_of
 from fastnn.cluster._neighbors import Links
 

@@ -1,5 +1,6 @@
 """Ways to merge the outputs of an ensemble's members (Chen, Fig. 28.8), usable on bare arrays."""
 
+from fastnn._base.pickles import publish
 from fastnn.combiners._base import Combiner
 from fastnn.combiners._fixed import MajorityVote, Max, Median, Min, Product, Sum
 from fastnn.combiners._fusion import BayesianFusion, DempsterShafer, LinearWeights
@@ -35,3 +36,5 @@ COMBINERS: dict[str, type[Combiner]] = {
     "switch": AssociativeSwitch,
 }
 """By the names that an ensemble's `combiner` takes."""
+
+publish(__name__)

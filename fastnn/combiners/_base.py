@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from fastnn._base.types import Array, Table
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.pools import one_thread
@@ -16,7 +17,6 @@ from fastnn._estimator.validation import (
     require_targets,
 )
 from fastnn._estimator.weights import read_weights, require_some_weight
-from fastnn._kernels.ops import Array, Table
 
 
 class Evidence(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 from fastnn.combiners._base import Combiner, safe_log
 
 TIE_BREAK = 1e-9  # of a vote

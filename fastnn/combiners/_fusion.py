@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import softmax
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import FLAG, NON_NEGATIVE, Allowed
+from fastnn._base.checks import FLAG, NON_NEGATIVE, Allowed
+from fastnn._base.types import Array
 from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
 
 RIDGE = 1e-10  # of a member's own error: enough for identical members to share a weight

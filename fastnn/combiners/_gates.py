@@ -11,15 +11,15 @@ from scipy.special import logsumexp, softmax
 from sklearn.cluster import kmeans_plusplus
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.checks import AUTO, COUNT, Allowed
+from fastnn._base.tables import dense_blocks, require_memory
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed, Scaler
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.scaling import z_scores
 from fastnn._estimator.validation import draw_seed
 from fastnn._estimator.weights import relative
-from fastnn._kernels.ops import Array
-from fastnn._settings import AUTO, COUNT, Allowed
-from fastnn._steps.feed import Feed
-from fastnn._tables import dense_blocks, require_memory
 from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
 from fastnn.deep import DeepRegressor
 
@@ -173,6 +173,13 @@ class SoftCompetition(Gate):
         logs = [self._log_kernels(self.scaler_.transform(block)) for block in dense_blocks(X)]
         return softmax(np.concatenate(logs), axis=1) @ self.mixtures_
 
+    def _upgrade_fitted_format_1(self) -> None:
+        standard: Any = self.scaler_
+        self.scaler_ = Scaler(standard.mean_, 1 / standard.scale_)
+
+    def _scale_first_by(self, scaler: Scaler) -> None:
+        self.scaler_ = scaler.then(self.scaler_)
+
 
 class AssociativeSwitch(Gate):
     """An MLP that picks one member for each input.
@@ -240,3 +247,7 @@ class AssociativeSwitch(Gate):
         network = copy.copy(self.network_)
         excess = network.set_params(backend=self.backend, n_threads=self.n_threads).predict(X)
         return 1.0 * (excess.argmin(axis=1)[:, None] == np.arange(excess.shape[1]))
+
+    def _scale_first_by(self, scaler: Scaler) -> None:
+        self.network_ = copy.copy(self.network_)
+        self.network_.scaler_ = scaler.then(self.network_.scaler_)

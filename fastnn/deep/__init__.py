@@ -1,8 +1,10 @@
 """Hybrid learning: greedy layer-wise pre-training, then fine-tuning."""
 
+from fastnn._base.pickles import publish
 from fastnn.deep._affine import AffineDistortion
-from fastnn.deep._belief import DeepBeliefNetwork
+from fastnn.deep._belief import DeepBeliefNetwork, LabelledRBM
 from fastnn.deep._classifier import DeepClassifier
+from fastnn.deep._network import DeepNetwork
 from fastnn.deep._regressor import DeepRegressor
 from fastnn.deep._stack import StackedEncoder
 
@@ -10,6 +12,10 @@ __all__ = [
     "AffineDistortion",
     "DeepBeliefNetwork",
     "DeepClassifier",
+    "DeepNetwork",
     "DeepRegressor",
+    "LabelledRBM",
     "StackedEncoder",
 ]
+
+publish(__name__)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import BELOW_ONE, FLAG, SIZES, Allowed, check, number, one_of
-from fastnn._tables import as_table, dense
+from fastnn._base.checks import BELOW_ONE, FLAG, Allowed, check, number, one_of
+from fastnn._base.tables import as_table, dense
+from fastnn._base.types import Array
+from fastnn._rules.settings import SIZES
 
 ALLOWED = {
     "image_shape": Allowed(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -15,23 +15,25 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.checks import FLAG, Allowed, check, integer
+from fastnn._base.types import Array
+from fastnn._engine.dense import Dense
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.step import Step
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import clipped, shared_units, unit_range
 from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
-from fastnn._estimator.validation import read_feed, require_targets
-from fastnn._kernels.ops import Activation, Array
-from fastnn._settings import FLAG, Allowed, check, check_settings, integer
-from fastnn._steps.belief import Labels, WakeSleep, class_scores
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.gibbs import run_chains
-from fastnn._steps.network import Dense
-from fastnn._steps.step import Step
-from fastnn._steps.units import BinaryUnits, LabelledUnits
+from fastnn._estimator.validation import layer_sizes, read_feed, require_targets
+from fastnn._kernels.ops import Activation
+from fastnn._rules.belief import Labels, WakeSleep, class_scores
+from fastnn._rules.gibbs import run_chains
+from fastnn._rules.settings import check_settings
+from fastnn._rules.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
-from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks, require_a_layer
+from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 
 BINARY_CONTRAST = 0.6
 # Left free, a Gaussian unit takes for noise any column that is independent of the rest, and the
@@ -297,7 +299,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         blocks = make_blocks(self, pretrain, rng)
         for number, block in enumerate(blocks):
             if isinstance(block, RBM):
-                block.set_params(input_range="check", binarize=True)._hasten()
+                block.set_params(input_range="check", binarize=True)._raise_default_rate()
             elif not (isinstance(block, GaussianRBM) and number == 0 and depth > 1):
                 raise ValueError(
                     "pretrain must be an RBM, or a list of one per layer, of which the first may "
@@ -356,6 +358,10 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         count = len(self._classes())
         scores = feed.through(partial(class_scores, self.top_._units, count), count)
         return softmax(self._engine(np.float64).evaluate(scores), axis=1)
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.blocks_, self.top_ = with_own_first(self.blocks_), copy(self.top_)
+        self._give_rows_to_first_block()
 
 
 def _is_nearly_binary(columns: Columns) -> bool:

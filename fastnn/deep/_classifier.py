@@ -10,9 +10,10 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 
+from fastnn._base.types import Array
+from fastnn._engine.distortion import Distort
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
-from fastnn._kernels.ops import Array, Cost
-from fastnn._steps.distortion import Distort
+from fastnn._kernels.ops import Cost
 from fastnn.deep._network import DeepNetwork
 
 

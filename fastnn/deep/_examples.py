@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
 from fastnn._estimator.weights import Weights
-from fastnn._kernels.ops import Array
-from fastnn._steps.feed import Feed
 
 
 class Examples(NamedTuple):

@@ -11,13 +11,14 @@ import numpy as np
 from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve
 from scipy.special import expit, softmax
 
+from fastnn._base.types import Array
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
+from fastnn._estimator.holdout import LossMeter
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array, Cost
-from fastnn._steps.engine import Engine
-from fastnn._steps.feed import Feed
-from fastnn._steps.jacobian import Factors
-from fastnn._steps.network import Network, Targets
-from fastnn.deep._holdout import LossMeter
+from fastnn._kernels.ops import Cost
+from fastnn._rules.jacobian import Factors
+from fastnn._rules.network import Network, Targets
 
 MOST_WEIGHTS = 5000  # biases included; two matrices of that order take 400 MB
 CHUNK_ELEMENTS = 2**20  # of the Jacobian

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,11 +10,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastnn._base.types import Array
+from fastnn._engine.distortion import Distort
+from fastnn._engine.feed import Scaler
+from fastnn._engine.optimizers import Descent
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import scaling
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.splitting import split_rows
 from fastnn._estimator.training import glorot_uniform
 from fastnn._estimator.validation import (
+    layer_sizes,
     read_feed,
     read_rows,
     require_targets,
@@ -26,17 +32,12 @@ from fastnn._estimator.weights import (
     read_weights,
     require_some_weight,
 )
-from fastnn._kernels.ops import Activation, Array, Cost
-from fastnn._steps.distortion import Distort
-from fastnn._steps.feed import Scaler
-from fastnn._steps.network import Network
-from fastnn._steps.optimizers import Descent
-from fastnn._steps.step import ACTIVATIONS
-from fastnn.blocks._block import Block
+from fastnn._kernels.ops import Activation, Cost
+from fastnn._rules.network import Network
+from fastnn.blocks import Block
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
-from fastnn.deep._holdout import split_rows
-from fastnn.deep._pretraining import fit_blocks, layer_sizes, make_blocks
+from fastnn.deep._pretraining import fit_blocks, make_blocks, with_own_first
 from fastnn.deep._tuning import FineTuner
 
 MANY_ROWS = 20_000
@@ -279,7 +280,7 @@ class DeepNetwork(FineTuner):
         self.scaler_ = scaler.then(self.scaler_)
         pass_names(owner, self, columns)
         if self.blocks_:
-            self.blocks_ = [copy.copy(self.blocks_[0]), *self.blocks_[1:]]
+            self.blocks_ = with_own_first(self.blocks_)
             self.blocks_[0]._take_rows_of(owner, columns)
 
     def _choose_activations(self, blocks: Sequence[Block]) -> list[str]:
@@ -323,6 +324,12 @@ class DeepNetwork(FineTuner):
         if self.distort is not None:  # it may move any column
             self.scaler_ = replace(self.scaler_, constant=None)
         super()._fine_tune(train, validation, partial)
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.mean_weight_ = self.__dict__.pop("weight_seen_") / self.n_samples_seen_
+        if self.blocks_:
+            self.blocks_ = with_own_first(self.blocks_)
+            self.blocks_[0]._take_rows_of(self)
 
 
 def _unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | None]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from fastnn._steps.feed import Feed
-from fastnn.blocks._block import Block
-
-
-def layer_sizes(hidden_layer_sizes: Any) -> list[int]:
-    return [int(size) for size in np.ravel(hidden_layer_sizes)]
+from fastnn._engine.feed import Feed
+from fastnn._estimator.validation import layer_sizes
+from fastnn.blocks import Block
 
 
 def require_a_layer(hidden_layer_sizes: Any) -> None:
@@ -56,3 +54,8 @@ def fit_blocks(blocks: Sequence[Block], feed: Feed) -> Feed:
         block._fit_feed(feed)
         feed = block._encode(feed)
     return feed
+
+
+def with_own_first(blocks: list[Any]) -> list[Any]:
+    """A list whose first block can be changed, though another model holds it too."""
+    return [copy.copy(blocks[0]), *blocks[1:]]

@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import target_z_scores
 from fastnn._estimator.validation import read_real_targets
 from fastnn._estimator.weights import for_statistics
-from fastnn._kernels.ops import Array, Cost, Source
-from fastnn._steps.feed import Feed
+from fastnn._kernels.ops import Cost, Source
 from fastnn.deep._examples import Examples
 from fastnn.deep._network import DeepNetwork
 

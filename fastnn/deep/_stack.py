@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.types import Array
 from fastnn._estimator.base import Estimator, Transformer
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.validation import draw_seed, read_feed
-from fastnn._kernels.ops import Array
 from fastnn.blocks import AutoEncoder
-from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer
+from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 
 
 class StackedEncoder(Transformer, Estimator):
@@ -86,3 +86,7 @@ class StackedEncoder(Transformer, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.blocks_[-1]._n_features_out
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.blocks_ = with_own_first(self.blocks_)
+        pass_names(self, self.blocks_[0])

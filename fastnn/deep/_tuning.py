@@ -7,18 +7,19 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastnn._base.checks import NONE, Allowed, one_of
+from fastnn._base.types import Array
+from fastnn._engine.distortion import Distort
+from fastnn._engine.feed import Feed, Scaler
 from fastnn._estimator.bars import Bar
 from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.holdout import Holdout
 from fastnn._estimator.stopping import Patience, Watch
 from fastnn._estimator.training import MiniBatchEstimator
-from fastnn._kernels.ops import Array, Cost, Source
-from fastnn._settings import NONE, Allowed, one_of
-from fastnn._steps.distortion import Distort
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn._kernels.ops import Cost, Source
+from fastnn._rules.network import Backpropagation, Network, Targets
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
-from fastnn.deep._holdout import Holdout
 from fastnn.deep._marquardt import Marquardt, assign, require_few_weights
 
 HOOK = Allowed(lambda v: callable(v) and not isinstance(v, type), "a function of (X, rng)")

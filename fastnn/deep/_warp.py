@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn._kernels.ops import Array
 
 
 @compiled

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._base.tables import as_numbers, as_table, require_table, table_dtype
+from fastnn._base.types import Array, Table
+from fastnn._engine.engine import Engine
 from fastnn._kernels import get_backend
 from fastnn._kernels.arrays import shares_memory
 from fastnn._kernels.cuda.arrays import DeviceArray, adopt, is_on_a_gpu
-from fastnn._kernels.ops import Array, Table
-from fastnn._settings import check_settings
-from fastnn._steps.engine import Engine
-from fastnn._tables import as_numbers, as_table, require_table, table_dtype
+from fastnn._rules.settings import check_settings
 from fastnn.kernels._foreign import borrow
 
 

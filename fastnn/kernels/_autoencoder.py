@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import check_settings
-from fastnn._steps.tied import TiedBackprop
+from fastnn._base.types import Array
+from fastnn._rules.settings import check_settings
+from fastnn._rules.tied import TiedBackprop
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._trainer import Trainer
 from fastnn.kernels._training import Learner

@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import check_settings
-from fastnn._steps.boltzmann import ContrastiveDivergence
-from fastnn._steps.units import BinaryUnits
-from fastnn._tables import finite_range, require_unit_range
+from fastnn._base.tables import require_unit_range
+from fastnn._base.types import Array
+from fastnn._kernels.arrays import finite_range
+from fastnn._rules.boltzmann import ContrastiveDivergence
+from fastnn._rules.settings import check_settings
+from fastnn._rules.units import BinaryUnits
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._trainer import Trainer
 from fastnn.kernels._training import Learner

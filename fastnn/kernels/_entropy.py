@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.arrays import all_finite, empty_beside, extremes, letting_go
+from fastnn._base.checks import FLAG, check
+from fastnn._base.tables import dense
+from fastnn._base.types import Array
+from fastnn._kernels.arrays import (
+    all_finite,
+    clear_frames_on_memory_error,
+    empty_beside,
+    extremes,
+    finite_range,
+)
 from fastnn._kernels.cuda.arrays import DeviceArray
-from fastnn._kernels.ops import Array
-from fastnn._settings import FLAG, check, check_settings
-from fastnn._tables import dense, finite_range
+from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import Placement, float_dtype
 
 MAX_NEIGHBORS = 1000  # the cross term alone is cubic in their number
 
 
-@letting_go()
+@clear_frames_on_memory_error()
 def renyi_entropy(
     X: Any,
     bandwidth: float,
@@ -47,7 +54,7 @@ def renyi_entropy(
     return _log_normalizer(n, n_features, bandwidth) - math.log(n + 2 * pairs)
 
 
-@letting_go()
+@clear_frames_on_memory_error()
 def renyi_entropy_matrix(
     X: Any,
     neighbors: Any,

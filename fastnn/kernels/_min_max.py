@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.arrays import empty_beside, letting_go
-from fastnn._kernels.ops import Array
-from fastnn._tables import dense, finite_range
+from fastnn._base.tables import dense
+from fastnn._base.types import Array
+from fastnn._kernels.arrays import clear_frames_on_memory_error, empty_beside, finite_range
 from fastnn.kernels._arguments import Placement, float_dtype
 
 
-@letting_go()
+@clear_frames_on_memory_error()
 def min_max_combine(
     outputs: Any,
     parts: Any,

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from fastnn._base.tables import dense, require_memory
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
+from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.cuda.arrays import DeviceArray
-from fastnn._kernels.ops import Array
-from fastnn._settings import check_settings
-from fastnn._steps.feed import Feed
-from fastnn._steps.sparse import CODE_TOL, PredictiveSparseDecomposition, encode_exactly, rows_of
-from fastnn._tables import dense, finite_range, require_memory
+from fastnn._rules.settings import check_settings
+from fastnn._rules.sparse import CODE_TOL, PredictiveSparseDecomposition, encode_exactly, rows_of
 from fastnn.kernels._arguments import (
     Placement,
     float_dtype,

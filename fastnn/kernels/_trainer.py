@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastnn._base.tables import dense
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent
+from fastnn._engine.run import NOT_MADE, DivergenceError, refuse_explosion
 from fastnn._kernels.contract import Batches, Job
-from fastnn._kernels.ops import Array
-from fastnn._settings import check_settings
-from fastnn._steps.feed import Feed
-from fastnn._steps.optimizers import Descent
-from fastnn._steps.run import NOT_MADE, DivergenceError, refuse_explosion
-from fastnn._tables import dense
+from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import require_shape
 from fastnn.kernels._training import Learner
 

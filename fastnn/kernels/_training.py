@@ -7,15 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._cached import cached_property
-from fastnn._kernels.arrays import all_finite, letting_go, shares_memory
-from fastnn._kernels.ops import Array, Table
-from fastnn._settings import check_settings
-from fastnn._steps.engine import Engine, Rule
-from fastnn._steps.feed import Feed
-from fastnn._steps.optimizers import Descent, GradientRecorder
-from fastnn._steps.run import Run
-from fastnn._tables import finite_range, require_unit_range
+from fastnn._base.cached import cached_property
+from fastnn._base.tables import require_unit_range
+from fastnn._base.types import Array, Table
+from fastnn._engine.engine import Engine, Rule
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent, GradientRecorder
+from fastnn._engine.run import Run
+from fastnn._kernels.arrays import (
+    all_finite,
+    clear_frames_on_memory_error,
+    finite_range,
+    shares_memory,
+)
+from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import Placement, require_features, require_representable
 
 
@@ -49,7 +54,7 @@ class Learner:
                 require_unit_range(low, high, "Scale it first, for example by its maximum.")
         return table
 
-    @letting_go()
+    @clear_frames_on_memory_error()
     def train(
         self,
         X: Any,
@@ -73,7 +78,7 @@ class Learner:
         run.finish()
         return result.deliver(np.array(run.losses))
 
-    @letting_go()
+    @clear_frames_on_memory_error()
     def gradients(self, X: Any, seed: int, step: int) -> tuple[float, dict[str, Array]]:
         check_settings(seed=seed, step=step)
         feed, recorder = Feed.of(self.accept(X)), GradientRecorder()

@@ -11,6 +11,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_regressor
 
+from fastnn._base.checks import AUTO, Allowed
+from fastnn._base.tables import row_blocks
+from fastnn._base.types import Array, Table
+from fastnn._engine.feed import Feed
 from fastnn._estimator import scaling
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.columns import Columns
@@ -18,29 +22,26 @@ from fastnn._estimator.frames import NAMES
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.validation import (
     draw_seed,
+    layer_sizes,
     read_real_targets,
     read_rows,
     require_targets,
 )
 from fastnn._estimator.weights import Weights, for_statistics, read_weights, require_some_weight
-from fastnn._kernels.ops import Array, Cost, Table
-from fastnn._settings import AUTO, Allowed
-from fastnn._steps.feed import Feed
-from fastnn._tables import row_blocks
+from fastnn._kernels.ops import Cost
 from fastnn.combiners import Combiner
-from fastnn.deep._network import DeepNetwork
-from fastnn.deep._pretraining import layer_sizes
-from fastnn.modular._crew import Crew, Site
+from fastnn.deep import DeepNetwork
 from fastnn.modular._foreign import aligned_probabilities, seeded_clone
-from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import Member, Recipe
-from fastnn.modular._orders import Order, Trainer
+from fastnn.modular._member_tasks import MemberTask, MemberTrainer
+from fastnn.modular._members import Member, NetworkSettings
 from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
 from fastnn.modular._rows import Rows, require_dense_rows
 from fastnn.modular._scaled import ScaledEstimator
+from fastnn.modular._training_set import TrainingSet
+from fastnn.modular._workers import EngineSpec, WorkerPool
 
 
-class Examples(NamedTuple):
+class ScaledExamples(NamedTuple):
     """The rows whose weight matters."""
 
     X: Rows
@@ -50,11 +51,11 @@ class Examples(NamedTuple):
     is_kept: Array
     """For each row that was given, whether it is here."""
 
-    def lesson(self, rows: Array | None = None) -> Lesson:
+    def training_set(self, rows: Array | None = None) -> TrainingSet:
         rows = np.arange(len(self.X)) if rows is None else rows
         if self.y.ndim == 1:
-            return Lesson.of_classes(self.X, rows, self.y, self.weights)
-        return Lesson(self.X, rows, Cost.SQUARED_ERROR, self.y, self.weights)
+            return TrainingSet.of_classes(self.X, rows, self.y, self.weights)
+        return TrainingSet(self.X, rows, Cost.SQUARED_ERROR, self.y, self.weights)
 
 
 class ModularEstimator(Estimator):
@@ -82,7 +83,9 @@ class ModularEstimator(Estimator):
     validation_fraction: float
     n_iter_no_change: int
 
-    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
+    def _fit(
+        self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> None:
         raise NotImplementedError
 
     def _outputs(self, rows: Table) -> Array:
@@ -127,11 +130,11 @@ class ModularEstimator(Estimator):
         return self
 
     @contextmanager
-    def _trainer(self) -> Iterator[Trainer]:
-        with Crew(self.n_jobs, self.n_threads) as crew:
-            yield Trainer(crew, Site.of(self._engine()), self._title)
+    def _trainer(self) -> Iterator[MemberTrainer]:
+        with WorkerPool(self.n_jobs, self.n_threads) as pool:
+            yield MemberTrainer(pool, EngineSpec.of(self._engine()), self._title)
 
-    def _read_examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+    def _read_examples(self, X: Any, y: Any, sample_weight: Any) -> ScaledExamples:
         table = read_rows(self, X, reset=True)
         require_targets(self, y)
         n = table.shape[0]
@@ -147,59 +150,72 @@ class ModularEstimator(Estimator):
         columns = Columns(self._engine(), Feed.of(table, kept), says)
         self.scaler_ = scaling.for_network(columns, self.standardize)
         targets = self._scale_targets(targets[kept], says)
-        return Examples(Rows.read(table, kept, self.scaler_), targets, weights, is_kept)
+        return ScaledExamples(Rows.read(table, kept, self.scaler_), targets, weights, is_kept)
 
     # Parts
 
     def _fit_parts(
         self,
         designs: Sequence[Any],
-        lessons: Sequence[Lesson],
+        training_sets: Sequence[TrainingSet],
         rng: np.random.Generator,
-        trainer: Trainer,
+        trainer: MemberTrainer,
         judges: Collection[int] | None = None,
         easy: Collection[int] = (),
     ) -> list[Any]:
-        """A fitted estimator for each lesson. A design is an estimator, layer sizes or None.
+        """A fitted estimator for each training set. A design is an estimator, layer sizes or None.
 
         The networks are trained together. An "auto" penalty is chosen on those at the places
         `judges`, by default all that are not `easy`, and is not applied to the `easy` ones.
         """
         parts, foreign, makers = {}, {}, {}
-        for i, (design, lesson) in enumerate(zip(designs, lessons, strict=True)):
-            if lesson.classes is not None and len(lesson.classes) == 1:
-                parts[i] = lesson.only_answer()
+        for i, (design, training_set) in enumerate(zip(designs, training_sets, strict=True)):
+            if training_set.classes is not None and len(training_set.classes) == 1:
+                parts[i] = training_set.only_answer()
             elif hasattr(design, "fit"):
-                foreign[i] = partial(lesson.teach, seeded_clone(design, rng))
+                foreign[i] = partial(training_set.fit_foreign, seeded_clone(design, rng))
             else:
-                makers[i] = partial(self._order, design, int(rng.integers(2**63)))
-        tables = [lessons[i].table.whole for i in foreign]
-        fitted = trainer.crew.call([*foreign.values()], tables, self._title)
+                makers[i] = partial(self._task, design, int(rng.integers(2**63)))
+        tables = [training_sets[i].table.whole for i in foreign]
+        fitted = trainer.pool.call([*foreign.values()], tables, self._title)
         parts |= zip(foreign, fitted, strict=True)
 
         self.penalty_ = None
         if self.weight_decay == "auto":
             places = [i for i in makers if i not in easy and (judges is None or i in judges)]
-            self.penalty_ = choose_penalty([(lessons[i], makers[i]) for i in places], rng, trainer)
+            self.penalty_ = choose_penalty(
+                [(training_sets[i], makers[i]) for i in places], rng, trainer
+            )
         as_estimator = partial(Member.as_estimator, **self._placement)
-        orders = [
-            order(lessons[i], USUAL_PENALTY if i in easy else self.penalty_, as_estimator)
-            for i, order in makers.items()
+        tasks = [
+            make_task(training_sets[i], USUAL_PENALTY if i in easy else self.penalty_, as_estimator)
+            for i, make_task in makers.items()
         ]
-        parts |= zip(makers, trainer.train(orders), strict=True)
+        parts |= zip(makers, trainer.train(tasks), strict=True)
         self.n_iter_ = max((parts[i].n_iter_ for i in makers), default=1)
-        return [parts[i] for i in range(len(lessons))]
+        return [parts[i] for i in range(len(training_sets))]
 
-    def _order(
-        self, sizes: Any, seed: int, lesson: Lesson, penalty: Any, result: Callable[[Member], Any]
-    ) -> Order:
-        return Order(lesson, self._recipe_for(lesson, sizes, penalty), seed, result)
+    def _task(
+        self,
+        sizes: Any,
+        seed: int,
+        training_set: TrainingSet,
+        penalty: Any,
+        result: Callable[[Member], Any],
+    ) -> MemberTask:
+        return MemberTask(
+            training_set, self._network_settings_for(training_set, sizes, penalty), seed, result
+        )
 
-    def _recipe_for(self, lesson: Lesson, sizes: Any, penalty: float | None) -> Recipe:
+    def _network_settings_for(
+        self, training_set: TrainingSet, sizes: Any, penalty: float | None
+    ) -> NetworkSettings:
         """Beside heavy rows, a penalty for the mean weight would keep the light ones unlearned."""
-        return self._recipe(sizes, len(lesson.rows), penalty and penalty * lesson.usual_share)
+        return self._network_settings(
+            sizes, len(training_set.rows), penalty and penalty * training_set.usual_share
+        )
 
-    def _recipe(self, sizes: Any, n_rows: int, penalty: Any) -> Recipe:
+    def _network_settings(self, sizes: Any, n_rows: int, penalty: Any) -> NetworkSettings:
         """For a network of so many rows. The `penalty` stands in for an "auto" weight decay."""
 
         def setting(name: str, automatic: Callable[[], Any]) -> Any:
@@ -207,7 +223,7 @@ class ModularEstimator(Estimator):
 
         batch_size = int(setting("batch_size", lambda: min(max(n_rows // 128, 32), 128)))
         epochs = max(-(-self._auto_steps // -(-n_rows // batch_size)), self._auto_epochs)
-        recipe = Recipe(
+        network_settings = NetworkSettings(
             tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes)),
             setting("activation", lambda: "relu"),
             float(self.learning_rate),
@@ -216,9 +232,9 @@ class ModularEstimator(Estimator):
             int(setting("max_iter", lambda: epochs)),
         )
         if self.early_stopping == "auto" or not self.early_stopping:
-            return recipe
+            return network_settings
         return replace(
-            recipe,
+            network_settings,
             early_stopping=True,
             validation_fraction=self.validation_fraction,
             n_iter_no_change=self.n_iter_no_change,

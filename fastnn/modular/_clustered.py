@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from fastnn._kernels.ops import Array, Table
-from fastnn.cluster._points import distinct_rows
-from fastnn.modular._base import Examples, ModularClassifier
-from fastnn.modular._orders import Trainer
+from fastnn._base.tables import distinct_rows
+from fastnn._base.types import Array, Table
+from fastnn.modular._base import ModularClassifier, ScaledExamples
+from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
 from fastnn.modular._rows import Rows
 from fastnn.modular._scaled import on_own_rows
@@ -150,7 +150,9 @@ class ClusteredModularClassifier(ModularClassifier):
     def _n_dense_rows(self, y: Array) -> int:
         return 0 if self.n_experts == 1 else len(y)
 
-    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
+    def _fit(
+        self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> None:
         is_listed = isinstance(self.experts, list | tuple)
         n_experts = len(self.experts) if is_listed else self.n_experts
         if self.n_experts not in (None, n_experts):
@@ -160,13 +162,15 @@ class ClusteredModularClassifier(ModularClassifier):
         self.regions_[examples.is_kept] = regions
 
         count = regions.max() + 1  # a clusterer may find fewer than it is asked for
-        lessons = [examples.lesson(np.flatnonzero(regions == region)) for region in range(count)]
-        lessons.append(examples._replace(y=regions).lesson())
+        training_sets = [
+            examples.training_set(np.flatnonzero(regions == region)) for region in range(count)
+        ]
+        training_sets.append(examples._replace(y=regions).training_set())
         designs = [*(self.experts[:count] if is_listed else [self.experts] * count), self.gate]
         if any(hasattr(design, "fit") and is_regressor(design) for design in designs):
             raise ValueError("The experts and the gate must be classifiers, not regressors.")
         # Clusters are clean classes, so the gate's penalty matters little.
-        parts = self._fit_parts(designs, lessons, rng, trainer, easy=[count])
+        parts = self._fit_parts(designs, training_sets, rng, trainer, easy=[count])
         *self.experts_, self.gate_ = (on_own_rows(part, self) for part in parts)
         self.clusterer_: Any = on_own_rows(self.clusterer_, self)
 
@@ -192,3 +196,7 @@ class ClusteredModularClassifier(ModularClassifier):
             if len(own := np.flatnonzero(shares)):
                 mixture[own] += shares[own, None] * self._ask(expert, rows[own], self.classes_)
         return mixture
+
+    def _upgrade_fitted_format_1(self) -> None:
+        parts = *self.experts_, self.gate_, self.clusterer_
+        *self.experts_, self.gate_, self.clusterer_ = (on_own_rows(part, self) for part in parts)

@@ -9,18 +9,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastnn._base.checks import COUNT, Allowed, number
+from fastnn._base.types import Array, Table
+from fastnn._engine.engine import Engine, Rule
 from fastnn._estimator.training import require_room_to_train
-from fastnn._kernels.ops import Array, Table
-from fastnn._settings import COUNT, Allowed, number
-from fastnn._steps.correlation import negative_correlation
-from fastnn._steps.engine import Engine, Rule
-from fastnn.deep._network import DeepNetwork
-from fastnn.modular._base import Examples, ModularClassifier, ModularEstimator, ModularRegressor
-from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import Member, Recipe, new_network, train_together
-from fastnn.modular._orders import Trainer
+from fastnn._rules.correlation import negative_correlation
+from fastnn.deep import DeepNetwork
+from fastnn.modular._base import (
+    ModularClassifier,
+    ModularEstimator,
+    ModularRegressor,
+    ScaledExamples,
+)
+from fastnn.modular._member_tasks import MemberTrainer
+from fastnn.modular._members import Member, NetworkSettings, new_network, train_together
 from fastnn.modular._penalty import choose_penalty
 from fastnn.modular._scaled import on_own_rows
+from fastnn.modular._training_set import TrainingSet
 
 OVERHEAD = 1000  # a layer's buffers and records, counted as weights
 
@@ -29,19 +34,30 @@ class Committee(Member):
     """Networks that see the same batches, and learn in one step."""
 
     def __init__(
-        self, engine: Engine, lesson: Lesson, recipe: Recipe, seed: int, size: int, penalty: float
+        self,
+        engine: Engine,
+        training_set: TrainingSet,
+        network_settings: NetworkSettings,
+        seed: int,
+        size: int,
+        penalty: float,
     ) -> None:
         self._size, self._penalty = size, penalty
-        super().__init__(engine, lesson, recipe, seed)
+        super().__init__(engine, training_set, network_settings, seed)
 
     def _rule(self, rng: np.random.Generator) -> Rule:
         dtype = self._engine.dtype
         require_room_to_train(
             self._size * sum(W.size + OVERHEAD for W in self.network.coefs), dtype
         )
-        others = (new_network(self.lesson, self.recipe, rng, dtype) for _ in range(self._size - 1))
+        others = (
+            new_network(self.training_set, self.network_settings, rng, dtype)
+            for _ in range(self._size - 1)
+        )
         networks = [self.network, *others]
-        rule, self.networks = negative_correlation(networks, self.lesson.targets, self._penalty)
+        rule, self.networks = negative_correlation(
+            networks, self.training_set.targets, self._penalty
+        )
         return rule
 
     @property
@@ -119,25 +135,36 @@ class NegativeCorrelationEstimator(ModularEstimator):
     def _n_dense_rows(self, y: Array) -> int:
         return 0
 
-    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
-        engine, lesson, seed = self._engine(), examples.lesson(), int(rng.integers(2**63))
+    def _fit(
+        self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> None:
+        engine, training_set, seed = (
+            self._engine(),
+            examples.training_set(),
+            int(rng.integers(2**63)),
+        )
         self.weight_penalty_ = None
         if self.weight_decay == "auto":
             # One member stands for all, or the trials would take ten times as long as the fit.
-            alone = partial(self._order, None, seed)
-            self.weight_penalty_ = choose_penalty([(lesson, alone)], rng, trainer)
-        recipe = self._recipe_for(lesson, None, self.weight_penalty_)
-        committee = Committee(engine, lesson, recipe, seed, int(self.n_estimators), self.penalty)
+            alone = partial(self._task, None, seed)
+            self.weight_penalty_ = choose_penalty([(training_set, alone)], rng, trainer)
+        network_settings = self._network_settings_for(training_set, None, self.weight_penalty_)
+        committee = Committee(
+            engine, training_set, network_settings, seed, int(self.n_estimators), self.penalty
+        )
         train_together([committee], self._title)
         members = committee.as_estimators(**self._placement)
         self.estimators_ = [on_own_rows(member, self) for member in members]
-        self.loss_curve_, self.n_iter_ = committee.run.losses, recipe.max_iter
+        self.loss_curve_, self.n_iter_ = committee.run.losses, network_settings.max_iter
 
     def _answers(self, rows: Table) -> Iterator[Array]:
         return (self._ask(part, rows, self._classes) for part in self.estimators_)
 
     def _outputs(self, rows: Table) -> Array:
         return np.asarray(sum(self._answers(rows))) / len(self.estimators_)
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.estimators_ = [on_own_rows(part, self) for part in self.estimators_]
 
 
 class NegativeCorrelationRegressor(ModularRegressor, NegativeCorrelationEstimator):

@@ -10,8 +10,8 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from fastnn._base.types import Array
 from fastnn._estimator.labels import encode_labels
-from fastnn._kernels.ops import Array
 
 
 def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:

@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from fastnn._base.types import Array
+from fastnn._engine.engine import Engine, Rule
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.optimizers import Descent
+from fastnn._engine.run import Run, advance_together
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.holdout import Holdout
+from fastnn._estimator.splitting import has_spare_rows, split_rows
 from fastnn._estimator.stopping import Patience
 from fastnn._estimator.training import (
     glorot_uniform,
@@ -20,18 +28,10 @@ from fastnn._estimator.training import (
     require_room_to_train,
 )
 from fastnn._estimator.weights import first_biases
-from fastnn._kernels.ops import Activation, Array, Cost
-from fastnn._steps.engine import Engine, Rule
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._steps.network import Backpropagation, Network
-from fastnn._steps.optimizers import Descent
-from fastnn._steps.run import Run, advance_together
-from fastnn._steps.step import ACTIVATIONS
-from fastnn.deep import DeepClassifier, DeepRegressor
-from fastnn.deep._holdout import Holdout, split_rows
-from fastnn.deep._network import DeepNetwork
-from fastnn.modular._lesson import Lesson
-from fastnn.modular._strata import has_spare_rows
+from fastnn._kernels.ops import Activation, Cost
+from fastnn._rules.network import Backpropagation, Network
+from fastnn.deep import DeepClassifier, DeepNetwork, DeepRegressor
+from fastnn.modular._training_set import TrainingSet
 
 LINKS: dict[Cost, Any] = {
     Cost.SQUARED_ERROR: np.asarray,
@@ -42,7 +42,7 @@ HIDDEN: dict[str, Any] = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, "
 
 
 @dataclass(frozen=True)
-class Recipe:
+class NetworkSettings:
     """A member's settings, as `DeepClassifier` names them. Adam's rate falls linearly."""
 
     hidden_layer_sizes: tuple[int, ...]
@@ -56,17 +56,28 @@ class Recipe:
     n_iter_no_change: int = 20
 
 
-def new_network(lesson: Lesson, recipe: Recipe, rng: np.random.Generator, dtype: Any) -> Network:
-    widths = lesson.table.shape[1], *recipe.hidden_layer_sizes, lesson.n_outputs
+def new_network(
+    training_set: TrainingSet,
+    network_settings: NetworkSettings,
+    rng: np.random.Generator,
+    dtype: Any,
+) -> Network:
+    widths = (
+        training_set.table.shape[1],
+        *network_settings.hidden_layer_sizes,
+        training_set.n_outputs,
+    )
     require_room_to_train(sum(a * b for a, b in pairwise(widths)), dtype)
     coefs = [glorot_uniform(rng, *shape).astype(dtype) for shape in pairwise(widths)]
-    if lesson.cost == Cost.SQUARED_ERROR:
+    if training_set.cost == Cost.SQUARED_ERROR:
         coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer
-    hidden = [ACTIVATIONS[recipe.activation]] * len(recipe.hidden_layer_sizes)
+    hidden = [ACTIVATIONS[network_settings.activation]] * len(network_settings.hidden_layer_sizes)
     biases = [np.zeros(width, dtype) for width in widths[1:]]
-    if lesson.weights:
-        targets = lesson.values[lesson.rows]
-        biases[-1][:] = first_biases(lesson.cost, targets, lesson.row_weights, lesson.n_outputs)
+    if training_set.weights:
+        targets = training_set.values[training_set.rows]
+        biases[-1][:] = first_biases(
+            training_set.cost, targets, training_set.row_weights, training_set.n_outputs
+        )
     return Network(coefs, biases, [*hidden, Activation.IDENTITY])
 
 
@@ -75,31 +86,44 @@ class Member:
 
     checkpointed = "run", "holdout"
 
-    def __init__(self, engine: Engine, lesson: Lesson, recipe: Recipe, seed: int) -> None:
-        self.lesson, self.recipe, self.seed, self._engine = lesson, recipe, seed, engine
+    def __init__(
+        self,
+        engine: Engine,
+        training_set: TrainingSet,
+        network_settings: NetworkSettings,
+        seed: int,
+    ) -> None:
+        self.training_set, self.network_settings, self.seed, self._engine = (
+            training_set,
+            network_settings,
+            seed,
+            engine,
+        )
         rng = np.random.default_rng(seed)
-        self.network = new_network(lesson, recipe, rng, engine.dtype)
-        self.holdout = self._hold_out(rng) if recipe.early_stopping else None
-        self.descent = Descent(recipe.learning_rate, "adam", 0.9, recipe.weight_decay, "linear")
-        feed = self.lesson.feed
-        batches = feed.batches(recipe.batch_size, seed, shuffle=True)
+        self.network = new_network(training_set, network_settings, rng, engine.dtype)
+        self.holdout = self._hold_out(rng) if network_settings.early_stopping else None
+        self.descent = Descent(
+            network_settings.learning_rate, "adam", 0.9, network_settings.weight_decay, "linear"
+        )
+        feed = self.training_set.feed
+        batches = feed.batches(network_settings.batch_size, seed, shuffle=True)
         program = engine.record(feed, self._rule(rng), batches.largest, self.descent)
-        self.run = Run(engine, program, batches, recipe.max_iter, self.descent)
+        self.run = Run(engine, program, batches, network_settings.max_iter, self.descent)
 
     @property
     def parameters(self) -> list[Array]:
         return [*self.network.coefs, *self.network.intercepts]
 
     def _rule(self, rng: np.random.Generator) -> Rule:
-        return Backpropagation(self.network, self.lesson.targets)
+        return Backpropagation(self.network, self.training_set.targets)
 
     def _hold_out(self, rng: np.random.Generator) -> Holdout | None:
-        rows, strata = self.lesson.rows, self.lesson.strata
+        rows, strata = self.training_set.rows, self.training_set.strata
         if not has_spare_rows(strata[rows]):
             return None
-        parts = split_rows(rows, strata, self.recipe.validation_fraction, rng)
-        self.lesson, held = map(self.lesson.at_rows, parts)
-        patience = Patience(self.recipe.n_iter_no_change, 0.0)
+        parts = split_rows(rows, strata, self.network_settings.validation_fraction, rng)
+        self.training_set, held = map(self.training_set.at_rows, parts)
+        patience = Patience(self.network_settings.n_iter_no_change, 0.0)
         return Holdout(self._engine, held.feed, held.targets, self.network, patience)
 
     def review(self) -> None:
@@ -110,40 +134,44 @@ class Member:
 
     def finish(self) -> None:
         self.run.machine.store()
-        refuse_exploded(self.parameters, self.run, self.recipe.learning_rate)
+        refuse_exploded(self.parameters, self.run, self.network_settings.learning_rate)
         if self.holdout:
             self.holdout.restore_best()
 
     def outputs(self, feed: Feed) -> Array:
         """Probabilities, or predictions."""
         values = self._engine.evaluate(self.network.after(feed))
-        return LINKS[self.lesson.cost](values.astype(np.float64))
+        return LINKS[self.training_set.cost](values.astype(np.float64))
 
     def as_estimator(self, **placement: object) -> DeepNetwork:
-        """A fitted estimator with these weights, for a lesson of classes or of real targets."""
-        lesson = self.lesson
-        kind: Any = DeepRegressor if lesson.classes is None else DeepClassifier
+        """A fitted estimator with these weights, for classes or for real targets."""
+        training_set = self.training_set
+        kind: Any = DeepRegressor if training_set.classes is None else DeepClassifier
         own = {"dtype": self._engine.dtype.name, "random_state": self.seed % 2**32}
-        model = kind(standardize=False, **own | vars(self.recipe) | placement)
-        if lesson.classes is None:
-            model.target_scaler_ = Scaler.identity(lesson.n_outputs)
-            model.flat_target_ = lesson.n_outputs == 1
+        model = kind(standardize=False, **own | vars(self.network_settings) | placement)
+        if training_set.classes is None:
+            model.target_scaler_ = Scaler.identity(training_set.n_outputs)
+            model.flat_target_ = training_set.n_outputs == 1
         else:
-            model.classes_, model.label_dtype_ = lesson.classes, lesson.classes.dtype.name
+            model.classes_, model.label_dtype_ = (
+                training_set.classes,
+                training_set.classes.dtype.name,
+            )
             model.multilabel_ = False
         model.__dict__.update(
-            n_features_in_=lesson.table.shape[1],
-            scaler_=Scaler.identity(lesson.table.shape[1]),
-            n_outputs_=lesson.n_outputs,
+            n_features_in_=training_set.table.shape[1],
+            scaler_=Scaler.identity(training_set.table.shape[1]),
+            n_outputs_=training_set.n_outputs,
             blocks_=[],
-            activations_=[self.recipe.activation] * len(self.recipe.hidden_layer_sizes),
+            activations_=[self.network_settings.activation]
+            * len(self.network_settings.hidden_layer_sizes),
             coefs_=self.network.coefs,
             intercepts_=self.network.intercepts,
             seed_=self.seed,
             optimizer_state_=self.descent.state,
             n_steps_=self.run.done,
             n_iter_=len(self.run.losses),
-            n_samples_seen_=len(lesson.rows),
+            n_samples_seen_=len(training_set.rows),
             n_unlabeled_=0,
             mean_weight_=1.0,
             loss_curve_=self.run.losses,

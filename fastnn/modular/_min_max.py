@@ -11,20 +11,22 @@ import numpy as np
 from scipy.special import expit
 
 from fastnn import kernels
+from fastnn._base.checks import BELOW_ONE, COUNT, NONE, Allowed, integer, one_of
+from fastnn._base.tables import require_memory
+from fastnn._base.types import Array, Table
 from fastnn._estimator.labels import encode_labels
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.weights import Weights
-from fastnn._kernels.ops import Array, Cost, Table
-from fastnn._settings import BELOW_ONE, COUNT, NONE, SETTINGS, Allowed, integer, one_of
-from fastnn._steps.network import Network
-from fastnn._tables import require_memory
-from fastnn.modular._base import Examples, ModularClassifier
-from fastnn.modular._lesson import Lesson
+from fastnn._kernels.ops import Cost
+from fastnn._rules.network import Network
+from fastnn._rules.settings import SETTINGS
+from fastnn.modular._base import ModularClassifier, ScaledExamples
+from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import HIDDEN, Member
-from fastnn.modular._orders import Trainer
 from fastnn.modular._penalty import choose_penalty
 from fastnn.modular._rows import Rows
 from fastnn.modular._subsets import Splitter
+from fastnn.modular._training_set import TrainingSet
 
 MODULES_AT_ONCE = 1024  # for each job, so that memory for training does not grow with their number
 JUDGES = 8  # modules, on which the penalty is chosen
@@ -46,7 +48,7 @@ class Module(NamedTuple):
     def of(cls, member: Member, is_tested: bool) -> Module:
         if not is_tested:
             return cls(member.network, 0.0)
-        own = member.lesson
+        own = member.training_set
         is_wrong = (member.outputs(own.feed) > 0.5) != own.answers
         return cls(member.network, np.average(is_wrong[:, 0], weights=own.row_weights))
 
@@ -187,7 +189,9 @@ backend, n_threads, n_jobs, dtype
             return 0
         return int(np.unique(y, return_counts=True)[1].max())
 
-    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
+    def _fit(
+        self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> None:
         splitter = Splitter(examples.X, self.split, rng, **self._placement)
         classes = self._first_subsets(encode_labels(examples.y, self.classes_), splitter)
         table, modules = examples.X.narrowed(self.dtype), dict[Pair, Module]()
@@ -203,7 +207,7 @@ backend, n_threads, n_jobs, dtype
         networks = [modules[pair].network for pair in pairs]
         self.coefs_ = [*map(np.stack, zip(*(net.coefs for net in networks), strict=True))]
         self.intercepts_ = [*map(np.stack, zip(*(net.intercepts for net in networks), strict=True))]
-        self.activation_ = self._recipe(None, 1, 0).activation
+        self.activation_ = self._network_settings(None, 1, 0).activation
         self.parts_ = np.array([*map(len, classes)])
         self.subsets_, kept = np.full(len(examples.is_kept), -1), np.flatnonzero(examples.is_kept)
         for number, subset in chain.from_iterable(map(enumerate, classes)):
@@ -223,7 +227,9 @@ backend, n_threads, n_jobs, dtype
 
     def _pairs(self, classes: list[list[Subset]], n_features: int) -> list[Pair]:
         pairs = [pair for both in combinations(classes, 2) for pair in product(*both)]
-        widths = np.array([n_features, *self._recipe(None, 1, 0).hidden_layer_sizes, 1], object)
+        widths = np.array(
+            [n_features, *self._network_settings(None, 1, 0).hidden_layer_sizes, 1], object
+        )
         n_weights = len(pairs) * int(widths[:-1] @ widths[1:])
         require_memory(
             2 * np.dtype(self.dtype).itemsize * n_weights, f"Holding {n_weights:,} weights"
@@ -236,25 +242,25 @@ backend, n_threads, n_jobs, dtype
         table: Rows,
         weights: Weights | None,
         rng: np.random.Generator,
-        trainer: Trainer,
+        trainer: MemberTrainer,
     ) -> list[Module]:
-        def lesson(number: int) -> Lesson:
+        def training_set(number: int) -> TrainingSet:
             first, second = pairs[number]
             rows = np.concatenate([first.rows, second.rows])
-            return Lesson(table, rows, Cost.CROSS_ENTROPY, first.is_member, weights)
+            return TrainingSet(table, rows, Cost.CROSS_ENTROPY, first.is_member, weights)
 
         seeds = rng.integers(2**63, size=len(pairs)).tolist()
-        makers = [partial(self._order, None, seed) for seed in seeds]
+        makers = [partial(self._task, None, seed) for seed in seeds]
         if self.weight_decay == "auto" and self.penalty_ is None:
-            judges = [(lesson(i), makers[i]) for i in rng.permutation(len(pairs))[:JUDGES]]
+            judges = [(training_set(i), makers[i]) for i in rng.permutation(len(pairs))[:JUDGES]]
             self.penalty_ = choose_penalty(judges, rng, trainer)
         as_module = partial(Module.of, is_tested=self.max_module_error is not None)
-        modules, at_once = [], MODULES_AT_ONCE * trainer.crew.n_jobs
+        modules, at_once = [], MODULES_AT_ONCE * trainer.pool.n_jobs
         for start in range(0, len(pairs), at_once):
             numbers = range(len(pairs))[start : start + at_once]
-            orders = [makers[i](lesson(i), self.penalty_, as_module) for i in numbers]
-            modules += trainer.train(orders)
-            self.n_iter_ = max(self.n_iter_, *(order.recipe.max_iter for order in orders))
+            tasks = [makers[i](training_set(i), self.penalty_, as_module) for i in numbers]
+            modules += trainer.train(tasks)
+            self.n_iter_ = max(self.n_iter_, *(task.network_settings.max_iter for task in tasks))
         return modules
 
     def _split_failures(

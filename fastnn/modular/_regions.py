@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.metrics import pairwise_distances_argmin
 
+from fastnn._base.types import Array
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array
 from fastnn.cluster import LEGClust
 from fastnn.modular._foreign import seeded_clone
 

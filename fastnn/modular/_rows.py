@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._cached import cached_property
-from fastnn._kernels.ops import Array, Table
-from fastnn._steps.feed import Feed, Scaler
-from fastnn._tables import as_table, require_memory
-from fastnn.modular._crew import Shared
+from fastnn._base.cached import cached_property
+from fastnn._base.tables import as_table, require_memory
+from fastnn._base.types import Array, Table
+from fastnn._engine.feed import Feed, Scaler
+from fastnn.modular._workers import Shared
 
 COPIED_ELEMENTS = 2**22  # up to here a dense, scaled copy costs little, and is faster to read
 DENSE_BYTES = 32  # for each element: a float64, and the copies that work on it makes

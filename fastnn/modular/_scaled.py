@@ -14,14 +14,14 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
+from fastnn._base.types import Array
+from fastnn._engine.feed import Feed, Scaler
 from fastnn._estimator import scaling
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.frames import NAMES, pass_names
 from fastnn._estimator.validation import read_feed, read_real_targets
-from fastnn._kernels.ops import Array
-from fastnn._steps.feed import Feed, Scaler
-from fastnn.deep._network import DeepNetwork
+from fastnn.deep import DeepNetwork
 
 WITHOUT_ROWS = "cut", "entropy_matrix", "get_feature_names_out"  # methods that need no scaling
 

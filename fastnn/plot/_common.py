@@ -13,7 +13,7 @@ from matplotlib.colors import to_rgba_array
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 
 # For the user's words, which matplotlib would otherwise read as mathematics or TeX.
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}

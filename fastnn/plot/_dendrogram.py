@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import check, integer
+from fastnn._base.checks import check, integer
+from fastnn._base.types import Array
 from fastnn.plot._common import VERBATIM, axes, group_colors, require
 
 MOST_NAMED = 60  # the names of more leaves would overlap

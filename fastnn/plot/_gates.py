@@ -14,10 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from sklearn.base import is_classifier
 
+from fastnn._base.checks import check, integer
+from fastnn._base.tables import as_numbers, dense
+from fastnn._base.types import Array
 from fastnn._estimator.validation import read_rows
-from fastnn._kernels.ops import Array
-from fastnn._settings import check, integer
-from fastnn._tables import as_numbers, dense
 from fastnn.plot._common import PALETTE, VERBATIM, axes, dot_area, group_colors, legend, require
 from fastnn.plot._plane import Plane, choose_plane
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import COUNT, NONE, check
-from fastnn._tables import as_table, dense
+from fastnn._base.checks import COUNT, NONE, check
+from fastnn._base.tables import as_table, dense
+from fastnn._base.types import Array
 from fastnn.plot._common import require, unsuitable
 from fastnn.plot._mosaic import count_columns, draw_mosaic, read_shape, to_unit_range
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from fastnn._settings import check, integer
+from fastnn._base.checks import check, integer
 from fastnn.plot._common import axes, dot_area, group_colors, require
 from fastnn.plot._plane import choose_plane
 

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import COUNT, NONE, check
+from fastnn._base.checks import COUNT, NONE, check
+from fastnn._base.types import Array
 from fastnn.plot._common import VERBATIM, axes
 
 TILE_INCHES, MOST_INCHES, MARGIN_INCHES = 0.6, 9.0, 0.6

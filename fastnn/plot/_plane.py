@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
+from fastnn._base.checks import integer
+from fastnn._base.types import Array
 from fastnn._estimator.frames import is_number, numbers_are_labels
-from fastnn._kernels.ops import Array
-from fastnn._settings import integer
 from fastnn.plot._common import VERBATIM
 
 

@@ -14,15 +14,15 @@ from fastnn import (
     StackedEncoder,
     kernels,
 )
+from fastnn._engine import run as run_module
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import machine, schedule
 from fastnn._kernels.cuda.device import Device
-from fastnn._steps import run as run_module
-from fastnn._steps.boltzmann import ContrastiveDivergence
-from fastnn._steps.feed import Feed
-from fastnn._steps.optimizers import Descent
-from fastnn._steps.tied import TiedBackprop
-from fastnn._steps.units import BinaryUnits
+from fastnn._rules.boltzmann import ContrastiveDivergence
+from fastnn._rules.tied import TiedBackprop
+from fastnn._rules.units import BinaryUnits
 
 from ..engine.test_rules import supervised_problem, supervised_rule
 from ..estimators.models import outputs

@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.tree import ExtraTreeClassifier
 
 from fastnn import DivergenceError, EnsembleClassifier, MinMaxClassifier
-from fastnn.modular import _dask, _orders, _rows
+from fastnn.modular import _dask, _member_tasks, _rows
 
 from ..spreading import MODELS, SMALL, examples, learned
 from . import probes
@@ -52,7 +52,9 @@ WIDE = {
     "min-max": MinMaxClassifier(max_module_samples=400, dtype="float64", **SMALL),
     "folds": EnsembleClassifier(combiner="linear", cv=2, **SMALL),
     "subspaces": EnsembleClassifier(diversity="subspace", **SMALL),
-    "guests": EnsembleClassifier(ExtraTreeClassifier(max_depth=2), n_estimators=8, random_state=0),
+    "foreign_members": EnsembleClassifier(
+        ExtraTreeClassifier(max_depth=2), n_estimators=8, random_state=0
+    ),
     "clustered": clone(MODELS["clustered"]),
     "tree": clone(MODELS["tree"]),
     "mixture": clone(MODELS["linear mixture"]).set_params(
@@ -125,7 +127,9 @@ def test_workers_killed_in_mid_fit_change_nothing(client, n_killed, tmp_path, mo
     expected = learned(model.fit(X, y))
     victims = dict([*client.run(os.getpid).items()][:n_killed])
     client.run(probes.die_in_training, tmp_path, workers=list(victims))
-    monkeypatch.setattr(_orders, "train_together", Mock(side_effect=AssertionError("not here")))
+    monkeypatch.setattr(
+        _member_tasks, "train_together", Mock(side_effect=AssertionError("not here"))
+    )
 
     assert learned(on_cluster(model, X, y)) == expected
     assert {int(path.name) for path in tmp_path.iterdir()} == set(victims.values())

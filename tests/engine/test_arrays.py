@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from fastnn._kernels import arrays, threads
+from fastnn._base import threads
+from fastnn._kernels import arrays
 
 LAYOUTS = {
     "rows": lambda X: X,

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 from fastnn import AutoEncoder, DeepClassifier
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
+from fastnn._engine.step import Layer
 from fastnn._kernels import get_backend
-from fastnn._steps.engine import Engine
-from fastnn._steps.feed import Feed
-from fastnn._steps.step import Layer
 
 from ..support import assert_close, assert_same_bits, outer_products, seeds
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from fastnn._steps.belief import Labels, WakeSleep
-from fastnn._steps.boltzmann import ContrastiveDivergence, Offsets
-from fastnn._steps.tempering import anneal
-from fastnn._steps.units import BinaryUnits, GaussianUnits, LabelledUnits
+from fastnn._rules.belief import Labels, WakeSleep
+from fastnn._rules.boltzmann import ContrastiveDivergence, Offsets
+from fastnn._rules.tempering import anneal
+from fastnn._rules.units import BinaryUnits, GaussianUnits, LabelledUnits
 
 from ..reference import belief, boltzmann, rules
 from ..reference.random import Draws

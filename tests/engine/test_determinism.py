@@ -14,11 +14,11 @@ from fastnn import (
     GaussianRBM,
     kernels,
 )
+from fastnn._engine import run as run_module
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent
 from fastnn._kernels.contract import Job
-from fastnn._steps import run as run_module
-from fastnn._steps.feed import Feed
-from fastnn._steps.optimizers import Descent
-from fastnn._steps.tied import TiedBackprop
+from fastnn._rules.tied import TiedBackprop
 
 from ..support import assert_same_bits, make_engine, tied_layer, unit_rows
 

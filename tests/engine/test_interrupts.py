@@ -9,9 +9,9 @@ import weakref
 import numpy as np
 import pytest
 
+from fastnn._engine.feed import Feed
 from fastnn._kernels.contract import Job
 from fastnn._kernels.native import NativeBackend
-from fastnn._steps.feed import Feed
 
 from ..support import make_engine
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fastnn._steps.feed import Feed
+from fastnn._engine.feed import Feed
+from fastnn._estimator.holdout import LossMeter
 from fastnn.deep import _marquardt
-from fastnn.deep._holdout import LossMeter
 from fastnn.deep._marquardt import Marquardt, NormalEquations, assign, flatten
 
 from ..reference import marquardt

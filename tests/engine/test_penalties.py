@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fastnn._steps.penalties import Contraction, Sparsity
-from fastnn._steps.tied import TiedBackprop
+from fastnn._rules.penalties import Contraction, Sparsity
+from fastnn._rules.tied import TiedBackprop
 
 from ..reference import rules
 from ..reference.random import Draws

@@ -21,12 +21,12 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastnn
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, kernels
+from fastnn._base.threads import default_threads
+from fastnn._engine import run as run_module
+from fastnn._engine.feed import Feed
 from fastnn._estimator.pools import one_thread
 from fastnn._kernels import cpu, get_backend
 from fastnn._kernels.jit.compiler import entry_point
-from fastnn._kernels.threads import default_threads
-from fastnn._steps import run as run_module
-from fastnn._steps.feed import Feed
 
 from ..support import assert_same_bits, make_engine, run_python, tied_layer, unit_rows
 

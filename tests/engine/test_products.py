@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from fastnn._engine.dense import Dense
+from fastnn._engine.engine import FEW_ROWS
+from fastnn._engine.feed import Feed
+from fastnn._engine.step import ACTIVATIONS, Layer
 from fastnn._kernels.ops import Function, Source, Term
-from fastnn._steps.engine import FEW_ROWS
-from fastnn._steps.feed import Feed
-from fastnn._steps.network import Dense
-from fastnn._steps.step import ACTIVATIONS, Layer
 
 from ..reference import rules
 from ..support import assert_close, make_engine, outer_products, seeds, sizes, textures, unit_rows

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from fastnn._engine.feed import Feed
 from fastnn._kernels.ops import Noise
-from fastnn._steps.feed import Feed
 
 from ..reference import random
 from ..support import assert_close, make_engine, seeds, sizes

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent, GradientRecorder
+from fastnn._engine.run import Run
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._kernels.ops import Activation, Cost, Source
-from fastnn._steps.feed import Feed
-from fastnn._steps.network import Backpropagation, Network, Targets
-from fastnn._steps.optimizers import Descent, GradientRecorder
-from fastnn._steps.run import Run
-from fastnn._steps.step import ACTIVATIONS
+from fastnn._rules.network import Backpropagation, Network, Targets
 
 from ..reference import rules
 from ..support import (

@@ -5,7 +5,7 @@ from itertools import cycle
 import pytest
 
 from fastnn import RBM, EnsembleClassifier
-from fastnn._kernels import threads
+from fastnn._base import threads
 from fastnn._kernels.team_size import LONGEST_SECONDS, TeamSizer
 
 from ..support import assert_same_bits

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 
 import fastnn
 from fastnn import RBM, AutoEncoder, DeepClassifier, GaussianRBM, fit_with_checkpoints
+from fastnn._base import container
+from fastnn._engine import distortion, run
 from fastnn._estimator.fingerprints import fingerprint
-from fastnn._files import container
-from fastnn._steps import distortion, run
 
 from ..support import assert_same_bits, run_python
 from .models import MODELS, outputs

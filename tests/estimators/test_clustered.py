@@ -15,11 +15,11 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from fastnn import ClusteredModularClassifier, DeepClassifier, DeepRegressor, DivergenceError
+from fastnn._engine import run as run_module
 from fastnn._estimator.weights import Weights
-from fastnn._steps import run as run_module
-from fastnn.modular._lesson import Lesson
-from fastnn.modular._members import Member, Recipe, train_together
+from fastnn.modular._members import Member, NetworkSettings, train_together
 from fastnn.modular._rows import Rows
+from fastnn.modular._training_set import TrainingSet
 
 from ..reference import rules
 from ..support import assert_close, assert_same_bits, make_engine, watch_training
@@ -113,9 +113,11 @@ def test_members_follow_the_reference_together(backend):
     X, y, weights = rng.normal(size=(40, 3)), rng.integers(4, size=40), rng.uniform(1, 2, 40)
     members, expected = [], []
     for seed, rows in enumerate([np.arange(40), np.flatnonzero(y > 1), np.arange(9)]):
-        lesson = Lesson.of_classes(Rows.of(X), rows, y, Weights.of(weights))
-        recipe = Recipe((4 + seed,), "tanh", 0.01, 0.1 * seed, 40, 1, False, 0.1, 5)
-        members.append(Member(engine, lesson, recipe, seed))
+        training_set = TrainingSet.of_classes(Rows.of(X), rows, y, Weights.of(weights))
+        network_settings = NetworkSettings(
+            (4 + seed,), "tanh", 0.01, 0.1 * seed, 40, 1, False, 0.1, 5
+        )
+        members.append(Member(engine, training_set, network_settings, seed))
         codes, own = (
             np.unique(y[rows], return_inverse=True)[1],
             weights[rows] / weights[rows].mean(),

@@ -4,8 +4,8 @@ from sklearn.datasets import make_friedman1
 
 from fastnn import NegativeCorrelationClassifier, NegativeCorrelationRegressor
 from fastnn._kernels.ops import Activation, Cost, Source
-from fastnn._steps.correlation import negative_correlation
-from fastnn._steps.network import Backpropagation, Network, Targets
+from fastnn._rules.correlation import negative_correlation
+from fastnn._rules.network import Backpropagation, Network, Targets
 
 from ..engine.test_rules import supervised_problem, train
 from ..reference import rules

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastnn import RBM, DeepClassifier, DeepRegressor, DivergenceError
-from fastnn._steps import distortion, run
+from fastnn._engine import distortion, run
 from fastnn.deep import AffineDistortion
 
 from ..reference import affine
@@ -205,7 +205,7 @@ def test_it_is_a_parameter_like_any_other():
     assert_same_bits(twin.fit(X, y)._parameters(), model.fit(X, y)._parameters())
 
 
-def test_shifts_in_training_teach_a_network_to_read_shifted_digits(digits, monkeypatch):
+def test_shifts_in_training_fit_foreign_a_network_to_read_shifted_digits(digits, monkeypatch):
     monkeypatch.undo()
     X, y = digits[0][:600], digits[1][:600]
     moved = np.roll(digits[0][600:].reshape(-1, 8, 8), 1, axis=2).reshape(-1, 64)

@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 
 from fastnn import DeepClassifier, DeepRegressor, EnsembleClassifier, EnsembleRegressor
 from fastnn.combiners import COMBINERS, LinearWeights, Product, SoftCompetition
-from fastnn.modular import _orders
+from fastnn.modular import _member_tasks
 
 from ..support import assert_same_bits
 
@@ -100,14 +100,16 @@ def test_the_combiner_sees_exactly_the_out_of_fold_outputs(line):
 
 
 def test_all_networks_train_in_one_call_and_copies_never_see_their_fold(trees, monkeypatch):
-    monkeypatch.setattr(_orders, "train_together", train := Mock(wraps=_orders.train_together))
+    monkeypatch.setattr(
+        _member_tasks, "train_together", train := Mock(wraps=_member_tasks.train_together)
+    )
     splits = list(KFold(3).split(trees[0]))
     classifier(n_estimators=2, diversity="bootstrap", combiner="bayes", cv=splits).fit(*trees)
     (call,) = train.call_args_list
     allowed = 2 * [range(120), *(rows for rows, _ in splits)]
     for member, rows in zip(call.args[0], allowed, strict=True):
-        assert set(member.lesson.rows) < set(rows)
-        assert member.lesson.weights.given[member.lesson.rows].sum() == len(rows)
+        assert set(member.training_set.rows) < set(rows)
+        assert member.training_set.weights.given[member.training_set.rows].sum() == len(rows)
 
 
 def test_seeds_and_subspaces_make_members_differ(trees):
@@ -135,7 +137,7 @@ def test_a_member_sees_only_its_view(trees):
 
 
 def test_unlike_estimators_equal_scikit_learns_vote(trees, monkeypatch):
-    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 100)
+    monkeypatch.setattr("fastnn._base.tables.BLOCK_ELEMENTS", 100)
     X, y = trees
     members = [("bayes", GaussianNB()), ("near", KNeighborsClassifier(50))]
     expected = ensemble.VotingClassifier(members, voting="soft").fit(X, y).predict_proba(X)

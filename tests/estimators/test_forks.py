@@ -7,7 +7,7 @@ from ..support import run_python
 # `hold` is called by the other thread at the worst moment, and keeps it there during the fork.
 SCRIPT = """
 import os, signal, threading, time, numpy as np, fastnn
-from fastnn._steps.engine import Engine
+from fastnn._engine.engine import Engine
 from numba.core.caching import Cache
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 X = np.random.default_rng(0).random((40, 3))

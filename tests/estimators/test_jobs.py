@@ -13,7 +13,8 @@ from sklearn.naive_bayes import GaussianNB
 
 from fastnn import DivergenceError, EnsembleClassifier, MinMaxClassifier
 from fastnn._kernels.native._core import instruction_sets
-from fastnn.modular import _crew, _rows
+from fastnn.modular import _rows
+from fastnn.modular import _workers as _pool
 
 from ..spreading import MODELS, SMALL, examples, learned
 from ..support import watch_training
@@ -37,14 +38,14 @@ def _one_pool():
 @pytest.fixture
 def calls(monkeypatch):
     """For each use of joblib, the number of its tasks."""
-    call, counts = _crew.Parallel.__call__, []
+    call, counts = _pool.Parallel.__call__, []
 
     def counting(self, tasks):
         tasks = list(tasks)
         counts.append(len(tasks))
         return call(self, tasks)
 
-    monkeypatch.setattr(_crew.Parallel, "__call__", counting)
+    monkeypatch.setattr(_pool.Parallel, "__call__", counting)
     return counts
 
 
@@ -55,7 +56,7 @@ def test_any_number_of_jobs_and_groups_gives_the_same_bits(name, calls, monkeypa
     assert not calls
     assert learned(model.set_params(n_jobs=2).fit(*data)) == expected
     assert calls
-    monkeypatch.setattr(_crew, "GROUPS_PER_JOB", 1)
+    monkeypatch.setattr(_pool, "GROUPS_PER_JOB", 1)
     with parallel_config(backend="threading"):
         assert learned(model.set_params(n_jobs=3).fit(*data)) == expected
 
@@ -115,14 +116,14 @@ def test_many_modules_make_few_tasks(calls):
     X, y = np.arange(40.0)[:, None], np.arange(40) % 20
     with parallel_config(backend="threading"):
         model = MinMaxClassifier(weight_decay=0, n_jobs=2, **SMALL).fit(X, y)
-    assert (len(model.coefs_[0]), calls) == (190, [2 * _crew.GROUPS_PER_JOB])
+    assert (len(model.coefs_[0]), calls) == (190, [2 * _pool.GROUPS_PER_JOB])
 
 
 @pytest.mark.parametrize("name", ["min-max", "network mixture"])
 @pytest.mark.parametrize(("n_threads", "each"), [(None, 4), (5, 2), (1, 1)])
 def test_jobs_divide_the_threads(name, n_threads, each, monkeypatch):
     seen = watch_training(monkeypatch, lambda _, n_threads: n_threads)
-    monkeypatch.setattr(_crew, "default_threads", lambda: 8)
+    monkeypatch.setattr(_pool, "default_threads", lambda: 8)
     model = clone(MODELS[name]).set_params(max_iter=1, n_jobs=2, n_threads=n_threads)
     with parallel_config(backend="threading"):
         model.fit(*examples(model))

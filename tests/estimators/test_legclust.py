@@ -12,8 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 from fastnn import LEGClust
+from fastnn._base.tables import distinct_rows
 from fastnn.cluster import _ratio
-from fastnn.cluster._points import distinct_rows
 
 from ..reference import entropy
 from ..reference.legclust import Clustering

@@ -31,7 +31,7 @@ def random_rbm(kind, hidden, visible, spread=1.0, **settings):
     ("kind", "hidden", "visible"), [(RBM, 5, 37), (RBM, 9, 4), (RBM, 1, 1), (GaussianRBM, 6, 3)]
 )
 def test_exact_likelihood(backend, kind, hidden, visible, monkeypatch):
-    monkeypatch.setattr("fastnn._steps.partition.UNITS_AT_A_TIME", 3)
+    monkeypatch.setattr("fastnn._rules.partition.UNITS_AT_A_TIME", 3)
     rbm, layer = random_rbm(kind, hidden, visible, backend=backend)
     V = np.random.default_rng(1).integers(2, size=(20, visible))
     assert rbm.log_partition("exact") == (pytest.approx(boltzmann.log_partition(*layer), 1e-12), 0)

@@ -108,7 +108,7 @@ def test_prediction_never_holds_every_row_of_every_module(monkeypatch):
     X, y = np.random.default_rng(0).normal(size=(4000, 2)), np.arange(40) % 20
     model = min_max(max_iter=1).fit(X[:40], y)
     expected = model.predict_proba(X)
-    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 2**15)
+    monkeypatch.setattr("fastnn._base.tables.BLOCK_ELEMENTS", 2**15)
     peak = peak_bytes(lambda: assert_close([model.predict_proba(X)], [expected], np.float64))
     assert peak < len(X) * 190 * 8 / 2
 

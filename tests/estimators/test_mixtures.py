@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
 from fastnn.modular._mixture.experts import PRIOR_ROWS
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
-from fastnn.modular._mixture.teachers import LinearTeacher
+from fastnn.modular._mixture.m_steps import LinearMStep
 
 from ..reference import mixtures as reference
 from ..support import assert_same_bits, watch_training
@@ -56,13 +56,13 @@ def test_em_never_lowers_its_objective(kind, design):
 
 
 def test_a_worse_proposal_is_rejected(monkeypatch):
-    propose, calls = LinearTeacher.propose, []
+    propose, calls = LinearMStep.propose, []
 
     def spoiling(self, tasks):
         calls.append([task.pace for task in tasks])
         return [[W + 5 * (len(calls) == 3)] for (W,) in propose(self, tasks)]
 
-    monkeypatch.setattr(LinearTeacher, "propose", spoiling)
+    monkeypatch.setattr(LinearMStep, "propose", spoiling)
     model, X, y = problem("gaussian")
     assert_climbs(model.fit(X, y))
     assert calls[3] == [0.5] * 3
@@ -76,7 +76,7 @@ def test_densities_follow_the_reference(kind, branching, hidden, monkeypatch):
     model.fit(X, y)
     assert model.log_likelihood_ == pytest.approx(model.log_density(X, y).sum())
 
-    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 50)  # several blocks
+    monkeypatch.setattr("fastnn._base.tables.BLOCK_ELEMENTS", 50)  # several blocks
     X, y, close = X[:20], y[:20], np.testing.assert_allclose
     rows = model.scaler_.transform(X)
     gates = [reference.gate_weights(model.gate_coefs_, branching, x) for x in rows]

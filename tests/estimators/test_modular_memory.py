@@ -40,7 +40,7 @@ HOLDING = {
     "mixture": MixtureOfExpertsClassifier(2, n_init=1, **TINY),
     "tree": SelfGeneratingClassifier(max_depth=0, **BRIEF),
     "subsets": MinMaxClassifier(max_module_samples=10**6, **BRIEF),
-    "guest": EnsembleClassifier([GaussianNB()]),
+    "foreign_member": EnsembleClassifier([GaussianNB()]),
     "gate": EnsembleClassifier([2, 2], combiner="soft_competition", cv=2, **BRIEF),
     "legclust": LEGClust(2),
 }
@@ -58,7 +58,7 @@ def tables(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr("fastnn._tables.BLOCK_ELEMENTS", 2**16)
+    monkeypatch.setattr("fastnn._base.tables.BLOCK_ELEMENTS", 2**16)
 
 
 def assert_no_copy(call):
@@ -75,7 +75,9 @@ def test_a_fit_reads_the_rows_in_place(name, kind, tables):
     assert_no_copy(lambda: model.fit(tables[kind], y, weights))
 
 
-@pytest.mark.parametrize("name", ["min-max", "mixture", "guest", "legclust"])  # each loop of blocks
+@pytest.mark.parametrize(
+    "name", ["min-max", "mixture", "foreign_member", "legclust"]
+)  # each loop of blocks
 def test_prediction_takes_a_block_at_a_time(name, tables):
     model = clone((IN_PLACE | HOLDING)[name]).fit(tables["bool"][:12], np.arange(12) % 3)
     assert_no_copy(lambda: model.predict(tables["csr"]))

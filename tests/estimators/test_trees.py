@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC
 
 from fastnn import SelfGeneratingClassifier, SelfGeneratingRegressor
-from fastnn.modular import _orders
+from fastnn.modular import _member_tasks
 from fastnn.modular._tree import _radial
 from fastnn.modular._tree._partitions import Region, find_cut
 
@@ -145,8 +145,8 @@ def test_a_tuple_of_sizes_is_one_network_and_a_list_is_many(estimator, widths):
 
 
 def test_a_level_is_trained_in_one_call(monkeypatch):
-    spy = Mock(wraps=_orders.train_together)
-    monkeypatch.setattr(_orders, "train_together", spy)
+    spy = Mock(wraps=_member_tasks.train_together)
+    monkeypatch.setattr(_member_tasks, "train_together", spy)
     classifier(2, prune=False, max_depth=3, max_iter=1).fit(*noise(400))
     assert [len(call.args[0]) for call in spy.call_args_list] == [1, 2, 4, 8]
 

@@ -23,9 +23,9 @@ import safetensors.numpy
 from safetensors import safe_open
 
 import fastnn
-from fastnn._files import container
-from fastnn._files.catalog import CATALOG
-from fastnn._files.forms import FORMS
+from fastnn._base import container
+from fastnn._io.catalog import CATALOG
+from fastnn._io.forms import FORMS
 
 from .compare import assert_identical
 from .samples import SAVED, X, answers, named

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 
 import fastnn
-from fastnn._files.versions import FORMAT
+from fastnn._base.versions import FORMAT
 
 from .compare import comparable
 from .samples import ONLY_PICKLED, OUTPUTS, RECIPES, SAVED, X, answers, sample

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import fastnn
-from fastnn._files import container, versions
-from fastnn._files.catalog import CATALOG
-from fastnn._files.forms import FORMS
+from fastnn._base import container, versions
+from fastnn._io.catalog import CATALOG
+from fastnn._io.forms import FORMS
 
 from . import mutate
 from .compare import assert_same_answers
@@ -50,7 +50,7 @@ def test_every_public_estimator_has_a_file():
     assert {kind.__name__ for kind in (*kinds, *fastnn.combiners.COMBINERS.values())} <= {*RECIPES}
 
 
-@pytest.mark.parametrize("name", [name for name in CATALOG if not CATALOG[name].is_borrowed])
+@pytest.mark.parametrize("name", [name for name in CATALOG if not CATALOG[name].is_third_party])
 def test_the_format_covers_every_parameter(name):
     """If this fails, see "Changing an estimator" in docs/files.md."""
     entry = CATALOG[name]

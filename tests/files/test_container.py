@@ -13,7 +13,7 @@ import pytest
 from safetensors import safe_open
 
 import fastnn
-from fastnn._files import container
+from fastnn._base import container
 
 from ..support import run_python
 from .compare import assert_identical
@@ -72,7 +72,7 @@ def test_no_changed_byte_and_no_cut_goes_unnoticed(tmp_path):
 
 
 def test_the_container_needs_no_scikit_learn():
-    run_python("import sys, fastnn._files.container; assert 'sklearn' not in sys.modules")
+    run_python("import sys, fastnn._base.container; assert 'sklearn' not in sys.modules")
 
 
 # Writing

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import io
+import pickle
 import warnings
 
 import joblib
@@ -10,10 +12,11 @@ import pytest
 from sklearn.exceptions import InconsistentVersionWarning
 
 import fastnn
-from fastnn._files import versions
+from fastnn._base import versions
 
+from ..support import run_python
 from .compare import assert_same_answers
-from .samples import ONLY_PICKLED, RECIPES, SAVED, X, answers, named
+from .samples import ONLY_PICKLED, RECIPES, SAVED, X, answers, named, sample
 
 FORMATS = range(1, versions.FORMAT + 1)
 
@@ -64,3 +67,24 @@ def test_the_members_of_an_old_model_take_the_user_s_rows(is_pickle):
     model = old("ClusteredModularClassifier-kmeans")
     np.testing.assert_allclose(model.gate_.predict_proba(X), model.gate_weights(X), atol=1e-6)
     np.testing.assert_array_equal(model.clusterer_.predict(X), model.clusterer_.labels_)
+
+
+def test_a_new_pickle_names_only_public_classes():
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    modules = set()
+    for name in RECIPES | ONLY_PICKLED:
+        Recorder(io.BytesIO(pickle.dumps(sample(name)))).load()
+    ours = {module for module in modules if module.startswith("fastnn")}
+    assert "fastnn.modular" in ours
+    assert not [module for module in ours if "._" in module]
+
+
+def test_a_moved_class_is_found_before_anything_has_imported_fastnn():
+    run_python(r"""
+        import pickle
+        assert pickle.loads(b"cfastnn._steps.feed\nScaler\n.").__name__ == "Scaler"
+    """)

@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastnn
-from fastnn._files import container, objects, versions
+from fastnn._base import container, versions
+from fastnn._io import objects
 
 from .samples import NAMES, SAVED, X, sample
 

@@ -27,7 +27,7 @@ def test_import_and_small_calls_load_little_beyond_numpy():
         "fastnn"
     }
     assert not packages & {"asyncio", "concurrent", "json", "logging", "multiprocessing", "queue"}
-    assert not {"fastnn._estimator", "fastnn._onnx", "fastnn._kernels.cuda.device"} & {*by_import}
+    assert not {"fastnn._estimator", "fastnn._io", "fastnn._kernels.cuda.device"} & {*by_import}
     assert all(name.startswith("fastnn._kernels.") for name in by_calls if "fastnn" in name)
 
 

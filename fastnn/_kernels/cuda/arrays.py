@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.contract import refuse_negated
-from fastnn._kernels.ops import Array
 from fastnn._kernels.records import TABLE_DTYPES
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.arrays import letting_go
+from fastnn._base.types import Array
+from fastnn._kernels.arrays import clear_frames_on_memory_error
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import arrays, language, tables
 from fastnn._kernels.cuda.arrays import DeviceArray, to_device
@@ -18,7 +19,7 @@ from fastnn._kernels.cuda.jobs import run_jobs
 from fastnn._kernels.cuda.kernels import entropy, min_max, pair_sum
 from fastnn._kernels.cuda.machine import CudaMachine
 from fastnn._kernels.cuda.simulator import SimulatedDevice
-from fastnn._kernels.ops import Array, Program
+from fastnn._kernels.ops import Program
 
 EVALUATION_ELEMENTS, MOST_EVALUATION_ROWS = 2**22, 2**14
 LAUNCH_WORK = 10**11  # multiply-adds: a fraction of a second, so that Ctrl-C is heard
@@ -47,7 +48,7 @@ class CudaBackend:
     def layer_kernel(self) -> None:
         return None
 
-    @letting_go()
+    @clear_frames_on_memory_error()
     def assemble(self, program: Program, n_threads: int | None = 1) -> CudaMachine:
         return CudaMachine(self.device, program, self._precision, self._uploads)
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._cached import cached_property
+from fastnn._base.cached import cached_property
 from fastnn._kernels.cuda import language
 
 Capability = tuple[int, int]

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from fastnn._cached import cached_property
+from fastnn._base.cached import cached_property
+from fastnn._base.types import Array
 from fastnn._kernels.cuda import compiler
 from fastnn._kernels.cuda.blas import WORKSPACE_BYTES, Blas, Gemm
 from fastnn._kernels.cuda.compiler import Kernel, Launch
-from fastnn._kernels.ops import Array
 
 _ATTRIBUTE, _RESULT = driver.CUdevice_attribute, driver.CUresult
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED

@@ -67,7 +67,7 @@ class _Round:
         )
         self.records, *parts = arrays.carve(
             self.device,
-            ((len(jobs), records.n_words(records.Job)), np.int64),
+            ((len(jobs), records.n_words(records.DeviceJobRecord)), np.int64),
             *(((int(sizes.sum()),), dtype) for sizes, dtype in shares),
         )
         self.addresses = np.transpose(
@@ -94,7 +94,7 @@ class _Round:
             *(machine.batch_rows, machine.layout.n_losses, machine.memory.address),
             *(0 if batches.rows is None else subset, *others),
         )
-        return records.pack(records.Job._make(fields), self.dtype)
+        return records.pack(records.DeviceJobRecord._make(fields), self.dtype)
 
     def run(self) -> None:
         cells = max(len(job.rates) * _machine(job).batch_rows for job in self.jobs)

@@ -16,8 +16,8 @@ from fastnn._kernels.cuda.schedule import (
     TILES,
     Factor,
     Kind,
-    Product,
     Task,
+    TaskProduct,
     place_products,
     schedule,
 )
@@ -38,7 +38,7 @@ class Placed(NamedTuple):
 
     task: Task
     word: int
-    record: records.Task
+    record: records.TaskRecord
 
 
 class Layout:
@@ -84,19 +84,22 @@ class Layout:
     def _place_tasks(self, tasks: list[Task]) -> list[Placed]:
         """Tiles come first, so that each has a whole block. Codes have kernels of their own."""
         tasks = sorted(tasks, key=lambda task: (task.kind == Kind.CODES, -task.tile))
-        placed, end, first = [], 0, self._reserve(len(tasks), n_words(records.Task))
+        placed, end, first = [], 0, self._reserve(len(tasks), n_words(records.TaskRecord))
         for number, task in enumerate(tasks):
             lanes, n_warps = _lanes_per_row(task), _n_warps(task)
             end += 0 if task.kind == Kind.CODES else n_warps
             has_loss = any(isinstance(op, ops.Loss | ops.Lasso) for op in task.operations)
-            record = records.Task(
+            record = records.TaskRecord(
                 *(end, n_warps, *task.shape, lanes, task.tile),
-                *(self._reserve(len(task.products), n_words(records.Product)), len(task.products)),
+                *(
+                    self._reserve(len(task.products), n_words(records.ProductRecord)),
+                    len(task.products),
+                ),
                 *(self._reserve(len(task.operations), OPERATION_WORDS), len(task.operations)),
                 self.n_losses if has_loss else -1,
             )
             self.n_losses += has_loss * n_warps + (task.kind == Kind.CODES) * LEFTOVER_WARPS
-            placed.append(Placed(task, first + number * n_words(records.Task), record))
+            placed.append(Placed(task, first + number * n_words(records.TaskRecord), record))
         return placed
 
     @np.errstate(over="ignore")
@@ -115,18 +118,20 @@ class Layout:
             for task, word, record in stage:
                 put(word, record)
                 for i, product in enumerate(task.products):
-                    put(record.products + i * n_words(records.Product), self._product(product))
+                    put(
+                        record.products + i * n_words(records.ProductRecord), self._product(product)
+                    )
                 for i, op in enumerate(task.operations):
                     put(record.operations + i * OPERATION_WORDS, self._operation(op, task, tables))
         return image
 
-    def _product(self, product: Product) -> records.Product:
-        def encode(factor: Factor) -> records.Factor:
-            return records.Factor(*self.operands[factor.buffer], factor.along_depth)
+    def _product(self, product: TaskProduct) -> records.ProductRecord:
+        def encode(factor: Factor) -> records.FactorRecord:
+            return records.FactorRecord(*self.operands[factor.buffer], factor.along_depth)
 
         left = Factor(product.result, False) if product.result else product.left
         depth = 0 if product.result else product.depth
-        return records.Product(
+        return records.ProductRecord(
             encode(left), encode(product.right), depth, product.weight, product.per_row
         )
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels import ops
 from fastnn._kernels.arrays import all_finite
 from fastnn._kernels.cuda import arrays, tables
@@ -26,9 +27,9 @@ from fastnn._kernels.cuda.layout import (
     rounded_up,
     stage_record,
 )
-from fastnn._kernels.cuda.schedule import BLOCK, Kind, Product, Shape
+from fastnn._kernels.cuda.schedule import BLOCK, Kind, Shape, TaskProduct
 from fastnn._kernels.cuda.tables import Staged, Whole
-from fastnn._kernels.ops import Array, Buffer, Program, Source
+from fastnn._kernels.ops import Buffer, Program, Source
 
 RESIDENT_WORK = 2**20  # multiply-adds a step; up to this, one block beats a launch per stage
 GRAPH_STEPS, GRAPH_NODES = 16, 256  # at most; more would take longer to record than they save
@@ -166,7 +167,7 @@ class CudaMachine:
                     shared_bytes=has_tiles * TILE_ELEMENTS * self.dtype.itemsize,
                 )
 
-    def _gemm(self, product: Product, result: Buffer) -> Gemm:
+    def _gemm(self, product: TaskProduct, result: Buffer) -> Gemm:
         left = Matrix(*self._place(product.left.buffer), not product.left.along_depth)
         right = Matrix(*self._place(product.right.buffer), product.right.along_depth)
         matrices = left, right, Matrix(*self._place(result))

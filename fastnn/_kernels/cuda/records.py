@@ -43,25 +43,25 @@ class Table(NamedTuple):
     """What the zeros of each column of a CSR table have been scaled to."""
 
 
-class Factor(NamedTuple):
+class FactorRecord(NamedTuple):
     start: Long
     stride: int
     along_depth: int
     """Whether its rows run along the dimension that is summed over."""
 
 
-class Product(NamedTuple):
+class ProductRecord(NamedTuple):
     """weight * left @ right. With a `depth` of 0, `left` holds the result from cuBLAS."""
 
-    left: Factor
-    right: Factor
+    left: FactorRecord
+    right: FactorRecord
     depth: int
     weight: float
     per_row: int
     """Whether the weight is still to be divided by the number of rows in the batch."""
 
 
-class Task(NamedTuple):
+class TaskRecord(NamedTuple):
     """Some products, then operations on their sum. It has the warps of its stage below `end`."""
 
     end: int
@@ -98,7 +98,7 @@ class Header(NamedTuple):
     n_stages: int
 
 
-class Job(NamedTuple):
+class DeviceJobRecord(NamedTuple):
     """Consecutive steps of a machine. From `memory` on, the fields are addresses."""
 
     made: Long

@@ -63,7 +63,7 @@ class Factor(NamedTuple):
 
 
 @dataclass
-class Product:
+class TaskProduct:
     left: Factor
     right: Factor
     depth: int
@@ -77,7 +77,7 @@ class Product:
 class Task:
     kind: Kind
     shape: Shape
-    products: list[Product]
+    products: list[TaskProduct]
     operations: list[Operation]
     writes: set[Buffer]
     reads: set[Buffer]
@@ -167,17 +167,17 @@ def _kind(operation: Operation) -> Kind:
     return Kind.QUADS
 
 
-def _products(operation: Operation) -> list[Product]:
+def _products(operation: Operation) -> list[TaskProduct]:
     match operation:
         case ops.Affine(input=x) | ops.Backpropagate(delta=x):
             weights = Factor(operation.weights, operation.transposed)
-            return [Product(Factor(x, True), weights, x.columns)]
+            return [TaskProduct(Factor(x, True), weights, x.columns)]
         case ops.Accumulate(terms=terms) | ops.Descend(terms=terms):
             return [*map(_mean_of_products, terms)]
     return []
 
 
-def _mean_of_products(term: ops.Term) -> Product:
+def _mean_of_products(term: ops.Term) -> TaskProduct:
     rows, batched = term.right.rows, term.right.batched
     factors = Factor(term.left, False), Factor(term.right, False)
-    return Product(*factors, rows, term.weight if batched else term.weight / rows, batched)
+    return TaskProduct(*factors, rows, term.weight if batched else term.weight / rows, batched)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.cuda import language, simulated
 from fastnn._kernels.cuda.blas import Gemm, Matrix
 from fastnn._kernels.cuda.compiler import Launch
 from fastnn._kernels.cuda.device import Allocation, Device
-from fastnn._kernels.ops import Array
 
 _one_at_a_time = threading.Lock()
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.cuda import arrays, records
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.cuda.device import Device
 from fastnn._kernels.cuda.records import Long
-from fastnn._kernels.ops import Array, Source
+from fastnn._kernels.ops import Source
 
 CHUNK_BYTES = 2**26
 

@@ -23,15 +23,15 @@ def _block_bytes(context: Any, rows: int) -> int:
 
 def _add_rows(rows: int) -> Any:
     @intrinsic
-    def add(_: Any, sums: Any, slab: Any, factors: Any, marks: Any, width: Any) -> Any:
-        """sums[r] += factors[r, k] * slab[k] for r < `rows` and each set bit k of `marks`.
+    def add(_: Any, sums: Any, slab: Any, factors: Any, masks: Any, width: Any) -> Any:
+        """sums[r] += factors[r, k] * slab[k] for r < `rows` and each set bit k of `masks`.
 
         `sums` and `slab` have contiguous rows of ROW_LENGTH, of which the first `width` matter.
         """
         return types.void(sums, slab, factors, types.uint64, types.int64), generate
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kinds, (marks, width) = signature.args, arguments[3:]
+        kinds, (masks, width) = signature.args, arguments[3:]
         sums, slab, factors = (
             context.make_array(kinds[i])(context, builder, arguments[i]) for i in range(3)
         )
@@ -54,8 +54,8 @@ def _add_rows(rows: int) -> Any:
             totals = [
                 cgutils.alloca_once_value(builder, builder.load(home, align=4)) for home in homes
             ]
-            rest = cgutils.alloca_once_value(builder, marks)
-            with cgutils.for_range(builder, builder.ctpop(marks)) as loop:
+            rest = cgutils.alloca_once_value(builder, masks)
+            with cgutils.for_range(builder, builder.ctpop(masks)) as loop:
                 bits = builder.load(rest)
                 builder.store(builder.and_(bits, builder.sub(bits, _INT64(1))), rest)
                 k = builder.cttz(bits, cgutils.true_bit) if rows == 1 else loop.index
@@ -72,7 +72,7 @@ def _add_rows(rows: int) -> Any:
 
 
 add_marked_rows = _add_rows(1)
-add_dense_rows = _add_rows(DENSE_ROWS)  # its marks must be the low bits, with no gaps
+add_dense_rows = _add_rows(DENSE_ROWS)  # its masks must be the low bits, with no gaps
 
 
 @intrinsic

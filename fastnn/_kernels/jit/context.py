@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import carray
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import pointer
-from fastnn._kernels.ops import Array
 from fastnn._kernels.records import JOB, MATRIX
 from fastnn._kernels.scalar import DRAW_ROWS, random_words, uniform
 

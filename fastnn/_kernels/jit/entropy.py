@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.contract import LONGEST_FACTORISED, LONGEST_PRECISE
 from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn._kernels.ops import Array
 from fastnn._kernels.scalar import exp
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, add_loss, cancelled, matrix, my_rows
-from fastnn._kernels.ops import LOST, RIDGE, Array
+from fastnn._kernels.ops import LOST, RIDGE
 from fastnn._kernels.scalar import DRAW_ROWS
 
 

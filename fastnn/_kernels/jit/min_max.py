@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import entry_point
-from fastnn._kernels.ops import Array
 
 
 @entry_point

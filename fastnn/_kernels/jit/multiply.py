@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.blocks import (
     DENSE_ROWS,
     ROW_LENGTH,
@@ -19,12 +20,11 @@ from fastnn._kernels.jit.blocks import (
 )
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, matrix, my_rows, record
-from fastnn._kernels.ops import Array
 from fastnn._kernels.records import MATRIX
 from fastnn._kernels.scalar import DRAW_ROWS
 
 TILE_ROWS, TILE_COLUMNS = 240, 4 * ROW_LENGTH  # at most
-DEPTH = 64  # rows of the right factor at a time: they fit in L1, and their marks in a word
+DEPTH = 64  # rows of the right factor at a time: they fit in L1, and their masks in a word
 SPARSE_BELOW = 0.25  # the share of non-zeros
 
 
@@ -64,13 +64,13 @@ def multiply(
     factors = (A.T if left_transposed else A)[tile.top : tile.top + height]
     depth, strips = factors.shape[1], -(-width // ROW_LENGTH)
     slabs = _aligned_rows(strips, min(depth, DEPTH), A)
-    sums, marks = _aligned_rows(strips, height, A), np.empty(height, np.uint64)
+    sums, masks = _aligned_rows(strips, height, A), np.empty(height, np.uint64)
     for first in range(0, depth, DEPTH):
         count = min(DEPTH, depth - first)
         _pack(slabs, B, right_transposed, first, count, tile.left, width)
         every = ~np.uint64(0) >> np.uint64(DEPTH - count)
         sparse = record(left, MATRIX).sparse and (
-            _mark(marks, A, left_transposed, tile.top, first, count) < SPARSE_BELOW * height * count
+            _mark(masks, A, left_transposed, tile.top, first, count) < SPARSE_BELOW * height * count
         )
         blocked = 0 if sparse else height - height % DENSE_ROWS
         for strip in range(strips):
@@ -79,7 +79,7 @@ def multiply(
                 add_dense_rows(sums[strip, r], slab, factors[r:, first:], every, used)
             for r in range(blocked, height):
                 add_marked_rows(
-                    sums[strip, r], slab, factors[r:, first:], marks[r] if sparse else every, used
+                    sums[strip, r], slab, factors[r:, first:], masks[r] if sparse else every, used
                 )
 
     scale = A.dtype.type(weight)
@@ -120,21 +120,21 @@ def _pack(
 
 
 @compiled
-def _mark(marks: Array, A: Array, transposed: bool, top: int, first: int, count: int) -> int:
+def _mark(masks: Array, A: Array, transposed: bool, top: int, first: int, count: int) -> int:
     """Give each row a bit for each depth at which it is not zero, and count those bits."""
     nonzeros = 0
     if transposed:
-        marks.fill(0)
+        masks.fill(0)
         for k in range(count):
-            a = A[first + k, top : top + len(marks)]
+            a = A[first + k, top : top + len(masks)]
             for r in range(len(a)):
-                marks[r] |= np.uint64(a[r] != 0) << np.uint64(k)
+                masks[r] |= np.uint64(a[r] != 0) << np.uint64(k)
                 nonzeros += a[r] != 0
         return nonzeros
-    for r in range(len(marks)):
+    for r in range(len(masks)):
         a, word = A[top + r, first : first + count], np.uint64(0)
         for k in range(len(a)):
             word |= np.uint64(a[k] != 0) << np.uint64(k)
             nonzeros += a[k] != 0
-        marks[r] = word
+        masks[r] = word
     return nonzeros

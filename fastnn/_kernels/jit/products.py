@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, draw_uniforms, matrix, my_rows, record
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
-from fastnn._kernels.ops import Activation, Array, Term
+from fastnn._kernels.ops import Activation, Term
 from fastnn._kernels.records import RECORDS
 from fastnn._kernels.scalar import DRAW_ROWS, adam, sigmoid, slope
 

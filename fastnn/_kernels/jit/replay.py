@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels import ops
 from fastnn._kernels.jit import products, rowwise
 from fastnn._kernels.jit.compiler import compiled, entry_point, spliced
@@ -13,7 +14,6 @@ from fastnn._kernels.jit.context import Context, cancelled, my_rows, record
 from fastnn._kernels.jit.intrinsics import FLUSH_SUBNORMALS, pointer, swap_float_mode
 from fastnn._kernels.jit.lasso import lasso
 from fastnn._kernels.jit.team import wait_for_team
-from fastnn._kernels.ops import Array
 from fastnn._kernels.records import JOB, OPERATIONS, RECORDS
 from fastnn._kernels.scalar import DRAW_ROWS, random_words, shuffled
 

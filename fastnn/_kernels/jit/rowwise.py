@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled, summing
 from fastnn._kernels.jit.context import Context, add_loss, draw_uniforms, matrix, my_rows, record
 from fastnn._kernels.jit.intrinsics import pointer
-from fastnn._kernels.ops import Array, Cost, Noise
+from fastnn._kernels.ops import Cost, Noise
 from fastnn._kernels.records import SOURCE, TABLE_DTYPES
 from fastnn._kernels.scalar import DRAW_ROWS, choose_one, evaluate, exp, random_words
 

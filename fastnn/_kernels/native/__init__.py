@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.contract import LayerKernel
 from fastnn._kernels.cpu import CpuBackend
-from fastnn._kernels.host import HostMachine, JobRecord, Layout, aligned_zeros
+from fastnn._kernels.host import HostMachine, JobRecord, PanelLayout, aligned_zeros
 from fastnn._kernels.native._core import Kernels, instruction_sets
-from fastnn._kernels.ops import Accumulate, Activation, Array, Buffer, Descend, Program
+from fastnn._kernels.ops import Accumulate, Activation, Buffer, Descend, Program
 
-PANEL, STRIP, MARK_BITS = 128, 16, 64  # as in src/records.hpp and src/marks.hpp
+PANEL, STRIP, MASK_BITS = 128, 16, 64  # as in src/records.hpp and src/masks.hpp
 
 
 class NativeMachine(HostMachine):
-    def layout(self, buffer: Buffer) -> Layout:
+    def layout(self, buffer: Buffer) -> PanelLayout:
         # An odd number of strips per row spreads a column of rows over all the cache's sets.
         strips = -(-min(buffer.columns, PANEL) // STRIP) | 1
-        return Layout(PANEL, STRIP * -(-buffer.rows // STRIP), STRIP * strips)
+        return PanelLayout(PANEL, STRIP * -(-buffer.rows // STRIP), STRIP * strips)
 
-    def marks(self, buffer: Buffer) -> Array | None:
+    def masks(self, buffer: Buffer) -> Array | None:
         if not buffer.sparse or buffer.columns <= STRIP:  # src/small.hpp would not renew them
             return None
-        return aligned_zeros(2 * buffer.rows * -(-buffer.columns // MARK_BITS), np.uint64)
+        return aligned_zeros(2 * buffer.rows * -(-buffer.columns // MASK_BITS), np.uint64)
 
 
 class NativeBackend(CpuBackend):

@@ -1,4 +1,4 @@
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 
 def instruction_sets() -> list[str]: ...
 

@@ -5,20 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fastnn._settings import (
-    CLASSIFIER,
-    COUNT,
-    FLAG,
-    FRACTION,
-    NONE,
-    SIZES,
-    Allowed,
-    integer,
-    number,
-    one_of,
-)
+from fastnn._base.checks import COUNT, FLAG, FRACTION, NONE, Allowed, integer, number, one_of
+from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.combiners import COMBINERS, Combiner
-from fastnn.modular._ensemble import _guests as guests
+from fastnn.modular._ensemble import _foreign_members as foreign_members
 
 
 def _list_of(accepts: Callable[[Any], bool], description: str) -> Allowed:
@@ -28,7 +18,7 @@ def _list_of(accepts: Callable[[Any], bool], description: str) -> Allowed:
 
 
 def _is_design(entry: Any) -> bool:
-    return (SIZES | CLASSIFIER).accepts(guests.without_name(entry))
+    return (SIZES | CLASSIFIER).accepts(foreign_members.without_name(entry))
 
 
 def _is_sequence(value: Any) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from fastnn._kernels.ops import Array
-from fastnn._settings import Allowed
+from fastnn._base.checks import Allowed
+from fastnn._base.types import Array
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._ensemble._allowed import own_settings
 from fastnn.modular._ensemble._model import Ensemble

@@ -14,31 +14,31 @@ from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.checks import FLAG
+from fastnn._base.tables import require_memory, row_blocks
+from fastnn._base.types import Array, Table
 from fastnn._estimator.frames import column_names, is_frame, pass_names
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
 from fastnn._estimator.weights import Weights
-from fastnn._kernels.ops import Array, Table
-from fastnn._settings import FLAG
-from fastnn._tables import require_memory, row_blocks
 from fastnn.combiners import COMBINERS, Combiner
-from fastnn.deep._network import DeepNetwork
-from fastnn.modular._base import Examples, ModularEstimator
-from fastnn.modular._crew import Shared
-from fastnn.modular._ensemble import _guests as guests
+from fastnn.deep import DeepNetwork
+from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._ensemble import _foreign_members as foreign_members
 from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._foreign import seeded_clone
-from fastnn.modular._lesson import Lesson
-from fastnn.modular._orders import Trainer
+from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._scaled import on_own_rows
+from fastnn.modular._training_set import TrainingSet
+from fastnn.modular._workers import Shared
 
 USUAL_MEMBERS = 5
 
 
-class Data(NamedTuple):
-    """The rows whose weight matters: scaled for the networks, and as given for the guests."""
+class EnsembleData(NamedTuple):
+    """The rows whose weight matters: scaled for the networks, and as given for other members."""
 
-    examples: Examples
+    examples: ScaledExamples
     table: Table
     given: Shared[Any]
     """The table, or the frame that it came from."""
@@ -85,7 +85,7 @@ class Ensemble(ModularEstimator):
             rng = np.random.default_rng(draw_seed(self.random_state))
             data, designs = self._read_data(X, y, sample_weight), self._designs()
             if is_classifier(self):
-                self.classes_: Array = guests.all_classes(self.classes_, designs)
+                self.classes_: Array = foreign_members.all_classes(self.classes_, designs)
             if isinstance(self.diversity, str):
                 self.views_ = [self._own_view(design, rng) for design in designs]
             else:
@@ -93,7 +93,7 @@ class Ensemble(ModularEstimator):
             self.combiner_ = self._new_combiner(rng)
 
             everything, splits = np.arange(len(data.y)), []
-            if self.combiner_.learns and not all(map(guests.is_frozen, designs)):
+            if self.combiner_.learns and not all(map(foreign_members.is_frozen, designs)):
                 splits = self._splits(X, y, data, rng)
             row_sets = [everything, *(train for train, _ in splits)]
             self.estimators_, *copies = self._fit_teams(designs, row_sets, data, rng, trainer)
@@ -144,10 +144,13 @@ class Ensemble(ModularEstimator):
         return isinstance(self.estimators, list | tuple)
 
     def _n_dense_rows(self, y: Array) -> int:
-        fits_guests = any(guests.is_guest(d) and not guests.is_frozen(d) for d in self._designs())
-        return len(y) if fits_guests or self._has_gate() else 0
+        fits_foreign = any(
+            foreign_members.is_foreign(d) and not foreign_members.is_frozen(d)
+            for d in self._designs()
+        )
+        return len(y) if fits_foreign or self._has_gate() else 0
 
-    def _read_data(self, X: Any, y: Any, sample_weight: Any) -> Data:
+    def _read_data(self, X: Any, y: Any, sample_weight: Any) -> EnsembleData:
         examples = self._read_examples(X, y, sample_weight)
         kept = np.flatnonzero(examples.is_kept)
         given = examples.X.whole
@@ -158,7 +161,7 @@ class Ensemble(ModularEstimator):
             targets = read_real_targets(y)[0][kept]
             targets = targets[:, 0] if targets.shape[1] == 1 else targets
         table, given = given.value, Shared(X) if is_frame(X) else given
-        return Data(examples, table, given, kept, targets, examples.lesson().strata)
+        return EnsembleData(examples, table, given, kept, targets, examples.training_set().strata)
 
     def _designs(self) -> list[Any]:
         counts = {
@@ -172,17 +175,21 @@ class Ensemble(ModularEstimator):
         count = max(stated.values(), default=USUAL_MEMBERS)
         require_memory(count * 2**16, f"n_estimators={count:,}")
         entries = self.estimators if self._is_listed else [self.estimators] * count
-        if self.prefit and not any(guests.is_guest(guests.without_name(e)) for e in entries):
+        if self.prefit and not any(
+            foreign_members.is_foreign(foreign_members.without_name(e)) for e in entries
+        ):
             raise ValueError("prefit is set, but estimators holds no fitted estimator.")
         designs = [
-            guests.admit(guests.without_name(entry), self.prefit, is_classifier(self))
+            foreign_members.admit(
+                foreign_members.without_name(entry), self.prefit, is_classifier(self)
+            )
             for entry in entries
         ]
-        return designs if self._is_listed else [guests.without_seeds(designs[0])] * count
+        return designs if self._is_listed else [foreign_members.without_seeds(designs[0])] * count
 
     def _own_view(self, design: Any, rng: np.random.Generator) -> Array:
         n_features, names = self.n_features_in_, column_names(self)
-        if guests.is_frozen(design):
+        if foreign_members.is_frozen(design):
             own = column_names(design)
             if names is not None and own is not None and set(own) <= set(names):
                 return sampling.read_view(own, n_features, names)
@@ -198,7 +205,7 @@ class Ensemble(ModularEstimator):
         return combiner.set_params(**self._placement) if "backend" in vars(combiner) else combiner
 
     def _splits(
-        self, X: Any, y: Any, data: Data, rng: np.random.Generator
+        self, X: Any, y: Any, data: EnsembleData, rng: np.random.Generator
     ) -> list[tuple[Array, Array]]:
         if isinstance(self.cv, Real):
             return sampling.own_splits(self.cv, data.strata, rng)
@@ -210,55 +217,65 @@ class Ensemble(ModularEstimator):
         self,
         designs: list[Any],
         row_sets: list[Array],
-        data: Data,
+        data: EnsembleData,
         rng: np.random.Generator,
-        trainer: Trainer,
+        trainer: MemberTrainer,
     ) -> list[list[Any]]:
         """All the members, for each set of rows. Every network is trained in the one call."""
         teams = [list(designs) for _ in row_sets]
-        lessons: dict[tuple[int, int], Lesson] = {}
+        training_sets: dict[tuple[int, int], TrainingSet] = {}
         fits: dict[tuple[int, int], Callable[[], Any]] = {}
         for i, (design, view) in enumerate(zip(designs, self.views_, strict=True)):
-            if guests.is_frozen(design):
+            if foreign_members.is_frozen(design):
                 continue
             samples = [self._sample(rows, data, rng) for rows in row_sets]
-            if guests.is_guest(design):
+            if foreign_members.is_foreign(design):
                 for t, rows in enumerate(samples):
-                    fits[t, i] = self._guest_fit(design, view, rows, data, rng)
+                    fits[t, i] = self._foreign_member_fit(design, view, rows, data, rng)
             else:
                 examples = data.examples._replace(X=data.examples.X.view(view))
-                lessons |= {(t, i): _lesson(examples, rows) for t, rows in enumerate(samples)}
-        members = trainer.crew.call([*fits.values()], [data.given], self._title)
-        sizes = [designs[i] for _, i in lessons]
-        networks = self._fit_parts(sizes, [*lessons.values()], rng, trainer, judges=[0])
-        views = (self.views_[i] for _, i in lessons)
+                training_sets |= {
+                    (t, i): _training_set(examples, rows) for t, rows in enumerate(samples)
+                }
+        members = trainer.pool.call([*fits.values()], [data.given], self._title)
+        sizes = [designs[i] for _, i in training_sets]
+        networks = self._fit_parts(sizes, [*training_sets.values()], rng, trainer, judges=[0])
+        views = (self.views_[i] for _, i in training_sets)
         members += [on_own_rows(net, self, view) for net, view in zip(networks, views, strict=True)]
-        for (t, i), member in zip([*fits, *lessons], members, strict=True):
+        for (t, i), member in zip([*fits, *training_sets], members, strict=True):
             teams[t][i] = member
         return teams
 
-    def _sample(self, rows: Array, data: Data, rng: np.random.Generator) -> Array:
+    def _sample(self, rows: Array, data: EnsembleData, rng: np.random.Generator) -> Array:
         is_drawn = isinstance(self.diversity, str) and self.diversity == "bootstrap"
         return sampling.bootstrap(rows, data.strata, rng) if is_drawn else rows
 
-    def _guest_fit(
-        self, design: Any, view: Array, rows: Array, data: Data, rng: np.random.Generator
+    def _foreign_member_fit(
+        self, design: Any, view: Array, rows: Array, data: EnsembleData, rng: np.random.Generator
     ) -> Callable[[], Any]:
         y, all_weights = data.y[rows], data.examples.weights
         weights = all_weights.given[rows] if all_weights else None
-        guest = guests.pupil(design, y, is_classifier(self), rng)
-        return partial(guests.teach, guest, data.given, data.places[rows], view, y, weights)
+        foreign_member = foreign_members.unfitted(design, y, is_classifier(self), rng)
+        return partial(
+            foreign_members.fit_foreign,
+            foreign_member,
+            data.given,
+            data.places[rows],
+            view,
+            y,
+            weights,
+        )
 
-    def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: Data) -> None:
+    def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: EnsembleData) -> None:
         """On each team's outputs for its test rows."""
         outputs, rows = [], np.concatenate(tests)
         for team, held in zip(teams, tests, strict=True):
             for block in row_blocks(len(held), self.n_features_in_):
                 places = data.places[held[block]]
-                given = guests.take(data.given.value, places)
+                given = foreign_members.take(data.given.value, places)
                 outputs.append(self._ask_all(team, data.table[places], given))
         inputs = data.table[data.places[rows]] if self.combiner_.reads_inputs else None
-        answers, weights = data.examples.y[rows], data.examples.lesson().row_weights[rows]
+        answers, weights = data.examples.y[rows], data.examples.training_set().row_weights[rows]
         scaled = self._in_common_units(np.concatenate(outputs))
         self.combiner_.fit(scaled, answers, inputs, weights, classes=self._classes)
         if self.combiner_.reads_inputs:
@@ -278,7 +295,7 @@ class Ensemble(ModularEstimator):
             else:
                 with one_thread():
                     outputs.append(
-                        self._ask(member, guests.shown(member, given, view), self._classes)
+                        self._ask(member, foreign_members.shown(member, given, view), self._classes)
                     )
         width = self.n_outputs_ if self._classes is None else len(self._classes)
         if widths := {own.shape[1] for own in outputs} - {width}:
@@ -292,7 +309,9 @@ class Ensemble(ModularEstimator):
         table, results = self._read_table(X), []
         given, width = X if is_frame(X) else table, math.prod(self.combiner_.outputs_shape_)
         for block in row_blocks(table.shape[0], max(table.shape[1], width)):
-            outputs = self._ask_all(self.estimators_, table[block], guests.take(given, block))
+            outputs = self._ask_all(
+                self.estimators_, table[block], foreign_members.take(given, block)
+            )
             results.append(function(outputs, table[block]))
         return np.concatenate(results)
 
@@ -300,15 +319,27 @@ class Ensemble(ModularEstimator):
         # Every rule for real targets commutes with their scaling.
         return self._of_outputs(lambda *block: self._placed(self.combiner_).combine(*block), X)
 
+    def _upgrade_fitted_format_1(self) -> None:
+        members = self.estimators_, self.views_, self.__dict__.pop("is_scaled_")
+        self.estimators_ = [
+            on_own_rows(member, self, view) if is_scaled else member
+            for member, view, is_scaled in zip(*members, strict=True)
+        ]
+        if self.combiner_.reads_inputs:
+            gate: Any = copy.copy(self.combiner_)
+            gate._scale_first_by(self.scaler_)
+            pass_names(self, gate)
+            self.combiner_ = gate
+
 
 def _columns(table: Table, view: Array) -> Table:
     return table if np.array_equal(view, np.arange(table.shape[1])) else table[:, view]
 
 
-def _lesson(examples: Examples, sample: Array) -> Lesson:
+def _training_set(examples: ScaledExamples, sample: Array) -> TrainingSet:
     """Repeats become weights, so that a network never holds out a row that it also trains on."""
     counts = np.bincount(sample, minlength=len(examples.X))
     if counts.max() > 1:
         weights = examples.weights.times(counts) if examples.weights else Weights.of(counts)
         examples = examples._replace(weights=weights)
-    return examples.lesson(np.flatnonzero(counts))
+    return examples.training_set(np.flatnonzero(counts))

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._estimator.frames import column_names, is_number, numbers_are_labels
-from fastnn._kernels.ops import Array
-from fastnn.deep._holdout import split_rows
-from fastnn.modular._strata import deal_folds, has_spare_rows
+from fastnn._estimator.splitting import deal_folds, has_spare_rows, split_rows
 
 
 def read_views(views: Sequence[Any], model: Any) -> list[Array]:

@@ -11,22 +11,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import clone
 
+from fastnn._base.checks import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, Allowed
+from fastnn._base.tables import distinct_rows, require_memory, row_blocks
+from fastnn._base.types import Array, Table
 from fastnn._estimator.pools import one_thread
+from fastnn._estimator.validation import layer_sizes
 from fastnn._estimator.weights import usual_weight
-from fastnn._kernels.ops import Array, Table
-from fastnn._settings import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, SIZES, Allowed
-from fastnn._tables import require_memory, row_blocks
-from fastnn.cluster._points import distinct_rows
-from fastnn.deep._pretraining import layer_sizes
-from fastnn.modular._base import Examples, ModularEstimator
-from fastnn.modular._crew import Shared
-from fastnn.modular._mixture.em import Climb, Race
-from fastnn.modular._mixture.experts import Data, Expert, Family
-from fastnn.modular._mixture.gate import Gate
+from fastnn._rules.settings import SIZES
+from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._member_tasks import MemberTrainer
+from fastnn.modular._mixture.em import EMRun, MultiStart
+from fastnn.modular._mixture.experts import Expert, Family, MixtureData
+from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import normalise, with_ones
+from fastnn.modular._mixture.m_steps import LinearMStep, NetworkMStep
 from fastnn.modular._mixture.starts import first_responsibilities
-from fastnn.modular._mixture.teachers import LinearTeacher, NetworkTeacher
-from fastnn.modular._orders import Trainer
+from fastnn.modular._workers import Shared
 
 BRANCHING = Allowed(
     lambda v: SIZES.accepts(v) and np.size(v) > 0,
@@ -64,15 +64,15 @@ class MixtureOfExperts(ModularEstimator):
         raise NotImplementedError
 
     def _numbered(self, targets: Array) -> Array:
-        """`Examples.y` as columns of numbers."""
+        """`ScaledExamples.y` as columns of numbers."""
         raise NotImplementedError
 
     def _from_columns(self, columns: Array) -> Array:
-        """`Data.y`, from those columns of the distinct rows."""
+        """`MixtureData.y`, from those columns of the distinct rows."""
         raise NotImplementedError
 
     def _new_targets(self, y: Any) -> Array:
-        """`Data.y`, from a user's targets for a fitted model."""
+        """`MixtureData.y`, from a user's targets for a fitted model."""
         raise NotImplementedError
 
     def _auto_alpha(self) -> float:
@@ -158,7 +158,9 @@ class MixtureOfExperts(ModularEstimator):
 
     # Fitting
 
-    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
+    def _fit(
+        self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> None:
         with one_thread():
             counts, factor = _as_counts(examples)
             data = self._distinct(examples, counts)
@@ -168,48 +170,54 @@ class MixtureOfExperts(ModularEstimator):
                 self._auto_alpha() if alpha == "auto" else float(alpha)
                 for alpha in (self.alpha, self.gate_alpha)
             )
-            race, best = self._run_em(data, branching, rng, trainer)
+            multistart, best = self._run_em(data, branching, rng, trainer)
             self._keep(best)
             logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
             self.log_likelihood_ = float(data.weights @ logs) * factor
             self._measure_errors(data, branching, rng, trainer)
-        self.converged_ = race.has_converged(best)
+        self.converged_ = multistart.has_converged(best)
         self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
 
     def _run_em(
         self,
-        data: Data,
+        data: MixtureData,
         branching: tuple[int, ...],
         rng: np.random.Generator,
-        trainer: Trainer,
+        trainer: MemberTrainer,
         n_starts: int | None = None,
-    ) -> tuple[Race, Climb]:
+    ) -> tuple[MultiStart, EMRun]:
         sample = data if len(data.weights) <= 2 * RACE_ROWS else data.sample(RACE_ROWS, rng)
         limits = int(self.max_iter), self.tol, int(self.n_iter_no_change)
-        race = Race(self._teacher(sample, rng, trainer), *limits, self._title)
-        count = n_starts or self._n_starts(race.teacher)
-        best = race.winner(self._climbs(race.teacher, branching, count, rng), trainer.crew)
+        multistart = MultiStart(self._m_step(sample, rng, trainer), *limits, self._title)
+        count = n_starts or self._n_starts(multistart.m_step)
+        best = multistart.winner(
+            self._em_runs(multistart.m_step, branching, count, rng), trainer.pool
+        )
         if sample is not data:
-            race = replace(race, teacher=self._teacher(data, rng, trainer))
-            best = race.winner([best.moved_to(race.teacher)], trainer.crew)
-        return race, best
+            multistart = replace(multistart, m_step=self._m_step(data, rng, trainer))
+            best = multistart.winner([best.moved_to(multistart.m_step)], trainer.pool)
+        return multistart, best
 
     def _measure_errors(
-        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator, trainer: Trainer
+        self,
+        data: MixtureData,
+        branching: tuple[int, ...],
+        rng: np.random.Generator,
+        trainer: MemberTrainer,
     ) -> None:
         """Once the model is fitted, find what it needs to know of its errors on new rows."""
 
     def _statistical_weights(self, weights: Array | None, y: Array) -> Array | None:
         return weights  # as copies of the rows would have
 
-    def _distinct(self, examples: Examples, counts: Array) -> Data:
+    def _distinct(self, examples: ScaledExamples, counts: Array) -> MixtureData:
         """Sorted and merged, so that neither order nor copies change the model."""
         width = examples.X.shape[1]
         table = np.c_[examples.X.dense(), self._numbered(examples.y)]
         firsts, places = distinct_rows(table)
         rows = table[firsts]
         targets = self._from_columns(rows[:, width:])
-        return Data(with_ones(rows[:, :width].T), targets, np.bincount(places, counts))
+        return MixtureData(with_ones(rows[:, :width].T), targets, np.bincount(places, counts))
 
     def _branching(self, n_rows: int) -> tuple[int, ...]:
         if isinstance(self.n_experts, str):
@@ -219,45 +227,49 @@ class MixtureOfExperts(ModularEstimator):
     def _auto_experts(self, n_rows: int) -> int:
         return min(max(round(math.sqrt(n_rows) / 8), self._fewest_experts), MOST_EXPERTS)
 
-    def _climbs(
+    def _em_runs(
         self,
-        teacher: LinearTeacher,
+        m_step: LinearMStep,
         branching: tuple[int, ...],
         count: int,
         rng: np.random.Generator,
-    ) -> list[Climb]:
-        data = teacher.data
+    ) -> list[EMRun]:
+        data = m_step.data
         self._require_room(branching, count, data)
-        gate = Gate.even(branching, len(data.design))
+        gate = SoftmaxGate.even(branching, len(data.design))
         starts = (first_responsibilities(data, branching, i, rng) for i in range(count))
         seeds = rng.spawn(1)[0].integers(2**63, size=count).tolist()
-        return [*map(partial(Climb, teacher, gate, self.gate_alpha_), starts, seeds)]
+        return [*map(partial(EMRun, m_step, gate, self.gate_alpha_), starts, seeds)]
 
-    def _require_room(self, branching: tuple[int, ...], n_starts: int, data: Data) -> None:
+    def _require_room(self, branching: tuple[int, ...], n_starts: int, data: MixtureData) -> None:
         size = 8 * (2 * n_starts + 4) * math.prod(branching) * len(data.weights)
         require_memory(size, f"Fitting n_experts={self.n_experts} with n_init={n_starts}")
 
-    def _teacher(self, data: Data, rng: np.random.Generator, trainer: Trainer) -> LinearTeacher:
-        task = self._family, Shared(data), self.alpha_, trainer.crew.n_threads
+    def _m_step(
+        self, data: MixtureData, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> LinearMStep:
+        task = self._family, Shared(data), self.alpha_, trainer.pool.n_threads
         if layer_sizes(self.hidden_layer_sizes) and self._family.n_outputs:
-            recipe = partial(clone(self)._recipe, None, penalty=0)  # a clone is light to send
-            return NetworkTeacher(*task, trainer.site, recipe, rng)
-        return LinearTeacher(*task)
+            network_settings = partial(
+                clone(self)._network_settings, None, penalty=0
+            )  # a clone is light to send
+            return NetworkMStep(*task, trainer.engine_spec, network_settings, rng)
+        return LinearMStep(*task)
 
-    def _n_starts(self, teacher: LinearTeacher) -> int:
+    def _n_starts(self, m_step: LinearMStep) -> int:
         if self.n_init != "auto":
             return int(self.n_init)
-        if isinstance(teacher, NetworkTeacher):
+        if isinstance(m_step, NetworkMStep):
             return FEWEST_STARTS
-        return min(max(START_BUDGET // teacher.data.design.size, FEWEST_STARTS), self._most_starts)
+        return min(max(START_BUDGET // m_step.data.design.size, FEWEST_STARTS), self._most_starts)
 
-    def _keep(self, climb: Climb) -> None:
-        experts, family = climb.experts, self._family
-        self.gate_coefs_ = climb.gate.levels
+    def _keep(self, em_run: EMRun) -> None:
+        experts, family = em_run.experts, self._family
+        self.gate_coefs_ = em_run.gate.levels
         self.expert_coefs_ = [*map(np.stack, zip(*(e.layers for e in experts), strict=True))]
         self.scaled_variances_ = np.stack([expert.variances for expert in experts])
         self.activation_ = experts[0].activation
-        self.n_experts_, self.n_iter_ = len(experts), len(climb.curve)
+        self.n_experts_, self.n_iter_ = len(experts), len(em_run.curve)
 
         # A softmax has one free output fewer than classes, so any tree of gates has n_experts - 1.
         *hidden, last = experts[0].layers
@@ -289,7 +301,7 @@ class MixtureOfExperts(ModularEstimator):
         return self._of_design(lambda design: self._mixed(design, self._means(design)), X)
 
     def _shares(self, design: Array) -> Array:
-        return np.exp(Gate(self.gate_coefs_).log_weights(design))
+        return np.exp(SoftmaxGate(self.gate_coefs_).log_weights(design))
 
     def _means(self, design: Array) -> Array:
         """Each expert's prediction, of shape (n_experts, outputs, n)."""
@@ -301,7 +313,7 @@ class MixtureOfExperts(ModularEstimator):
     def _log_joint(self, design: Array, y: Array) -> Array:
         """log p(expert, y | x), of shape (n_experts, n)."""
         logs = [self._family.log_density(expert, design, y) for expert in self._experts]
-        return Gate(self.gate_coefs_).log_weights(design) + logs
+        return SoftmaxGate(self.gate_coefs_).log_weights(design) + logs
 
     def _log_joint_of(self, X: Any, y: Any) -> Array:
         table, y = self._read_table(X), self._new_targets(y)
@@ -312,14 +324,14 @@ class MixtureOfExperts(ModularEstimator):
         return np.concatenate(logs, axis=1)
 
 
-def _as_counts(examples: Examples) -> tuple[Array, float]:
+def _as_counts(examples: ScaledExamples) -> tuple[Array, float]:
     """Each row's copies, and the factor from those back to the weights that are reported."""
     if examples.weights is None:
         return np.ones(len(examples.X)), 1.0
     weights, largest = examples.weights.relative, float(examples.weights.given.max())
     unit = largest if largest <= LARGEST_COUNT else 1.0
     # Weights that sum to 1, as boosting's do, would leave nothing but the penalty.
-    usual = usual_weight(weights, examples.lesson().strata)
+    usual = usual_weight(weights, examples.training_set().strata)
     if usual * MOST_COPIES < 1:
         raise ValueError(f"class_weight counts a row more than {MOST_COPIES:g} times another.")
     most = max(unit, 1 / usual)

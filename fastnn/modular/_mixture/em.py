@@ -10,39 +10,39 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._estimator.bars import Bar
 from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array
-from fastnn.modular._crew import Crew
-from fastnn.modular._mixture.experts import Expert, Task
-from fastnn.modular._mixture.gate import Gate
+from fastnn.modular._mixture.experts import Expert, ExpertTask
+from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import normalise
-from fastnn.modular._mixture.teachers import LinearTeacher
+from fastnn.modular._mixture.m_steps import LinearMStep
+from fastnn.modular._workers import WorkerPool
 
 HEAT = 10  # iterations between two cuts
 
 
-class Climb:
+class EMRun:
     """EM from one start. No iteration lowers the penalised log-likelihood.
 
-    It holds only its own state, and not its teacher's rows, so that it can travel without them.
+    It holds only its own state, and not its M-step's rows, so that it can travel without them.
     """
 
     checkpointed = "seed", "curve", "weights", "_counts", "_log_densities", "_paces"
 
     def __init__(
         self,
-        teacher: LinearTeacher,
-        gate: Gate,
+        m_step: LinearMStep,
+        gate: SoftmaxGate,
         gate_alpha: float,
         responsibilities: Array,
         seed: int,
     ) -> None:
         self.gate, self.gate_alpha, self.seed = gate, gate_alpha, seed
-        self.experts = [teacher.new_expert() for _ in responsibilities]
+        self.experts = [m_step.new_expert() for _ in responsibilities]
         self.curve: list[float] = []
-        self._counts = responsibilities * teacher.data.weights
+        self._counts = responsibilities * m_step.data.weights
         self._log_densities = np.full_like(responsibilities, np.nan)
         self._paces = np.ones(len(self.experts))
 
@@ -52,36 +52,36 @@ class Climb:
 
     @weights.setter
     def weights(self, fields: Sequence[Any]) -> None:
-        self.gate, self.experts = Gate(*fields[0]), [Expert(*expert) for expert in fields[1]]
+        self.gate, self.experts = SoftmaxGate(*fields[0]), [Expert(*expert) for expert in fields[1]]
 
-    def moved_to(self, teacher: LinearTeacher) -> Climb:
-        """A climb that goes on from here, on another teacher's rows."""
-        design, y, _ = teacher.data
-        logs = [teacher.family.log_density(expert, design, y) for expert in self.experts]
+    def moved_to(self, m_step: LinearMStep) -> EMRun:
+        """A run that goes on from here, on another M-step's rows."""
+        design, y, _ = m_step.data
+        logs = [m_step.family.log_density(expert, design, y) for expert in self.experts]
         responsibilities, _ = normalise(self.gate.log_weights(design) + np.stack(logs))
-        climb = Climb(teacher, self.gate, self.gate_alpha, responsibilities, self.seed + 1)
-        climb.experts = list(self.experts)
-        return climb
+        em_run = EMRun(m_step, self.gate, self.gate_alpha, responsibilities, self.seed + 1)
+        em_run.experts = list(self.experts)
+        return em_run
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[ExpertTask]:
         seeds = [(self.seed, len(self.curve), i) for i in range(len(self.experts))]
-        return list(map(Task, self.experts, self._counts, self._paces.tolist(), seeds))
+        return list(map(ExpertTask, self.experts, self._counts, self._paces.tolist(), seeds))
 
-    def iterate(self, teacher: LinearTeacher, proposals: Iterator[list[Array]]) -> None:
+    def iterate(self, m_step: LinearMStep, proposals: Iterator[list[Array]]) -> None:
         """The M-step, which takes a proposal for each expert, and then the E-step."""
-        design, _, weights = teacher.data
+        design, _, weights = m_step.data
         for i in range(len(self.experts)):
-            self._consider(teacher, i, next(proposals))
+            self._consider(m_step, i, next(proposals))
         self.gate = self.gate.improved(design, self._counts, self.gate_alpha)
 
         responsibilities, logs = normalise(self.gate.log_weights(design) + self._log_densities)
         self._counts = responsibilities * weights
-        penalties = sum(expert.penalty(teacher.alpha) for expert in self.experts)
+        penalties = sum(expert.penalty(m_step.alpha) for expert in self.experts)
         self.curve.append(float(weights @ logs) - penalties - self.gate.penalty(self.gate_alpha))
 
-    def _consider(self, teacher: LinearTeacher, i: int, layers: list[Array]) -> None:
+    def _consider(self, m_step: LinearMStep, i: int, layers: list[Array]) -> None:
         """Take the layers unless they lower this expert's part of the expected objective."""
-        family, data, alpha = teacher.family, teacher.data, teacher.alpha
+        family, data, alpha = m_step.family, m_step.data, m_step.alpha
         old, counts = self.experts[i], self._counts[i]
         new = family.with_best_variances(old._replace(layers=layers), data, counts)
         logs = family.log_density(new, data.design, data.y)
@@ -94,16 +94,16 @@ class Climb:
 
 
 @dataclass
-class Standings:
-    climbs: list[Climb]
+class MultiStartState:
+    em_runs: list[EMRun]
     n_iterations: int = 0
 
-    checkpointed = "climbs", "n_iterations"
+    checkpointed = "em_runs", "n_iterations"
 
 
 @dataclass(frozen=True)
-class Race:
-    teacher: LinearTeacher
+class MultiStart:
+    m_step: LinearMStep
     max_iter: int
     tol: float | None
     window: int
@@ -111,61 +111,63 @@ class Race:
     title: str | None
     """That of the progress bar, if there is to be one."""
 
-    def has_converged(self, climb: Climb) -> bool:
-        if self.tol is None or len(climb.curve) <= self.window:
+    def has_converged(self, em_run: EMRun) -> bool:
+        if self.tol is None or len(em_run.curve) <= self.window:
             return False
-        gain = (climb.curve[-1] - climb.curve[-1 - self.window]) / self.window
-        return bool(gain <= self.tol * self.teacher.data.weights.sum())
+        gain = (em_run.curve[-1] - em_run.curve[-1 - self.window]) / self.window
+        return bool(gain <= self.tol * self.m_step.data.weights.sum())
 
-    def winner(self, climbs: list[Climb], crew: Crew) -> Climb:
-        """Between two cuts the climbs owe nothing to each other, so the crew may share them out."""
-        weights, standings = self.teacher.data.weights, Standings(climbs := list(climbs))
+    def winner(self, em_runs: list[EMRun], pool: WorkerPool) -> EMRun:
+        """Between two cuts the runs owe nothing to each other, so the pool may share them out."""
+        weights, state = self.m_step.data.weights, MultiStartState(em_runs := list(em_runs))
         look = {"unit": " samples", "unit_scale": True, "disable": self.title is None}
         total = self.max_iter * len(weights)
-        with stage(standings) as checkpoint, Bar(desc=self.title, total=total, **look) as bar:
+        with stage(state) as checkpoint, Bar(desc=self.title, total=total, **look) as bar:
 
             def report() -> None:
-                best = max(climb.curve[-1] for climb in climbs)
+                best = max(em_run.curve[-1] for em_run in em_runs)
                 bar.set_postfix(loss=f"{-best / weights.sum():.4g}", refresh=False)
-                bar.update(max(max(len(climb.curve) for climb in climbs) * len(weights) - bar.n, 0))
+                bar.update(
+                    max(max(len(em_run.curve) for em_run in em_runs) * len(weights) - bar.n, 0)
+                )
 
-            for done in range(standings.n_iterations, self.max_iter, HEAT):
-                if not (moving := [c for c in climbs if not self.has_converged(c)]):
+            for done in range(state.n_iterations, self.max_iter, HEAT):
+                if not (moving := [c for c in em_runs if not self.has_converged(c)]):
                     break
                 count = min(HEAT, self.max_iter - done)
-                if crew.spreads(moving):
-                    # A new teacher has none of the copies that this one has made of the rows.
-                    work = partial(replace(self, teacher=replace(self.teacher))._run_copies, count)
-                    copies = crew.map(work, moving, [self.teacher.shared])
+                if pool.spreads(moving):
+                    # A new M-step has none of the copies that this one has made of the rows.
+                    work = partial(replace(self, m_step=replace(self.m_step))._run_copies, count)
+                    copies = pool.map(work, moving, [self.m_step.shared])
                     moved = dict(zip(moving, copies, strict=True))
-                    climbs[:] = [moved.get(climb, climb) for climb in climbs]
+                    em_runs[:] = [moved.get(em_run, em_run) for em_run in em_runs]
                     report()
                 else:
                     self._run(count, moving, report)
-                climbs.sort(key=lambda climb: -climb.curve[-1])
-                del climbs[-(-len(climbs) // 2) :]
-                standings.n_iterations = done + count
+                em_runs.sort(key=lambda em_run: -em_run.curve[-1])
+                del em_runs[-(-len(em_runs) // 2) :]
+                state.n_iterations = done + count
                 checkpoint()
             bar.total = bar.n
-        return climbs[0]
+        return em_runs[0]
 
-    def _run(self, count: int, climbs: Sequence[Climb], report: Callable[[], None]) -> None:
-        """So many iterations of each climb, or until it converges."""
+    def _run(self, count: int, em_runs: Sequence[EMRun], report: Callable[[], None]) -> None:
+        """So many iterations of each run, or until it converges."""
         for _ in range(count):
-            if not (climbs := [climb for climb in climbs if not self.has_converged(climb)]):
+            if not (em_runs := [em_run for em_run in em_runs if not self.has_converged(em_run)]):
                 break
             # The networks of all the starts train in one call.
-            proposals = iter(self.teacher.propose([t for climb in climbs for t in climb.tasks()]))
-            for climb in climbs:
-                climb.iterate(self.teacher, proposals)
+            proposals = iter(self.m_step.propose([t for em_run in em_runs for t in em_run.tasks()]))
+            for em_run in em_runs:
+                em_run.iterate(self.m_step, proposals)
             report()
 
     def _run_copies(
-        self, count: int, climbs: Sequence[Climb], n_threads: int | None
-    ) -> list[Climb]:
+        self, count: int, em_runs: Sequence[EMRun], n_threads: int | None
+    ) -> list[EMRun]:
         """On a worker, whose arguments may be read-only."""
-        race = replace(self, teacher=replace(self.teacher, n_threads=n_threads))
-        copies = deepcopy(list(climbs))
+        multistart = replace(self, m_step=replace(self.m_step, n_threads=n_threads))
+        copies = deepcopy(list(em_runs))
         with one_thread():
-            race._run(count, copies, lambda: None)
+            multistart._run(count, copies, lambda: None)
         return copies

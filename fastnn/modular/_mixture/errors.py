@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 from fastnn.modular._mixture import linear
-from fastnn.modular._mixture.experts import PRIOR_ROWS, Data, Expert
+from fastnn.modular._mixture.experts import PRIOR_ROWS, Expert, MixtureData
 
 # A plain weight hides 2 rows' worth of error. A sharp gate picks the luckiest of many borders.
 GATE_OPTIMISM = 6.0
@@ -14,7 +14,7 @@ LEAST_FREEDOM = 4.0  # of Student's t, whose variance has no bound below 2
 
 
 def left_out_variances(
-    expert: Expert, data: Data, counts: Array, alpha: float, gate_weights: float
+    expert: Expert, data: MixtureData, counts: Array, alpha: float, gate_weights: float
 ) -> Array:
     """For a linear expert, from each row's error when that row is left out with all its copies.
 

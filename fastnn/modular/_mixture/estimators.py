@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._estimator.labels import read_labels
-from fastnn._estimator.validation import read_real_targets
-from fastnn._kernels.ops import Array
-from fastnn.deep._pretraining import layer_sizes
+from fastnn._estimator.splitting import deal_folds
+from fastnn._estimator.validation import layer_sizes, read_real_targets
 from fastnn.modular._base import ModularClassifier, ModularRegressor
+from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.errors import left_out_variances
-from fastnn.modular._mixture.experts import Categorical, Data, Gaussian
+from fastnn.modular._mixture.experts import Categorical, Gaussian, MixtureData
 from fastnn.modular._mixture.linear import normalise
-from fastnn.modular._orders import Trainer
-from fastnn.modular._strata import deal_folds
 
 ROWS_PER_WEIGHT = 10
 AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows can be trusted
@@ -272,7 +271,11 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
         return self._mixed(design, self.error_variances_[..., None] + disagreement)
 
     def _measure_errors(
-        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator, trainer: Trainer
+        self,
+        data: MixtureData,
+        branching: tuple[int, ...],
+        rng: np.random.Generator,
+        trainer: MemberTrainer,
     ) -> None:
         self.error_variances_ = self.scaled_variances_.copy()
         if not layer_sizes(self.hidden_layer_sizes):
@@ -290,7 +293,11 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
             self.error_variances_ *= 1 + missing / (shares @ self.scaled_variances_)
 
     def _held_out_squares(
-        self, data: Data, branching: tuple[int, ...], rng: np.random.Generator, trainer: Trainer
+        self,
+        data: MixtureData,
+        branching: tuple[int, ...],
+        rng: np.random.Generator,
+        trainer: MemberTrainer,
     ) -> Array:
         """The mean squared error of each output, when models of some rows predict the others."""
         folds, squares, weights = deal_folds(np.zeros(len(data.weights)), N_FOLDS, rng), [], []
@@ -332,3 +339,6 @@ n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, 
         if targets.shape[1] != self.n_outputs_:
             raise ValueError(f"y has {targets.shape[1]} outputs, not {self.n_outputs_}.")
         return self.target_scaler_.transform(targets).T
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.error_variances_ = self.scaled_variances_.copy()

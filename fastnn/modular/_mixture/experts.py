@@ -7,12 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._estimator.weights import Weights
-from fastnn._kernels.ops import Array, Cost
-from fastnn.modular._lesson import Lesson
+from fastnn._kernels.ops import Cost
 from fastnn.modular._members import HIDDEN
 from fastnn.modular._mixture import linear
 from fastnn.modular._rows import Rows
+from fastnn.modular._training_set import TrainingSet
 
 NEGLIGIBLE = 1e-3  # at full pace, a row of less responsibility is left out of an expert's step
 
@@ -21,16 +22,16 @@ NEGLIGIBLE = 1e-3  # at full pace, a row of less responsibility is left out of a
 PRIOR_ROWS = 0.003
 
 
-class Data(NamedTuple):
+class MixtureData(NamedTuple):
     design: Array
     y: Array
     """Class numbers of shape (n,), or z-scored targets of shape (n_outputs, n)."""
     weights: Array
 
-    def at(self, rows: Array) -> Data:
-        return Data(self.design.take(rows, -1), self.y.take(rows, -1), self.weights[rows])
+    def at(self, rows: Array) -> MixtureData:
+        return MixtureData(self.design.take(rows, -1), self.y.take(rows, -1), self.weights[rows])
 
-    def sample(self, size: int, rng: np.random.Generator) -> Data:
+    def sample(self, size: int, rng: np.random.Generator) -> MixtureData:
         """So many draws by weight, which together weigh as much as all the rows."""
         total = self.weights.sum()
         draws = rng.choice(len(self.weights), size, p=self.weights / total)
@@ -56,7 +57,7 @@ class Expert(NamedTuple):
         return float(prior) + sum(linear.penalty(W, alpha) for W in self.layers)
 
 
-class Task(NamedTuple):
+class ExpertTask(NamedTuple):
     """An expert's part in an M-step."""
 
     expert: Expert
@@ -67,7 +68,7 @@ class Task(NamedTuple):
     seed: tuple[int, ...]
     """It owes nothing to the other starts, which may be in other processes."""
 
-    def rows_that_matter(self, data: Data) -> Array:
+    def rows_that_matter(self, data: MixtureData) -> Array:
         return np.flatnonzero(self.counts > NEGLIGIBLE * self.pace**4 * data.weights)
 
 
@@ -92,16 +93,16 @@ class Gaussian:
     def mean(self, outputs: Array) -> Array:
         return outputs
 
-    def linear_step(self, task: Task, data: Data, alpha: float) -> Array:
+    def linear_step(self, task: ExpertTask, data: MixtureData, alpha: float) -> Array:
         alphas = alpha * task.expert.variances
         return linear.ridge_regression(data.design, data.y, task.counts, alphas)
 
-    def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
+    def with_best_variances(self, expert: Expert, data: MixtureData, counts: Array) -> Expert:
         squares = np.square(data.y - expert.outputs(data.design)) @ counts
         return expert._replace(variances=(squares + PRIOR_ROWS) / (counts.sum() + PRIOR_ROWS))
 
-    def lesson(self, table: Rows, rows: Array, y: Array, counts: Array) -> Lesson:
-        return Lesson(
+    def training_set(self, table: Rows, rows: Array, y: Array, counts: Array) -> TrainingSet:
+        return TrainingSet(
             table, rows, Cost.SQUARED_ERROR, np.ascontiguousarray(y.T), Weights.of(counts)
         )
 
@@ -127,21 +128,21 @@ class Categorical:
     def mean(self, outputs: Array) -> Array:
         return linear.normalise(linear.all_logits(outputs))[0]
 
-    def linear_step(self, task: Task, data: Data, alpha: float) -> Array:
+    def linear_step(self, task: ExpertTask, data: MixtureData, alpha: float) -> Array:
         rows = task.rows_that_matter(data)
         by_class = np.zeros((self.n_classes, len(rows)))
         by_class[data.y[rows], np.arange(len(rows))] = task.counts[rows]
         problem = linear.SoftmaxProblem(data.design.take(rows, axis=1), by_class, alpha)
         return problem.improve(task.expert.layers[0])
 
-    def with_best_variances(self, expert: Expert, data: Data, counts: Array) -> Expert:
+    def with_best_variances(self, expert: Expert, data: MixtureData, counts: Array) -> Expert:
         return expert
 
-    def lesson(self, table: Rows, rows: Array, y: Array, counts: Array) -> Lesson:
+    def training_set(self, table: Rows, rows: Array, y: Array, counts: Array) -> TrainingSet:
         codes = y[:, None].astype(np.float64)
         if self.n_classes == 2:
-            return Lesson(table, rows, Cost.CROSS_ENTROPY, codes, Weights.of(counts))
-        return Lesson(
+            return TrainingSet(table, rows, Cost.CROSS_ENTROPY, codes, Weights.of(counts))
+        return TrainingSet(
             table, rows, Cost.SOFTMAX, codes, Weights.of(counts), np.arange(self.n_classes)
         )
 

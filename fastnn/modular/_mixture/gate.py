@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 from fastnn.modular._mixture.linear import SoftmaxProblem, log_softmax, n_logits, penalty
 
 
-class Gate(NamedTuple):
+class SoftmaxGate(NamedTuple):
     levels: list[Array]
     """From the root down, each of shape (nodes, logits, features + 1)."""
 
     @classmethod
-    def even(cls, branching: Sequence[int], width: int) -> Gate:
+    def even(cls, branching: Sequence[int], width: int) -> SoftmaxGate:
         nodes = [math.prod(branching[:depth]) for depth in range(len(branching))]
         shapes = zip(nodes, map(n_logits, branching), strict=True)
         return cls([np.zeros((*shape, width)) for shape in shapes])
@@ -33,7 +33,7 @@ class Gate(NamedTuple):
     def penalty(self, alpha: float) -> float:
         return sum(penalty(level, alpha) for level in self.levels)
 
-    def improved(self, design: Array, counts: Array, alpha: float) -> Gate:
+    def improved(self, design: Array, counts: Array, alpha: float) -> SoftmaxGate:
         """Each node learns how the experts' weighted responsibilities divide among its children."""
         levels: list[Array] = []
         for level in reversed(self.levels):
@@ -41,4 +41,4 @@ class Gate(NamedTuple):
             nodes = zip(level, by_node, strict=True)
             levels.append(np.stack([SoftmaxProblem(design, c, alpha).improve(W) for W, c in nodes]))
             counts = by_node.sum(axis=1)
-        return Gate(levels[::-1])
+        return SoftmaxGate(levels[::-1])

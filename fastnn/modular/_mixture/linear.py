@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 
 BIAS_SHARE = 0.01  # of the penalty; it keeps the bias of a class that never occurs finite
 NEWTON_WEIGHTS = 48  # beyond so many, a Hessian costs more than it saves

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastnn._kernels.ops import Array
-from fastnn.modular._mixture.experts import Data
+from fastnn._base.types import Array
+from fastnn.modular._mixture.experts import MixtureData
 
 
 def first_responsibilities(
-    data: Data, branching: Sequence[int], attempt: int, rng: np.random.Generator
+    data: MixtureData, branching: Sequence[int], attempt: int, rng: np.random.Generator
 ) -> Array:
     """One expert for each row, as zeros and ones of shape (n_experts, n)."""
     points, is_regression = data.design[:-1].T, data.y.ndim == 2

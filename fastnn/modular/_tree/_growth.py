@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._estimator.weights import relative
-from fastnn._kernels.ops import Array
-from fastnn.modular._base import Examples
+from fastnn.modular._base import ScaledExamples
 from fastnn.modular._tree._credits import Cut, Tree
 from fastnn.modular._tree._partitions import Region, find_cut, high_targets
 
@@ -40,7 +40,7 @@ class Node:
 class Grower:
     """The settings are the estimators' own."""
 
-    examples: Examples
+    examples: ScaledExamples
     classes: Array | None
     train: Callable[[Sequence[int], Sequence[Array]], list[Any]]
     """Given places in the repository and rows for each, the fitted parts."""
@@ -102,7 +102,9 @@ class Grower:
         samples = [slice(n), slice(n, None)] if len(node.held) else [slice(n)]
         # Beside very heavy rows, a part could get all the others wrong within the plain tolerance.
         tol = (
-            self.tol * self.examples.lesson(rows).usual_share if self.examples.weights else self.tol
+            self.tol * self.examples.training_set(rows).usual_share
+            if self.examples.weights
+            else self.tol
         )
         solves = all(np.average(errors[s], weights=weights[s]) <= tol for s in samples)
         squares = self._losses(rows, outputs)

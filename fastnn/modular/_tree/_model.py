@@ -10,24 +10,14 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 
+from fastnn._base.checks import BELOW_ONE, COUNT, FLAG, NONE, Allowed, integer, one_of
+from fastnn._base.types import Array, Table
 from fastnn._estimator.pools import one_thread
-from fastnn._kernels.ops import Array, Table
-from fastnn._settings import (
-    BELOW_ONE,
-    CLASSIFIER,
-    COUNT,
-    FLAG,
-    NONE,
-    SIZES,
-    Allowed,
-    integer,
-    one_of,
-)
-from fastnn.deep._holdout import split_rows
-from fastnn.modular._base import Examples, ModularEstimator
-from fastnn.modular._orders import Trainer
+from fastnn._estimator.splitting import has_spare_rows, split_rows
+from fastnn._rules.settings import CLASSIFIER, SIZES
+from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._scaled import on_own_rows
-from fastnn.modular._strata import has_spare_rows
 from fastnn.modular._tree._credits import Tree
 from fastnn.modular._tree._growth import Grower, flatten
 from fastnn.modular._tree._partitions import PARTITIONS
@@ -130,7 +120,9 @@ class SelfGeneratingTree(ModularEstimator):
     def _tree(self) -> Tree:
         return Tree(self.children_, self.normals_, self.offsets_, self.half_widths_)
 
-    def _fit(self, examples: Examples, rng: np.random.Generator, trainer: Trainer) -> None:
+    def _fit(
+        self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
+    ) -> None:
         listed = self.estimator if _is_many(self.estimator) else [self.estimator]
         train = partial(self._train, [*map(self._design, listed)], examples, rng, trainer)
         names = "partition", "overlap", "tol", "max_depth", "min_samples_leaf", "n_iter_no_change"
@@ -158,8 +150,8 @@ class SelfGeneratingTree(ModularEstimator):
             raise ValueError(f"estimator {candidate!r} cannot be a leaf of {type(self).__name__}.")
         return candidate
 
-    def _hold_out(self, examples: Examples, rng: np.random.Generator) -> tuple[Array, Array]:
-        rows, strata = np.arange(len(examples.X)), examples.lesson().strata
+    def _hold_out(self, examples: ScaledExamples, rng: np.random.Generator) -> tuple[Array, Array]:
+        rows, strata = np.arange(len(examples.X)), examples.training_set().strata
         if not (self.prune and has_spare_rows(strata)):
             return rows, rows[:0]
         return split_rows(rows, strata, self.validation_fraction, rng)
@@ -167,26 +159,26 @@ class SelfGeneratingTree(ModularEstimator):
     def _train(
         self,
         repository: Sequence[Any],
-        examples: Examples,
+        examples: ScaledExamples,
         rng: np.random.Generator,
-        trainer: Trainer,
+        trainer: MemberTrainer,
         candidates: Sequence[int],
         regions: Sequence[Array],
     ) -> list[Any]:
         X, y, weights, _ = examples
-        # A lesson has a target for every row of its table, so among many nodes a table of its own
+        # A training set has targets for its whole table, so among many nodes a table of its own
         # takes less memory than a shared one.
-        lessons = [
+        training_sets = [
             examples._replace(
                 X=X.excerpt(r), y=y[r], weights=weights.at(r) if weights else None
-            ).lesson()
+            ).training_set()
             for r in regions
         ]
         designs = [repository[candidate] for candidate in candidates]
         linear = {i for i, d in enumerate(designs) if isinstance(d, tuple) and not d}
         hard = [i for i, r in enumerate(regions) if i not in linear and (y[r] != y[r[0]]).any()]
         judges = sorted(hard, key=lambda i: -len(regions[i]))[:N_JUDGES]
-        return self._fit_parts(designs, lessons, rng, trainer, judges, easy=linear)
+        return self._fit_parts(designs, training_sets, rng, trainer, judges, easy=linear)
 
     def _credits(self, rows: Table) -> Array:
         table = np.zeros((rows.shape[0], len(self.leaves_)))
@@ -200,3 +192,6 @@ class SelfGeneratingTree(ModularEstimator):
         for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
             mixture[own] += credits[:, None] * self._ask(self.leaves_[leaf], rows[own], classes)
         return mixture
+
+    def _upgrade_fitted_format_1(self) -> None:
+        self.leaves_ = [on_own_rows(part, self) for part in self.leaves_]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 from fastnn.modular._tree._credits import Cut, project
 from fastnn.modular._tree._prototypes import self_organize
 

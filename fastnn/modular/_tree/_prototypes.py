@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
-from fastnn._kernels.ops import Array
+from fastnn._base.types import Array
 
 
 def self_organize(

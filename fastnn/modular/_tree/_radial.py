@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from fastnn._base.types import Array
 from fastnn._estimator.weights import relative
-from fastnn._kernels.ops import Array
 from fastnn.modular._tree._prototypes import self_organize
 
 K_MEANS_PASSES = 5

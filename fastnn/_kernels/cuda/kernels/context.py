@@ -13,11 +13,11 @@ import numpy as np
 
 from fastnn._kernels.cuda.kernels.elements import switch
 from fastnn._kernels.cuda.language import device, int64, pointer, read
-from fastnn._kernels.cuda.records import RECORDS, WORD, Header, Job, Opcode, Operand
+from fastnn._kernels.cuda.records import RECORDS, WORD, DeviceJobRecord, Header, Opcode, Operand
 from fastnn._kernels.records import OPERATIONS
 
 
-class Context(NamedTuple):
+class StepContext(NamedTuple):
     memory: Any
     zero: Any  # of the program's dtype
     seed: int
@@ -39,7 +39,7 @@ class Quad(NamedTuple):
 
 
 @device
-def batch_of(job: Job, number: int) -> tuple[int, int, int]:
+def batch_of(job: DeviceJobRecord, number: int) -> tuple[int, int, int]:
     """A step's place among its epoch's batches, its first position, and its number of rows."""
     batch = int64(np.uint64(job.first_batch + number) % np.uint64(job.per_epoch))
     start = batch * job.smaller + min(batch, job.n_larger)
@@ -47,14 +47,16 @@ def batch_of(job: Job, number: int) -> tuple[int, int, int]:
 
 
 @device
-def current_job(memory: Any, zero: Any) -> Job:
-    return read(pointer(read(memory, 0, Header).job, type(zero)), 0, Job)
+def current_job(memory: Any, zero: Any) -> DeviceJobRecord:
+    return read(pointer(read(memory, 0, Header).job, type(zero)), 0, DeviceJobRecord)
 
 
 @device
-def begin_step(memory: Any, zero: Any, job: Job, number: int, itemsize: int) -> Context:
+def begin_step(
+    memory: Any, zero: Any, job: DeviceJobRecord, number: int, itemsize: int
+) -> StepContext:
     _, start, rows = batch_of(job, number)
-    return Context(
+    return StepContext(
         memory,
         zero,
         job.seed,
@@ -69,14 +71,14 @@ def begin_step(memory: Any, zero: Any, job: Job, number: int, itemsize: int) -> 
 
 
 @device
-def load(operand: Operand, quad: Quad, context: Context) -> Any:
+def load(operand: Operand, quad: Quad, context: StepContext) -> Any:
     memory, stride = context.memory, operand.stride
     at = operand.start + quad.row * stride + quad.column
     return memory[at], memory[at + stride], memory[at + 2 * stride], memory[at + 3 * stride]
 
 
 @device
-def load_or(default: Any, operand: Operand, quad: Quad, context: Context) -> Any:
+def load_or(default: Any, operand: Operand, quad: Quad, context: StepContext) -> Any:
     return load(operand, quad, context) if operand.start else (default, default, default, default)
 
 
@@ -88,7 +90,7 @@ def live_only(values: Any, quad: Quad, zero: Any) -> Any:
 
 
 @device
-def store(operand: Operand, quad: Quad, values: Any, context: Context) -> None:
+def store(operand: Operand, quad: Quad, values: Any, context: StepContext) -> None:
     memory, stride = context.memory, operand.stride
     at = operand.start + quad.row * stride + quad.column
     a, b, c, d = live_only(values, quad, context.zero)
@@ -102,7 +104,7 @@ def dispatcher(functions: dict[type, Callable[..., Any]]) -> Any:
         function, record = functions[kind], RECORDS[kind]
 
         @device
-        def run(word: int, context: Context, *others: Any) -> Any:
+        def run(word: int, context: StepContext, *others: Any) -> Any:
             return function(read(context.memory, word, record), context, *others)
 
         return run
@@ -110,7 +112,7 @@ def dispatcher(functions: dict[type, Callable[..., Any]]) -> Any:
     choose = switch({OPERATIONS.index(kind): case(kind) for kind in functions})
 
     @device
-    def dispatch(word: int, context: Context, *others: Any) -> Any:
+    def dispatch(word: int, context: StepContext, *others: Any) -> Any:
         return choose(read(context.memory, word, Opcode).value, (word, context) + others)  # noqa: RUF005
 
     return dispatch

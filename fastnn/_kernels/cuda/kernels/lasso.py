@@ -38,7 +38,7 @@ from fastnn._kernels.cuda.language import (
     sync_warp,
     thread,
 )
-from fastnn._kernels.cuda.records import RECORDS, Task
+from fastnn._kernels.cuda.records import RECORDS, TaskRecord
 from fastnn._kernels.ops import LOST, RIDGE
 
 FEW_ATOMS = 41  # odd, so that a column of the inverse spreads over the banks
@@ -50,7 +50,7 @@ def workspace_elements(capacity: int) -> int:
     return capacity * (capacity + 5)
 
 
-class ActiveSet(NamedTuple):
+class WarpActiveSet(NamedTuple):
     """The atoms in use, flipped so that their sizes are positive, and their inverse Gram matrix.
 
     Lane i looks after entries, and columns of the inverse, number i, i + 32 and so on.
@@ -74,9 +74,9 @@ class Problem(NamedTuple):
 
 
 @device
-def _active_set(work: Any, n: int) -> ActiveSet:
+def _active_set(work: Any, n: int) -> WarpActiveSet:
     vectors = work, advanced(work, n), advanced(work, 2 * n), advanced(work, 3 * n)
-    return ActiveSet(*vectors, advanced(work, 4 * n), advanced(work, 5 * n), n)
+    return WarpActiveSet(*vectors, advanced(work, 4 * n), advanced(work, 5 * n), n)
 
 
 @device
@@ -85,7 +85,7 @@ def _row(operand: Any, number: int, problem: Problem) -> Any:
 
 
 @device
-def _add_outer(active: ActiveSet, count: int, factor: Any) -> None:
+def _add_outer(active: WarpActiveSet, count: int, factor: Any) -> None:
     sync_warp()
     for j in span(lane(), count, WARP):
         scale = factor * active.direction[j]
@@ -95,7 +95,7 @@ def _add_outer(active: ActiveSet, count: int, factor: Any) -> None:
 
 
 @device
-def _remove(active: ActiveSet, count: int, gone: int) -> None:
+def _remove(active: WarpActiveSet, count: int, gone: int) -> None:
     atoms, signs, sizes, direction, _, inverse, stride = active
     last, pivot = count - 1, inverse[gone * stride + gone]
     for j in span(lane(), count, WARP):
@@ -112,7 +112,7 @@ def _remove(active: ActiveSet, count: int, gone: int) -> None:
 
 
 @device
-def _find_direction(active: ActiveSet, count: int, gram_row: Any, sign: Any) -> Any:
+def _find_direction(active: WarpActiveSet, count: int, gram_row: Any, sign: Any) -> Any:
     """How the sizes must fall as a new atom rises. Returns how much of it they span."""
     atoms, signs, _, direction, overlaps, inverse, stride = active
     spanned = zero = type(sign)(0)
@@ -131,7 +131,7 @@ def _find_direction(active: ActiveSet, count: int, gram_row: Any, sign: Any) -> 
 
 @device
 def _admit(
-    active: ActiveSet, count: int, problem: Problem, atom: int, sign: Any, excess: Any
+    active: WarpActiveSet, count: int, problem: Problem, atom: int, sign: Any, excess: Any
 ) -> int:
     """Raise an atom until its excess correlation is gone, and return the new size of the set."""
     atoms, signs, sizes, direction, _, inverse, stride = active
@@ -165,7 +165,7 @@ def _admit(
 
 
 @device
-def _correlate(active: ActiveSet, count: int, problem: Problem) -> Any:
+def _correlate(active: WarpActiveSet, count: int, problem: Problem) -> Any:
     """Put in the code each idle atom's correlation with what the active ones leave unexplained.
 
     Returns the largest error in theirs, which are known, as a measure of the rounding so far.
@@ -214,7 +214,7 @@ def _clear(code: Any, count: int, zero: Any) -> None:
 
 @device
 def _solve(
-    active: ActiveSet, problem: Problem, limit: int, eps: Any, tolerable: tuple[Any, Any]
+    active: WarpActiveSet, problem: Problem, limit: int, eps: Any, tolerable: tuple[Any, Any]
 ) -> tuple[int, Any]:
     """Admit at most `limit` atoms. Returns -1 and the L1 norm or, having run out of room or of
     digits, the limit that stops short of that. An error is `tolerable` up to the larger of a
@@ -257,7 +257,7 @@ def lasso_kernel(dtype: np.dtype[Any], is_first: bool) -> Kernel:
         address: int, word: int, first_loss: int, pending: int, scratch: int, ahead: int
     ) -> None:
         memory, is_pending = pointer(address, real), pointer(pending, np.uint8)
-        job, task = current_job(memory, real(0)), read(memory, word, Task)
+        job, task = current_job(memory, real(0)), read(memory, word, TaskRecord)
         context = begin_step(memory, real(0), job, job.made + ahead, itemsize)
         op, m, loss = read(memory, task.operations, LASSO), task.columns, work(0)
         if is_first:

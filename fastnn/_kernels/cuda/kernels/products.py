@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.cuda.kernels.context import Context, Quad, load
+from fastnn._kernels.cuda.kernels.context import Quad, StepContext, load
 from fastnn._kernels.cuda.kernels.elements import switch
 from fastnn._kernels.cuda.kernels.registers import (
     add_outer,
@@ -28,42 +28,42 @@ from fastnn._kernels.cuda.language import (
     thread,
     transposed,
 )
-from fastnn._kernels.cuda.records import Factor, Operand, Product, Task, n_words
+from fastnn._kernels.cuda.records import FactorRecord, Operand, ProductRecord, TaskRecord, n_words
 from fastnn._kernels.cuda.schedule import BLOCK, TILES
 
-PRODUCT_WORDS = n_words(Product)
+PRODUCT_WORDS = n_words(ProductRecord)
 TILE_ELEMENTS = max(16 * BLOCK * (height + width) // width for height, width in TILES)
 """The shared memory that a tile needs."""
 
 
 @device
-def _product(task: Task, number: int, context: Context) -> tuple[Product, Any]:
-    product = read(context.memory, task.products + number * PRODUCT_WORDS, Product)
+def _product(task: TaskRecord, number: int, context: StepContext) -> tuple[ProductRecord, Any]:
+    product = read(context.memory, task.products + number * PRODUCT_WORDS, ProductRecord)
     if product.per_row:
         return product, product.weight / type(context.zero)(np.int32(context.batch_rows))
     return product, product.weight
 
 
 @device
-def _at(factor: Factor, position: int, depth: int, memory: Any) -> Any:
+def _at(factor: FactorRecord, position: int, depth: int, memory: Any) -> Any:
     row, column = (position, depth) if factor.along_depth else (depth, position)
     return advanced(memory, factor.start + row * factor.stride + column)
 
 
 @device
-def _fetch(factor: Factor, position: int, depth: int, memory: Any) -> Any:
+def _fetch(factor: FactorRecord, position: int, depth: int, memory: Any) -> Any:
     """Four positions at four depths, as they lie in memory."""
     return load_square(_at(factor, position, depth, memory), factor.stride)
 
 
 @device
-def _by_depth(factor: Factor, fetched: Any) -> Any:
+def _by_depth(factor: FactorRecord, fetched: Any) -> Any:
     return transposed(fetched) if factor.along_depth else fetched
 
 
 def _dots(left_along_depth: bool) -> Any:
     @device
-    def dots(product: Product, quad: Quad, context: Context) -> Any:
+    def dots(product: ProductRecord, quad: Quad, context: StepContext) -> Any:
         left, right, sums = product.left, product.right, repeated(context.zero)
         lefts = _at(left, quad.row, 0, context.memory)
         rights = _at(right, quad.column, 0, context.memory)
@@ -85,7 +85,7 @@ _dots_by_layout = switch({0: _dots(False), 1: _dots(True)})
 
 
 @device
-def own_sums(task: Task, quad: Quad, context: Context) -> Any:
+def own_sums(task: TaskRecord, quad: Quad, context: StepContext) -> Any:
     """A quad of the task's products, by one thread."""
     sums = repeated(context.zero)
     for number in span(0, task.n_products, 1):
@@ -114,7 +114,7 @@ def _tile_multiplier(height: int, width: int) -> Any:
     share = chunk * per_part // BLOCK
 
     @device
-    def multiply(task: Task, top: int, left: int, context: Context) -> None:
+    def multiply(task: TaskRecord, top: int, left: int, context: StepContext) -> None:
         memory, real, me = context.memory, type(context.zero), thread()
         lefts, rights = shared(real), advanced(shared(real), chunk * height)
         a_row, a_depth = 4 * (me % row_groups), 4 * (me // row_groups)

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastnn._kernels import ops
 from fastnn._kernels.cuda.kernels.context import (
-    Context,
     Quad,
+    StepContext,
     dispatcher,
     live_only,
     load,
@@ -75,7 +75,7 @@ def _gathered(background: Any, row: int, place: int, value: Any, before: Any) ->
 
 
 @device
-def gather(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def gather(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     table, zero = op.source, context.zero
     indices = load4(pointer(context.indices, np.int64), quad.row)
     rows = _held_row(op, indices, progression(context.staged_start + quad.row, 1))
@@ -101,7 +101,7 @@ def _write_row(where: Any, number: int, value: Any) -> int:
 
 
 @device
-def scatter(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def scatter(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     first = (context.staged_start if op.destination.staged else context.batch_start) + quad.row
     _write_row((op.destination, first, quad), progression(0, 1), load(op.input, quad, context))
     return context.zero
@@ -113,7 +113,7 @@ def _uniform(zero: Any, word: Any) -> Any:
 
 
 @device
-def _draw(stream: int, quad: Quad, context: Context) -> Any:
+def _draw(stream: int, quad: Quad, context: StepContext) -> Any:
     words = random_words(context.seed, context.step, stream, quad.row, quad.column)
     return _uniform(context.zero, words)
 
@@ -134,7 +134,7 @@ def _sample(zero: Any, u: Any, probability: Any) -> Any:
 
 
 @device
-def affine(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def affine(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = _activate(op.activation, sums, load_or(context.zero, op.bias, quad, context))
     if op.output.start:
         store(op.output, quad, values, context)
@@ -150,13 +150,13 @@ def _through(activation: int, error: Any, value: Any) -> Any:
 
 
 @device
-def backpropagate(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def backpropagate(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     store(op.output, quad, _through(op.activation, sums, load(op.values, quad, context)), context)
     return context.zero
 
 
 @device
-def accumulate(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def accumulate(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     if op.keep != context.zero:
         sums = add_scaled(op.keep, load(op.output, quad, context), sums)
     store(op.output, quad, sums, context)
@@ -169,7 +169,7 @@ def _adam(op: Any, gradient: Any, velocity: Any, square: Any) -> Any:
 
 
 @device
-def descend(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def descend(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.parameter, quad, context)
     decay = op.decay + load_or(context.zero, op.column_decay, quad, context)[0]
     moves = add_scaled(decay, values, sums)
@@ -203,7 +203,7 @@ def _replace(op: Any, u: Any, x: Any) -> Any:
 
 
 @device
-def corrupt(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values, u = load(op.input, quad, context), _draw(op.stream, quad, context)
     if op.noise == Noise.GAUSSIAN:
         values = add_scaled(op.level, _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3]), values)
@@ -224,7 +224,7 @@ def _cost_and_slope(cost: int, x: Any, target: Any, weight: Any) -> Any:
 
 
 @device
-def loss(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def loss(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     one = type(context.zero)(1)
     weights = load_or(one, op.row_weights, Quad(quad.row, int64(0), quad.n_live), context)
     pair = load(op.prediction, quad, context), load(op.target, quad, context)
@@ -244,7 +244,7 @@ _evaluate = fourfold(lambda function, x: evaluate(function, x))
 
 
 @device
-def multiply_add(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def multiply_add(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     x = scaled(op.scale, load(op.x, quad, context))
     y = load_or(type(context.zero)(1), op.y, quad, context)
     z = load_or(context.zero, op.z, quad, context)
@@ -253,14 +253,14 @@ def multiply_add(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
 
 
 @device
-def resize(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def resize(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.input, quad, context) if quad.column < op.columns else repeated(context.zero)
     store(op.output, quad, values, context)
     return context.zero
 
 
 @device
-def sum_squares(op: Any, context: Context, quad: Quad, sums: Any) -> Any:
+def sum_squares(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     squares = context.zero
     for row in span(0, op.rows, 1):
         value = context.memory[op.input.start + row * op.input.stride + quad.column]

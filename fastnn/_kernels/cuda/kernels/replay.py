@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastnn._kernels.cuda.compiler import Kernel
-from fastnn._kernels.cuda.kernels.context import Context, Quad, batch_of, begin_step, current_job
+from fastnn._kernels.cuda.kernels.context import (
+    Quad,
+    StepContext,
+    batch_of,
+    begin_step,
+    current_job,
+)
 from fastnn._kernels.cuda.kernels.products import multiply_tile, own_sums, tile_sums
 from fastnn._kernels.cuda.kernels.quads import ABSENT, run_on_quad
 from fastnn._kernels.cuda.kernels.registers import divided, grid_warp, lane, lanes_sum
@@ -27,16 +33,28 @@ from fastnn._kernels.cuda.language import (
     sync_block,
     thread,
 )
-from fastnn._kernels.cuda.records import OPERATION_WORDS, WORD, Header, Job, Stage, Task, n_words
+from fastnn._kernels.cuda.records import (
+    OPERATION_WORDS,
+    WORD,
+    DeviceJobRecord,
+    Header,
+    Stage,
+    TaskRecord,
+    n_words,
+)
 from fastnn._kernels.cuda.schedule import BLOCK, TILES
 from fastnn._kernels.scalar import random_words, shuffled
 
-JOB_BYTES, STAGE_WORDS, TASK_WORDS = WORD * n_words(Job), n_words(Stage), n_words(Task)
+JOB_BYTES, STAGE_WORDS, TASK_WORDS = (
+    WORD * n_words(DeviceJobRecord),
+    n_words(Stage),
+    n_words(TaskRecord),
+)
 SMALL_TILE, LARGE_TILE = TILES
 
 
 @device
-def _finish(task: Task, quad: Quad, sums: Any, context: Context) -> Any:
+def _finish(task: TaskRecord, quad: Quad, sums: Any, context: StepContext) -> Any:
     loss = context.zero
     for number in span(0, task.n_operations, 1):
         loss += run_on_quad(task.operations + number * OPERATION_WORDS, context, quad, sums)
@@ -44,7 +62,7 @@ def _finish(task: Task, quad: Quad, sums: Any, context: Context) -> Any:
 
 
 @device
-def _run_rows(task: Task, rank: int, live_rows: int, context: Context) -> Any:
+def _run_rows(task: TaskRecord, rank: int, live_rows: int, context: StepContext) -> Any:
     loss, per_warp = context.zero, divided(WARP, task.lanes_per_row)[0]
     offset, first = divided(lane(), task.lanes_per_row)
     for top in span(rank * per_warp, task.rows, task.n_warps * per_warp):
@@ -60,7 +78,7 @@ def _warp_runner(has_tiles: bool) -> Any:
     """A function that does one warp's part of a stage."""
 
     @device
-    def run_quads(task: Task, rank: int, live_rows: int, context: Context) -> Any:
+    def run_quads(task: TaskRecord, rank: int, live_rows: int, context: StepContext) -> Any:
         top, left, height, width = 0, 0, task.rows, task.columns
         first, stride = rank * WARP + lane(), task.n_warps * WARP
         if has_tiles and task.tile:
@@ -84,11 +102,11 @@ def _warp_runner(has_tiles: bool) -> Any:
         return loss
 
     @device
-    def run(stage: Stage, warp: int, context: Context) -> None:
+    def run(stage: Stage, warp: int, context: StepContext) -> None:
         word = stage.tasks
-        while warp >= read(context.memory, word, Task).end:
+        while warp >= read(context.memory, word, TaskRecord).end:
             word += TASK_WORDS
-        task = read(context.memory, word, Task)
+        task = read(context.memory, word, TaskRecord)
         rank = warp - (task.end - task.n_warps)
         live_rows = context.batch_rows if task.batched else task.rows
         if task.lanes_per_row:
@@ -134,7 +152,7 @@ def resident_kernel(dtype: np.dtype[Any]) -> Kernel:
 
     def run_jobs(jobs: int) -> None:
         address = jobs + block() * JOB_BYTES
-        job = read(pointer(address, real), 0, Job)
+        job = read(pointer(address, real), 0, DeviceJobRecord)
         home, memory = pointer(job.memory, real), shared(real)
         header = read(home, 0, Header)
         _copy(home, memory, header.n_elements)
@@ -156,7 +174,7 @@ def _plan(jobs: int, blocks_per_job: int) -> None:
     """Find the rows of every step, and tell each machine where its job is."""
     which, part = divided(block(), blocks_per_job)
     address = jobs + which * JOB_BYTES
-    job = read(pointer(address, np.float64), 0, Job)
+    job = read(pointer(address, np.float64), 0, DeviceJobRecord)
     if part == 0 and thread() == 0:
         pointer(job.memory, np.int64)[0] = address
     for cell in span(part * BLOCK + thread(), job.n_steps * job.batch_rows, blocks_per_job * BLOCK):
@@ -186,7 +204,7 @@ def tally_kernel(dtype: np.dtype[Any]) -> Kernel:
 
     def tally(jobs: int, warps_per_job: int) -> None:
         which, first = divided(grid_warp(), warps_per_job)
-        job = read(pointer(jobs + which * JOB_BYTES, real), 0, Job)
+        job = read(pointer(jobs + which * JOB_BYTES, real), 0, DeviceJobRecord)
         for number in span(first, job.made, warps_per_job):
             loss = 0.0
             for part in span(lane(), job.n_losses, WARP):

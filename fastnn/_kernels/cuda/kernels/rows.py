@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnn._kernels import ops
-from fastnn._kernels.cuda.kernels.context import Context, dispatcher
+from fastnn._kernels.cuda.kernels.context import StepContext, dispatcher
 from fastnn._kernels.cuda.kernels.registers import lanes_max, lanes_sum, larger
 from fastnn._kernels.cuda.language import advanced, device, int64, span
 from fastnn._kernels.cuda.records import Operand
@@ -26,12 +26,12 @@ class Row(NamedTuple):
 
 
 @device
-def _cells(operand: Operand, row: Row, context: Context) -> Any:
+def _cells(operand: Operand, row: Row, context: StepContext) -> Any:
     return advanced(context.memory, operand.start + row.number * operand.stride)
 
 
 @device
-def softmax_loss(op: Any, context: Context, row: Row) -> Any:
+def softmax_loss(op: Any, context: StepContext, row: Row) -> Any:
     zero, one = context.zero, type(context.zero)(1)
     logits, top, normalizer = _cells(op.prediction, row, context), type(zero)(-np.inf), zero
     for c in span(row.first, row.columns, row.n_lanes):
@@ -54,7 +54,7 @@ def softmax_loss(op: Any, context: Context, row: Row) -> Any:
 
 
 @device
-def choose(op: Any, context: Context, row: Row) -> Any:
+def choose(op: Any, context: StepContext, row: Row) -> Any:
     if row.first == 0 and row.columns and row.is_live:  # classes are few, so one lane does it all
         words = random_words(context.seed, context.step, op.stream, row.number, op.first)
         logits, output = _cells(op.logits, row, context), _cells(op.output, row, context)
@@ -63,7 +63,7 @@ def choose(op: Any, context: Context, row: Row) -> Any:
 
 
 @device
-def center(op: Any, context: Context, row: Row) -> Any:
+def center(op: Any, context: StepContext, row: Row) -> Any:
     values, offset = _cells(op.input, row, context), _cells(op.offset, row, context)
     zero = dot = context.zero
     for c in span(row.first, row.columns, row.n_lanes):
@@ -77,7 +77,7 @@ def center(op: Any, context: Context, row: Row) -> Any:
 
 
 @device
-def normalize(op: Any, context: Context, row: Row) -> Any:
+def normalize(op: Any, context: StepContext, row: Row) -> Any:
     values, real, squares = _cells(op.matrix, row, context), type(context.zero), context.zero
     for c in span(row.first, row.columns, row.n_lanes):
         squares += values[c] * values[c]

@@ -1,7 +1,7 @@
 // Operations that treat each row on its own.
 #pragma once
 
-#include "marks.hpp"
+#include "masks.hpp"
 
 namespace fastnn {
 namespace {
@@ -22,7 +22,7 @@ void corrupt(const Corrupt& op, const Context& context, Apply apply) {
                 output.at(row + r, column) =
                     output.unpadded(apply(input.at(row + r, column), draws[r]), column);
         }
-        renew_marks(output, rows);
+        renew_masks(output, rows);
     }
 }
 
@@ -75,7 +75,7 @@ FASTNN_APART void multiply_add(const MultiplyAdd& op, Range rows) {
             results[last] = output.unpadded(results[last], first + last * LANES);
         }
     }
-    renew_marks(output, rows);
+    renew_masks(output, rows);
 }
 
 FASTNN_APART void run(const MultiplyAdd& op, const Context& context) {
@@ -90,7 +90,7 @@ FASTNN_APART void run(const Resize& op, const Context& context) {
     for (Index row = rows.begin; row < rows.end; ++row)
         for (Index c = 0; c < output.columns; c += LANES)
             output.at(row, c) = c < op.columns ? output.unpadded(input.at(row, c), c) : Vec{};
-    renew_marks(output, rows);
+    renew_masks(output, rows);
 }
 
 FASTNN_APART void run(const Choose& op, const Context& context) {
@@ -109,7 +109,7 @@ FASTNN_APART void run(const Choose& op, const Context& context) {
         while (chosen + 1 < output.columns && *output.entry(row, chosen) <= threshold) ++chosen;
         for (Index c = op.first; c < output.columns; ++c) *output.entry(row, c) = c == chosen;
     }
-    renew_marks(output, rows);
+    renew_masks(output, rows);
 }
 
 FASTNN_APART void run(const Center& op, const Context& context) {

@@ -1,7 +1,7 @@
 // Exact sparse codes by an active-set method; docs/algorithms.md derives it.
 #pragma once
 
-#include "marks.hpp"
+#include "masks.hpp"
 
 namespace fastnn {
 namespace {
@@ -207,7 +207,7 @@ FASTNN_APART void run(const Lasso& op, const Context& context) {
         // Every admission lowers the cost, so only rounding could keep this going to the limit.
         Index limit = 20 * op.gram->columns + 100;
         while (limit >= 0) limit = solve(op, row, context, limit);
-        renew_marks(*op.output, {row, row + 1});
+        renew_masks(*op.output, {row, row + 1});
     }
 }
 

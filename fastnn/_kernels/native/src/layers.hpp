@@ -43,7 +43,7 @@ FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix& output, Finish fi
         for (int v = 0; v < last; ++v) results[r][v] = finish(r, v, sums[r][v]);
         results[r][last] = unpadded ? finish(r, last, sums[r][last]) : Vec{};
     }
-    renew_marks(output, tile.rows, tile.columns);
+    renew_masks(output, tile.rows, tile.columns);
 }
 
 // Draws the states of a vector of columns, from a row that is a multiple of DRAW_ROWS on.
@@ -81,8 +81,8 @@ FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream str
             }
         }
         const Range rows{tile.rows.begin + top, tile.rows.begin + bottom};
-        renew_marks(sample, rows, tile.columns);
-        if (output) renew_marks(*output, rows, tile.columns);
+        renew_masks(sample, rows, tile.columns);
+        if (output) renew_masks(*output, rows, tile.columns);
     }
 }
 

@@ -16,11 +16,11 @@ constexpr bool HAS_LOOKUP = SINGLE;
 constexpr int KEY_BITS = 5;
 
 // keys[g][v] gets group g of the bits of the v-th 16 rows. Lookups ignore a key's higher bits.
-void make_keys(const Marks* marks, Index rows, SumRow* keys) {
+void make_keys(const MaskWord* masks, Index rows, SumRow* keys) {
     for (Index row = 0; row < rows; row += LANES) {
-        Marks words[LANES] = {};
-        for (Index r = 0; r < min<Index>(LANES, rows - row); ++r) words[r] = marks[row + r];
-        for (int bit = 0; bit < MARK_BITS; bit += KEY_BITS) {
+        MaskWord words[LANES] = {};
+        for (Index r = 0; r < min<Index>(LANES, rows - row); ++r) words[r] = masks[row + r];
+        for (int bit = 0; bit < MASK_BITS; bit += KEY_BITS) {
             RealBits key[LANES];
             for (int r = 0; r < LANES; ++r) key[r] = words[r] >> bit;
             std::memcpy(&keys[bit / KEY_BITS][row / LANES], key, sizeof key);
@@ -54,7 +54,7 @@ FASTNN_APART void lookup_pass(const SumRow* keys, const Real* weights, const Rea
         Vec block[2][Height];
         FOR_UNROLLED (i, 2) {
             FOR_UNROLLED (v, Height) block[i][v] = first ? Vec{} : sums[c + i][v];
-            FOR_UNROLLED (v, MARK_BITS / LANES) fetch(upcoming + i * stride + v * LANES);
+            FOR_UNROLLED (v, MASK_BITS / LANES) fetch(upcoming + i * stride + v * LANES);
         }
         const SumRow* group_keys = keys;
         // Tables take long to make, so each pair is begun while the one before is in use.
@@ -95,11 +95,11 @@ void transpose_sums(SumRow* sums, int size) {
 void look_up(const Matrix& left, const Matrix& right, Range rows, Range columns, SumRow* sums,
              SumRow* keys) {
     const int height = ceil_div(rows.size(), LANES);
-    for (Index k = 0; k < left.columns; k += MARK_BITS) {
-        const Index next = min(left.columns, k + MARK_BITS);
+    for (Index k = 0; k < left.columns; k += MASK_BITS) {
+        const Index next = min(left.columns, k + MASK_BITS);
         const Real* upcoming =
             next < left.columns ? right.entry(columns.begin, next) : right.entry(columns.end, 0);
-        make_keys(nonzero_marks(left, k) + rows.begin, rows.size(), keys);
+        make_keys(nonzero_masks(left, k) + rows.begin, rows.size(), keys);
         with_constant<TILE_WIDTH>(height, [&](auto h) {
             lookup_pass<h>(keys, right.entry(columns.begin, k), upcoming, right.stride, next - k,
                            columns.size(), sums, k == 0);

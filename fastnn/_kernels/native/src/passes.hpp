@@ -1,7 +1,7 @@
 // The inner loops of a product: one pass adds a slab's share to every row of a tile's sums.
 #pragma once
 
-#include "marks.hpp"
+#include "masks.hpp"
 
 namespace fastnn {
 namespace {
@@ -10,7 +10,7 @@ constexpr int TILE_WIDTH = 8;  // vectors: enough independent sums to hide their
 using SumRow = Vec[TILE_WIDTH];
 
 constexpr int LINE = 64 / sizeof(Real);  // the numbers in a line of the cache
-constexpr int SLAB_WORDS = 2, SLAB_DEPTH = SLAB_WORDS * MARK_BITS;
+constexpr int SLAB_WORDS = 2, SLAB_DEPTH = SLAB_WORDS * MASK_BITS;
 
 // Some vectors of each of some rows.
 struct Window {
@@ -21,12 +21,12 @@ struct Window {
 };
 
 // Some of a slab's depths.
-struct SlabMarks {
-    Marks low, high;
+struct SlabMasks {
+    MaskWord low, high;
 
-    SlabMarks operator&(SlabMarks other) const { return {low & other.low, high & other.high}; }
-    SlabMarks operator|(SlabMarks other) const { return {low | other.low, high | other.high}; }
-    SlabMarks operator~() const { return {~low, ~high}; }
+    SlabMasks operator&(SlabMasks other) const { return {low & other.low, high & other.high}; }
+    SlabMasks operator|(SlabMasks other) const { return {low | other.low, high | other.high}; }
+    SlabMasks operator~() const { return {~low, ~high}; }
     bool any() const { return low | high; }
 };
 
@@ -37,13 +37,13 @@ struct Slab {
     bool left_transposed;
     Window right;
     Index rows, depth;
-    const Marks* marks[SLAB_WORDS];  // for each row, the depths at which the left is not zero
+    const MaskWord* masks[SLAB_WORDS];  // for each row, the depths at which the left is not zero
     Window sums;                     // they gain `gain` times the slab's share
     Real gain;
     bool is_first;    // whether they hold nothing yet
     Window upcoming;  // to be fetched meanwhile, since it is needed next
 
-    SlabMarks marks_of(Index row) const { return {marks[0][row], marks[1][row]}; }
+    SlabMasks masks_of(Index row) const { return {masks[0][row], masks[1][row]}; }
 
     template <int Width>
     FASTNN_INLINE void deliver(const Vec (&share)[Width], Vec* results) const {
@@ -129,13 +129,13 @@ FASTNN_INLINE void dense_pass(const Slab& slab, int width) {
 
 // Calls add(k, row k of the right factor) for each marked k, in order.
 template <class Add>
-FASTNN_INLINE void for_each_marked(const Slab& slab, SlabMarks marks, Add add) {
+FASTNN_INLINE void for_each_marked(const Slab& slab, SlabMasks masks, Add add) {
     const Index step = slab.right.stride * VECTOR_BYTES;
     FOR_UNROLLED (word, SLAB_WORDS) {
-        const char* top = in_register(reinterpret_cast<const char*>(slab.right[word * MARK_BITS]));
-        for (Marks left = word ? marks.high : marks.low; left; left &= left - 1) {
+        const char* top = in_register(reinterpret_cast<const char*>(slab.right[word * MASK_BITS]));
+        for (MaskWord left = word ? masks.high : masks.low; left; left &= left - 1) {
             const Index k = __builtin_ctzll(left);
-            add(word * MARK_BITS + k, in_register(reinterpret_cast<const Vec*>(top + k * step)));
+            add(word * MASK_BITS + k, in_register(reinterpret_cast<const Vec*>(top + k * step)));
         }
     }
 }
@@ -144,18 +144,18 @@ FASTNN_INLINE void for_each_marked(const Slab& slab, SlabMarks marks, Add add) {
 template <int Rows, int Width, bool Transposed>
 FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
     for (; row + Rows <= slab.rows; row += Rows) {
-        SlabMarks marks = {};
+        SlabMasks masks = {};
         FOR_UNROLLED (r, Rows)
-            slab.fetch_row<Width>(row + r), marks = marks | slab.marks_of(row + r);
+            slab.fetch_row<Width>(row + r), masks = masks | slab.masks_of(row + r);
         // A row of the left factor that lies a little further on, or in the next slab.
-        for (int r = 0; r < Rows && slab.depth > MARK_BITS; ++r)
+        for (int r = 0; r < Rows && slab.depth > MASK_BITS; ++r)
             FOR_UNROLLED (line, PANEL / LINE)
                 fetch(slab.left + (row + r + (Transposed ? SLAB_DEPTH : 4)) * slab.left_stride +
                       line * LINE);
-        if (!marks.any() && !slab.is_first) continue;
+        if (!masks.any() && !slab.is_first) continue;
         Vec block[Rows][Width] = {};
         const Real* left = slab.left + row * (Transposed ? 1 : slab.left_stride);
-        for_each_marked(slab, marks, [&](Index k, const Vec* right) FASTNN_ALWAYS {
+        for_each_marked(slab, masks, [&](Index k, const Vec* right) FASTNN_ALWAYS {
             Vec factors[Rows];
             FOR_UNROLLED (r, Rows)
                 factors[r] =
@@ -167,7 +167,7 @@ FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
         });
         // Adding zero would turn -0 to 0, in some rows or others as the tiles fall.
         FOR_UNROLLED (r, Rows)
-            if (slab.is_first || slab.marks_of(row + r).any())
+            if (slab.is_first || slab.masks_of(row + r).any())
                 slab.deliver(block[r], slab.sums[row + r]);
     }
     if constexpr (Rows > 1)
@@ -177,15 +177,15 @@ FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
 // Sums of rows. Loads are what limits this, so two rows go together and share what both need.
 template <int Width>
 FASTNN_APART void binary_pass(const Slab slab) {
-    const auto add_marked = [&](Vec(&sum)[Width], SlabMarks which) FASTNN_ALWAYS {
+    const auto add_marked = [&](Vec(&sum)[Width], SlabMasks which) FASTNN_ALWAYS {
         for_each_marked(slab, which, [&](Index, const Vec* right) {
             FOR_UNROLLED (v, Width) sum[v] += right[v];
         });
     };
     for (Index row = 0; row < slab.rows; row += 2) {
         FOR_UNROLLED (r, 2) slab.fetch_row<Width>(row + r);
-        const SlabMarks pair[] = {slab.marks_of(row),
-                                  row + 1 < slab.rows ? slab.marks_of(row + 1) : SlabMarks{}};
+        const SlabMasks pair[] = {slab.masks_of(row),
+                                  row + 1 < slab.rows ? slab.masks_of(row + 1) : SlabMasks{}};
         Vec shared[Width] = {};
         add_marked(shared, pair[0] & pair[1]);
         FOR_UNROLLED (r, 2) {
@@ -198,17 +198,17 @@ FASTNN_APART void binary_pass(const Slab slab) {
     }
 }
 
-// The dense pass for one column times a binary matrix, whose marks are far less to read than it is.
+// The dense pass for one column times a binary matrix, whose masks are far less to read than it is.
 // The slab begins at row `top` and at `column` of that matrix.
 template <int Width>
 FASTNN_APART void binary_right_pass(const Slab slab, const Matrix& right, Index top, Index column) {
     Vec sum[Width] = {};
-    const Marks* words[Width];
-    FOR_UNROLLED (v, Width) words[v] = nonzero_marks(right, column + v * LANES) + top;
+    const MaskWord* words[Width];
+    FOR_UNROLLED (v, Width) words[v] = nonzero_masks(right, column + v * LANES) + top;
     for (Index k = 0; k < slab.depth; ++k) {
         const Vec factor = splat(slab.left[k * slab.left_stride]);
         FOR_UNROLLED (v, Width)
-            sum[v] = lanes_of(words[v][k] >> (column + v * LANES) % MARK_BITS) ? sum[v] + factor
+            sum[v] = lanes_of(words[v][k] >> (column + v * LANES) % MASK_BITS) ? sum[v] + factor
                                                                                : sum[v];
     }
     slab.deliver(sum, slab.sums[0]);

@@ -54,7 +54,7 @@ class Product {
     bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
 
   private:
-    // Those after bf16 read the left factor's marks.
+    // Those after bf16 read the left factor's masks.
     enum class Method { dense, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots };
 
     FASTNN_INLINE Method choose(Index left_rows, bool may_round) const {
@@ -68,17 +68,17 @@ class Product {
         // Rounding a factor pays only if it is then used many times.
         const bool rounds = may_round && min(min(left_rows, left.columns), columns) >= 32;
         const Method dense = rounds ? Method::bf16 : Method::dense;
-        if (!left.marks) return dense;
-        const Index entries = left_rows * left.columns, nonzeros = count_marks(left, left_rows);
+        if (!left.masks) return dense;
+        const Index entries = left_rows * left.columns, nonzeros = count_masks(left, left_rows);
         if (columns > 2 * LANES && is_binary(left, left_rows))
             return HAS_LOOKUP && right_.transposed && 4 * nonzeros > entries ? Method::lookup
                                                                              : Method::binary;
-        // In tenths of a cycle: a word of marks pays for a mispredicted branch, and a non-zero for
+        // In tenths of a cycle: a word of masks pays for a mispredicted branch, and a non-zero for
         // its loads or for the latency of one addition.
         const Index width = min<Index>(TILE_WIDTH, ceil_div(columns, LANES));
-        const Index words = entries / min<Index>(depth_, MARK_BITS);
+        const Index words = entries / min<Index>(depth_, MASK_BITS);
         // Neighbouring features are often zero together, as neighbouring rows are not.
-        if (left_.transposed && width == TILE_WIDTH && depth_ >= MARK_BITS && loads_are_scarce() &&
+        if (left_.transposed && width == TILE_WIDTH && depth_ >= MASK_BITS && loads_are_scarce() &&
             !rounds && 4 * nonzeros > entries && 5 * nonzeros < 3 * entries)
             return Method::sparse_blocks;
         return 200 * words + nonzeros * max<Index>(40, 11 * width) <
@@ -103,12 +103,12 @@ class Product {
     }
 
     // For each row of the tile, the depths at which the left factor is not zero.
-    const Marks* marks(const Tile& tile, Range depths, int word) const {
-        static constexpr Marks none[TILE_ROWS] = {};
+    const MaskWord* masks(const Tile& tile, Range depths, int word) const {
+        static constexpr MaskWord none[TILE_ROWS] = {};
         if (depths.size() <= 0) return none;
         if (left_.transposed)
-            return column_marks(*left_.matrix, depths, tile.rows, tile.scratch.marks[word]);
-        return nonzero_marks(*left_.matrix, depths.begin) + tile.rows.begin;
+            return column_masks(*left_.matrix, depths, tile.rows, tile.scratch.masks[word]);
+        return nonzero_masks(*left_.matrix, depths.begin) + tile.rows.begin;
     }
 
     // The right factor from a depth and a column of the result on, as it is stored.
@@ -129,8 +129,8 @@ class Product {
         slab.rows = tile.rows.size();
         slab.depth = depths.size();
         for (int word = 0; method_ > Method::bf16 && word < SLAB_WORDS; ++word) {
-            const Index k = depths.begin + word * MARK_BITS;
-            slab.marks[word] = marks(tile, {k, min(depths.end, k + MARK_BITS)}, word);
+            const Index k = depths.begin + word * MASK_BITS;
+            slab.masks[word] = masks(tile, {k, min(depths.end, k + MASK_BITS)}, word);
         }
         slab.sums = delivery.sums;
         slab.gain = delivery.gain;

@@ -23,7 +23,7 @@ struct Matrix {
     Real* data;
     Index rows, columns, stride, panel_stride;
     Flag batched, sparse;
-    std::uint64_t* marks;  // see marks.hpp
+    std::uint64_t* masks;  // see masks.hpp
 
     Real* entry(Index row, std::uint64_t column) const {
         return data + column / PANEL * panel_stride + row * stride + column % PANEL;

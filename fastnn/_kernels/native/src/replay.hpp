@@ -99,7 +99,7 @@ void replay(const Job* job, const Worker& worker) {
     for (auto* next = job->matrices; *next; ++next) {
         const Matrix& matrix = *static_cast<const Matrix*>(*next);
         if (!matrix.batched)
-            renew_marks(matrix, split({0, matrix.rows}, 1, worker.rank, worker.size));
+            renew_masks(matrix, split({0, matrix.rows}, 1, worker.rank, worker.size));
     }
     synchronize();
 

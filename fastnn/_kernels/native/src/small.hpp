@@ -1,7 +1,7 @@
 // Products of matrices that are each one strip wide.
 //
 // They take less time than it would to cut tiles and choose a method, so their sums go straight
-// from registers to whoever finishes them. Such a matrix has no marks, and its stride is STRIP.
+// from registers to whoever finishes them. Such a matrix has no masks, and its stride is STRIP.
 #pragma once
 
 #include "passes.hpp"

@@ -12,7 +12,7 @@ constexpr int TILE_ROWS = PANEL, TILE_COLUMNS = TILE_WIDTH * LANES;
 struct ProductScratch {
     SumRow sums[TILE_ROWS];
     SumRow packed[SLAB_DEPTH];
-    Marks marks[SLAB_WORDS][TILE_ROWS];
+    MaskWord masks[SLAB_WORDS][TILE_ROWS];
     PairScratch pairs;
 };
 

@@ -1,7 +1,7 @@
 // Rows on their way between the caller's arrays and a batch.
 #pragma once
 
-#include "marks.hpp"
+#include "masks.hpp"
 
 namespace fastnn {
 namespace {
@@ -38,7 +38,7 @@ class Gatherer {
                 for (Index c = 0; c < output_.columns; c += LANES)
                     output_.at(row, c) = clamp(output_.at(row, c), 0, 1);
             });
-        renew_marks(output_, rows_);
+        renew_masks(output_, rows_);
     }
 
   private:

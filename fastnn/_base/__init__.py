@@ -1,0 +1,1 @@
+"""Array types, argument checks, tables, thread counts and the file container."""

@@ -1,0 +1,99 @@
+"""Records steps for a back end, and passes rows through frozen ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastnn._base.tables import dense
+from fastnn._base.types import Array
+from fastnn._engine.dense import Dense
+from fastnn._engine.feed import Feed
+from fastnn._engine.run import Run
+from fastnn._engine.step import Optimizer, Step
+from fastnn._kernels import get_backend
+from fastnn._kernels.arrays import all_finite, clear_frames_on_memory_error, empty_beside
+from fastnn._kernels.contract import Backend, Batches, Job, Machine
+from fastnn._kernels.ops import Buffer, Program
+
+Rule: TypeAlias = Callable[[Step, Buffer], Any]
+"""Records what a step does with its batch."""
+
+CHUNK_ELEMENTS = 2**16
+FEW_ROWS = 128  # up to here, assembling a program costs more than its threads and skipping gain
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where, and in what precision, steps run."""
+
+    backend: Backend
+    n_threads: int | None
+    dtype: np.dtype[Any]
+
+    def record(
+        self, feed: Feed, rule: Rule, batch_rows: int, optimizer: Optimizer | None = None
+    ) -> Program:
+        step = Step(self.dtype, batch_rows, optimizer)
+        rule(step, feed.record(step))
+        return step.program()
+
+    def run_once(self, machine: Machine, batches: Batches) -> float:
+        """Run an epoch in one slice, at a rate of zero, and return its mean loss."""
+        rates, losses = np.zeros(batches.per_epoch), np.zeros(batches.per_epoch)
+        self.backend.run([Job(machine, batches, batches.first_step, rates, losses)], self.n_threads)
+        return float(losses.sum()) / batches.n_rows
+
+    @clear_frames_on_memory_error()
+    def evaluate(self, feed: Feed, batch_size: int | None = None) -> Array:
+        """All the feed's rows, on a GPU if its table is."""
+        result = self._at_once(feed) if feed.n_rows <= FEW_ROWS else None
+        result, losses = self._in_steps(feed, batch_size) if result is None else (result, [])
+        if not (all_finite(result, self.n_threads) and all(map(math.isfinite, losses))):
+            raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
+        return result
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _at_once(self, feed: Feed) -> Array | None:
+        """The rows with no program to assemble, if the back end and the feed allow that."""
+        kernel, (table, *others) = self.backend.layer_kernel(), feed.tables
+        layers = [stage for stage in feed.stages if isinstance(stage, Dense)]
+        if kernel is None or others or len(layers) < len(feed.stages):
+            return None
+        x = dense(table if feed.rows is None else table[feed.rows])
+        x = np.array(feed.scaler.transform(x) if feed.scaler else x, self.dtype, order="C")
+        for layer in layers:
+            x = layer.at_once(kernel, x)
+        return x
+
+    def _in_steps(self, feed: Feed, batch_size: int | None) -> tuple[Array, list[float]]:
+        result = empty_beside(feed.tables[0], (feed.n_rows, feed.n_features), self.dtype)
+        width = max(feed.tables[0].shape[1], feed.n_features)
+        batches = feed.batches(batch_size or self.backend.evaluation_rows(width))
+        program = self.record(feed, lambda step, x: step.emit(x, result), batches.largest)
+        run = Run(self, program, batches, epochs=1)
+        run.finish()
+        return result, run.losses
+
+    def chunks(self, feed: Feed) -> Iterator[Array]:
+        """The feed's rows, a few at a time. Each chunk overwrites the one before."""
+        if not (feed.stages or self.backend.on_host):  # they would only go there and back
+            yield from replace(self, backend=get_backend("auto")).chunks(feed)
+            return
+        size = min(feed.n_rows, max(CHUNK_ELEMENTS // feed.n_features, 64 if feed.stages else 1))
+        chunk = np.empty((size, feed.n_features), self.dtype)
+        machine = self.backend.assemble(self.record(feed, lambda s, x: s.emit(x, chunk), size))
+        for n_rows in self.run_in_chunks(machine, feed, size):
+            yield chunk[:n_rows]
+
+    def run_in_chunks(self, machine: Machine, feed: Feed, size: int) -> Iterator[int]:
+        """Make a step on each `size` of the feed's rows in turn, and give their number."""
+        for start in range(0, feed.n_rows, size):
+            stop = min(start + size, feed.n_rows)
+            rows = np.arange(start, stop) if feed.rows is None else feed.rows[start:stop]
+            self.run_once(machine, Batches(len(rows), 1, rows=rows))
+            yield len(rows)

@@ -1,0 +1,130 @@
+"""Where a step's input comes from: tables, read in place, through scaling and frozen layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastnn._base.tables import dense
+from fastnn._base.types import Array, Table
+from fastnn._engine.step import Step
+from fastnn._kernels.contract import Batches
+from fastnn._kernels.ops import Buffer, Source
+
+Stage: TypeAlias = Callable[[Step, Buffer], Buffer]
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """The map ``(x - shift) * scale`` on each column, held to [0, 1] if ``clip``.
+
+    The columns that ``constant`` marks have not varied in training. They map to 0 whatever they
+    hold, and back to their ``shift``.
+    """
+
+    shift: Array
+    scale: Array
+    clip: bool = False
+    constant: Array | None = None
+
+    @classmethod
+    def identity(cls, n_features: int) -> Scaler:
+        return cls(np.zeros(n_features), np.ones(n_features))
+
+    @property
+    def gain(self) -> Array:
+        """`scale`, with zeros for the constant columns."""
+        return self.scale if self.constant is None else self.scale * ~self.constant
+
+    def transform(self, X: Any) -> Array:
+        scaled = np.asarray(dense(X), np.float64) - self.shift
+        scaled *= self.gain
+        return scaled.clip(0, 1, scaled) if self.clip else scaled
+
+    def inverse_transform(self, X: Any) -> Array:
+        values = np.asarray(X, np.float64) / self.scale
+        return (values if self.constant is None else values * ~self.constant) + self.shift
+
+    def at(self, columns: Array | slice) -> Scaler:
+        constant = None if self.constant is None else self.constant[columns]
+        return Scaler(self.shift[columns], self.scale[columns], self.clip, constant)
+
+    def then(self, other: Scaler | None) -> Scaler:
+        """The map that does both, for another that was fitted on this one's output."""
+        if other is None:
+            return self
+        if other.shift.shape != self.shift.shape:
+            raise ValueError("The two scalers are for different columns.")
+        marks = [scaler.constant for scaler in (self, other) if scaler.constant is not None]
+        shift, scale = self.shift + other.shift / self.scale, self.scale * other.scale
+        return Scaler(shift, scale, self.clip or other.clip, np.any(marks, 0) if marks else None)
+
+    def record(self, step: Step, x: Buffer) -> Buffer:
+        scale, offset = step.constant(self.gain), step.constant(-self.shift * self.gain)
+        return step.multiply_add(
+            x, scale, offset, bounds=(0, 1) if self.clip else (-np.inf, np.inf)
+        )
+
+    def source(self, table: Table) -> Source:
+        shift, scale = (np.ascontiguousarray(v, np.float64) for v in (self.shift, self.gain))
+        return Source(table, shift, scale, self.clip)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Rows that are made a batch at a time, so that no layer's input is ever held whole."""
+
+    tables: tuple[Table, ...]
+    n_features: int
+    rows: Array | None = None
+    """The rows to use, numbered through all the tables; None for every one."""
+    scaler: Scaler | None = None
+    stages: tuple[Stage, ...] = ()
+    bounds: tuple[float, float] | None = None
+    """The lowest and highest value in the tables, if a scan has found them."""
+
+    @classmethod
+    def of(cls, table: Table, rows: Array | None = None) -> Feed:
+        return cls((table,), table.shape[1], rows)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(table.shape[0] for table in self.tables) if self.rows is None else len(self.rows)
+
+    def only(self, positions: Array) -> Feed:
+        """Some of these rows."""
+        return replace(self, rows=positions if self.rows is None else self.rows[positions])
+
+    def followed_by(self, table: Table) -> Feed:
+        """These rows, then all of another table's."""
+        first = sum(table.shape[0] for table in self.tables)
+        rows = None if self.rows is None else np.r_[self.rows, first : first + table.shape[0]]
+        return replace(self, tables=(*self.tables, table), rows=rows, bounds=None)
+
+    def scaled(self, scaler: Scaler | None) -> Feed:
+        if scaler is None:
+            return self
+        if self.scaler or self.stages:
+            return self.through(scaler.record, self.n_features)
+        return replace(self, scaler=scaler)
+
+    def through(self, stage: Stage, n_features: int) -> Feed:
+        return replace(self, stages=(*self.stages, stage), n_features=n_features)
+
+    def batches(
+        self, batch_size: int, seed: int = 0, shuffle: bool = False, first_step: int = 0
+    ) -> Batches:
+        per_epoch = -(-self.n_rows // int(batch_size))
+        return Batches(self.n_rows, per_epoch, int(seed), shuffle, int(first_step), self.rows)
+
+    def record(self, step: Step) -> Buffer:
+        x = step.batch(*map(self.scaler.source if self.scaler else Source, self.tables))
+        for stage in self.stages:
+            x = stage(step, x)
+        return x
+
+
+Scaler.__module__ = "fastnn"  # for pickles

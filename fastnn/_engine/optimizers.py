@@ -1,0 +1,91 @@
+"""What becomes of a gradient, and at what rate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastnn._base.types import Array
+from fastnn._engine.step import Gradient, Step
+from fastnn._kernels.arrays import zeros_like
+from fastnn._kernels.ops import Buffer, Descend
+
+SOLVERS = ("sgd", "adam")
+SCHEDULES = ("linear", "inverse_sqrt", "constant")
+ADAM_SQUARE_MOMENTUM = 0.999
+ADAM_EPSILON = 1e-8
+INVERSE_SQRT_STEPS = 1000  # when that schedule has fallen by a factor of √2
+
+
+@dataclass
+class Descent:
+    """SGD, with or without momentum, or Adam, whose first moment decays by `momentum`."""
+
+    learning_rate: float
+    solver: str = "sgd"
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    schedule: str = "constant"
+    state: dict[str, Array] = field(default_factory=dict)
+    """The moments by name. Missing ones start at zero."""
+    epsilon: float = ADAM_EPSILON
+    """Adam moves a weight whose gradients are smaller than this in proportion to them."""
+
+    def descend(
+        self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
+    ) -> None:
+        def moment(kind: str) -> Buffer:
+            shape, key = (parameter.rows, parameter.columns), f"{name}.{kind}"
+            if key not in self.state or self.state[key].shape != shape:
+                self.state[key] = np.zeros(shape, step.dtype)
+            return step.state(self.state[key])
+
+        is_adam = self.solver == "adam"
+        step.record(
+            Descend(
+                gradient.terms,
+                parameter,
+                decay=self.weight_decay if is_weight else 0.0,
+                column_decay=gradient.column_decay,
+                velocity=moment("velocity") if is_adam or self.momentum else None,
+                momentum=self.momentum,
+                square=moment("square") if is_adam else None,
+                square_momentum=ADAM_SQUARE_MOMENTUM,
+                epsilon=self.epsilon,
+            )
+        )
+
+    def rates(self, steps: Array, run: range) -> Array:
+        """The rate at each of these steps of a run."""
+        rates = np.full(len(steps), float(self.learning_rate))
+        if self.schedule == "linear":
+            rates *= (run.stop - steps) / (run.stop - run.start)
+        elif self.schedule == "inverse_sqrt":
+            rates /= np.sqrt(1 + steps / INVERSE_SQRT_STEPS)
+        if self.solver == "adam":
+            count = steps + 1.0
+            rates *= np.sqrt(_warmth(ADAM_SQUARE_MOMENTUM, count)) / _warmth(self.momentum, count)
+        return rates
+
+
+def _warmth(momentum: float, count: Array) -> Array | float:
+    """1 - momentum ** count, without the slow underflow of large powers."""
+    return -np.expm1(np.maximum(count * np.log(momentum), -50)) if momentum else 1.0
+
+
+@dataclass
+class GradientRecorder:
+    """Leaves the parameters alone, and writes each one's gradient to an array of its layout."""
+
+    gradients: dict[str, Array] = field(default_factory=dict)
+
+    def descend(
+        self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
+    ) -> None:
+        parameter.stored = False
+        home = zeros_like(parameter.home, step.dtype)
+        self.gradients[name] = home if is_weight else home[0]
+        total = step.total(*gradient.terms, into=step.state(home))
+        if gradient.column_decay:
+            step.multiply_add(parameter, gradient.column_decay, total, into=total)

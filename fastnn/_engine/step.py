@@ -1,0 +1,305 @@
+"""The recorder that learning rules are written against."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastnn._base.types import Array
+from fastnn._kernels import ops
+from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Noise, Program, Source, Term
+
+ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
+MOST_TERMS = 16  # of one sum, as in native/src/updates.hpp
+
+
+@dataclass(frozen=True)
+class Layer:
+    """activation(x @ weights + bias). `weights` is (inputs, outputs) unless `transposed`."""
+
+    weights: Buffer
+    bias: Buffer | None = None
+    activation: Activation = Activation.IDENTITY
+    transposed: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.weights.rows, self.weights.columns
+        return (columns, rows) if self.transposed else (rows, columns)
+
+    @property
+    def linear(self) -> Layer:
+        return replace(self, activation=Activation.IDENTITY)
+
+
+class Gradient(NamedTuple):
+    """The sum of the terms, plus the parameter times a row of decays if there is one."""
+
+    terms: tuple[Term, ...]
+    column_decay: Buffer | None
+
+
+class Optimizer(Protocol):
+    def descend(
+        self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
+    ) -> None:
+        """Record what becomes of a parameter's gradient."""
+
+
+class Step:
+    """Records operations and their buffers. Compiled code trusts the shapes checked here."""
+
+    def __init__(self, dtype: Any, batch_rows: int, optimizer: Optimizer | None = None) -> None:
+        self.dtype = np.dtype(dtype)
+        self.batch_rows = batch_rows
+        self._optimizer = optimizer
+        self._operations: list[ops.Operation] = []
+        self._buffers: list[Buffer] = []
+        self._parameters: dict[Buffer, tuple[str, bool]] = {}
+        self._streams = 0  # stream 0 shuffles the rows
+
+    def program(self) -> Program:
+        return Program(tuple(self._operations), tuple(self._buffers), self.dtype, self.batch_rows)
+
+    def record(self, operation: ops.Operation) -> None:
+        self._operations.append(operation)
+
+    # Buffers
+
+    def constant(self, array: Array) -> Buffer:
+        """A copy of a matrix, or of a vector as one row."""
+        home = _as_rows(array)
+        return self._add(Buffer(len(home), home.shape[1], home=home))
+
+    def state(self, array: Array, sparse: bool = False) -> Buffer:
+        """A matrix or vector that the step changes, and that is written back."""
+        home = _as_rows(array)
+        return self._add(Buffer(len(home), home.shape[1], sparse=sparse, home=home, stored=True))
+
+    def parameter(self, name: str, array: Array) -> Buffer:
+        """State for the optimiser to move. Matrices count as weights, and vectors as biases."""
+        buffer = self.state(array)
+        buffer.stored = self._optimizer is not None
+        self._parameters[buffer] = name, array.ndim == 2
+        return buffer
+
+    def filled(self, value: float, columns: int) -> Buffer:
+        return self.constant(np.full(columns, value))
+
+    def like(self, other: Buffer, columns: int | None = None, sparse: bool = False) -> Buffer:
+        """A new buffer with another's rows."""
+        return self._add(Buffer(other.rows, columns or other.columns, other.batched, sparse))
+
+    def new_stream(self) -> int:
+        self._streams += 1
+        return self._streams
+
+    def _add(self, buffer: Buffer) -> Buffer:
+        self._buffers.append(buffer)
+        return buffer
+
+    # Rows in and out
+
+    def batch(self, *sources: Source) -> Buffer:
+        """The current batch's rows of the sources, which are numbered end to end."""
+        output = self._add(Buffer(self.batch_rows, sources[0].table.shape[1], True, sparse=True))
+        first_row = 0
+        for source in sources:
+            _require_width(output, source.table.shape[1])
+            for vector in source.shift, source.scale:
+                _require_width(output, output.columns if vector is None else len(vector))
+            self.record(ops.Gather(source, first_row, output))
+            first_row += source.table.shape[0]
+        return output
+
+    def emit(self, values: Buffer, destination: Array) -> None:
+        _require_width(values, destination.shape[1])
+        self.record(ops.Scatter(values, Source(destination)))
+
+    # Layers
+
+    def forward(self, x: Buffer, layer: Layer, into: Buffer | None = None) -> Buffer:
+        output = into or self.like(x, layer.shape[1], sparse=layer.activation == Activation.RELU)
+        self._affine(x, layer, output)
+        return output
+
+    def sample(
+        self, x: Buffer, layer: Layer, means: Buffer | None = None, into: Buffer | None = None
+    ) -> Buffer:
+        """Binary states of the layer's units. Their probabilities go to `means`, if given."""
+        states = into or self.like(x, layer.shape[1], sparse=True)
+        self._affine(x, layer, means, states, self.new_stream())
+        return states
+
+    def _affine(
+        self,
+        x: Buffer,
+        layer: Layer,
+        output: Buffer | None,
+        sample: Buffer | None = None,
+        stream: int = 0,
+    ) -> None:
+        assert x not in (output, sample), "a product cannot be made in place"
+        _require_width(x, layer.shape[0])
+        for buffer in filter(None, (layer.bias, output, sample)):
+            _require_width(buffer, layer.shape[1])
+        settings = layer.weights, layer.transposed, layer.bias, layer.activation
+        self.record(ops.Affine(x, *settings, output, sample, stream))
+
+    def backward(
+        self, delta: Buffer, layer: Layer, values: Buffer, activation: Activation
+    ) -> Buffer:
+        """Carry an error back through a layer, and through the activation that gave its input."""
+        _require_width(delta, layer.shape[1])
+        _require_width(values, layer.shape[0])
+        output = self.like(values)
+        transposed = not layer.transposed
+        self.record(ops.Backpropagate(delta, layer.weights, transposed, activation, values, output))
+        return output
+
+    # Rows on their own
+
+    def corrupt(
+        self,
+        x: Buffer,
+        noise: Noise,
+        level: float = 0.0,
+        bounds: tuple[float, float] = (0.0, 1.0),
+        stream: int | None = None,
+        into: Buffer | None = None,
+    ) -> Buffer:
+        output = into or self.like(x, sparse=noise != Noise.GAUSSIAN)
+        _require_alike(output, x)
+        self.record(ops.Corrupt(x, noise, level, *bounds, stream or self.new_stream(), output))
+        return output
+
+    def choose(self, logits: Buffer, n_classes: int, into: Buffer) -> None:
+        """Replace the last columns by a one-hot draw from the softmax of their logits."""
+        _require_alike(into, logits)
+        assert 0 < n_classes <= logits.columns
+        self.record(ops.Choose(logits, logits.columns - n_classes, self.new_stream(), into))
+
+    def loss(
+        self,
+        cost: Cost,
+        prediction: Buffer,
+        target: Buffer,
+        row_weights: Buffer | None = None,
+        scale: float = 1.0,
+        gradient: bool = True,
+    ) -> Buffer:
+        """Count a cost, and return its gradient (or, with `gradient` off, the prediction)."""
+        assert prediction.rows <= self.batch_rows, "a step has room for a loss per row of its batch"
+        _require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
+        delta = self.like(prediction) if gradient else None
+        self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta))
+        return delta or prediction
+
+    def multiply_add(
+        self,
+        x: Buffer,
+        y: Buffer | None = None,
+        z: Buffer | None = None,
+        scale: float = 1.0,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+        function: Function = Function.IDENTITY,
+        into: Buffer | None = None,
+    ) -> Buffer:
+        """function(scale * x * y + z), with the sum held to `bounds` first."""
+        operands = [operand for operand in (x, y, z) if operand]
+        output = into or self.like(max(operands, key=lambda b: (b.rows, b.batched)))
+        for operand in operands:
+            _require_width(operand, output.columns)
+            assert operand.rows in (1, output.rows)
+        self.record(ops.MultiplyAdd(scale, x, y, z, *bounds, function, output))
+        return output
+
+    def add(self, x: Buffer, y: Buffer, into: Buffer | None = None) -> Buffer:
+        return self.multiply_add(x, z=y, into=into)
+
+    def subtract(self, x: Buffer, y: Buffer, into: Buffer | None = None) -> Buffer:
+        return self.multiply_add(y, z=x, scale=-1, into=into)
+
+    def dot(self, x: Buffer, row: Buffer | None = None) -> Buffer:
+        """The column of each row's dot product with `row`, or with none of its sum."""
+        return self.forward(x, Layer(row or self.filled(1, x.columns), transposed=True))
+
+    def spread(self, column: Buffer, columns: int) -> Buffer:
+        """So many copies of a column."""
+        return self.forward(column, Layer(self.filled(1, columns)))
+
+    def resize(self, x: Buffer, columns: int) -> Buffer:
+        """x cut off, or filled out with zeros."""
+        if columns == x.columns:
+            return x
+        output = self.like(x, columns, x.sparse)
+        self.record(ops.Resize(x, min(columns, x.columns), output))
+        return output
+
+    def center(self, x: Buffer, offset: Buffer) -> tuple[Buffer, Buffer]:
+        """x - offset, and a column of 1 - (x - offset) · offset."""
+        _require_width(offset, x.columns)
+        centered, correction = self.like(x), self.like(x, 1)
+        self.record(ops.Center(x, offset, centered, correction))
+        return centered, correction
+
+    # Sums over rows
+
+    def mean(self, x: Buffer, weight: float = 1.0) -> Term:
+        """The term that is `weight` times the mean row of x."""
+        ones = self.like(x, 1)
+        ones.home = np.ones((1, 1))
+        return Term(ones, x, weight)
+
+    def total(self, *terms: Term, into: Buffer | None = None, keep: float = 0.0) -> Buffer:
+        output = into or self._add(Buffer(terms[0].left.columns, terms[0].right.columns))
+        _require_terms(output, terms)
+        self.record(ops.Accumulate(terms, keep, output))
+        return output
+
+    def sum_squares(self, matrix: Buffer) -> Buffer:
+        """The row of each column's squared length."""
+        assert not matrix.batched
+        output = self._add(Buffer(1, matrix.columns))
+        self.record(ops.SumSquares(matrix, matrix.rows, output))
+        return output
+
+    def descend(self, parameter: Buffer, *terms: Term, column_decay: Buffer | None = None) -> None:
+        """Hand the optimiser a parameter's gradient."""
+        assert self._optimizer is not None, "a step that learns needs an optimiser"
+        _require_terms(parameter, terms)
+        _require_width(column_decay or parameter, parameter.columns)
+        name, is_weight = self._parameters[parameter]
+        self._optimizer.descend(self, name, parameter, Gradient(terms, column_decay), is_weight)
+
+    def descend_layer(self, layer: Layer, x: Buffer, delta: Buffer) -> None:
+        """Hand it a layer's gradients, given its input and the error before its activation."""
+        self.descend(layer.weights, Term(delta, x) if layer.transposed else Term(x, delta))
+        if layer.bias:
+            self.descend(layer.bias, self.mean(delta))
+
+
+def _as_rows(array: Array) -> Array:
+    return array[None] if array.ndim == 1 else array
+
+
+def _require_width(buffer: Buffer, columns: int) -> None:
+    if buffer.columns != columns:
+        raise ValueError(f"Shapes do not match: {buffer.columns} columns meet {columns}.")
+
+
+def _require_alike(buffer: Buffer, other: Buffer) -> None:
+    assert buffer.rows == other.rows
+    _require_width(buffer, other.columns)
+
+
+def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:
+    assert len(terms) <= MOST_TERMS
+    for term in terms:
+        assert term.weight != 0, "some back ends divide by a term's weight"
+        assert (term.left.rows, term.left.batched) == (term.right.rows, term.right.batched)
+        _require_width(term.left, target.rows)
+        _require_width(term.right, target.columns)

@@ -1,0 +1,64 @@
+"""Model files. `container` can be imported without scikit-learn, so the rest waits for a call."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any
+
+from fastnn._base import container
+
+__all__ = ["load", "save"]
+
+KIND = "model"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write one of fastnn's estimators, fitted or not, to a file that every later release opens.
+
+    The file is in the safetensors format and holds no code. If the call fails or is killed, a file
+    that was already at `path` stays whole. A `callback` or `distort` function is left out, with a
+    warning. See docs/files.md.
+
+    Parameters
+    ----------
+    model : estimator
+    path : str or path-like
+
+    Raises
+    ------
+    ValueError
+        If the model holds something that a file cannot, such as another library's estimator.
+    """
+    from fastnn._io.objects import Reader, Writer
+
+    writer = Writer()
+    try:
+        contents = writer.contents(model)
+        Reader().model(contents)  # a file that would not load is never written
+    except ValueError as error:
+        raise ValueError(f"This model cannot be saved: {error}") from None
+    for loss in writer.losses.values():
+        warnings.warn(loss, stacklevel=2)
+    container.write(path, KIND, contents)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The estimator that `save` wrote. Only classes on a fixed list are built.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, altered, foreign, or in a newer format than this release reads.
+    """
+    from fastnn._io.objects import Reader
+
+    contents = container.read(path, KIND)
+    try:
+        return Reader().model(contents)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)} does not hold a sound model: {error}") from None

@@ -1,0 +1,1 @@
+"""Each learning rule, written once as a list of operations."""

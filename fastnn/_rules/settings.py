@@ -1,0 +1,131 @@
+"""The values that each setting may take. A name means the same throughout the library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastnn._base.checks import (
+    AUTO,
+    BELOW_ONE,
+    COUNT,
+    FLAG,
+    FRACTION,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    Allowed,
+    check,
+    integer,
+    number,
+    one_of,
+)
+from fastnn._engine.optimizers import SCHEDULES, SOLVERS
+from fastnn._engine.step import ACTIVATIONS
+from fastnn._kernels import BACKENDS, PRECISIONS
+from fastnn._rules.penalties import SPARSITY_PENALTIES
+from fastnn._rules.tied import NOISES, RECONSTRUCTION_COSTS
+
+MOST_LAYERS = 1000
+
+
+def _is_float_dtype(value: Any) -> bool:
+    options = ("float32", "float64", "f4", "f8", float, np.float32, np.float64)
+    return isinstance(value, str | type | np.dtype) and value in options
+
+
+def _can(value: Any, method: str) -> bool:
+    return hasattr(value, method) and not isinstance(value, type)
+
+
+def _are_sizes(value: Any) -> bool:
+    is_sequence = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1
+    return is_sequence and len(value) <= MOST_LAYERS and all(map(COUNT.accepts, value))
+
+
+def _are_designs(value: Any) -> bool:
+    is_design = (SIZES | CLASSIFIER | NONE).accepts
+    return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_design, value))
+
+
+SIZES = COUNT | Allowed(_are_sizes, f"a sequence of at most {MOST_LAYERS} of them")
+CLASSIFIER = Allowed(lambda v: _can(v, "fit") and _can(v, "predict"), "a classifier")
+
+SETTINGS: dict[str, Allowed] = {
+    "activation": one_of("auto", *ACTIVATIONS),
+    "algorithm": one_of("pcd", "cd", "pt"),
+    "alpha": NON_NEGATIVE,
+    "backend": one_of(*BACKENDS),
+    "bandwidth": POSITIVE,
+    "batch_size": COUNT,
+    "beta": NON_NEGATIVE,
+    "binarize": FLAG,
+    "callback": Allowed(callable, "a function") | NONE,
+    "centered": FLAG,
+    "class_weight": Allowed(lambda v: isinstance(v, dict | list), "a dict")
+    | one_of("balanced", None),
+    "clusterer": one_of("legclust", "kmeans", "spectral")
+    | Allowed(lambda v: _can(v, "fit_predict"), "a clusterer"),
+    "contraction": NON_NEGATIVE,
+    "curvature": NON_NEGATIVE,
+    "curvature_noise": POSITIVE,
+    "dropout": BELOW_ONE,
+    "dtype": Allowed(_is_float_dtype, "float32 or float64"),
+    "early_stopping": FLAG | AUTO,
+    "epochs": integer(0),
+    "experts": COUNT | CLASSIFIER | Allowed(_are_designs, "a list of sizes and classifiers") | NONE,
+    "first_step": integer(0),
+    "gate": SIZES | CLASSIFIER | NONE,
+    "gating": one_of("soft", "hard"),
+    "hidden_layer_sizes": SIZES,
+    "input_range": one_of("check", "scale"),
+    "k": integer(1, 10_000),
+    "learn_variance": FLAG,
+    "learning_rate": NON_NEGATIVE,
+    "linkage": one_of("ratio", "layered"),
+    "loss": one_of(*RECONSTRUCTION_COSTS),
+    "max_iter": COUNT,
+    "metric": Allowed(lambda v: isinstance(v, str) or callable(v), "a name or a function"),
+    "metric_params": Allowed(lambda v: isinstance(v, dict), "a dict") | NONE,
+    "min_cluster_size": COUNT | AUTO,
+    "min_connections": COUNT,
+    "max_variance": POSITIVE | NONE,
+    "min_variance": number(lambda v: 1e-8 <= v <= 1, "a number from 1e-8 to 1"),
+    "momentum": BELOW_ONE,
+    "n_chains": COUNT | NONE,
+    "n_clusters": COUNT | NONE,
+    "n_components": COUNT,
+    "n_experts": COUNT | NONE,
+    "n_iter_no_change": COUNT,
+    "n_jobs": Allowed((COUNT | integer(-4096, -1)).accepts, "an integer other than 0") | NONE,
+    "n_neighbors": integer(1, 1000),
+    "n_samples": COUNT,
+    "n_steps": COUNT,
+    "n_temperatures": integer(2, 1000),
+    "n_threads": integer(1, 4096) | NONE,
+    "noise": one_of(None, *NOISES),
+    "noise_level": NON_NEGATIVE,
+    "precision": one_of(*PRECISIONS),
+    "ranking": one_of("entropy", "euclidean"),
+    "schedule": one_of(*SCHEDULES),
+    "seed": integer(0, 2**64 - 1),
+    "shuffle": FLAG,
+    "solver": one_of(*SOLVERS),
+    "sparsity": NON_NEGATIVE,
+    "sparsity_cost": NON_NEGATIVE,
+    "sparsity_penalty": one_of(*SPARSITY_PENALTIES),
+    "sparsity_target": FRACTION | NONE,
+    "standardize": FLAG | AUTO,
+    "step": integer(0),
+    "tol": NON_NEGATIVE,
+    "validation_fraction": FRACTION,
+    "verbose": FLAG | integer(0),
+    "warm_start": FLAG,
+    "weight_decay": NON_NEGATIVE,
+}
+
+
+def check_settings(**values: Any) -> None:
+    for name, value in values.items():
+        check(name, value, SETTINGS[name])

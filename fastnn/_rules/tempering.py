@@ -1,0 +1,81 @@
+"""The RBMs between independent units and a given one, and the two methods that travel among them.
+
+At β, a visible state has the weight base(v) exp(β excess(v)) Π (1 + exp(β hidden_inputs(v))).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn._base.types import Array
+from fastnn._engine.engine import Engine
+from fastnn._engine.run import Run
+from fastnn._engine.step import Step
+from fastnn._kernels.contract import Batches
+from fastnn._kernels.ops import Buffer, Function, Noise, Source
+from fastnn._rules.units import BinaryUnits, Coldness, Model
+
+
+class Chains(NamedTuple):
+    """All that any temperature needs to know of some visible states."""
+
+    inputs: Buffer
+    excess: Buffer
+
+    @classmethod
+    def at(cls, rbm: BinaryUnits, v: Buffer) -> Chains:
+        return cls(rbm.hidden_inputs(v), rbm.excess(v))
+
+    def gain(self, step: Step, before: Coldness, after: Coldness) -> Buffer:
+        """The rise in each state's log-weight, from one temperature to another."""
+        old, new = (
+            step.multiply_add(self.inputs, beta(self.inputs.columns), function=Function.SOFTPLUS)
+            for beta in (before, after)
+        )
+        hidden = step.dot(step.subtract(new, old, into=new))  # differences first, for precision
+        return step.multiply_add(self.excess, step.subtract(after(1), before(1)), hidden)
+
+    def sweep(self, rbm: BinaryUnits, beta: Coldness, into: Buffer) -> None:
+        p = rbm.step.multiply_add(self.inputs, beta(rbm.n_hidden), function=Function.SIGMOID)
+        rbm.sample_tempered(rbm.step.corrupt(p, Noise.BERNOULLI), beta, into)
+
+
+def temper(rbm: BinaryUnits, states: Sequence[Buffer]) -> None:
+    """Parallel tempering, at even steps of β from 1 down to 0: neighbours swap, then all sweep."""
+    step, count = rbm.step, len(states)
+    betas = [cache(partial(step.filled, beta)) for beta in np.linspace(1, 0, count)]
+    chains = [Chains.at(rbm, v) for v in states]
+    for i in [*range(1, count - 1, 2), *range(0, count - 1, 2)]:
+        (cold, hot), ends = chains[i : i + 2], betas[i : i + 2]
+        gains = cold.gain(step, *ends), hot.gain(step, *ends[::-1])
+        odds = step.multiply_add(gains[0], z=gains[1], bounds=(-math.inf, 0), function=Function.EXP)
+        swaps = step.corrupt(odds, Noise.BERNOULLI)
+        for mine, theirs in zip(cold, hot, strict=True):
+            gap, where = step.subtract(theirs, mine), step.spread(swaps, mine.columns)
+            step.multiply_add(gap, where, mine, into=mine)
+            step.multiply_add(gap, where, theirs, scale=-1, into=theirs)
+    for own, beta, v in zip(chains, betas, states, strict=True):
+        own.sweep(rbm, beta, v)
+
+
+def anneal(engine: Engine, model: Model, states: Array, betas: Array, seed: int) -> Array:
+    """Take the states through a sweep at each β in turn, in place, and return their log-weights.
+
+    A weight's mean is the last partition function over the first (Neal, 2001).
+    """
+    step, log_weights = Step(engine.dtype, batch_rows=1), np.zeros((len(states), 1), engine.dtype)
+    before, after = (
+        cache(partial(step.spread, step.batch(Source(column[:, None]))))
+        for column in (np.r_[betas[0], betas[:-1]], betas)
+    )
+    rbm, v, total = model(step), step.state(states, sparse=True), step.state(log_weights)
+    chains = Chains.at(rbm, v)
+    step.add(chains.gain(step, before, after), total, into=total)
+    chains.sweep(rbm, after, v)
+    Run(engine, step.program(), Batches(len(betas), len(betas), seed), epochs=1).finish()
+    return log_weights[:, 0].astype(np.float64)
