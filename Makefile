@@ -29,7 +29,6 @@ test-cuda-brief: $(VENV)/.cuda13
 test-cuda-brief test-cuda-sim: export XDG_CACHE_HOME := $(abspath build/cache)
 test-cuda-sim: $(VENV)/.cuda13
 	$(BIN)/pytest --numprocesses=2 --cuda=emulator --hypothesis-profile=brief -m "not heavy"
-	NUMBA_ENABLE_CUDASIM=1 $(BIN)/pytest --numprocesses=2 --cuda=simulator
 
 # A machine with a GPU may have no network, so these two use the packages that $(PYTHON) has.
 test-gpu: GPU_TESTS := $(PYTHON) -m pytest --numprocesses=auto --maxprocesses=8 --cuda=card

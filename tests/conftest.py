@@ -39,7 +39,7 @@ CUDA_PATHS = {
 
 
 def pytest_addoption(parser):
-    choices = ["card", "emulator", "simulator"]
+    choices = ["card", "emulator"]
     parser.addoption("--cuda", choices=choices, help="test the CUDA back end alone, on this")
 
 
@@ -49,13 +49,7 @@ def pytest_ignore_collect(collection_path, config):
         return True
     if collection_path.name == "cuda":
         return target is None or None
-    if collection_path.name.startswith("test_"):
-        for_simulator = collection_path.name == "test_simulator.py"
-        for_emulator = collection_path.name == "test_emulator.py"
-        return (
-            for_simulator != (target == "simulator") or (for_emulator and target == "card") or None
-        )
-    return None
+    return (collection_path.name == "test_emulator.py" and target == "card") or None
 
 
 def pytest_generate_tests(metafunc):

@@ -18,7 +18,6 @@ from fastnn._kernels.cuda.device import current_device
 from fastnn._kernels.cuda.jobs import run_jobs
 from fastnn._kernels.cuda.kernels import entropy, min_max, pair_sum
 from fastnn._kernels.cuda.machine import CudaMachine
-from fastnn._kernels.cuda.simulator import SimulatedDevice
 from fastnn._kernels.ops import Program
 
 EVALUATION_ELEMENTS, MOST_EVALUATION_ROWS = 2**22, 2**14
@@ -33,7 +32,7 @@ class CudaBackend:
     on_host = has_bf16 = False
 
     def __init__(self, precision: str = "full") -> None:
-        self.device = SimulatedDevice() if language.SIMULATED else current_device()
+        self.device = current_device()
         self.instruction_set = "sm_{}{}".format(*self.device.capability)
         self._precision = "tf32" if precision == "tf32" else "full"
         self._uploads: Any = weakref.WeakValueDictionary()  # machines share their tables

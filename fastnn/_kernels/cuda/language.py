@@ -1,7 +1,7 @@
 """What kernels are written in. This is the only module that imports `numba.cuda`.
 
 Kernels take numbers alone, and reach memory through pointers. Each primitive that Numba lacks is
-defined here in LLVM, and in `simulated.py` in Python for Numba's simulator.
+defined here in LLVM.
 """
 
 from __future__ import annotations
@@ -16,11 +16,9 @@ from llvmlite import ir
 from numba import cuda, from_dtype, types
 from numba.cuda import cgutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
-from numba.cuda.core.config import ENABLE_CUDASIM as SIMULATED
 from numba.cuda.core.imputils import RefType, iternext_impl
 from numba.cuda.extending import intrinsic, lower_builtin, models, register_model
 
-from fastnn._kernels.cuda import simulated
 from fastnn._kernels.cuda.records import WORD, Long, field_kinds
 
 WARP = 32
@@ -44,19 +42,9 @@ def compile_ptx(
         return cuda.compile_ptx(function, signature, cc=capability, launch_bounds=launch_bounds)[0]
 
 
-def simulate(function: Callable[..., None], blocks: int, threads: int, *arguments: Any) -> None:
-    cuda.jit(np.errstate(all="ignore")(function))[blocks, threads](*arguments)
-
-
 def device(function: Callable[..., Any]) -> Any:
     """A function for kernels to call. It is always inlined."""
-    if SIMULATED:  # which needs to wrap only the functions that name `cuda`
-        return cuda.jit(device=True)(function) if function.__module__ == __name__ else function
     return cuda.jit(device=True, forceinline=True)(function)
-
-
-def _primitive(typer: Callable[..., Any]) -> Any:
-    return getattr(simulated, typer.__name__) if SIMULATED else intrinsic(typer)
 
 
 # Loops
@@ -84,7 +72,7 @@ def _take_next(context: Any, builder: Any, _: Any, arguments: Any, result: Any) 
     result.yield_(value)
 
 
-@_primitive
+@intrinsic
 def span(_: Any, start: Any, stop: Any, step: Any) -> Any:
     """`range` with a positive step. Numba's own divides to count its turns, and does not unroll."""
 
@@ -136,17 +124,10 @@ def exchange(value: Any, distance: int) -> Any:
     return cuda.shfl_xor_sync(_ALL_LANES, value, distance)
 
 
-if SIMULATED:  # the simulator has neither warps nor NVIDIA's maths library
-    sync_warp, exchange = simulated.sync_warp, simulated.exchange
-    libdevice = SimpleNamespace(sincospi=simulated.sincospi, sincospif=simulated.sincospi)
-else:
-    libdevice = cuda.libdevice
-
-
 # Memory
 
 
-@_primitive
+@intrinsic
 def shared(_: Any, dtype: Any) -> Any:
     """A pointer to the block's shared memory, whose size the launch gives."""
     result = types.CPointer(dtype.dtype)
@@ -161,7 +142,7 @@ def shared(_: Any, dtype: Any) -> Any:
     return result(dtype), generate
 
 
-@_primitive
+@intrinsic
 def pointer(_: Any, address: Any, dtype: Any) -> Any:
     """A pointer to elements of a NumPy scalar type, in global memory."""
     result = types.CPointer(dtype.dtype)
@@ -177,7 +158,7 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
     return result(types.int64, dtype), generate
 
 
-@_primitive
+@intrinsic
 def advanced(_: Any, start: Any, count: Any) -> Any:
     """A pointer so many elements further on."""
 
@@ -192,7 +173,7 @@ def _vector_at(builder: Any, start: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(start, [index], inbounds=True), vector.as_pointer())
 
 
-@_primitive
+@intrinsic
 def load4(_: Any, start: Any, index: Any) -> Any:
     """Four elements in one access. Their address must be a multiple of 16."""
     result = types.UniTuple(start.dtype, 4)
@@ -205,7 +186,7 @@ def load4(_: Any, start: Any, index: Any) -> Any:
     return result(start, types.int64), generate
 
 
-@_primitive
+@intrinsic
 def store4(_: Any, start: Any, index: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         target = _vector_at(builder, *arguments[:2])
@@ -219,7 +200,7 @@ def store4(_: Any, start: Any, index: Any, values: Any) -> Any:
     return types.void(start, types.int64, types.UniTuple(start.dtype, 4)), generate
 
 
-@_primitive
+@intrinsic
 def read(_: Any, start: Any, word: Any, kind: Any) -> Any:
     """The record that begins so many words on. Its floats are of the pointer's type."""
 
@@ -253,13 +234,13 @@ def circle(turns: Any) -> Any:
     """The cosine and sine of 2π `turns`. Those of `math` fall back on float64 for large angles."""
     real = type(turns)
     if isinstance(turns, np.float32):
-        sine, cosine = libdevice.sincospif(turns + turns)
+        sine, cosine = cuda.libdevice.sincospif(turns + turns)
         return real(cosine), real(sine)
-    wide_sine, wide_cosine = libdevice.sincospi(turns + turns)
+    wide_sine, wide_cosine = cuda.libdevice.sincospi(turns + turns)
     return real(wide_cosine), real(wide_sine)
 
 
-@_primitive
+@intrinsic
 def transposed(_: Any, rows: Any) -> Any:
     """zip(*rows), for a tuple of tuples."""
     column = types.BaseTuple.from_types([row.dtype for row in rows])
