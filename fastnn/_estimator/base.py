@@ -16,12 +16,14 @@ from fastnn._base.checks import Allowed, check
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._estimator.checkpoints import note_fit
+from fastnn._estimator.frames import NAMES
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels import get_backend, has_cuda
 from fastnn._kernels.arrays import clear_frames_on_memory_error
 from fastnn._rules.settings import SETTINGS, check_settings
 
 MOST_NESTING = 16
+NEVER_TRAINED = ["blocks_", "classes_", "scaler_", "target_scaler_", *NAMES]
 FORMAT_KEY = "_fastnn_format"  # in a pickle; those of format 1 lack it
 
 
@@ -127,7 +129,7 @@ class Estimator(BaseEstimator):
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
 
     @contextmanager
-    def _fitting(self, resume: bool, *data: Any) -> Iterator[None]:
+    def _fitting(self, resume: bool, *data: Any, partial: bool = False) -> Iterator[None]:
         """Work on a copy of the fitted state, or on none, and put the old one back on an error.
 
         `data` is all that the fit's training depends on, beside the model.
@@ -136,7 +138,9 @@ class Estimator(BaseEstimator):
         before = {name: self.__dict__.pop(name) for name in self._fitted_attributes()}
         try:
             if resume:
-                self.__dict__.update(deepcopy(before))
+                shared = [*NEVER_TRAINED, "loss_curve_"] if partial else NEVER_TRAINED
+                memo = {id(before[name]): before[name] for name in shared if name in before}
+                self.__dict__.update(deepcopy(before, memo))
             note_fit(self, *data)
             with clear_frames_on_memory_error():
                 yield

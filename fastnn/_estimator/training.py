@@ -101,6 +101,13 @@ class MiniBatchEstimator(Estimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_steps_")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With a curve of its own, since `partial_fit` adds to this one in place."""
+        state = super().__getstate__()
+        if "loss_curve_" in state:
+            state["loss_curve_"] = state["loss_curve_"][: state["n_iter_"]]
+        return state
+
     def _parameters(self) -> Sequence[Array]:
         """The fitted arrays that training moves."""
         raise NotImplementedError

@@ -18,6 +18,7 @@ from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.scaling import unit_range
+from fastnn._estimator.streaming import all_at_once, on_snapshot
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels.arrays import finite_range
@@ -62,14 +63,17 @@ class Block(Transformer, MiniBatchEstimator):
         """Train for `max_iter` epochs on the rows of X. `y` is ignored."""
         return self._fit(X, partial=False)
 
+    @all_at_once
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Train for one more epoch, on these rows. The first call fixes any scaling."""
         return self._fit(X, partial=True)
 
+    @on_snapshot
     def transform(self, X: Any) -> Array:
         """The encoder's output, of shape (n, n_components)."""
         return self._fitted_engine().evaluate(self._encode(self._read(X)))
 
+    @on_snapshot
     def inverse_transform(self, X: Any) -> Array:
         """The decoder's output for these codes, in the units of the training data."""
         check_is_fitted(self)
@@ -91,7 +95,7 @@ class Block(Transformer, MiniBatchEstimator):
 
     def _fit(self, X: Any, partial: bool) -> Self:
         resume = self._resumes(partial)
-        with self._fitting(resume, X):
+        with self._fitting(resume, X, partial=partial):
             self._fit_feed(read_feed(self, X, reset=not resume), resume, partial)
         return self
 

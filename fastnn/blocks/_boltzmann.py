@@ -17,6 +17,7 @@ from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.fingerprints import fingerprint
+from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
 from fastnn._rules import partition
 from fastnn._rules.boltzmann import ContrastiveDivergence, Offsets
@@ -65,6 +66,7 @@ class BoltzmannBlock(TiedBlock):
 
     # Samples
 
+    @on_snapshot
     def gibbs(
         self, X: Any, n_steps: int = 1, *, clamped: Any = None, random_state: Any = None
     ) -> Array:
@@ -83,6 +85,7 @@ class BoltzmannBlock(TiedBlock):
             np.copyto(states, dense(feed.tables[0]), where=held)
         return states
 
+    @on_snapshot
     def sample(self, n_samples: int = 1, n_steps: int = 1000, *, random_state: Any = None) -> Array:
         """The visible states of independent chains after `n_steps` sweeps from noise.
 
@@ -95,6 +98,7 @@ class BoltzmannBlock(TiedBlock):
         run_chains(self._fitted_engine(), self._units, states, n_steps, rng)
         return self._unscale(states)
 
+    @on_snapshot
     def impute(self, X: Any, n_steps: int = 200, *, random_state: Any = None) -> Array:
         """X in float64, with each NaN replaced by its mean given the rest of its row.
 
@@ -141,11 +145,13 @@ class BoltzmannBlock(TiedBlock):
         self._refuse_raw_pixels(feed)
         return feed.scaled(replace(Scaler.identity(feed.n_features), clip=True))
 
+    @on_snapshot
     def free_energy(self, X: Any) -> Array:
         """F(v) = -log Σ_h exp(-E(v, h)) for each row once scaled, in float64. Lower is likelier."""
         feed = self._read_states(X).through(lambda s, v: self._units(s).log_marginal(v), 1)
         return -self._engine(np.float64).evaluate(feed)[:, 0]
 
+    @on_snapshot
     def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
         """Each row's log-likelihood. log Z is that of `log_partition()`, unless one is given."""
         check("log_partition", log_partition, LOG_PARTITION | NONE)
@@ -158,6 +164,7 @@ class BoltzmannBlock(TiedBlock):
         """The rows' mean log-likelihood. `y` is ignored."""
         return float(self.score_samples(X).mean())
 
+    @on_snapshot
     def log_partition(
         self,
         method: str = "auto",

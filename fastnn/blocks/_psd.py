@@ -17,6 +17,7 @@ from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import unit_length
+from fastnn._estimator.streaming import on_snapshot
 from fastnn._rules.sparse import PredictiveSparseDecomposition, encode_exactly
 from fastnn.blocks._block import Block
 
@@ -106,6 +107,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.n_threads = n_threads
         self.dtype = dtype
 
+    @on_snapshot
     def exact_codes(self, X: Any) -> Array:
         """The codes that minimise the cost. Unlike those of `transform`, they have exact zeros."""
         feed, predict = self._scale(self._read(X)), replace(self._encoder(), gain=self.gain_)

@@ -12,6 +12,7 @@ from fastnn._base.checks import AUTO, Allowed
 from fastnn._base.types import Array
 from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.streaming import on_snapshot
 from fastnn._rules.units import BinaryUnits
 from fastnn.blocks._boltzmann import BoltzmannBlock
 
@@ -130,6 +131,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         self.dtype = dtype
         self.precision = precision
 
+    @on_snapshot
     def pseudo_likelihood(self, X: Any, *, exact: bool = False, random_state: Any = None) -> Array:
         """Σ_i log P(v_i | the other units) for each binary row.
 

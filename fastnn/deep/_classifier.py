@@ -13,6 +13,7 @@ from sklearn.base import ClassifierMixin
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
+from fastnn._estimator.streaming import all_at_once, on_snapshot
 from fastnn._kernels.ops import Cost
 from fastnn.deep._network import DeepNetwork
 
@@ -130,6 +131,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         tags.classifier_tags.multi_label = True
         return tags
 
+    @all_at_once
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one more epoch, on these rows.
 
@@ -139,6 +141,7 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._partial_fit(X, y, sample_weight, classes)
 
+    @on_snapshot
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`; each label's, if multilabel."""
         logits = self._outputs(X)

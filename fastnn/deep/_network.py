@@ -163,7 +163,7 @@ class DeepNetwork(FineTuner):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         resume = self._resumes(partial=True)
-        with self._fitting(resume, X, y, sample_weight, classes):
+        with self._fitting(resume, X, y, sample_weight, classes, partial=True):
             if self._must_stop_early:
                 raise ValueError("partial_fit makes one epoch, and cannot use early_stopping=True.")
             train = self._read_examples(

@@ -11,6 +11,7 @@ from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.scaling import target_z_scores
+from fastnn._estimator.streaming import all_at_once, on_snapshot
 from fastnn._estimator.validation import read_real_targets
 from fastnn._estimator.weights import for_statistics
 from fastnn._kernels.ops import Cost, Source
@@ -34,10 +35,12 @@ class DeepRegressor(RegressorMixin, DeepNetwork):
         tags.target_tags.multi_output = True
         return tags
 
+    @all_at_once
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch. The first call fixes the scaling and does any pre-training."""
         return self._partial_fit(X, y, sample_weight)
 
+    @on_snapshot
     def predict(self, X: Any) -> Array:
         """Predictions in the units of y, of shape (n,) if y was flat and else (n, n_outputs)."""
         outputs = self._outputs(X)
