@@ -12,10 +12,14 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base import versions
-from fastnn._base.checks import Allowed, check
+from fastnn._base.checks import (
+    check,
+)
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
+from fastnn._estimator import fields as f
 from fastnn._estimator.checkpoints import note_fit
+from fastnn._estimator.declarations import Attribute, Setting, declared, fitted, setting
 from fastnn._estimator.frames import NAMES
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels import get_backend, has_cuda
@@ -40,10 +44,11 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
 
 
 class Estimator(BaseEstimator):
-    _also_allowed: ClassVar[dict[str, Allowed]] = {}
-    """Values that this class resolves itself, beyond those of the library's table."""
-    _own_settings: ClassVar[dict[str, Allowed]] = {}
-    """Settings that only this class has, or that mean something else here."""
+    _settings: ClassVar[dict[str, Setting]] = {}
+    _attributes: ClassVar[dict[str, Attribute]] = {}
+    """By name, as `declared` has collected them."""
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {}
+    """Those that then differed, with None for any that did not yet exist."""
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {}
     """At the values that keep an older model as it was."""
 
@@ -81,6 +86,9 @@ class Estimator(BaseEstimator):
     def _upgrade_fitted_format_1(self) -> None:
         """Parts then worked in their owner's scaled units. They may be shared, so copy them."""
 
+    def _check_fitted(self) -> None:
+        """Raise ValueError if attributes from a file, each sound alone, do not fit together."""
+
     def _check_for_training(self) -> None:
         """Only a fitted model makes do without the back end that it names."""
         self._check_settings()
@@ -88,14 +96,9 @@ class Estimator(BaseEstimator):
 
     def _check_settings(self) -> None:
         _refuse_deep_nesting(self)
-        for name, value in self.get_params(deep=False).items():
-            if allowed := self._allowed(name):
-                check(name, value, allowed)
-
-    def _allowed(self, name: str) -> Allowed | None:
-        if name in self._also_allowed and name not in self._own_settings:
-            return SETTINGS[name] | self._also_allowed[name]
-        return self._own_settings.get(name, SETTINGS.get(name))
+        for name, own in self._settings.items():
+            if own.allowed:
+                check(name, getattr(self, name), own.allowed)
 
     def _engine(self, dtype: Any = None) -> Engine:
         check_settings(backend=self.backend, n_threads=self.n_threads, dtype=self.dtype)
@@ -151,6 +154,48 @@ class Estimator(BaseEstimator):
                     delattr(self, name)
                 self.__dict__.update(before)
             raise
+
+
+@declared
+class RowReader(Estimator):
+    """One that is fitted on a table."""
+
+    n_features_in_ = fitted(f.size("features"), "The columns of X.")
+    feature_names_in_ = fitted(
+        f.feature_names, "Their names, if X had them and all were text.", is_optional=True
+    )
+    column_labels_ = fitted(f.feature_names, "Any other names, as text.", is_optional=True)
+
+
+@declared
+class Placed(RowReader):
+    """One that runs on a back end."""
+
+    backend: str = setting(
+        default="auto", help='"auto" is the fastest back end for the CPU. See docs/engine.md.'
+    )
+    n_threads: int | None = setting(
+        default=None,
+        help="The most threads to use; by default the usable cores. It changes no bit of the "
+        "result.",
+    )
+
+
+@declared
+class Seeded(Placed):
+    """One whose training is random, and may take long."""
+
+    random_state: Any = setting(
+        default=None,
+        help="An integer, a `RandomState` or a `Generator`. None draws from NumPy's global "
+        "generator.",
+    )
+    verbose: bool | int = setting(
+        default=False, help="Show a progress bar, with the loss and the samples per second."
+    )
+    dtype: Any = setting(
+        default="float32", help="That of the weights, the arithmetic and the output of `transform`."
+    )
 
 
 def _refuse_deep_nesting(estimator: BaseEstimator) -> None:

@@ -17,6 +17,8 @@ MOST_CLASSES = 2**24  # their numbers must be exact in float32
 
 def read_labels(y: Any) -> Array:
     """A vector of labels as given, or a matrix of zeros and ones."""
+    if type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuU":
+        return y  # the checks below would pass, and cost a quarter of a small `partial_fit`
     refuse_masked(y, "y")
     # NumPy would turn a list's numbers and NaNs into text, if it held any text.
     labels = np.asarray(dense(y), object if isinstance(y, list) else None)

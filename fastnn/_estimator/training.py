@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import AUTO, NONE, Allowed
+from fastnn._base.checks import (
+    AUTO,
+    NONE,
+)
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort, DistortedRun
@@ -18,13 +21,17 @@ from fastnn._engine.engine import Engine, Rule
 from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import Descent
 from fastnn._engine.run import DivergenceError, Run, refuse_explosion
+from fastnn._estimator import fields as f
 from fastnn._estimator.bars import Bar
-from fastnn._estimator.base import Estimator
+from fastnn._estimator.base import Seeded
 from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.scaling import following
 from fastnn._estimator.stopping import Judge, Watch
 from fastnn._estimator.validation import draw_seed
+from fastnn._rules.settings import SETTINGS
 
 # Estimators scale their data, so healthy weights are near 1 and the loss ends below its start.
 EXPLODED_WEIGHT = 1e6
@@ -74,29 +81,60 @@ def progress(title: str | None, runs: Sequence[Run]) -> Iterator[Callable[[], No
         yield report
 
 
-class MiniBatchEstimator(Estimator):
-    _also_allowed: ClassVar[dict[str, Allowed]] = {
-        "batch_size": AUTO,
-        "learning_rate": AUTO,
-        "tol": NONE,
-    }
-    _auto_learning_rates: ClassVar[dict[str, float]]
-    """What ``learning_rate="auto"`` means for each solver."""
+@f.described("dict")
+def _moments(value: Any, sizes: f.Sizes) -> None:
+    need(type(value) is dict and all(type(key) is str for key in value), "must be a dict by name")
+    for name, moment in value.items():
+        (f.floats() if name == "damping" else f.floats(None, None))(moment, sizes)
 
-    solver: str
-    learning_rate: float | str
-    schedule: str
-    momentum: float
-    weight_decay: float
-    batch_size: int | str
-    max_iter: Any
-    tol: float | None
-    n_iter_no_change: int
-    warm_start: bool
-    callback: Callable[[Any], bool | None] | None
-    random_state: Any
-    verbose: bool | int
-    scaler_: Any
+
+@declared
+class MiniBatchEstimator(Seeded):
+    solver: str = setting(default="adam", help="The optimiser.")
+    learning_rate: float | str = setting(default="auto", also=AUTO, help="The first rate.")
+    schedule: str = setting(
+        default="linear",
+        help='"linear" falls to zero over the fit, and "inverse_sqrt" is rate / √(1 + step / '
+        "1000). `partial_fit` reads the first as the second.",
+    )
+    momentum: float = setting(default=0.9, help="SGD's momentum, or Adam's β₁.")
+    weight_decay: float = setting(
+        default=0.0,
+        help="Half of this times the squared weights is added to the mean loss. Biases are free.",
+    )
+    batch_size: int | str = setting(
+        default="auto", also=AUTO, help='"auto" is the rows over 128, held between 16 and 128.'
+    )
+    max_iter: Any = setting(default=20, help="Epochs.")
+    tol: float | None = setting(
+        default=None,
+        also=NONE,
+        help="Stop after `n_iter_no_change` epochs in a row fail to beat the best loss by this. "
+        "With early stopping None means 0, and otherwise it runs all the epochs.",
+    )
+    n_iter_no_change: int = setting(default=10, help="See `tol`.")
+    warm_start: bool = setting(
+        default=False,
+        help="Let `fit` go on from the fitted weights, optimiser state and step count.",
+    )
+    callback: Callable[[Any], bool | None] | None = setting(
+        default=None,
+        help="It is given the model after each epoch, and ends the fit by returning True.",
+    )
+    precision: str = setting(
+        default="full",
+        help='For faster products with fewer digits, "bf16" on a CPU or "tf32" on a GPU.',
+    )
+
+    scaler_ = fitted(f.scaler("features"), "The map from X to the rows on which the weights act.")
+    loss_curve_ = fitted(f.curve, "Each epoch's mean loss.")
+    n_iter_ = fitted(f.TALLY, "All epochs so far.")
+    n_steps_ = fitted(f.TALLY, "All updates so far.")
+    seed_ = fitted(
+        f.scalar(SETTINGS["seed"]),
+        "With the next, it lets training go on as if it had never stopped.",
+    )
+    optimizer_state_ = fitted(_moments, "The optimiser's moments.")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_steps_")
@@ -125,8 +163,8 @@ class MiniBatchEstimator(Estimator):
         require_room_to_train(n_weights, self.dtype)
         self.seed_ = draw_seed(self.random_state)
         self.n_steps_ = self.n_iter_ = 0
-        self.loss_curve_: list[float] = []
-        self.optimizer_state_: dict[str, Array] = {}
+        self.loss_curve_ = []
+        self.optimizer_state_ = {}
         return np.random.default_rng(self.seed_)
 
     def _follow(self, feed: Feed) -> None:
@@ -199,3 +237,11 @@ class MiniBatchEstimator(Estimator):
         recorded = (self.n_steps_ - run.steps.start) // run.batches.per_epoch
         self.loss_curve_ += run.losses[recorded:]
         self.n_steps_, self.n_iter_ = run.steps.start + run.done, len(self.loss_curve_)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        # The optimiser may hold a matrix either way round, and holds a vector as a row.
+        shapes = {tuple(sorted(np.atleast_2d(array).shape)) for array in self._parameters()}
+        for name, moment in self.optimizer_state_.items():
+            fits = name == "damping" or tuple(sorted(moment.shape)) in shapes
+            need(fits, f"optimizer_state_[{name!r:.60}] has the shape of no parameter.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,8 +14,10 @@ from fastnn._engine.dense import Dense
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.step import ACTIVATIONS
+from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.scaling import unit_range
 from fastnn._estimator.streaming import all_at_once, on_snapshot
@@ -28,13 +30,12 @@ RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler
 FEWEST_PIXELS = 8  # whole numbers, to tell them from chance
 
 
+@declared
 class Block(Transformer, MiniBatchEstimator):
     """A subclass gives its scaling, first weights, learning rule, encoder and decoder."""
 
-    _activation: ClassVar[str]
-    n_components: Any
-    components_: Array
-    scaler_: Scaler | None
+    components_ = fitted(f.floats("hidden units", "features"))
+    _is_abstract = True
 
     @property
     def _is_binary(self) -> bool:
@@ -125,13 +126,18 @@ class Block(Transformer, MiniBatchEstimator):
         return self._encoder().after(feed.scaled(self.scaler_))
 
 
+@declared
 class TiedBlock(Block):
     """A block with sigmoid hidden units, whose decoder is its encoder transposed."""
 
+    scaler_ = fitted(
+        f.maybe(f.scaler("features")),
+        "The map from X to the rows on which the weights act, if any.",
+    )
+    intercept_hidden_ = fitted(f.floats("hidden units"))
+    intercept_visible_ = fitted(f.floats("features"))
+
     _activation = "sigmoid"
-    input_range: str
-    intercept_hidden_: Array
-    intercept_visible_: Array
 
     @property
     def _is_binary(self) -> bool:

@@ -10,12 +10,22 @@ import numpy as np
 from scipy.special import logit
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import COUNT, NONE, Allowed, check, integer, number, one_of
+from fastnn._base.checks import (
+    COUNT,
+    NONE,
+    Allowed,
+    check,
+    integer,
+    number,
+    one_of,
+)
 from fastnn._base.tables import dense, require_memory
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.step import Step
+from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fingerprints import fingerprint
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
@@ -36,18 +46,59 @@ LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
 METHODS = one_of("auto", "exact", "ais", "reverse_ais")
 
 
+@declared
 class BoltzmannBlock(TiedBlock):
     """A subclass gives its visible units, and independent ones that resemble the data."""
 
+    algorithm: str = setting(
+        default="pcd",
+        help="Whether the model's samples come from persistent chains, start from each batch, or"
+        " come from persistent chains that swap states with hotter ones (parallel "
+        "tempering).",
+    )
+    k: int = setting(default=1, help="Gibbs sweeps per update.")
+    n_chains: int | None = setting(
+        default=None, help="Persistent chains; as many as the batch size by default."
+    )
+    n_temperatures: int = setting(
+        default=10, help='For "pt". Each has `n_chains` chains, and costs as much as the first.'
+    )
+    centered: bool = setting(
+        default=True,
+        help="Follow the gradient of units centred on their means. The fitted model is a plain "
+        "RBM.",
+    )
+    sparsity_cost: float = setting(
+        default=1.0, help="The strength of that pull, beside the likelihood's gradient."
+    )
+    sparsity_target: Any = setting(
+        default=None, help="The mean activation to pull each hidden unit toward."
+    )
+    momentum: float = setting(default=0.0)
+
+    loss_curve_ = fitted(
+        f.curve,
+        "Each epoch's mean squared reconstruction error. It is a rough guide, not the likelihood.",
+    )
+    offset_visible_ = fitted(f.floats("features"), "The data's mean.")
+    offset_hidden_ = fitted(
+        f.floats("hidden units"), "The running mean of the hidden units that centring keeps."
+    )
+    base_ = fitted(
+        f.floats("features"),
+        "The log-odds of the independent units at which tempering and annealing end.",
+    )
+    chains_ = fitted(
+        f.maybe(f.floats("chains", "features")), "The visible states of the persistent chains."
+    )
+    hot_chains_ = fitted(
+        f.maybe(f.floats("temperatures", "chains", "features")), "Those of the hotter ones."
+    )
+    n_draws_ = fitted(
+        f.TALLY, "The calls of `sample` and `gibbs` that have drawn from the model's own seed."
+    )
+
     binarize = False
-    algorithm: str
-    k: int
-    n_chains: int | None
-    n_temperatures: int
-    centered: bool
-    sparsity_target: Any
-    sparsity_cost: float
-    base_: Array
 
     def _units(self, step: Step) -> BinaryUnits:
         raise NotImplementedError
@@ -255,8 +306,8 @@ class BoltzmannBlock(TiedBlock):
         activity = self._target or 0.5
         self.offset_hidden_ = np.full(self._width, activity, self.dtype)
         self.intercept_hidden_[:] = logit(activity)
-        self.chains_: Array | None = None
-        self.hot_chains_: Array | None = None
+        self.chains_ = None
+        self.hot_chains_ = None
         self.n_draws_ = 0
 
     def _rule(self, scaled: Feed) -> ContrastiveDivergence:

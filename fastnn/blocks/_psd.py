@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._base.checks import AUTO, Allowed
+from fastnn._base.checks import (
+    AUTO,
+)
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.step import ACTIVATIONS
+from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.scaling import unit_length
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._rules.sparse import PredictiveSparseDecomposition, encode_exactly
@@ -24,88 +28,48 @@ from fastnn.blocks._block import Block
 AUTO_ALPHA = 0.1  # of the rows' root-mean-square length
 
 
+@declared
 class PSD(Block):
     """A sparse-coding dictionary, learned together with a fast encoder that predicts the codes.
 
     The cost of a row x and a code h is ½‖h D - x‖² + α‖h‖₁ + β/2 ‖h - encoder(x)‖². It has no
     intercept, so centre data that has an offset.
-
-    Parameters
-    ----------
-    n_components : int, default=256
-        Atoms in the dictionary.
-    alpha : float or "auto", default="auto"
-        The sparsity penalty, in the data's units; "auto" is a tenth of the rows' typical length.
-    beta : float, default=0.1
-        How strongly the codes are drawn toward what the encoder can predict.
-    solver, learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
-n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.02 for Adam.
-
-    Attributes
-    ----------
-    components_ : ndarray of shape (n_components, n_features)
-        The dictionary D, with atoms of unit length.
-    encoder_weights_ : ndarray of shape (n_components, n_features)
-    encoder_intercept_, gain_ : ndarrays of shape (n_components,)
-        The encoder is
-        ``gain_ / factor_ * tanh(scaler_.transform(x) @ encoder_weights_.T + encoder_intercept_)``.
-    factor_ : float
-        The one factor by which the block scales its input.
-    loss_curve_ : list of float
-        Each epoch's mean cost, on data scaled to a mean squared length of 1.
-    scaler_, n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
-        Common to all models; see docs/estimators.md.
     """
 
+    n_components: int = setting(default=256, kw_only=False, help="Atoms in the dictionary.")
+    alpha: float | str = setting(
+        default="auto",
+        also=AUTO,
+        help="The sparsity penalty, in the data's units; \"auto\" is a tenth of the rows' typical "
+        "length.",
+    )
+    beta: float = setting(
+        default=0.1, help="How strongly the codes are drawn toward what the encoder can predict."
+    )
+    learning_rate: float | str = setting(
+        default="auto", help='The first rate. "auto" is 0.02 for Adam.'
+    )
+
+    components_ = fitted(
+        f.floats("atoms", "features"), "The dictionary D, with atoms of unit length."
+    )
+    encoder_weights_ = fitted(
+        f.floats("atoms", "features"),
+        "The encoder is ``gain_ / factor_ * tanh(scaler_.transform(x) @ encoder_weights_.T "
+        "+ encoder_intercept_)``.",
+    )
+    encoder_intercept_ = fitted(f.floats("atoms"))
+    gain_ = fitted(f.floats("atoms"))
+    factor_ = fitted(f.POSITIVE, "The one factor by which the block scales its input.")
+    loss_curve_ = fitted(
+        f.curve, "Each epoch's mean cost, on data scaled to a mean squared length of 1."
+    )
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"factor_": None}
+
+    _not_offered = ("precision",)  # the solver needs an exact Gram matrix
+
     _activation = "tanh"
-    _also_allowed: ClassVar[dict[str, Allowed]] = {**Block._also_allowed, "alpha": AUTO}
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 1.0, "adam": 0.02}
-
-    scaler_: Scaler
-
-    def __init__(
-        self,
-        n_components: int = 256,
-        *,
-        alpha: float | str = "auto",
-        beta: float = 0.1,
-        solver: str = "adam",
-        learning_rate: float | str = "auto",
-        schedule: str = "linear",
-        momentum: float = 0.9,
-        weight_decay: float = 0.0,
-        batch_size: int | str = "auto",
-        max_iter: int = 20,
-        tol: float | None = None,
-        n_iter_no_change: int = 10,
-        warm_start: bool = False,
-        callback: Callable[[Any], bool | None] | None = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-    ) -> None:
-        self.n_components = n_components
-        self.alpha = alpha
-        self.beta = beta
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.callback = callback
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype
 
     @on_snapshot
     def exact_codes(self, X: Any) -> Array:

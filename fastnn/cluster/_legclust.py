@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn import kernels
-from fastnn._base.checks import AUTO, COUNT, Allowed, check
+from fastnn._base.checks import (
+    AUTO,
+    COUNT,
+    NONE,
+    Allowed,
+    check,
+    integer,
+    one_of,
+)
 from fastnn._base.tables import dense, dense_blocks, distinct_rows, require_memory
 from fastnn._base.types import Array
-from fastnn._estimator.base import Estimator
+from fastnn._estimator import fields as f
+from fastnn._estimator.base import Placed
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.validation import read_rows
 from fastnn.cluster import _hierarchy
 from fastnn.cluster._forest import binary_tree
@@ -22,89 +32,78 @@ from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
 from fastnn.cluster._neighbors import Search
 from fastnn.cluster._points import Points, restore_ties
 from fastnn.cluster._ratio import Scale
+from fastnn.cluster._stored import check_children, check_merges
 
 
-class LEGClust(ClusterMixin, Estimator):
+@declared
+class LEGClust(ClusterMixin, Placed):
     """Hierarchical clustering of any shapes, along links that follow the data's local structure.
 
     Each point's links to its nearest neighbours are ranked by Rényi entropy into layers. The first
     layer makes elementary clusters, and the others join them. Equal rows count as one point.
-
-    Parameters
-    ----------
-    n_clusters : int, optional
-        By default it is suggested by the hierarchy.
-    n_neighbors : int, default=20
-        Links per point, and so layers; at most 1,000.
-    linkage : {"ratio", "layered"}, default="ratio"
-        "ratio" merges the clusters whose links are heaviest for their sizes. "layered", the
-        paper's idea, merges those with the most links, a layer at a time.
-    min_connections : int, default=3
-        The links that "layered" needs between two clusters.
-    min_cluster_size : int or "auto", default="auto"
-        Smaller clusters join the others rather than count among `n_clusters`. It is halved until
-        that is possible. "auto" is 3 for "ratio", and a quarter of the mean size for "layered".
-    bandwidth : float or "auto", default="auto"
-        The entropy's window, in the units of X.
-    ranking : {"entropy", "euclidean"}, default="entropy"
-        What orders each point's links into layers: their entropy, or their length.
-    metric, metric_params
-        Any of scikit-learn's `NearestNeighbors`. They only choose the neighbours, for `predict`
-        too: entropies and lengths are Euclidean.
-    backend, n_threads
-        Common to all models; see docs/estimators.md. The back end computes the entropies.
-
-    Attributes
-    ----------
-    labels_ : ndarray of shape (n,)
-        Each row's cluster, numbered from 0.
-    n_clusters_ : int
-        As given, or as suggested.
-    bandwidth_ : float
-        The window that was used, in the units of X.
-    layers_ : ndarray of shape (n, M)
-        The layered proximity matrix: column l holds the row that layer l + 1 links each row to.
-    children_, distances_ : ndarrays of shape (n - 1, 2) and (n - 1,)
-        The merges and their rising heights, as in `AgglomerativeClustering`.
-    linkage_matrix_ : ndarray of shape (n - 1, 4)
-        The same for SciPy's `dendrogram`.
-    points_, point_indices_ : ndarrays
-        The distinct rows, sorted, and each row's place among them.
-    merges_ : ndarray of shape (len(points_) - 1, 2)
-        For each merge of distinct points, the link that made it.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
     """
 
-    _also_allowed: ClassVar[dict[str, Allowed]] = {"bandwidth": AUTO}
+    n_clusters: int | None = setting(
+        default=None,
+        kw_only=False,
+        allowed=COUNT | NONE,
+        help="By default it is suggested by the hierarchy.",
+    )
+    n_neighbors: int = setting(
+        default=20, allowed=integer(1, 1000), help="Links per point, and so layers."
+    )
+    linkage: str = setting(
+        default="ratio",
+        allowed=one_of("ratio", "layered"),
+        help='"ratio" merges the clusters whose links are heaviest for their sizes. "layered", '
+        "the paper's idea, merges those with the most links, a layer at a time.",
+    )
+    min_connections: int = setting(
+        default=3, allowed=COUNT, help='The links that "layered" needs between two clusters.'
+    )
+    min_cluster_size: int | str = setting(
+        default="auto",
+        allowed=COUNT | AUTO,
+        help="Smaller clusters join the others rather than count among `n_clusters`. It is "
+        'halved until that is possible. "auto" is 3 for "ratio", and a quarter of the mean '
+        'size for "layered".',
+    )
+    bandwidth: float | str = setting(
+        default="auto", also=AUTO, help="The entropy's window, in the units of X."
+    )
+    ranking: str = setting(
+        default="entropy",
+        allowed=one_of("entropy", "euclidean"),
+        help="What orders each point's links into layers: their entropy, or their length.",
+    )
+    metric: Any = setting(
+        default="euclidean",
+        allowed=Allowed(lambda v: isinstance(v, str) or callable(v), "a name or a function"),
+        help="Any of scikit-learn's `NearestNeighbors`. It only chooses the neighbours, for "
+        "`predict` too: entropies and lengths are Euclidean.",
+    )
+    metric_params: dict[str, Any] | None = setting(
+        default=None,
+        allowed=Allowed(lambda v: isinstance(v, dict), "a dict") | NONE,
+        help="For the metric.",
+    )
 
-    def __init__(
-        self,
-        n_clusters: int | None = None,
-        *,
-        n_neighbors: int = 20,
-        linkage: str = "ratio",
-        min_connections: int = 3,
-        min_cluster_size: int | str = "auto",
-        bandwidth: float | str = "auto",
-        ranking: str = "entropy",
-        metric: Any = "euclidean",
-        metric_params: dict[str, Any] | None = None,
-        backend: str = "auto",
-        n_threads: int | None = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.n_neighbors = n_neighbors
-        self.linkage = linkage
-        self.min_connections = min_connections
-        self.min_cluster_size = min_cluster_size
-        self.bandwidth = bandwidth
-        self.ranking = ranking
-        self.metric = metric
-        self.metric_params = metric_params
-        self.backend = backend
-        self.n_threads = n_threads
+    points_ = fitted(f.floats("points", "features"), "The distinct rows, sorted.")
+    point_indices_ = fitted(f.integers("rows", below="points"), "Each row's place among them.")
+    merges_ = fitted(
+        f.integers("merges of points", 2, below="points"),
+        "For each merge of distinct points, the link that made it.",
+    )
+    layers_ = fitted(
+        f.integers("rows", "layers", below="rows"),
+        "The layered proximity matrix: column l holds the row that layer l + 1 links each row to.",
+    )
+    n_clusters_ = fitted(f.size("clusters"), "As given, or as suggested.")
+    labels_ = fitted(f.integers("rows", below="clusters"), "Each row's cluster, numbered from 0.")
+    children_ = fitted(f.integers("merges", 2), "The merges, as in `AgglomerativeClustering`.")
+    distances_ = fitted(f.reports("merges"), "Their rising heights.")
+    linkage_matrix_ = fitted(f.reports("merges", 4), "The same for SciPy's `dendrogram`.")
+    bandwidth_ = fitted(f.NUMBER, "The window that was used, in the units of X.")
 
     def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
         """Build the hierarchy of the rows of X, and cut it.
@@ -244,3 +243,8 @@ class LEGClust(ClusterMixin, Estimator):
         if self.linkage == "layered":
             return hierarchy.most_lasting_count(max(self._min_size(10), 2))
         return hierarchy.count_at_last_step(self._min_size(2))
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        check_merges(self)
+        check_children(self)

@@ -8,7 +8,10 @@ import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastnn._base.types import Array, Table
+from fastnn._estimator import fields as f
 from fastnn._estimator.base import Estimator
+from fastnn._estimator.declarations import declared, fitted
+from fastnn._estimator.fields import need
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import (
@@ -49,16 +52,26 @@ def weighted_sum(shares: Array, outputs: Array) -> Array:
     return np.einsum("...m,...mc->...c", shares, outputs)
 
 
-class Combiner(Estimator):
-    """The base of the combiners. A subclass gives `_combine`, and `_learn` if it learns.
+@f.described("tuple")
+def _outputs_shape(value: Any, sizes: f.Sizes) -> None:
+    need(type(value) is tuple and len(value) in (1, 2), "must be a tuple of one or two sizes")
+    for axis, length in zip(("members", "columns"), value, strict=False):
+        f.size(axis)(length, sizes)
 
-    Attributes
-    ----------
-    classes_ : ndarray or None
-        The class of each column, or None in regression.
-    outputs_shape_ : tuple
-        That of one row of the outputs.
-    """
+
+@f.described("ndarray")
+def _classes(value: Any, sizes: f.Sizes) -> None:
+    need("columns" in sizes, "needs outputs with a column for each class")
+    f.labels("columns", ordered=False)(value, sizes)
+
+
+@declared
+class Combiner(Estimator):
+    """The base of the combiners. A subclass gives `_combine`, and `_learn` if it learns."""
+
+    outputs_shape_ = fitted(_outputs_shape, "That of one row of the outputs.")
+    classes_ = fitted(f.maybe(_classes), "The class of each column, or None in regression.")
+    _is_abstract = True
 
     learns: ClassVar[bool] = True
     """Whether it must be fitted, on outputs for rows that the members were not trained on."""
@@ -166,7 +179,7 @@ class Combiner(Estimator):
         return merged if self.classes_ is None else self.classes_[merged.argmax(axis=1)]
 
     def _read_answers(self, y: Any, classes: Any) -> Array:
-        self.classes_: Any = None
+        self.classes_ = None
         if np.shape(y)[1:] == self.outputs_shape_[1:]:
             if classes is not None:
                 raise ValueError(
@@ -209,6 +222,10 @@ class Combiner(Estimator):
         if rows.shape != (shape := (n_rows, rows.shape[1])):
             raise ValueError(f"X must have shape {shape}, not {rows.shape}.")
         return rows
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        need(self.regresses or self.classes_ is not None, "classes_ must be an array.")
 
 
 def _read_outputs(outputs: Any) -> Array:

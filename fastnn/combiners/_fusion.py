@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.special import softmax
 
-from fastnn._base.checks import FLAG, NON_NEGATIVE, Allowed
+from fastnn._base.checks import (
+    FLAG,
+    NON_NEGATIVE,
+)
 from fastnn._base.types import Array
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
 
 RIDGE = 1e-10  # of a member's own error: enough for identical members to share a weight
 
 
+@declared
 class BayesianFusion(Combiner):
-    """The posterior given the members' votes, taken as independent within each class.
+    """The posterior given the members' votes, taken as independent within each class."""
 
-    Parameters
-    ----------
-    smoothing : float, default=1.0
-        Rows added to each class, spread evenly over the votes. Unless it is 0, the members are
-        taken to be as accurate on a class of one row or none as on the other classes.
+    smoothing: float = setting(
+        default=1.0,
+        kw_only=False,
+        allowed=NON_NEGATIVE,
+        help="Rows added to each class, spread evenly over the votes. Unless it is 0, the "
+        "members are taken to be as accurate on a class of one row or none as on the other "
+        "classes.",
+    )
 
-    Attributes
-    ----------
-    priors_ : ndarray of shape (n_classes,)
-        Each class's share of the weight.
-    confusions_ : ndarray of shape (n_members, n_classes, n_classes)
-        The probability of each vote (the last axis) given the true class.
-    classes_, outputs_shape_
-        As in `Combiner`.
-    """
-
-    _own_settings: ClassVar[dict[str, Allowed]] = {"smoothing": NON_NEGATIVE}
-
-    def __init__(self, smoothing: float = 1.0) -> None:
-        self.smoothing = smoothing
+    priors_ = fitted(f.floats("columns"), "Each class's share of the weight.")
+    confusions_ = fitted(
+        f.floats("members", "columns", "columns"),
+        "The probability of each vote (the last axis) given the true class.",
+    )
 
     def _learn(self, evidence: Evidence) -> None:
         _, n_members, n_classes = evidence.outputs.shape
@@ -71,21 +71,21 @@ class BayesianFusion(Combiner):
         return softmax(safe_log(self.priors_) + log_likelihoods, axis=1)
 
 
+@declared
 class DempsterShafer(Combiner):
     """Dempster's rule, on probabilities that are discounted by each member's reliability.
 
     A member of reliability r puts the mass r p on each class, and 1 - r on the set of them all.
     What the rule leaves on that set is shared evenly. Under total conflict, where the rule is
     undefined, the classes that the fewest members rule out remain.
-
-    Attributes
-    ----------
-    reliabilities_ : ndarray of shape (n_members,)
-        The r in [0, 1] for which r p + (1 - r) / n_classes has the least squared error. For a
-        member that only votes, that is its accuracy, rescaled so that a uniform guess has 0.
-    classes_, outputs_shape_
-        As in `Combiner`.
     """
+
+    reliabilities_ = fitted(
+        f.floats("members"),
+        "The r in [0, 1] for which r p + (1 - r) / n_classes has the least squared error. "
+        "For a member that only votes, that is its accuracy, rescaled so that a uniform "
+        "guess has 0.",
+    )
 
     def _learn(self, evidence: Evidence) -> None:
         outputs, answers, weights, _ = evidence
@@ -103,28 +103,21 @@ class DempsterShafer(Combiner):
         return np.exp(classes - largest) - whole + whole / outputs.shape[2]
 
 
+@declared
 class LinearWeights(Combiner):
-    """The weights of sum 1 that give the least squared error.
+    """The weights of sum 1 that give the least squared error."""
 
-    Parameters
-    ----------
-    nonnegative : bool, default=True
-        If False, the weights are proportional to C⁻¹1, where C holds the mean products of the
-        members' errors. A negative probability is then raised to zero.
+    nonnegative: bool = setting(
+        default=True,
+        kw_only=False,
+        allowed=FLAG,
+        help="If False, the weights are proportional to C⁻¹1, where C holds the mean products of"
+        " the members' errors. A negative probability is then raised to zero.",
+    )
 
-    Attributes
-    ----------
-    weights_ : ndarray of shape (n_members,)
-        They sum to 1.
-    classes_, outputs_shape_
-        As in `Combiner`.
-    """
+    weights_ = fitted(f.floats("members"), "They sum to 1.")
 
     regresses = True
-    _own_settings: ClassVar[dict[str, Allowed]] = {"nonnegative": FLAG}
-
-    def __init__(self, nonnegative: bool = True) -> None:
-        self.nonnegative = nonnegative
 
     def _learn(self, evidence: Evidence) -> None:
         errors = evidence.errors * np.sqrt(evidence.weights)[:, None, None]

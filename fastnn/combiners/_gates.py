@@ -9,13 +9,21 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.cluster import kmeans_plusplus
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import AUTO, COUNT, Allowed
+from fastnn._base.checks import (
+    AUTO,
+    COUNT,
+)
 from fastnn._base.tables import dense_blocks, require_memory
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed, Scaler
+from fastnn._estimator import fields as f
+from fastnn._estimator.base import Placed, RowReader
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.scaling import z_scores
 from fastnn._estimator.validation import draw_seed
@@ -30,7 +38,7 @@ ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
 SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
 
 
-class Gate(Combiner):
+class Gate(Combiner, RowReader):
     regresses = reads_inputs = True
 
     def _shares(self, X: Any) -> Array:
@@ -55,56 +63,41 @@ class Gate(Combiner):
         return weighted_sum(self._shares(X), outputs)
 
 
+@f.described("StandardScaler")
+def _standard_scaler(value: Any, sizes: f.Sizes) -> None:
+    f.part(StandardScaler)(value, sizes)
+    f.floats("features")(value.mean_, sizes)
+    f.floats("features")(value.scale_, sizes)
+
+
+@declared
 class SoftCompetition(Gate):
     """A gate of normalised radial basis functions, trained by EM.
 
     The model is p(x, y) = Σ_k a_k N(x | μ_k, diag v_k) Σ_m π_km p_m(y | x), so member m has the
     share Σ_k P(k | x) π_km. In regression p_m is a Gaussian about the member's prediction, with
     one variance for all the members.
-
-    Parameters
-    ----------
-    n_kernels : int or "auto", default="auto"
-        "auto" is one for each 30 rows, and at most 16.
-    max_iter : int, default=100
-        The most iterations of EM.
-    tol : float, default=1e-4
-        EM stops when the mean log-likelihood gains less.
-    random_state : int, Generator or RandomState, optional
-        Picks the rows on which the kernels start.
-
-    Attributes
-    ----------
-    priors_ : ndarray of shape (n_kernels,)
-        The a_k.
-    centers_, variances_ : ndarray of shape (n_kernels, n_features)
-        The μ_k and v_k, in the z-scores of `scaler_`.
-    mixtures_ : ndarray of shape (n_kernels, n_members)
-        The π_km.
-    log_likelihoods_ : list of float
-        The mean at each iteration, up to a constant. It never falls.
-    scaler_ : Scaler
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
-    classes_, outputs_shape_
-        As in `Combiner`.
     """
 
-    _own_settings: ClassVar[dict[str, Allowed]] = {"n_kernels": COUNT | AUTO}
+    n_kernels: int | str = setting(
+        default="auto",
+        kw_only=False,
+        allowed=COUNT | AUTO,
+        help='"auto" is one for each 30 rows, and at most 16.',
+    )
+    max_iter: int = setting(default=100, help="The most iterations of EM.")
+    tol: float = setting(default=1e-4, help="EM stops when the mean log-likelihood gains less.")
+    random_state: Any = setting(default=None, help="Picks the rows on which the kernels start.")
 
-    def __init__(
-        self,
-        n_kernels: int | str = "auto",
-        *,
-        max_iter: int = 100,
-        tol: float = 1e-4,
-        random_state: Any = None,
-    ) -> None:
-        self.n_kernels = n_kernels
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    scaler_ = fitted(f.scaler("features"), "The map from X to z-scores.")
+    priors_ = fitted(f.floats("kernels"), "The a_k.")
+    centers_ = fitted(f.floats("kernels", "features"), "The μ_k, in those z-scores.")
+    variances_ = fitted(f.floats("kernels", "features", positive=True), "The v_k, likewise.")
+    mixtures_ = fitted(f.floats("kernels", "members"), "The π_km.")
+    log_likelihoods_ = fitted(
+        f.curve, "The mean at each iteration, up to a constant. It never falls."
+    )
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"scaler_": _standard_scaler}
 
     def _learn(self, evidence: Evidence) -> None:
         weights, n_columns = evidence.weights, evidence.outputs.shape[2]
@@ -121,7 +114,7 @@ class SoftCompetition(Gate):
             right = np.einsum("nmc,nc->nm", evidence.outputs, evidence.answers)
             log_members = np.log(np.maximum(right, FLOOR))
 
-        self.log_likelihoods_: list[float] = []
+        self.log_likelihoods_ = []
         for _ in range(self.max_iter):
             if self.classes_ is None:
                 log_members = -(errors / noise + n_columns * np.log(noise)) / 2
@@ -181,48 +174,26 @@ class SoftCompetition(Gate):
         self.scaler_ = scaler.then(self.scaler_)
 
 
-class AssociativeSwitch(Gate):
+@declared
+class AssociativeSwitch(Gate, Placed):
     """An MLP that picks one member for each input.
 
     It learns each member's squared error and picks the least. Learning which member is most often
     the best would favour one that is always sure and often wrong.
-
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(32,)
-        Those of the MLP.
-    max_iter : int or "auto", default="auto"
-        "auto" is at least 30 epochs and 500 steps.
-    random_state, backend, n_threads
-        As in `DeepRegressor`.
-
-    Attributes
-    ----------
-    network_ : DeepRegressor
-        Predicts each member's error less the mean of those that are not far worse than the rest.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
-    classes_, outputs_shape_
-        As in `Combiner`.
     """
 
-    _also_allowed: ClassVar[dict[str, Allowed]] = {"max_iter": AUTO}
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(32,), kw_only=False, help="Those of the MLP."
+    )
+    max_iter: int | str = setting(
+        default="auto", also=AUTO, help='"auto" is at least 30 epochs and 500 steps.'
+    )
+    random_state: Any = setting(default=None, help="As in `DeepRegressor`.")
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (32,),
-        *,
-        max_iter: int | str = "auto",
-        random_state: Any = None,
-        backend: str = "auto",
-        n_threads: int | None = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.backend = backend
-        self.n_threads = n_threads
+    network_ = fitted(
+        f.part(DeepRegressor),
+        "Predicts each member's error less the mean of those that are not far worse than the rest.",
+    )
 
     def _learn(self, evidence: Evidence) -> None:
         errors, n = evidence.squared_errors, len(evidence.weights)
@@ -251,3 +222,10 @@ class AssociativeSwitch(Gate):
     def _scale_first_by(self, scaler: Scaler) -> None:
         self.network_ = copy.copy(self.network_)
         self.network_.scaler_ = scaler.then(self.network_.scaler_)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        network = self.network_
+        found = network.n_features_in_, network.n_outputs_, network.flat_target_
+        due = self.n_features_in_, self.outputs_shape_[0], False
+        need(found == due, "network_ must map the features to a column for each member.")

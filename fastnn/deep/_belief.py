@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
@@ -15,13 +15,20 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import FLAG, Allowed, check, integer
+from fastnn._base.checks import (
+    FLAG,
+    check,
+    integer,
+)
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.step import Step
+from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import clipped, shared_units, unit_range
@@ -33,6 +40,7 @@ from fastnn._rules.gibbs import run_chains
 from fastnn._rules.settings import check_settings
 from fastnn._rules.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
+from fastnn.deep._layer_checks import MATRICES, VECTORS, need_layers, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 
 BINARY_CONTRAST = 0.6
@@ -41,10 +49,11 @@ BINARY_CONTRAST = 0.6
 FOR_CLASSES: dict[str, Any] = {"learn_variance": False, "min_variance": 0.25, "max_variance": 0.25}
 
 
+@declared
 class LabelledRBM(RBM):
     """The top of a network with labels. Its last `n_classes_` visible units are one softmax."""
 
-    n_classes_: int
+    n_classes_ = fitted(f.size("classes"))
 
     def log_partition(self, *_: Any, **__: Any) -> Any:
         raise ValueError("The partition function of an RBM with label units is not available.")
@@ -52,96 +61,71 @@ class LabelledRBM(RBM):
     def _units(self, step: Step) -> BinaryUnits:
         return LabelledUnits(step, self._parameters(), self.base_, self.n_classes_)
 
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        need(self.n_classes_ < self.n_features_in_, "n_classes_ leaves no other visible unit.")
 
+
+@declared
 class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
     """A generative stack: an RBM on top, and below it layers that pass its samples down.
 
     RBMs are trained one layer at a time, and then all together by the up-down form of wake-sleep.
     Given `y`, the top RBM models the labels too, and the network can classify or draw a class.
-
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(256, 256)
-    pretrain : RBM or sequence of blocks, optional
-        An `RBM` for every layer, or one per layer, as in `StackedEncoder`; the first of several
-        may be a `GaussianRBM`. Every `RBM` gets ``binarize=True``, and an "auto" rate of 0.3 for
-        SGD. The top one's sampling settings hold in wake-sleep too. By default each has 100,000 /
-        rows epochs, from 30 to 1,000, and the first is Gaussian unless X is nearly binary, or
-        pixels or counts. Given `y`, that one keeps a quarter of each column's variance.
-    max_iter : int, default=10
-        Epochs of wake-sleep; 0 for none.
-    solver, learning_rate, schedule, momentum, weight_decay, batch_size, tol, n_iter_no_change, \
-warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
-        For wake-sleep; see docs/estimators.md. The "auto" rate is 0.02 for SGD, or
-        with Gaussian units at most 1 / the width of the layer above them.
-
-    Attributes
-    ----------
-    classes_ : ndarray or None
-    blocks_ : list
-        As pre-training left them. The first takes X, unless it has label units.
-    top_ : RBM
-        The top block after wake-sleep. Any label units are its last visible ones.
-    class_means_ : ndarray or None
-        Each class's mean of those visible units, where `sample` starts its chains.
-    coefs_, intercepts_ : lists of ndarrays
-        The (inputs, outputs) weights and the biases that lead up to it, from the data on.
-    generative_coefs_, generative_intercepts_ : lists of ndarrays
-        Those that lead down through the same layers, in the same order.
-    scaler_ : Scaler
-        The map from X to the lowest units: into [0, 1] unless it is nearly binary, or for Gaussian
-        units to a variance of 1 given the layer above.
-    loss_curve_ : list of float
-        Each wake-sleep epoch's mean reconstruction loss, summed over the layers.
-    n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
-        Common to all models; see docs/estimators.md.
     """
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.02, "adam": 0.001}
-    _own_settings: ClassVar[dict[str, Allowed]] = {"max_iter": integer(0)}
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(256, 256), kw_only=False, help="The units of each hidden layer, from the input up."
+    )
+    pretrain: Any = setting(
+        default=None,
+        help="An `RBM` for every layer, or one per layer, as in `StackedEncoder`; the first of "
+        'several may be a `GaussianRBM`. Every `RBM` gets ``binarize=True``, and an "auto" '
+        "rate of 0.3 for SGD. The top one's sampling settings hold in wake-sleep too. By "
+        "default each has 100,000 / rows epochs, from 30 to 1,000, and the first is "
+        "Gaussian unless X is nearly binary, or pixels or counts. Given `y`, that one keeps"
+        " a quarter of each column's variance.",
+    )
+    solver: str = setting(default="sgd")
+    learning_rate: float | str = setting(
+        default="auto",
+        help='The first rate. It is for wake-sleep. "auto" is 0.02 for SGD, or with Gaussian '
+        "units at most 1 / the width of the layer above them.",
+    )
+    momentum: float = setting(default=0.0)
+    max_iter: int = setting(
+        default=10, allowed=integer(0), help="Epochs of wake-sleep; 0 for none."
+    )
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (256, 256),
-        *,
-        pretrain: Any = None,
-        solver: str = "sgd",
-        learning_rate: float | str = "auto",
-        schedule: str = "linear",
-        momentum: float = 0.0,
-        weight_decay: float = 0.0,
-        batch_size: int | str = "auto",
-        max_iter: int = 10,
-        tol: float | None = None,
-        n_iter_no_change: int = 10,
-        warm_start: bool = False,
-        callback: Callable[[Any], bool | None] | None = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-        precision: str = "full",
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.pretrain = pretrain
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.callback = callback
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype
-        self.precision = precision
+    classes_ = fitted(f.maybe(f.labels("classes")))
+    blocks_ = fitted(
+        f.list_of(f.part(RBM, GaussianRBM, LabelledRBM), "layers"),
+        "As pre-training left them. The first takes X, unless it has label units.",
+    )
+    top_ = fitted(
+        f.part(RBM, LabelledRBM),
+        "The top block after wake-sleep. Any label units are its last visible ones.",
+    )
+    class_means_ = fitted(
+        f.maybe(f.floats("classes", None)),
+        "Each class's mean of those visible units, where `sample` starts its chains.",
+    )
+    coefs_ = fitted(MATRICES, "The (inputs, outputs) weights that lead up to it, from the data on.")
+    intercepts_ = fitted(VECTORS, "Their biases.")
+    generative_coefs_ = fitted(
+        MATRICES, "Those that lead down through the same layers, in the same order."
+    )
+    generative_intercepts_ = fitted(VECTORS, "Their biases.")
+    scaler_ = fitted(
+        f.scaler("features"),
+        "The map from X to the lowest units: into [0, 1] unless it is nearly binary, or for"
+        " Gaussian units to a variance of 1 given the layer above.",
+    )
+    loss_curve_ = fitted(
+        f.curve, "Each wake-sleep epoch's mean reconstruction loss, summed over the layers."
+    )
+
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.02, "adam": 0.001}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -266,7 +250,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         is_real = bool(below) and not below[0]._is_binary
         scaler = None if is_real else _into_unit_range(columns)
         feed = fit_blocks(below, feed.scaled(scaler))
-        self.class_means_: Any = None
+        self.class_means_ = None
         if labels:
             feed = labels.after(feed)
             groups = map(feed.only, labels.rows_by_class())
@@ -276,7 +260,7 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
         self.blocks_, self.top_ = [*below, top], deepcopy(top)
         self.generative_coefs_ = [block.components_.copy() for block in below]
         self.generative_intercepts_ = [block.intercept_visible_.copy() for block in below]
-        self.scaler_: Scaler = scaler or self._divide_by_sigma(below[0])
+        self.scaler_ = scaler or self._divide_by_sigma(below[0])
         self.coefs_ = [W.T.copy() for W in self.generative_coefs_]
         self.intercepts_ = [block.intercept_hidden_.copy() for block in below]
         self._give_rows_to_first_block()
@@ -362,6 +346,31 @@ warm_start, callback, random_state, verbose, backend, n_threads, dtype, precisio
     def _upgrade_fitted_format_1(self) -> None:
         self.blocks_, self.top_ = with_own_first(self.blocks_), copy(self.top_)
         self._give_rows_to_first_block()
+
+    def _check_fitted(self) -> None:
+        widths = [self.n_features_in_, *map(len, self.intercepts_)]
+        need_layers(self, widths)
+        need_shapes("generative_coefs_", self.generative_coefs_, [W.T.shape for W in self.coefs_])
+        need_shapes(
+            "generative_intercepts_", self.generative_intercepts_, [[w] for w in widths[:-1]]
+        )
+
+        *below, first_top = self.blocks_
+        need_stack(below, widths)
+        is_stack = all(type(block) is RBM for block in below[1:])
+        need(is_stack and LabelledRBM not in map(type, below), "blocks_ has a block out of place.")
+
+        n_classes = 0 if self.classes_ is None else len(self.classes_)
+        n_visible = widths[-1] + n_classes
+        for top in first_top, self.top_:
+            need(type(top) is (LabelledRBM if n_classes else RBM), "top_ does not suit classes_.")
+            need(
+                getattr(top, "n_classes_", 0) == n_classes, "top_ has other classes than classes_."
+            )
+            need_shapes("top_", [top.components_], [(len(first_top.components_), n_visible)])
+        means = [] if self.class_means_ is None else [self.class_means_]
+        need_shapes("class_means_", means, [(n_classes, n_visible)] if n_classes else [])
+        super()._check_fitted()
 
 
 def _is_nearly_binary(columns: Columns) -> bool:

@@ -3,128 +3,42 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import re
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 
+from fastnn._base.checks import Allowed
 from fastnn._base.types import Array
-from fastnn._engine.distortion import Distort
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.streaming import all_at_once, on_snapshot
 from fastnn._kernels.ops import Cost
 from fastnn.deep._network import DeepNetwork
 
 
+@declared
 class DeepClassifier(ClassifierMixin, DeepNetwork):
-    """A multi-layer perceptron for classes or sets of labels, optionally pre-trained.
+    """A multi-layer perceptron for classes or sets of labels, optionally pre-trained."""
 
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(128,)
-    pretrain : block or sequence of blocks, optional
-        An `RBM`, `AutoEncoder` or `PSD` for every hidden layer, or one per layer, as in
-        `StackedEncoder`.
-    activation : {"auto", "sigmoid", "tanh", "relu"}, default="auto"
-        "auto" is each block's own when pre-trained, and otherwise ReLU.
-    dropout : float, default=0.0
-        The probability that a hidden unit is left out, in training.
-    distort : callable, optional
-        ``distort(X, rng)`` gets dense training rows in their own units and a seeded Generator, and
-        returns the rows to learn from, afresh in every epoch. `AffineDistortion` is one for images.
-    standardize : bool or "auto", default="auto"
-        True z-scores each column. So does "auto", except that pixels, counts and columns that are
-        mostly zeros keep their zeros, and that a binary block gets [0, 1]. See docs/estimators.md.
-    early_stopping : bool or "auto", default="auto"
-        Stop when the validation loss stalls, and go back to the best weights. "auto" does so when
-        `fit` is given `X_val`.
-    validation_fraction : float, default=0.1
-        The share of rows held out for early stopping when there is no `X_val`.
-    class_weight : dict or "balanced", optional
-        For multilabel targets, a list with a dict per label, whose weights multiply; or "balanced",
-        which gives a row the mean of its labels' weights.
-    solver : {"adam", "sgd", "lm"}, default="adam"
-        "lm" is Levenberg-Marquardt, for up to 5,000 weights and biases; see docs/fine-tuning.md.
-    learning_rate, schedule, momentum, weight_decay, batch_size, max_iter, tol, \
-n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_threads, dtype, precision
-        Common to all models; see docs/estimators.md. The "auto" rate is 0.003 for Adam, and up to
-        ten times that for sigmoid units on few rows.
+    class_weight: Any = setting(
+        default=None,
+        help="For multilabel targets, a list with a dict per label, whose weights multiply; or "
+        '"balanced", which gives a row the mean of its labels\' weights.',
+    )
 
-    Attributes
-    ----------
-    classes_ : ndarray
-        The labels, or for multilabel targets the numbers of their columns.
-    coefs_, intercepts_ : lists of ndarrays
-        Each layer's (inputs, outputs) weights and its biases. They act on scaled inputs.
-    scaler_ : Scaler
-        The map from X to those inputs.
-    blocks_ : list
-        The blocks, as pre-training left them. The first takes X, and each other the one below.
-    loss_curve_, validation_loss_curve_ : lists of float
-        Each epoch's mean cross-entropy, without the weight penalty. The second covers the latest
-        fit, and is None if that had no validation rows.
-    n_iter_, n_steps_, seed_, optimizer_state_, n_features_in_, feature_names_in_
-        Common to all models; see docs/estimators.md.
-    """
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (128,),
-        *,
-        pretrain: Any = None,
-        activation: str = "auto",
-        dropout: float = 0.0,
-        distort: Distort | None = None,
-        standardize: bool | str = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        class_weight: Any = None,
-        solver: str = "adam",
-        learning_rate: float | str = "auto",
-        schedule: str = "linear",
-        momentum: float = 0.9,
-        weight_decay: float = 0.0,
-        batch_size: int | str = "auto",
-        max_iter: int = 100,
-        tol: float | None = None,
-        n_iter_no_change: int = 10,
-        warm_start: bool = False,
-        callback: Callable[[Any], bool | None] | None = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-        precision: str = "full",
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.pretrain = pretrain
-        self.activation = activation
-        self.dropout = dropout
-        self.distort = distort
-        self.standardize = standardize
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.class_weight = class_weight
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.callback = callback
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype
-        self.precision = precision
+    classes_ = fitted(
+        f.labels("outputs"), "The labels, or for multilabel targets the numbers of their columns."
+    )
+    multilabel_ = fitted(f.FLAG, "Whether y had a column for each label.")
+    label_dtype_ = fitted(
+        f.scalar(Allowed(lambda name: isinstance(name, str), "text")), "The dtype of y."
+    )
+    loss_curve_ = fitted(f.curve, "Each epoch's mean cross-entropy, without the weight penalty.")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -200,3 +114,8 @@ n_iter_no_change, warm_start, callback, random_state, verbose, backend, n_thread
         return functools.reduce(
             np.add if self.class_weight == "balanced" else np.multiply, per_label
         )
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        is_number = re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64|128)", self.label_dtype_)
+        need(is_number or not self.multilabel_, "label_dtype_ must name a type of numbers.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -11,12 +11,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.distortion import Distort
 from fastnn._engine.feed import Scaler
 from fastnn._engine.optimizers import Descent
 from fastnn._engine.step import ACTIVATIONS
+from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.splitting import split_rows
 from fastnn._estimator.training import glorot_uniform
@@ -37,6 +39,7 @@ from fastnn._rules.network import Network
 from fastnn.blocks import Block
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
+from fastnn.deep._layer_checks import BLOCK, MATRICES, VECTORS, need_layers, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, with_own_first
 from fastnn.deep._tuning import FineTuner
 
@@ -44,65 +47,49 @@ MANY_ROWS = 20_000
 UNLABELED_EPSILON = 1e-3
 
 
+@declared
 class DeepNetwork(FineTuner):
     """A subclass says how `y` becomes targets, and what the outputs mean."""
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(128,), kw_only=False, help="The units of each hidden layer, from the input up."
+    )
+    pretrain: Any = setting(
+        default=None,
+        help="An `RBM`, `AutoEncoder` or `PSD` for every hidden layer, or one per layer, as in "
+        "`StackedEncoder`.",
+    )
+    activation: str = setting(
+        default="auto", help='"auto" is each block\'s own when pre-trained, and otherwise ReLU.'
+    )
+    standardize: bool | str = setting(
+        default="auto",
+        help='True z-scores each column. So does "auto", except that pixels, counts and columns '
+        "that are mostly zeros keep their zeros, and that a binary block gets [0, 1]. See "
+        "docs/estimators.md.",
+    )
+    validation_fraction: float = setting(
+        default=0.1, help="The share of rows held out for early stopping when there is no `X_val`."
+    )
+    learning_rate: float | str = setting(
+        default="auto",
+        help='The first rate. "auto" is 0.003 for Adam, and up to ten times that for sigmoid '
+        "units on few rows.",
+    )
+    max_iter: int = setting(default=100)
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (128,),
-        *,
-        pretrain: Any = None,
-        activation: str = "auto",
-        dropout: float = 0.0,
-        distort: Distort | None = None,
-        standardize: bool | str = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        solver: str = "adam",
-        learning_rate: float | str = "auto",
-        schedule: str = "linear",
-        momentum: float = 0.9,
-        weight_decay: float = 0.0,
-        batch_size: int | str = "auto",
-        max_iter: int = 100,
-        tol: float | None = None,
-        n_iter_no_change: int = 10,
-        warm_start: bool = False,
-        callback: Callable[[Any], bool | None] | None = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-        precision: str = "full",
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.pretrain = pretrain
-        self.activation = activation
-        self.dropout = dropout
-        self.distort = distort
-        self.standardize = standardize
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.callback = callback
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype
-        self.precision = precision
+    coefs_ = fitted(MATRICES, "Each layer's (inputs, outputs) weights. They act on scaled inputs.")
+    intercepts_ = fitted(VECTORS, "Each layer's biases.")
+    n_outputs_ = fitted(f.size("outputs"))
+    activations_ = fitted(f.list_of(f.ACTIVATION), "That of each hidden layer.")
+    blocks_ = fitted(
+        f.list_of(BLOCK),
+        "The blocks, as pre-training left them. The first takes X, and each other the one below.",
+    )
+    n_unlabeled_ = fitted(f.TALLY, "The rows of `X_unlabeled`.")
+    _is_abstract = True
+
+    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
 
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         """A table with a row per example. With `reset` this defines `n_outputs_`."""
@@ -330,6 +317,14 @@ class DeepNetwork(FineTuner):
         if self.blocks_:
             self.blocks_ = with_own_first(self.blocks_)
             self.blocks_[0]._take_rows_of(self)
+
+    def _check_fitted(self) -> None:
+        hidden = [len(bias) for bias in self.intercepts_[:-1]]
+        need_layers(self, [self.n_features_in_, *hidden, self.n_outputs_])
+        need(len(self.activations_) == len(hidden), "activations_ must have one per hidden layer.")
+        if self.blocks_:
+            need_stack(self.blocks_, [self.n_features_in_, *hidden])
+        super()._check_fitted()
 
 
 def _unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | None]:

@@ -9,53 +9,36 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
-from fastnn._estimator.base import Estimator, Transformer
+from fastnn._estimator import fields as f
+from fastnn._estimator.base import Seeded, Transformer
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.validation import draw_seed, read_feed
 from fastnn.blocks import AutoEncoder
+from fastnn.deep._layer_checks import BLOCK, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 
 
-class StackedEncoder(Transformer, Estimator):
-    """A deep encoder, trained without labels one layer at a time.
+@declared
+class StackedEncoder(Transformer, Seeded):
+    """A deep encoder, trained without labels one layer at a time."""
 
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(256, 128)
-    pretrain : block or sequence of blocks, optional
-        An `RBM`, `GaussianRBM`, `AutoEncoder` or `PSD` for every layer, or one per layer. They
-        are cloned, and take their sizes, their dtype and any unset seed, back end, thread count
-        or precision from here.
-        By default, denoising auto-encoders that each scale their input into [0, 1].
-    random_state, verbose, backend, n_threads, dtype, precision
-        Common to all models; see docs/estimators.md.
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(256, 128), kw_only=False, help="The units of each hidden layer, from the input up."
+    )
+    pretrain: Any = setting(
+        default=None,
+        help="An `RBM`, `GaussianRBM`, `AutoEncoder` or `PSD` for every layer, or one per layer."
+        " They are cloned, and take their sizes, their dtype and any unset seed, back end, "
+        "thread count or precision from here. By default, denoising auto-encoders that each"
+        " scale their input into [0, 1].",
+    )
+    precision: str = setting(
+        default="full",
+        help='For faster products with fewer digits, "bf16" on a CPU or "tf32" on a GPU.',
+    )
 
-    Attributes
-    ----------
-    blocks_ : list
-        The fitted blocks, from the input up.
-    """
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (256, 128),
-        *,
-        pretrain: Any = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-        precision: str = "full",
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.pretrain = pretrain
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype
-        self.precision = precision
+    blocks_ = fitted(f.list_of(BLOCK, "layers"), "The fitted blocks, from the input up.")
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train the layers in turn on the rows of X. `y` is ignored."""
@@ -90,3 +73,8 @@ class StackedEncoder(Transformer, Estimator):
     def _upgrade_fitted_format_1(self) -> None:
         self.blocks_ = with_own_first(self.blocks_)
         pass_names(self, self.blocks_[0])
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        widths = [self.n_features_in_, *(len(block.components_) for block in self.blocks_)]
+        need_stack(self.blocks_, widths)

@@ -7,12 +7,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastnn._base.checks import NONE, Allowed, one_of
+from fastnn._base.checks import (
+    BELOW_ONE,
+    COUNT,
+    NONE,
+    Allowed,
+    one_of,
+)
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
-from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.feed import Feed
+from fastnn._estimator import fields as f
 from fastnn._estimator.bars import Bar
 from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.holdout import Holdout
 from fastnn._estimator.stopping import Patience, Watch
 from fastnn._estimator.training import MiniBatchEstimator
@@ -25,19 +33,44 @@ from fastnn.deep._marquardt import Marquardt, assign, require_few_weights
 HOOK = Allowed(lambda v: callable(v) and not isinstance(v, type), "a function of (X, rng)")
 
 
+@declared
 class FineTuner(MiniBatchEstimator):
     """Trains a network whose first weights and scaler a subclass has set."""
 
-    _also_allowed: ClassVar[dict[str, Allowed]] = {
-        **MiniBatchEstimator._also_allowed,
-        "solver": one_of("lm"),
-    }
-    _own_settings: ClassVar[dict[str, Allowed]] = {"distort": HOOK | NONE}
+    dropout: float = setting(
+        default=0.0,
+        allowed=BELOW_ONE,
+        help="The probability that a hidden unit is left out, in training.",
+    )
+    distort: Distort | None = setting(
+        default=None,
+        allowed=HOOK | NONE,
+        help="``distort(X, rng)`` gets dense training rows in their own units and a seeded "
+        "Generator, and returns the rows to learn from, afresh in every epoch. "
+        "`AffineDistortion` is one for images.",
+    )
+    early_stopping: bool | str = setting(
+        default="auto",
+        help='Stop when the validation loss stalls, and go back to the best weights. "auto" does'
+        " so when `fit` is given `X_val`.",
+    )
+    solver: str = setting(
+        default="adam",
+        also=one_of("lm"),
+        help='"lm" is Levenberg-Marquardt, for up to 5,000 weights and biases; see docs/fine-'
+        "tuning.md.",
+    )
 
-    dropout: float
-    distort: Distort | None
-    early_stopping: bool | str
-    scaler_: Scaler
+    validation_loss_curve_ = fitted(
+        f.maybe(f.curve),
+        "Each epoch's mean loss on the validation rows of the latest fit, if it had any.",
+    )
+    n_samples_seen_ = fitted(f.scalar(COUNT), "The rows of the latest fit, or of a whole stream.")
+    mean_weight_ = fitted(f.POSITIVE, "Their mean weight.")
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
+        "mean_weight_": None,
+        "weight_seen_": f.POSITIVE,
+    }
 
     @property
     def _cost(self) -> Cost:

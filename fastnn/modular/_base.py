@@ -11,13 +11,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_regressor
 
-from fastnn._base.checks import AUTO, Allowed
+from fastnn._base.checks import (
+    AUTO,
+)
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
+from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
-from fastnn._estimator.base import Estimator
+from fastnn._estimator.base import Seeded
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.frames import NAMES
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.validation import (
@@ -40,6 +45,8 @@ from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, WorkerPool
 
+EARLY_STOPPING = "early_stopping", "validation_fraction", "n_iter_no_change"
+
 
 class ScaledExamples(NamedTuple):
     """The rows whose weight matters."""
@@ -58,30 +65,53 @@ class ScaledExamples(NamedTuple):
         return TrainingSet(self.X, rows, Cost.SQUARED_ERROR, self.y, self.weights)
 
 
-class ModularEstimator(Estimator):
+@declared
+class ModularEstimator(Seeded):
     """A subclass gives `_fit`, on scaled rows, and `_outputs`, on the user's."""
 
-    _also_allowed: ClassVar[dict[str, Allowed]] = dict.fromkeys(
-        ("batch_size", "max_iter", "weight_decay"), AUTO
+    hidden_layer_sizes: Any = setting(default=(64,), help="Those of each network.")
+    activation: str = setting(default="auto", help='"auto" is ReLU.')
+    standardize: bool | str = setting(default="auto", help="As in `DeepClassifier`.")
+    weight_decay: float | str = setting(
+        default="auto",
+        also=AUTO,
+        help='"auto" is `penalty_` divided by each network\'s rows, chosen by cross-validation.',
     )
+    learning_rate: float = setting(
+        default=0.01, help="Adam's first rate. It falls linearly to zero."
+    )
+    batch_size: int | str = setting(
+        default="auto", also=AUTO, help='"auto" gives each network batches of 32 to 128 rows.'
+    )
+    max_iter: int | str = setting(
+        default="auto",
+        also=AUTO,
+        help='"auto" gives each network at least 30 epochs and 500 steps.',
+    )
+    early_stopping: Any = setting(
+        default=False, help="Each network holds out some of its rows, and ends on its best weights."
+    )
+    validation_fraction: float = setting(
+        default=0.2,
+        help="With `early_stopping`, the share of its rows that each network holds out.",
+    )
+    n_iter_no_change: int = setting(
+        default=20,
+        help="With `early_stopping`, the epochs without a gain after which a network stops.",
+    )
+    n_jobs: int | None = setting(
+        default=None,
+        help="The joblib workers among which the parts are dealt out; see docs/scaling-out.md.",
+    )
+
+    scaler_ = fitted(f.scaler("features"), "The map from X to the scaled rows.")
+    n_iter_ = fitted(f.TALLY, "The most epochs that a network took.")
+
     _auto_steps: ClassVar[int] = 500
     _auto_epochs: ClassVar[int] = 30
     """With ``max_iter="auto"`` a network takes at least so many of both."""
 
-    classes_: Array
-    standardize: bool | str
-    random_state: Any
-    n_jobs: int | None = 1
     # Those who build networks have these too.
-    hidden_layer_sizes: Any
-    activation: str
-    learning_rate: float
-    weight_decay: float | str
-    batch_size: int | str
-    max_iter: int | str
-    early_stopping: Any = False
-    validation_fraction: float
-    n_iter_no_change: int
 
     def _fit(
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
@@ -131,7 +161,7 @@ class ModularEstimator(Estimator):
 
     @contextmanager
     def _trainer(self) -> Iterator[MemberTrainer]:
-        with WorkerPool(self.n_jobs, self.n_threads) as pool:
+        with WorkerPool(getattr(self, "n_jobs", 1), self.n_threads) as pool:
             yield MemberTrainer(pool, EngineSpec.of(self._engine()), self._title)
 
     def _read_examples(self, X: Any, y: Any, sample_weight: Any) -> ScaledExamples:
@@ -218,20 +248,20 @@ class ModularEstimator(Estimator):
     def _network_settings(self, sizes: Any, n_rows: int, penalty: Any) -> NetworkSettings:
         """For a network of so many rows. The `penalty` stands in for an "auto" weight decay."""
 
-        def setting(name: str, automatic: Callable[[], Any]) -> Any:
+        def resolved(name: str, automatic: Callable[[], Any]) -> Any:
             return automatic() if getattr(self, name) == "auto" else getattr(self, name)
 
-        batch_size = int(setting("batch_size", lambda: min(max(n_rows // 128, 32), 128)))
+        batch_size = int(resolved("batch_size", lambda: min(max(n_rows // 128, 32), 128)))
         epochs = max(-(-self._auto_steps // -(-n_rows // batch_size)), self._auto_epochs)
         network_settings = NetworkSettings(
             tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes)),
-            setting("activation", lambda: "relu"),
+            resolved("activation", lambda: "relu"),
             float(self.learning_rate),
-            float(setting("weight_decay", lambda: penalty / n_rows)),
+            float(resolved("weight_decay", lambda: penalty / n_rows)),
             batch_size,
-            int(setting("max_iter", lambda: epochs)),
+            int(resolved("max_iter", lambda: epochs)),
         )
-        if self.early_stopping == "auto" or not self.early_stopping:
+        if getattr(self, "early_stopping", False) in ("auto", False):
             return network_settings
         return replace(
             network_settings,
@@ -278,8 +308,11 @@ class ModularEstimator(Estimator):
         return placed
 
 
+@declared
 class ModularClassifier(ClassifierMixin, ModularEstimator):
-    class_weight: Any
+    class_weight: Any = setting(default=None, help="Multiplies each row's `sample_weight`.")
+
+    classes_ = fitted(f.labels("classes"))
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`.
@@ -324,7 +357,12 @@ class ModularClassifier(ClassifierMixin, ModularEstimator):
         return class_weights(self.class_weight, self.classes_, codes, weights)
 
 
+@declared
 class ModularRegressor(RegressorMixin, ModularEstimator):
+    n_outputs_ = fitted(f.size("outputs"))
+    flat_target_ = fitted(f.FLAG, "Whether y had one axis, and so predictions have.")
+    target_scaler_ = fitted(f.scaler("outputs"), "The map from y to its z-scores.")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -354,3 +392,7 @@ class ModularRegressor(RegressorMixin, ModularEstimator):
     def _scale_targets(self, y: Array, weights: Array | None) -> Array:
         self.target_scaler_ = scaling.target_z_scores(Columns(self._engine(), Feed.of(y), weights))
         return self.target_scaler_.transform(y)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        need(self.n_outputs_ == 1 or not self.flat_target_, "flat_target_ needs a single output.")

@@ -3,136 +3,87 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import is_regressor
 
+from fastnn._base.checks import NONE, one_of
 from fastnn._base.tables import distinct_rows
 from fastnn._base.types import Array, Table
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
+from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.modular._base import ModularClassifier, ScaledExamples
+from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members, thawed
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
 from fastnn.modular._rows import Rows
-from fastnn.modular._scaled import on_own_rows
+from fastnn.modular._scaled import on_own_rows, wrapped_clusterer
 
 
+@declared
 class ClusteredModularClassifier(ModularClassifier):
     """An expert for each cluster of the rows, and a gate that learns the clusters.
 
     With LEGClust this is EC-MNN, with k-means K-MNN, and with spectral clustering S-MNN. All the
     parts learn from the scaled rows. The built-in networks are trained together, by Adam.
-
-    Parameters
-    ----------
-    n_experts : int, optional
-        By default as many as `experts` lists, or as a given clusterer finds, or else 2. With 1
-        this is a single network.
-    clusterer : {"legclust", "kmeans", "spectral"} or a clusterer, default="legclust"
-        A clusterer is cloned. Rows that it calls noise go with their nearest. So do the rest
-        of the rows when "legclust" or "spectral" has been given a sample of 10,000.
-    hidden_layer_sizes : sequence of int, default=(64,)
-        For the networks that `experts` and `gate` leave open.
-    experts : int, classifier or list, optional
-        Hidden units or a classifier for every cluster; or one entry per cluster, from the largest
-        down: a network's hidden layer sizes, a classifier or None.
-    gate : int, sequence of int or classifier, optional
-        The gate's hidden layer sizes, or a classifier to clone.
-    gating : {"soft", "hard"}, default="soft"
-        Mix the experts by the gate's probabilities, or take its top expert as the paper does.
-    activation : {"auto", "sigmoid", "tanh", "relu"}, default="auto"
-        "auto" is ReLU.
-    weight_decay : float or "auto", default="auto"
-        "auto" is `penalty_` divided by each network's rows, chosen by cross-validation.
-    batch_size, max_iter : int or "auto", default="auto"
-        "auto" gives each network batches of 32 to 128 rows, and at least 30 epochs and 500 steps.
-    early_stopping : bool, default=False
-        Each network holds out some of its rows, and ends on its best weights.
-    class_weight : dict or "balanced", optional
-        Multiplies each row's `sample_weight`.
-    n_jobs : int, optional
-        The joblib workers among which the parts are dealt out; see docs/scaling-out.md.
-    learning_rate : float, default=0.01
-        Adam's first rate. It falls linearly to zero.
-    validation_fraction : float, default=0.2
-        With `early_stopping`, the share of its rows that each network holds out.
-    n_iter_no_change : int, default=20
-        With `early_stopping`, the epochs without a gain after which a network stops.
-    standardize, random_state, verbose, backend, n_threads, dtype
-        As in `DeepClassifier`.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    experts_ : list of classifiers
-        Each takes X as the model does, and knows the classes of its cluster. A network is a
-        `DeepClassifier`, a cluster of one class has a `DummyClassifier`, and any other classifier
-        is the `estimator_` of a wrapper that scales the rows for it.
-    gate_ : classifier
-        Its classes are places in `experts_`.
-    clusterer_ : clusterer or None
-        In such a wrapper. None if one expert was asked for, or all rows are equal.
-    regions_ : ndarray of shape (n,)
-        Each training row's expert, or -1 if its weight was zero.
-    penalty_ : float or None
-        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
-    n_iter_ : int
-        The most epochs that a network took.
-    scaler_ : Scaler
-        The map from X to the scaled rows.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
     """
 
-    def __init__(
-        self,
-        n_experts: int | None = None,
-        *,
-        clusterer: Any = "legclust",
-        hidden_layer_sizes: Sequence[int] | int = (64,),
-        experts: Any = None,
-        gate: Any = None,
-        gating: str = "soft",
-        activation: str = "auto",
-        standardize: bool | str = "auto",
-        weight_decay: float | str = "auto",
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.2,
-        n_iter_no_change: int = 20,
-        class_weight: Any = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        n_jobs: int | None = None,
-        dtype: Any = "float32",
-    ) -> None:
-        self.n_experts = n_experts
-        self.clusterer = clusterer
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.experts = experts
-        self.gate = gate
-        self.gating = gating
-        self.activation = activation
-        self.standardize = standardize
-        self.weight_decay = weight_decay
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.n_jobs = n_jobs
-        self.dtype = dtype
+    n_experts: int | None = setting(
+        default=None,
+        kw_only=False,
+        help="By default as many as `experts` lists, or as a given clusterer finds, or else 2. "
+        "With 1 this is a single network.",
+    )
+    clusterer: Any = setting(
+        default="legclust",
+        help="A clusterer is cloned. Rows that it calls noise go with their nearest. So do the "
+        'rest of the rows when "legclust" or "spectral" has been given a sample of 10,000.',
+    )
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(64,), help="For the networks that `experts` and `gate` leave open."
+    )
+    experts: Any = setting(
+        default=None,
+        help="Hidden units or a classifier for every cluster; or one entry per cluster, from the"
+        " largest down: a network's hidden layer sizes, a classifier or None.",
+    )
+    gate: Any = setting(
+        default=None,
+        allowed=SIZES | CLASSIFIER | NONE,
+        help="The gate's hidden layer sizes, or a classifier to clone.",
+    )
+    gating: str = setting(
+        default="soft",
+        allowed=one_of("soft", "hard"),
+        help="Mix the experts by the gate's probabilities, or take its top expert as the paper "
+        "does.",
+    )
+
+    experts_ = fitted(
+        f.list_of(MEMBER, "experts"),
+        "Each takes X as the model does, and knows the classes of its cluster. A network is"
+        " a `DeepClassifier`, a cluster of one class has a `DummyClassifier`, and any other"
+        " classifier is the `estimator_` of a wrapper that scales the rows for it.",
+    )
+    gate_ = fitted(MEMBER, "Its classes are places in `experts_`.")
+    clusterer_ = fitted(
+        f.maybe(wrapped_clusterer),
+        "In such a wrapper. None if one expert was asked for, or all rows are equal.",
+    )
+    regions_ = fitted(
+        f.integers("rows", least=-1, below="experts"),
+        "Each training row's expert, or -1 if its weight was zero.",
+    )
+    penalty_ = fitted(
+        f.maybe(f.NUMBER),
+        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
+    )
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
+        "clusterer_": f.maybe(CLUSTERER)
+    }
 
     def gate_weights(self, X: Any) -> Array:
         """Each expert's share in each row's prediction.
@@ -172,7 +123,7 @@ class ClusteredModularClassifier(ModularClassifier):
         # Clusters are clean classes, so the gate's penalty matters little.
         parts = self._fit_parts(designs, training_sets, rng, trainer, easy=[count])
         *self.experts_, self.gate_ = (on_own_rows(part, self) for part in parts)
-        self.clusterer_: Any = on_own_rows(self.clusterer_, self)
+        self.clusterer_ = on_own_rows(self.clusterer_, self)
 
     def _cluster(self, rows: Rows, n_experts: int | None, rng: np.random.Generator) -> Array:
         if n_experts == 1:
@@ -200,3 +151,12 @@ class ClusteredModularClassifier(ModularClassifier):
     def _upgrade_fitted_format_1(self) -> None:
         parts = *self.experts_, self.gate_, self.clusterer_
         *self.experts_, self.gate_, self.clusterer_ = (on_own_rows(part, self) for part in parts)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        need_members(self, "experts_", self.experts_)
+        places = set(range(len(self.experts_)))
+        need_member("gate_", thawed(self.gate_), self.n_features_in_, places, 0)
+        if self.clusterer_ is not None:
+            fits = self.clusterer_.n_features_in_ == self.n_features_in_
+            need(fits, "clusterer_ has other features.")

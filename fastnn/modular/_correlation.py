@@ -5,21 +5,31 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from fastnn._base.checks import COUNT, Allowed, number
+from fastnn._base.checks import (
+    COUNT,
+    number,
+)
 from fastnn._base.types import Array, Table
 from fastnn._engine.engine import Engine, Rule
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.training import require_room_to_train
 from fastnn._rules.correlation import negative_correlation
 from fastnn.deep import DeepNetwork
 from fastnn.modular._base import (
+    EARLY_STOPPING,
     ModularClassifier,
     ModularEstimator,
     ModularRegressor,
     ScaledExamples,
+)
+from fastnn.modular._member_checks import (
+    MEMBER,
+    need_members,
 )
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings, new_network, train_together
@@ -79,45 +89,39 @@ class Committee(Member):
         return copies
 
 
+@declared
 class NegativeCorrelationEstimator(ModularEstimator):
-    _own_settings: ClassVar[dict[str, Allowed]] = {
-        "n_estimators": COUNT,
-        "penalty": number(lambda value: 0 <= value <= 1, "a number in [0, 1]"),
-    }
-    _auto_epochs = 50
+    n_estimators: int = setting(
+        default=8, kw_only=False, allowed=COUNT, help="The number of members."
+    )
+    penalty: float = setting(
+        default=0.5,
+        allowed=number(lambda value: 0 <= value <= 1, "a number in [0, 1]"),
+        help="The chapter's λ, from 0, which is independent training on the same batches, to 1.",
+    )
+    hidden_layer_sizes: Sequence[int] | int = setting(default=(64,), help="Those of each member.")
+    weight_decay: float | str = setting(
+        default="auto",
+        help='"auto" is `weight_penalty_` divided by the rows, cross-validated on one member '
+        "alone.",
+    )
+    max_iter: int | str = setting(
+        default="auto", help='"auto" is at least 50 epochs and 500 steps.'
+    )
 
-    def __init__(
-        self,
-        n_estimators: int = 8,
-        *,
-        penalty: float = 0.5,
-        hidden_layer_sizes: Sequence[int] | int = (64,),
-        activation: str = "auto",
-        standardize: bool | str = "auto",
-        weight_decay: float | str = "auto",
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.penalty = penalty
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.standardize = standardize
-        self.weight_decay = weight_decay
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype
+    estimators_ = fitted(
+        f.list_of(MEMBER, "members"),
+        "Each is a deep network that takes X as the model does, and answers in the units of y.",
+    )
+    loss_curve_ = fitted(f.curve, "Each epoch's mean of the members' own losses.")
+    weight_penalty_ = fitted(
+        f.maybe(f.NUMBER),
+        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
+    )
+
+    _not_offered = *EARLY_STOPPING, "n_jobs"  # the members learn in one step
+
+    _auto_epochs = 50
 
     def member_outputs(self, X: Any) -> Array:
         """Each member's probabilities, or its predictions in the units of y.
@@ -166,100 +170,19 @@ class NegativeCorrelationEstimator(ModularEstimator):
     def _upgrade_fitted_format_1(self) -> None:
         self.estimators_ = [on_own_rows(part, self) for part in self.estimators_]
 
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        need_members(self, "estimators_", self.estimators_)
 
+
+@declared
 class NegativeCorrelationRegressor(ModularRegressor, NegativeCorrelationEstimator):
-    """The mean of networks that are trained together, each pushed away from that mean.
-
-    Parameters
-    ----------
-    n_estimators : int, default=8
-        The number of members.
-    penalty : float, default=0.5
-        The chapter's λ, from 0, which is independent training on the same batches, to 1.
-    hidden_layer_sizes : sequence of int, default=(64,)
-        Those of each member.
-    weight_decay : float or "auto", default="auto"
-        "auto" is `weight_penalty_` divided by the rows, cross-validated on one member alone.
-    max_iter : int or "auto", default="auto"
-        "auto" is at least 50 epochs and 500 steps.
-    activation, standardize, learning_rate, batch_size, random_state, verbose, backend, \
-n_threads, dtype
-        As in `ClusteredModularClassifier`.
-
-    Attributes
-    ----------
-    estimators_ : list of DeepRegressor
-        Each takes X as the model does, and predicts in the units of y.
-    loss_curve_ : list of float
-        Each epoch's mean of the members' own losses.
-    weight_penalty_ : float or None
-        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
-    n_iter_ : int
-        The number of epochs.
-    scaler_, target_scaler_ : Scaler
-        The maps from X to the scaled rows, and from y to its z-scores.
-    n_outputs_ : int
-    flat_target_ : bool
-        Whether y had one axis, and so predictions have.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
-    """
+    """The mean of networks that are trained together, each pushed away from that mean."""
 
 
+@declared
 class NegativeCorrelationClassifier(ModularClassifier, NegativeCorrelationEstimator):
     """The mean of softmax networks that are trained together, each pushed away from that mean.
 
     The chapter's error, with probabilities for outputs, is applied to the logits.
-
-    Parameters
-    ----------
-    n_estimators, penalty, hidden_layer_sizes, activation, standardize, weight_decay, \
-learning_rate, batch_size, max_iter, random_state, verbose, backend, n_threads, dtype
-        As in `NegativeCorrelationRegressor`.
-    class_weight : dict or "balanced", optional
-        Multiplies each row's `sample_weight`.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    estimators_ : list of DeepClassifier
-        Each takes X as the model does.
-    loss_curve_, weight_penalty_, n_iter_, scaler_, n_features_in_, feature_names_in_
-        As in `NegativeCorrelationRegressor`.
     """
-
-    def __init__(
-        self,
-        n_estimators: int = 8,
-        *,
-        penalty: float = 0.5,
-        hidden_layer_sizes: Sequence[int] | int = (64,),
-        activation: str = "auto",
-        standardize: bool | str = "auto",
-        weight_decay: float | str = "auto",
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        class_weight: Any = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        dtype: Any = "float32",
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.penalty = penalty
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.standardize = standardize
-        self.weight_decay = weight_decay
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.dtype = dtype

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain, combinations, product
-from typing import Any, ClassVar, NamedTuple
+from itertools import chain, combinations, pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from fastnn import kernels
-from fastnn._base.checks import BELOW_ONE, COUNT, NONE, Allowed, integer, one_of
+from fastnn._base.checks import (
+    BELOW_ONE,
+    COUNT,
+    NONE,
+    integer,
+    one_of,
+)
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array, Table
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.labels import encode_labels
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Cost
 from fastnn._rules.network import Network
 from fastnn._rules.settings import SETTINGS
-from fastnn.modular._base import ModularClassifier, ScaledExamples
+from fastnn.modular._base import EARLY_STOPPING, ModularClassifier, ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import HIDDEN, Member
 from fastnn.modular._penalty import choose_penalty
@@ -56,104 +65,66 @@ class Module(NamedTuple):
 Pair = tuple[Subset, Subset]
 
 
+@declared
 class MinMaxClassifier(ModularClassifier):
-    """A small network for each pair of classes, or of their subsets, joined by min, max and inv.
+    """A small network for each pair of classes, or of their subsets, joined by min, max and inv."""
 
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(32,)
-        Those of each module.
-    max_module_samples : int, optional
-        If some pair of classes has more rows, classes are cut into subsets of half as many at most.
-        By default there is one module per pair.
-    max_module_error : float, optional
-        A module that gets a larger share of its rows wrong has its larger subset cut in two, and
-        the modules of both halves are trained, until none fails or none can be cut.
-    max_parts : int, default=8
-        A class is not cut for that reason once it has so many subsets.
-    split : {"hyperplane", "random", "legclust", "kmeans", "spectral"} or a clusterer
-        How to cut. The default, "hyperplane", is across the direction of most variance, into equal
-        subsets. A clusterer is told how many to find or, if it cannot be, has its smallest
-        clusters merged.
-    learning_rate : float, default=0.02
-        Adam's first rate. It falls linearly to zero.
-    max_iter : int or "auto", default="auto"
-        "auto" gives each module at least 50 epochs and 500 steps.
-    activation, standardize, weight_decay, batch_size, class_weight, random_state, verbose, \
-backend, n_threads, n_jobs, dtype
-        As in `ClusteredModularClassifier`.
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(32,), kw_only=False, help="Those of each module."
+    )
+    max_module_samples: int | None = setting(
+        default=None,
+        allowed=integer(2) | NONE,
+        help="If some pair of classes has more rows, classes are cut into subsets of half as "
+        "many at most. By default there is one module per pair.",
+    )
+    max_module_error: float | None = setting(
+        default=None,
+        allowed=BELOW_ONE | NONE,
+        help="A module that gets a larger share of its rows wrong has its larger subset cut in "
+        "two, and the modules of both halves are trained, until none fails or none can be "
+        "cut.",
+    )
+    max_parts: int = setting(
+        default=8,
+        allowed=COUNT,
+        help="A class is not cut for that reason once it has so many subsets.",
+    )
+    split: Any = setting(
+        default="hyperplane",
+        allowed=one_of("hyperplane", "random") | SETTINGS["clusterer"],
+        help='How to cut. The default, "hyperplane", is across the direction of most variance, '
+        "into equal subsets. A clusterer is told how many to find or, if it cannot be, has "
+        "its smallest clusters merged.",
+    )
+    learning_rate: float = setting(default=0.02)
+    max_iter: int | str = setting(
+        default="auto", help='"auto" gives each module at least 50 epochs and 500 steps.'
+    )
 
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    parts_ : ndarray of shape (n_classes,)
-        The number of subsets of each class; 0 if all its rows had no weight.
-    subsets_ : ndarray of shape (n,)
-        Each training row's subset within its class, or -1 if its weight was zero.
-    coefs_, intercepts_ : lists of ndarrays
-        Each layer's (modules, inputs, outputs) weights and (modules, outputs) biases, with the
-        modules in the order of `kernels.min_max_combine`. They act on scaled rows.
-    activation_ : str
-        That of the hidden units.
-    penalty_ : float or None
-        The penalty that cross-validation chose, or None unless `weight_decay` is "auto".
-    n_iter_ : int
-        The most epochs that a module took.
-    scaler_ : Scaler
-        The map from X to the scaled rows.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
-    """
+    parts_ = fitted(
+        f.integers("classes"),
+        "The number of subsets of each class; 0 if all its rows had no weight.",
+    )
+    subsets_ = fitted(
+        f.integers("rows", least=-1, below="rows"),
+        "Each training row's subset within its class, or -1 if its weight was zero.",
+    )
+    coefs_ = fitted(
+        f.list_of(f.floats("modules", None, None)),
+        "Each layer's (modules, inputs, outputs) weights, with the modules in the order of "
+        "`kernels.min_max_combine`. They act on scaled rows.",
+    )
+    intercepts_ = fitted(f.list_of(f.floats("modules", None)), "Their biases.")
+    activation_ = fitted(f.ACTIVATION, "That of the hidden units.")
+    penalty_ = fitted(
+        f.maybe(f.NUMBER),
+        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
+    )
 
-    _own_settings: ClassVar[dict[str, Allowed]] = {
-        "max_module_samples": integer(2) | NONE,
-        "max_module_error": BELOW_ONE | NONE,
-        "max_parts": COUNT,
-        "split": one_of("hyperplane", "random") | SETTINGS["clusterer"],
-    }
+    _not_offered = EARLY_STOPPING
+
     _auto_epochs = 50
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] | int = (32,),
-        *,
-        max_module_samples: int | None = None,
-        max_module_error: float | None = None,
-        max_parts: int = 8,
-        split: Any = "hyperplane",
-        activation: str = "auto",
-        standardize: bool | str = "auto",
-        weight_decay: float | str = "auto",
-        learning_rate: float = 0.02,
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        class_weight: Any = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        n_jobs: int | None = None,
-        dtype: Any = "float32",
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.max_module_samples = max_module_samples
-        self.max_module_error = max_module_error
-        self.max_parts = max_parts
-        self.split = split
-        self.activation = activation
-        self.standardize = standardize
-        self.weight_decay = weight_decay
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.n_jobs = n_jobs
-        self.dtype = dtype
 
     # Predicting
 
@@ -280,3 +251,14 @@ backend, n_threads, n_jobs, dtype
                     subsets[place : place + 1] = [Subset(rows, subset.is_member) for rows in halves]
                     gone.add(subset)
         return bool(gone)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        parts = self.parts_.tolist()
+        need(self.subsets_.max() + 1 == max(parts) > 0, "subsets_ disagrees with parts_.")
+        n = (sum(parts) ** 2 - sum(count**2 for count in parts)) // 2
+        hidden = [bias.shape[1] for bias in self.intercepts_[:-1]]
+        layers = list(pairwise([self.n_features_in_, *hidden, 1])) if n else []
+        need(all(hidden), "a layer has no units.")
+        need_shapes("coefs_", self.coefs_, [(n, *layer) for layer in layers])
+        need_shapes("intercepts_", self.intercepts_, [(n, outputs) for _, outputs in layers])

@@ -15,13 +15,23 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from fastnn._base.types import Array
-from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.feed import Feed
+from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
-from fastnn._estimator.base import Estimator
+from fastnn._estimator.base import RowReader
 from fastnn._estimator.columns import Columns
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.frames import NAMES, pass_names
 from fastnn._estimator.validation import read_feed, read_real_targets
 from fastnn.deep import DeepNetwork
+from fastnn.modular._member_checks import (
+    CLUSTERER,
+    CLUSTERERS,
+    MEMBER_OR_CLUSTERER,
+    need_member,
+    thawed,
+)
 
 WITHOUT_ROWS = "cut", "entropy_matrix", "get_feature_names_out"  # methods that need no scaling
 
@@ -56,25 +66,22 @@ def _offers(name: str) -> Callable[[Any], bool]:
     return lambda model: hasattr(vars(model).get("estimator_", model.estimator), name)
 
 
-class ScaledEstimator(Estimator):
-    """Any estimator behind a modular network's scaling, so that it takes rows in the user's units.
+@declared
+class ScaledEstimator(RowReader):
+    """Any estimator behind a modular network's scaling, so that it takes the user's own rows."""
 
-    Parameters
-    ----------
-    estimator : classifier, regressor or clusterer
-
-    Attributes
-    ----------
-    estimator_ : estimator
-        As fitted on the scaled rows. Its attributes, which are in those units, can be read from
-        this object too.
-    scaler_ : Scaler
-    target_scaler_ : Scaler or None
-        For a regressor, the map from y to the z-scores that it learned.
-    """
-
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
+    scaler_ = fitted(f.scaler("features"), "The map from X to the scaled rows.")
+    target_scaler_ = fitted(
+        f.maybe(f.scaler("outputs")),
+        "For a regressor, the map from y to the z-scores that it learned.",
+    )
+    estimator_ = fitted(
+        MEMBER_OR_CLUSTERER,
+        "As fitted on the scaled rows. Its attributes, which are in those units, can be "
+        "read from this object too.",
+    )
+    estimator: Any = setting(kw_only=False, help="A classifier, regressor or clusterer.")
+    _is_wrapper = True
 
     def __sklearn_tags__(self) -> Any:
         tags, own = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -93,8 +100,8 @@ class ScaledEstimator(Estimator):
         """Scale the rows anew, as ``standardize="auto"`` does, and fit a clone of the estimator."""
         with self._fitting(False, X, y, options):
             feed, engine = read_feed(self, X, reset=True), self._engine()
-            self.scaler_: Scaler = scaling.automatic(Columns(engine, feed))
-            self.target_scaler_: Scaler | None = None
+            self.scaler_ = scaling.automatic(Columns(engine, feed))
+            self.target_scaler_ = None
             if is_regressor(self):
                 targets, is_flat = read_real_targets(y)
                 self.target_scaler_ = scaling.target_z_scores(Columns(engine, Feed.of(targets)))
@@ -128,3 +135,23 @@ class ScaledEstimator(Estimator):
     def _scaled(self, X: Any) -> Array:
         (table,) = self._read(X).tables
         return np.asarray(self.scaler_.transform(table))
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        inner = thawed(self.estimator_)
+        need(type(self.estimator) is type(self.estimator_), "estimator_ is of another class.")
+        need(is_regressor(inner) == bool(self.target_scaler_), "target_scaler_ is for a regressor.")
+        if type(inner) in CLUSTERERS:
+            need(inner.n_features_in_ == self.n_features_in_, "estimator_ has other features.")
+        elif self.target_scaler_:
+            outputs = len(self.target_scaler_.shift)
+            need_member("estimator_", inner, self.n_features_in_, None, outputs)
+        else:
+            classes = set() if inner.classes_ is None else set(inner.classes_.tolist())
+            need_member("estimator_", inner, self.n_features_in_, classes, 0)
+
+
+@f.described("ScaledEstimator")
+def wrapped_clusterer(value: Any, sizes: f.Sizes) -> None:
+    f.part(ScaledEstimator)(value, sizes)
+    CLUSTERER(value.estimator_, sizes)

@@ -1,6 +1,5 @@
 """The promise: every file that a release has written still opens, and predicts what it did."""
 
-import inspect
 import re
 from pathlib import Path
 
@@ -48,13 +47,6 @@ def test_every_public_estimator_has_a_file():
     public = [getattr(fastnn, name) for name in fastnn.__all__]
     kinds = {kind for kind in public if hasattr(kind, "get_params")}
     assert {kind.__name__ for kind in (*kinds, *fastnn.combiners.COMBINERS.values())} <= {*RECIPES}
-
-
-@pytest.mark.parametrize("name", [name for name in CATALOG if not CATALOG[name].is_third_party])
-def test_the_format_covers_every_parameter(name):
-    """If this fails, see "Changing an estimator" in docs/files.md."""
-    entry = CATALOG[name]
-    assert sorted(entry.settings) == sorted(inspect.signature(entry.kind).parameters)
 
 
 def test_the_format_covers_every_fitted_attribute_that_the_source_sets():

@@ -8,8 +8,8 @@ from typing import Any
 
 from fastnn._base.versions import FORMAT
 from fastnn._estimator.base import Estimator
+from fastnn._estimator.fields import Field, Sizes, need
 from fastnn._estimator.frames import NAMES
-from fastnn._io.catalog.fields import Field, Sizes, need
 
 Rule = Callable[[Any], None]
 """Raises ValueError if a fitted model's attributes, each sound alone, do not fit together."""
@@ -19,23 +19,35 @@ class Entry:
     """`fitted` is checked in order, so a size must be given before an index is held to it.
 
     `in_format_1` has the fields that then differed, with None for those that did not yet exist.
+    `settings` names those to keep of another library's class, whose constructor may change.
     """
 
     def __init__(
         self,
         kind: type,
-        settings: str,
         fitted: Mapping[str, Field] | None = None,
         rules: Sequence[Rule] = (),
         *,
+        settings: str | None = None,
         optional: Collection[str] = NAMES,
         in_format_1: Mapping[str, Field | None] | None = None,
         prime: Callable[[Any, dict[str, Any]], None] | None = None,
     ) -> None:
-        self.kind, self.settings, self.fitted = kind, settings.split(), fitted or {}
+        names = [*inspect.signature(kind).parameters] if settings is None else settings.split()
+        self.kind, self.settings, self.fitted = kind, names, fitted or {}
         self._rules, self._optional, self._prime = rules, optional, prime
         older = {**self.fitted, **(in_format_1 or {})}
         self._fields = {1: {name: field for name, field in older.items() if field}}
+
+    @classmethod
+    def declared_by(cls, kind: type) -> Entry:
+        attributes = getattr(kind, "_attributes", {})
+        fitted = {name: own.field for name, own in attributes.items()}
+        optional = [name for name, own in attributes.items() if own.is_optional]
+        if not issubclass(kind, Estimator):
+            return cls(kind, fitted, optional=optional)
+        older = kind._attributes_in_format_1
+        return cls(kind, fitted, [kind._check_fitted], optional=optional, in_format_1=older)
 
     @property
     def is_third_party(self) -> bool:
@@ -90,7 +102,7 @@ def _check_fields(
 def _check_settings(model: Estimator, settings: dict[str, Any]) -> None:
     """As the model would, but without printing the value: nested estimators can take hours."""
     for name, value in settings.items():
-        if allowed := model._allowed(name):
+        if name in model._settings and (allowed := model._settings[name].allowed):
             need(allowed.accepts(value), f"{name} must be {allowed.description}.")
 
 

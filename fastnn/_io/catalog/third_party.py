@@ -18,10 +18,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
 
 from fastnn._base.checks import FLAG, Allowed, integer
+from fastnn._estimator import fields as f
+from fastnn._estimator.fields import floats, maybe, need
 from fastnn._estimator.pools import one_thread
-from fastnn._io.catalog import fields as f
 from fastnn._io.catalog.entry import Entry
-from fastnn._io.catalog.fields import floats, maybe, need
 
 
 def _prime_dummy(model: Any, fitted: dict[str, Any]) -> None:
@@ -40,11 +40,13 @@ def _prime_k_means(model: Any, fitted: dict[str, Any]) -> None:
     vars(model).update(_private_to_k_means(), _n_features_out=len(centers))
 
 
+@f.described("matrix")
 def _affinities(value: Any, sizes: f.Sizes) -> None:
     need(sparse.issparse(value) or isinstance(value, np.ndarray), "must be a matrix")
     need(value.shape == (sizes["rows"],) * 2, "must have a row and a column for each label")
 
 
+@f.described("a count, or one for each feature")
 def _counts(value: Any, sizes: f.Sizes) -> None:
     is_array = isinstance(value, np.ndarray)
     (f.array((np.int64, np.float32, np.float64), "features") if is_array else f.NUMBER)(
@@ -59,14 +61,14 @@ def _statistics_are_there(model: Any) -> None:
     need(model.scale_ is not None or not model.with_std, "scale_ is missing.")
 
 
+INPUT = {"n_features_in_": f.size("features"), "feature_names_in_": f.feature_names}
 FOLDS = "n_splits shuffle random_state"
 SHUFFLES = "n_splits test_size train_size random_state"
 
 ENTRIES = {
     "sklearn.DummyClassifier": Entry(
         DummyClassifier,
-        "strategy random_state constant",
-        f.INPUT
+        INPUT
         | {
             "classes_": f.labels("classes"),
             "class_prior_": floats("classes"),
@@ -74,13 +76,13 @@ ENTRIES = {
             "n_outputs_": f.scalar(integer(1, 1)),
             "sparse_output_": f.scalar(Allowed(lambda value: value is False, "False")),
         },
-        optional=f.INPUT,
+        optional=INPUT,
         prime=_prime_dummy,
+        settings="strategy random_state constant",
     ),
     "sklearn.KMeans": Entry(
         KMeans,
-        "n_clusters init n_init max_iter tol verbose random_state copy_x algorithm",
-        f.INPUT
+        INPUT
         | {
             "cluster_centers_": floats("clusters", "features"),
             "labels_": f.integers("rows", below="clusters"),
@@ -88,17 +90,17 @@ ENTRIES = {
             "n_iter_": f.TALLY,
         },
         prime=_prime_k_means,
+        settings="n_clusters init n_init max_iter tol verbose random_state copy_x algorithm",
     ),
     "sklearn.SpectralClustering": Entry(
         SpectralClustering,
-        """n_clusters eigen_solver n_components random_state n_init gamma affinity n_neighbors
-        eigen_tol assign_labels degree coef0 kernel_params n_jobs verbose""",
-        f.INPUT | {"labels_": f.integers("rows", below="rows"), "affinity_matrix_": _affinities},
+        INPUT | {"labels_": f.integers("rows", below="rows"), "affinity_matrix_": _affinities},
+        settings="""n_clusters eigen_solver n_components random_state n_init gamma affinity
+        n_neighbors eigen_tol assign_labels degree coef0 kernel_params n_jobs verbose""",
     ),
     "sklearn.StandardScaler": Entry(
         StandardScaler,
-        "copy with_mean with_std",
-        f.INPUT
+        INPUT
         | {
             "mean_": maybe(floats("features")),
             "var_": maybe(f.reports("features")),
@@ -106,14 +108,15 @@ ENTRIES = {
             "n_samples_seen_": _counts,
         },
         [_statistics_are_there],
+        settings="copy with_mean with_std",
     ),
-    "sklearn.FrozenEstimator": Entry(FrozenEstimator, "estimator"),
-    "sklearn.KFold": Entry(splitters.KFold, FOLDS),
-    "sklearn.StratifiedKFold": Entry(splitters.StratifiedKFold, FOLDS),
-    "sklearn.ShuffleSplit": Entry(splitters.ShuffleSplit, SHUFFLES),
-    "sklearn.StratifiedShuffleSplit": Entry(splitters.StratifiedShuffleSplit, SHUFFLES),
+    "sklearn.FrozenEstimator": Entry(FrozenEstimator, settings="estimator"),
+    "sklearn.KFold": Entry(splitters.KFold, settings=FOLDS),
+    "sklearn.StratifiedKFold": Entry(splitters.StratifiedKFold, settings=FOLDS),
+    "sklearn.ShuffleSplit": Entry(splitters.ShuffleSplit, settings=SHUFFLES),
+    "sklearn.StratifiedShuffleSplit": Entry(splitters.StratifiedShuffleSplit, settings=SHUFFLES),
     "sklearn.TimeSeriesSplit": Entry(
-        splitters.TimeSeriesSplit, "n_splits max_train_size test_size gap"
+        splitters.TimeSeriesSplit, settings="n_splits max_train_size test_size gap"
     ),
-    "sklearn.LeaveOneOut": Entry(splitters.LeaveOneOut, ""),
+    "sklearn.LeaveOneOut": Entry(splitters.LeaveOneOut, settings=""),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from fastnn._base.checks import COUNT, FLAG, FRACTION, NONE, Allowed, integer, number, one_of
+from fastnn._base.checks import COUNT, FRACTION, NONE, Allowed, integer, number, one_of
 from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.combiners import COMBINERS, Combiner
 from fastnn.modular._ensemble import _foreign_members as foreign_members
@@ -25,26 +25,27 @@ def _is_sequence(value: Any) -> bool:
     return not isinstance(value, str) and hasattr(value, "__len__")
 
 
-_SHARED = {
-    "estimators": Allowed(CLASSIFIER.accepts, "an estimator")
+ESTIMATORS = (
+    Allowed(CLASSIFIER.accepts, "an estimator")
     | _list_of(_is_design, "a list of estimators and layer sizes")
-    | NONE,
-    "n_estimators": COUNT | NONE,
-    "diversity": one_of("initialization", "bootstrap", "subspace")
-    | _list_of(lambda v: isinstance(v, slice) or _is_sequence(v), "a list of views of the columns"),
-    "max_features": COUNT | number(lambda v: 0 < v <= 1, "a share in (0, 1]"),
-    "cv": integer(2)
+    | NONE
+)
+DIVERSITY = one_of("initialization", "bootstrap", "subspace") | _list_of(
+    lambda v: isinstance(v, slice) or _is_sequence(v), "a list of views of the columns"
+)
+MAX_FEATURES = COUNT | number(lambda v: 0 < v <= 1, "a share in (0, 1]")
+CV = (
+    integer(2)
     | FRACTION
     | Allowed(lambda v: hasattr(v, "get_n_splits"), "a splitter")
-    | _list_of(_is_sequence, "a list of splits"),
-    "prefit": FLAG,
-}
+    | _list_of(_is_sequence, "a list of splits")
+)
 
 
-def own_settings(regresses: bool) -> dict[str, Allowed]:
+def combiners(regresses: bool) -> Allowed:
     def applies(combiner: Any) -> bool:
         return combiner.regresses or not regresses
 
     names = one_of(*(name for name, combiner in COMBINERS.items() if applies(combiner)))
     objects = Allowed(lambda v: isinstance(v, Combiner) and applies(v), "such a Combiner")
-    return _SHARED | {"combiner": names | objects}
+    return names | objects

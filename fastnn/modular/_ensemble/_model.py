@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -14,9 +14,16 @@ from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import FLAG
+from fastnn._base.checks import (
+    COUNT,
+    FLAG,
+    NONE,
+)
 from fastnn._base.tables import require_memory, row_blocks
 from fastnn._base.types import Array, Table
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.frames import column_names, is_frame, pass_names
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
@@ -24,9 +31,11 @@ from fastnn._estimator.weights import Weights
 from fastnn.combiners import COMBINERS, Combiner
 from fastnn.deep import DeepNetwork
 from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._ensemble import _allowed as allowed
 from fastnn.modular._ensemble import _foreign_members as foreign_members
 from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._foreign import seeded_clone
+from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._training_set import TrainingSet
@@ -48,17 +57,87 @@ class EnsembleData(NamedTuple):
     strata: Array
 
 
+@declared
 class Ensemble(ModularEstimator):
-    _auto_epochs: ClassVar[int] = 100
+    estimators: Any = setting(
+        default=None,
+        kw_only=False,
+        allowed=allowed.ESTIMATORS,
+        help="An estimator to clone for every member, or one entry per member: a network's "
+        "hidden layer sizes, an estimator, or a name and an estimator. A `FrozenEstimator` "
+        "is not fitted again. By default all are networks. The clones of one estimator get "
+        "new seeds, while the entries of a list keep any that they have.",
+    )
+    n_estimators: int | None = setting(
+        default=None,
+        allowed=COUNT | NONE,
+        help="By default as many as `estimators` or `diversity` lists, or else 5.",
+    )
+    diversity: Any = setting(
+        default="initialization",
+        allowed=allowed.DIVERSITY,
+        help="Every member has its own seed. It may also have its own sample of the rows, its "
+        "own random columns, or from a list its own view: column numbers, names, a mask or "
+        "a slice. If X is a frame that has all those numbers for names, they are names.",
+    )
+    combiner: Any = setting(
+        default="sum",
+        allowed=allowed.combiners(regresses=False),
+        help='The fixed rules are "sum", "product", "min", "max", "median" and "vote". The '
+        "others are learned.",
+    )
+    max_features: float = setting(
+        default=0.5,
+        allowed=allowed.MAX_FEATURES,
+        help="The number or the share of the columns in a subspace.",
+    )
+    cv: Any = setting(
+        default=5,
+        allowed=allowed.CV,
+        help="A learned combiner is fitted on what copies of the members output for rows kept "
+        "from them: in so many stratified folds, in one part of this share, or in these "
+        "splits.",
+    )
+    prefit: bool = setting(
+        default=False,
+        allowed=FLAG,
+        help="Treat every estimator in `estimators` as frozen. A learned combiner takes the rows"
+        " given to `fit` to be new to frozen members.",
+    )
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(256,), help="For the networks that `estimators` leaves open."
+    )
+    weight_decay: float | str = setting(
+        default="auto",
+        help='"auto" is `penalty_` divided by each network\'s rows, cross-validated on the first '
+        "network.",
+    )
+    max_iter: int | str = setting(
+        default="auto", help='"auto" gives each network at least 100 epochs and 500 steps.'
+    )
 
-    estimators: Any
-    n_estimators: int | None
-    diversity: Any
-    combiner: Any
-    max_features: float
-    cv: Any
-    prefit: bool
-    n_outputs_: int
+    estimators_ = fitted(
+        f.list_of(MEMBER, "members"),
+        "Fitted on all the rows, or on a bootstrap of them. A network is a `DeepClassifier`"
+        " or `DeepRegressor`.",
+    )
+    views_ = fitted(
+        f.list_of(f.integers(None, below="features"), "members"),
+        "Each member's column numbers. A member takes those columns of X, in their own units.",
+    )
+    combiner_ = fitted(
+        f.part(*COMBINERS.values()),
+        "As fitted. It takes what `member_outputs` gives and, if it reads the input, X.",
+    )
+    penalty_ = fitted(
+        f.maybe(f.NUMBER),
+        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
+    )
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
+        "is_scaled_": f.flags("members")
+    }
+
+    _auto_epochs: ClassVar[int] = 100
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
@@ -85,7 +164,7 @@ class Ensemble(ModularEstimator):
             rng = np.random.default_rng(draw_seed(self.random_state))
             data, designs = self._read_data(X, y, sample_weight), self._designs()
             if is_classifier(self):
-                self.classes_: Array = foreign_members.all_classes(self.classes_, designs)
+                self.classes_: Any = foreign_members.all_classes(self.classes_, designs)
             if isinstance(self.diversity, str):
                 self.views_ = [self._own_view(design, rng) for design in designs]
             else:
@@ -330,6 +409,18 @@ class Ensemble(ModularEstimator):
             gate._scale_first_by(self.scaler_)
             pass_names(self, gate)
             self.combiner_ = gate
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        width = self.n_outputs_ if self._classes is None else len(self._classes)
+        need(all(map(len, self.views_)), "views_ has one with no columns.")
+        need_members(self, "estimators_", self.estimators_, map(len, self.views_))
+        combiner, shape = self.combiner_, (len(self.estimators_), width)
+        need(combiner.outputs_shape_ == shape, f"combiner_ is not for outputs of shape {shape}.")
+        own, given = (None if c is None else c.tolist() for c in (combiner.classes_, self._classes))
+        need(own == given, "combiner_ has other classes.")
+        if combiner.reads_inputs:
+            need(combiner.n_features_in_ == self.n_features_in_, "combiner_ has other features.")
 
 
 def _columns(table: Table, view: Array) -> Table:

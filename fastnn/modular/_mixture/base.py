@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from fastnn._base.checks import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, Allowed
+from fastnn._base.checks import (
+    AUTO,
+    COUNT,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    Allowed,
+)
 from fastnn._base.tables import distinct_rows, require_memory, row_blocks
 from fastnn._base.types import Array, Table
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import layer_sizes
 from fastnn._estimator.weights import usual_weight
@@ -23,7 +34,7 @@ from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.em import EMRun, MultiStart
 from fastnn.modular._mixture.experts import Expert, Family, MixtureData
 from fastnn.modular._mixture.gate import SoftmaxGate
-from fastnn.modular._mixture.linear import normalise, with_ones
+from fastnn.modular._mixture.linear import n_logits, normalise, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep, NetworkMStep
 from fastnn.modular._mixture.starts import first_responsibilities
 from fastnn.modular._workers import Shared
@@ -39,25 +50,85 @@ LARGEST_COUNT = 2.0**53  # beyond it floats skip whole numbers
 MOST_COPIES = 1e100  # of a row; far beyond, the sums of EM overflow
 
 
+@declared
 class MixtureOfExperts(ModularEstimator):
-    _own_settings: ClassVar[dict[str, Allowed]] = {
-        "n_experts": BRANCHING | AUTO,
-        "n_init": COUNT | AUTO,
-        "alpha": POSITIVE | AUTO,
-        "gate_alpha": POSITIVE | AUTO,
-        "max_iter": COUNT,
-        "tol": NON_NEGATIVE | NONE,
-    }
-    _fewest_experts: ClassVar[int]
-    _most_starts: ClassVar[int]
-    """The bounds of "auto" that depend on the task."""
-    weight_decay = 0.0  # each M-step derives it from `alpha`
+    n_experts: int | Sequence[int] | str = setting(
+        default="auto",
+        kw_only=False,
+        allowed=BRANCHING | AUTO,
+        help='A sequence makes a hierarchy: (2, 3) is two groups of three experts. "auto" is an '
+        "eighth of the root of the number of distinct rows, held between 4 and 12.",
+    )
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(), help="Those of each expert. With none it is linear."
+    )
+    n_init: int | str = setting(
+        default="auto",
+        allowed=COUNT | AUTO,
+        help='The number of starts. The worse half is dropped every ten iterations. "auto" is 3,'
+        " or up to 4 for linear experts on small data.",
+    )
+    alpha: float | str = setting(
+        default="auto",
+        allowed=POSITIVE | AUTO,
+        help="Half of this, times the squared weights of the experts, is taken from the summed "
+        'log-likelihood. "auto" is a twentieth of the number of features, and at most 2.',
+    )
+    gate_alpha: float | str = setting(
+        default="auto",
+        allowed=POSITIVE | AUTO,
+        help="Half of this, times the squared weights of the gates, is taken from the summed "
+        'log-likelihood. "auto" is a twentieth of the number of features, and at most 2.',
+    )
+    max_iter: int = setting(default=100, allowed=COUNT, help="The most iterations of EM.")
+    tol: float | None = setting(
+        default=3e-4,
+        allowed=NON_NEGATIVE | NONE,
+        help="EM stops once an iteration gains no more than this for each row, on average over "
+        "the last `n_iter_no_change`.",
+    )
+    n_iter_no_change: int = setting(
+        default=4, help="The iterations over which that gain is averaged."
+    )
+    learning_rate: float = setting(
+        default=0.01, help="Adam's first rate, for experts with hidden layers."
+    )
+    n_jobs: int | None = setting(
+        default=None,
+        help="The joblib workers among which the starts are dealt out; see docs/scaling-out.md.",
+    )
 
-    n_experts: Any
-    n_init: int | str
-    alpha: float | str
-    gate_alpha: float | str
-    tol: float | None
+    n_experts_ = fitted(f.size("experts"))
+    gate_coefs_ = fitted(
+        f.list_of(f.floats(None, None, None), "levels"),
+        "For each level from the root, (nodes, logits, features + 1), on scaled rows and "
+        "with the bias last. A choice between two has one logit, that of the second.",
+    )
+    expert_coefs_ = fitted(
+        f.list_of(f.floats("experts", None, None), "layers"),
+        "Likewise for each layer, (n_experts_, outputs, inputs + 1).",
+    )
+    scaled_variances_ = fitted(
+        f.floats("experts", None, positive=True),
+        "Each Gaussian expert's noise for the z-scored targets; `variances_` has it in the "
+        "units of y. It is empty in a classifier.",
+    )
+    activation_ = fitted(f.ACTIVATION, "That of any hidden units.")
+    alpha_ = fitted(f.NUMBER, "The experts' penalty, as it was used.")
+    gate_alpha_ = fitted(f.NUMBER, "That of the gates.")
+    n_parameters_ = fitted(f.TALLY, "The free ones, for `bic`.")
+    n_iter_ = fitted(f.TALLY, "The winning start's iterations of EM.")
+    log_likelihood_ = fitted(
+        f.NUMBER, "Summed over the training rows, with their weights, in the units of y."
+    )
+    objective_curve_ = fitted(
+        f.reports(None),
+        "The penalised log-likelihood of the winning start after each iteration. It never falls.",
+    )
+    converged_ = fitted(f.FLAG, "Whether the winning start met `tol`.")
+
+    _not_offered = "dtype", "weight_decay", "early_stopping", "validation_fraction"
+    weight_decay = 0.0  # each M-step derives it from `alpha`
 
     @property
     def _family(self) -> Family:
@@ -322,6 +393,21 @@ class MixtureOfExperts(ModularEstimator):
         with one_thread():
             logs = [self._log_joint(design, y[..., rows]) for rows, design in self._designs(table)]
         return np.concatenate(logs, axis=1)
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        n, family, nodes = self.n_experts_, self._family, 1
+        for level in self.gate_coefs_:
+            branches = level.shape[1] + (level.shape[1] < 3)
+            need_shapes(
+                "gate_coefs_", [level], [(nodes, n_logits(branches), self.n_features_in_ + 1)]
+            )
+            nodes *= branches
+        need(nodes == n, f"gate_coefs_ leads to {nodes} experts, not {n}.")
+        hidden = [layer.shape[1] for layer in self.expert_coefs_[:-1]]
+        layers = pairwise([self.n_features_in_, *hidden, family.n_outputs])
+        need_shapes("expert_coefs_", self.expert_coefs_, [(n, b, a + 1) for a, b in layers])
+        need_shapes("scaled_variances_", [self.scaled_variances_], [(n, family.n_variances)])
 
 
 def _as_counts(examples: ScaledExamples) -> tuple[Array, float]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.labels import read_labels
 from fastnn._estimator.splitting import deal_folds
 from fastnn._estimator.validation import layer_sizes, read_real_targets
@@ -24,109 +25,11 @@ AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows c
 N_FOLDS, ENOUGH_HELD_OUT = 4, 500
 
 
+@declared
 class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
-    """Bernoulli or multinomial experts under a softmax gate, trained by EM in float64.
-
-    Parameters
-    ----------
-    n_experts : int, sequence of int or "auto", default="auto"
-        A sequence makes a hierarchy: (2, 3) is two groups of three experts. "auto" is an eighth of
-        the root of the number of distinct rows, held between 4 and 12.
-    hidden_layer_sizes : sequence of int, default=()
-        Those of each expert. With none it is linear.
-    n_init : int or "auto", default="auto"
-        The number of starts. The worse half is dropped every ten iterations. "auto" is 3, or up
-        to 4 for linear experts on small data.
-    alpha, gate_alpha : float or "auto", default="auto"
-        Half of each, times the squared weights of the experts or of the gates, is taken from the
-        summed log-likelihood. "auto" is a twentieth of the number of features, and at most 2.
-    max_iter : int, default=100
-        The most iterations of EM.
-    tol : float or None, default=3e-4
-        EM stops once an iteration gains no more than this for each row, on average over the last
-        `n_iter_no_change`.
-    n_iter_no_change : int, default=4
-        The iterations over which that gain is averaged.
-    activation, learning_rate, batch_size
-        For experts with hidden layers, as in `ClusteredModularClassifier`.
-    class_weight : dict or "balanced", optional
-        Multiplies each row's `sample_weight`.
-    n_jobs : int, optional
-        The joblib workers among which the starts are dealt out; see docs/scaling-out.md.
-    standardize, random_state, verbose, backend, n_threads
-        As in `DeepClassifier`.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    log_likelihood_ : float
-        Summed over the training rows, with their weights.
-    objective_curve_ : ndarray of shape (n_iter_,)
-        The penalised log-likelihood of the winning start after each iteration. It never falls.
-    gate_coefs_ : list of ndarray
-        For each level from the root, (nodes, logits, features + 1), on scaled rows and with the
-        bias last. A choice between two has one logit, that of the second.
-    expert_coefs_ : list of ndarray
-        Likewise for each layer, (n_experts_, outputs, inputs + 1).
-    scaled_variances_ : ndarray of shape (n_experts_, 0)
-        Empty, since only Gaussian experts have any.
-    n_experts_, n_parameters_, n_iter_ : int
-        `n_parameters_` counts the free ones, for `bic`.
-    alpha_, gate_alpha_ : float
-        The penalties that were used.
-    activation_ : str
-        That of any hidden units.
-    converged_ : bool
-        Whether the winning start met `tol`.
-    scaler_ : Scaler
-        The map from X to the scaled rows.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names.
-    """
+    """Bernoulli or multinomial experts under a softmax gate, trained by EM in float64."""
 
     _fewest_experts, _most_starts = 4, 4
-
-    def __init__(
-        self,
-        n_experts: int | Sequence[int] | str = "auto",
-        *,
-        hidden_layer_sizes: Sequence[int] | int = (),
-        n_init: int | str = "auto",
-        alpha: float | str = "auto",
-        gate_alpha: float | str = "auto",
-        max_iter: int = 100,
-        tol: float | None = 3e-4,
-        n_iter_no_change: int = 4,
-        standardize: bool | str = "auto",
-        activation: str = "auto",
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        class_weight: Any = None,
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_experts = n_experts
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.n_init = n_init
-        self.alpha = alpha
-        self.gate_alpha = gate_alpha
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.standardize = standardize
-        self.activation = activation
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.n_jobs = n_jobs
 
     @property
     def _family(self) -> Categorical:
@@ -151,88 +54,47 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
         return self._numbered(labels)
 
 
+@declared
 class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     """Gaussian experts under a softmax gate, trained by EM in float64.
 
     It models the whole of p(y | x), which may have several modes and a spread that varies.
-
-    Parameters
-    ----------
-    n_experts : int, sequence of int or "auto", default="auto"
-        As in `MixtureOfExpertsClassifier`, but "auto" goes down to 2, and further if an expert
-        would have under ten rows for each of its parameters.
-    n_init : int or "auto", default="auto"
-        "auto" is 3, or up to 48 for linear experts on small data.
-    alpha, gate_alpha : float or "auto", default="auto"
-        The penalties, with the targets z-scored. "auto" is 0.0005 times the cube of the number of
-        features, and at most 1; for experts with hidden layers, 20 times that.
-    max_iter : int, default=300
-        The most iterations of EM.
-    tol : float or None, default=1e-5
-        The gain for each row at which EM stops, as in `MixtureOfExpertsClassifier`.
-    hidden_layer_sizes, n_iter_no_change, standardize, activation, learning_rate, \
-batch_size, random_state, verbose, backend, n_threads, n_jobs
-        As in `MixtureOfExpertsClassifier`.
-
-    Attributes
-    ----------
-    variances_ : ndarray of shape (n_experts_, n_outputs_)
-        Each expert's noise, in the units of y.
-    scaled_variances_ : ndarray of shape (n_experts_, n_outputs_)
-        The same for the z-scored targets.
-    error_variances_ : ndarray of shape (n_experts_, n_outputs_)
-        Each expert's squared error on new rows, also in z-scores. It is larger than the noise by
-        the error of the fit itself, and stands for it in `predict`'s standard deviation.
-    target_scaler_ : Scaler
-        The map from y to its z-scores.
-    n_outputs_ : int
-    flat_target_ : bool
-        Whether y had one axis, and so predictions have.
-    log_likelihood_, objective_curve_, gate_coefs_, expert_coefs_, n_experts_, n_parameters_, \
-n_iter_, alpha_, gate_alpha_, activation_, converged_, scaler_, n_features_in_, feature_names_in_
-        As in `MixtureOfExpertsClassifier`. The first two are in the units of y.
     """
 
-    _fewest_experts, _most_starts = 2, 48
+    n_experts: Any = setting(
+        default="auto",
+        kw_only=False,
+        help='As in `MixtureOfExpertsClassifier`, but "auto" goes down to 2, and further if an '
+        "expert would have under ten rows for each of its parameters.",
+    )
+    n_init: int | str = setting(
+        default="auto",
+        help='The number of starts. "auto" is 3, or up to 48 for linear experts on small data.',
+    )
+    alpha: float | str = setting(
+        default="auto",
+        help='The penalty on the experts, with the targets z-scored. "auto" is 0.0005 times the '
+        "cube of the number of features, and at most 1; for experts with hidden layers, 20 "
+        "times that.",
+    )
+    gate_alpha: float | str = setting(
+        default="auto",
+        help='The penalty on the gates, with the targets z-scored. "auto" is 0.0005 times the '
+        "cube of the number of features, and at most 1; for experts with hidden layers, 20 "
+        "times that.",
+    )
+    max_iter: int = setting(default=300)
+    tol: float | None = setting(default=1e-5)
 
-    def __init__(
-        self,
-        n_experts: int | Sequence[int] | str = "auto",
-        *,
-        hidden_layer_sizes: Sequence[int] | int = (),
-        n_init: int | str = "auto",
-        alpha: float | str = "auto",
-        gate_alpha: float | str = "auto",
-        max_iter: int = 300,
-        tol: float | None = 1e-5,
-        n_iter_no_change: int = 4,
-        standardize: bool | str = "auto",
-        activation: str = "auto",
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_experts = n_experts
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.n_init = n_init
-        self.alpha = alpha
-        self.gate_alpha = gate_alpha
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_iter_no_change = n_iter_no_change
-        self.standardize = standardize
-        self.activation = activation
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.n_jobs = n_jobs
+    error_variances_ = fitted(
+        f.floats("experts", "outputs", positive=True),
+        "Each expert's squared error on new rows, also in z-scores. It is larger than the "
+        "noise by the error of the fit itself, and stands for it in `predict`'s standard "
+        "deviation.",
+    )
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"error_variances_": None}
+
+    _fewest_experts, _most_starts = 2, 48
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of p(y | x), in the units of y.

@@ -10,12 +10,24 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 
-from fastnn._base.checks import BELOW_ONE, COUNT, FLAG, NONE, Allowed, integer, one_of
+from fastnn._base.checks import (
+    BELOW_ONE,
+    COUNT,
+    FLAG,
+    NONE,
+    Allowed,
+    integer,
+    one_of,
+)
 from fastnn._base.types import Array, Table
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.fields import need
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.splitting import has_spare_rows, split_rows
 from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._tree._credits import Tree
@@ -41,67 +53,97 @@ def _is_many(estimator: Any) -> bool:
     )
 
 
+@declared
 class SelfGeneratingTree(ModularEstimator):
     """What the classifier and the regressor share."""
 
-    _auto_steps: ClassVar[int] = 1500  # a network that is cut short looks too small for its region
-    _own_settings: ClassVar[dict[str, Allowed]] = {
-        "estimator": REPOSITORY,
-        "partition": one_of(*PARTITIONS),
-        "overlap": BELOW_ONE,
-        "max_depth": integer(0) | NONE,
-        "min_samples_leaf": COUNT,
-        "prune": FLAG,
-    }
+    estimator: Any = setting(
+        default=("linear", "mlp"),
+        kw_only=False,
+        allowed=REPOSITORY,
+        help='The repository, simplest first. A candidate is "linear", "mlp" '
+        '(`hidden_layer_sizes`), "rbf" (a radial-basis network), a tuple of hidden layer '
+        "sizes, a single such size, or an estimator to clone. So ``[2, 8]`` is two networks"
+        " and ``(2, 8)`` is one.",
+    )
+    partition: str = setting(
+        default="fisher",
+        allowed=one_of(*PARTITIONS),
+        help="Cut by Fisher's discriminant, between the centroids of the two heaviest classes, "
+        "or between the two units of a self-organising map.",
+    )
+    overlap: float = setting(
+        default=0.3,
+        allowed=BELOW_ONE,
+        help="The largest share of a side's rows that the other side gets too. Deep in the tree "
+        "it is less, so that the leaves hold at most four times the rows. With 0 the cuts "
+        "are hard.",
+    )
+    tol: float = setting(
+        default=0.001,
+        help="A candidate solves a region if it gets at most this share wrong, by weight, both "
+        "of the training rows and of the held-out ones.",
+    )
+    max_depth: int | None = setting(
+        default=None,
+        allowed=integer(0) | NONE,
+        help="The most cuts between the root and a leaf. By default there is no limit.",
+    )
+    min_samples_leaf: int = setting(
+        default=10,
+        allowed=COUNT,
+        help="The fewest training rows on either side of a cut, before the overlap.",
+    )
+    prune: bool = setting(
+        default=True,
+        allowed=FLAG,
+        help="Hold out `validation_fraction` of the rows, keep only the splits that do better on"
+        " them, and train the leaves again on all the rows.",
+    )
+    n_iter_no_change: int = setting(
+        default=4, help="With `prune`, the levels of growth within which a split must bring a gain."
+    )
+    validation_fraction: float = setting(
+        default=0.25, help="The share of the rows that `prune` holds out."
+    )
+    hidden_layer_sizes: Sequence[int] | int = setting(
+        default=(128,), help='Those of the candidate "mlp".'
+    )
+    weight_decay: float | str = setting(
+        default="auto",
+        help='"auto" is a penalty divided by each network\'s rows, cross-validated anew for each '
+        "level.",
+    )
+    max_iter: int | str = setting(
+        default="auto", help='"auto" gives each network at least 30 epochs and 1,500 steps.'
+    )
 
-    def __init__(
-        self,
-        estimator: Any = ("linear", "mlp"),
-        *,
-        partition: str = "fisher",
-        overlap: float = 0.3,
-        tol: float = 0.001,
-        max_depth: int | None = None,
-        min_samples_leaf: int = 10,
-        prune: bool = True,
-        n_iter_no_change: int = 4,
-        validation_fraction: float = 0.25,
-        hidden_layer_sizes: Sequence[int] | int = (128,),
-        activation: str = "auto",
-        standardize: bool | str = "auto",
-        weight_decay: float | str = "auto",
-        learning_rate: float = 0.01,
-        batch_size: int | str = "auto",
-        max_iter: int | str = "auto",
-        random_state: Any = None,
-        verbose: bool | int = False,
-        backend: str = "auto",
-        n_threads: int | None = None,
-        n_jobs: int | None = None,
-        dtype: Any = "float32",
-    ) -> None:
-        self.estimator = estimator
-        self.partition = partition
-        self.overlap = overlap
-        self.tol = tol
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.prune = prune
-        self.n_iter_no_change = n_iter_no_change
-        self.validation_fraction = validation_fraction
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.standardize = standardize
-        self.weight_decay = weight_decay
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.verbose = verbose
-        self.backend = backend
-        self.n_threads = n_threads
-        self.n_jobs = n_jobs
-        self.dtype = dtype
+    normals_ = fitted(
+        f.floats("nodes", "features"), "The unit normal of each node's cut, and zeros for a leaf."
+    )
+    offsets_ = fitted(f.floats("nodes"))
+    half_widths_ = fitted(
+        f.floats("nodes"),
+        "A node's overlap is where ``abs(x @ normal - offset) < half_width``, for a scaled row x.",
+    )
+    children_ = fitted(
+        f.integers("nodes", 2, least=-1, below="nodes"),
+        "Each node's left and right child, or -1 for a leaf. The root is node 0.",
+    )
+    leaves_ = fitted(
+        f.list_of(MEMBER, "leaves"),
+        "In the order of the nodes. Each takes X as the model does, and answers in the "
+        "units of y or with the classes of its region. Their types are those of "
+        "`ClusteredModularClassifier`'s experts.",
+    )
+    leaf_candidates_ = fitted(f.integers("leaves"), "Each leaf's place in the repository.")
+    leaf_sizes_ = fitted(f.integers("leaves"), "How many of the rows reach each leaf.")
+    penalty_ = fitted(f.maybe(f.NUMBER), "That of the networks that were trained last.")
+    n_iter_ = fitted(f.TALLY, "The most epochs that one of those took.")
+
+    _not_offered = ("early_stopping",)  # the held-out rows are for pruning
+
+    _auto_steps: ClassVar[int] = 1500  # a network that is cut short looks too small for its region
 
     def credits(self, X: Any) -> Array:
         """Each leaf's share in each row's prediction.
@@ -195,3 +237,14 @@ class SelfGeneratingTree(ModularEstimator):
 
     def _upgrade_fitted_format_1(self) -> None:
         self.leaves_ = [on_own_rows(part, self) for part in self.leaves_]
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        children = self.children_
+        inner = np.flatnonzero((children >= 0).any(axis=1))
+        is_each_once = np.array_equal(np.sort(children[inner], axis=None), range(1, len(children)))
+        need(is_each_once and (children[inner] > inner[:, None]).all(), "children_ is not a tree.")
+        need(
+            len(self.leaves_) == len(children) - len(inner), "leaves_ must have one for each leaf."
+        )
+        need_members(self, "leaves_", self.leaves_)

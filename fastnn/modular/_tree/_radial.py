@@ -9,6 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from fastnn._base.types import Array
+from fastnn._estimator import fields as f
+from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.weights import relative
 from fastnn.modular._tree._prototypes import self_organize
 
@@ -17,29 +19,22 @@ WIDTHS = (1.0, 2.0, 4.0)  # times the usual distance from a row to its second ne
 RIDGES = np.logspace(-6, 2, 9)
 
 
+@declared
 class RadialBasisNetwork(BaseEstimator):
     """Gaussian units at k-means centres, under a linear layer fitted by ridge regression.
 
     The units' width and the ridge are those of the least leave-one-out error. The tree checks
     and scales the rows, so this class does neither.
-
-    Parameters
-    ----------
-    n_centers : int, default=32
-        No more than half the rows become centres.
-    random_state : int, optional
-
-    Attributes
-    ----------
-    centers_ : ndarray of shape (n_units, n_features)
-    width_ : float
-    coef_ : ndarray of shape (n_units, n_outputs)
-    intercept_ : ndarray of shape (n_outputs,)
     """
 
-    def __init__(self, n_centers: int = 32, *, random_state: int | None = None) -> None:
-        self.n_centers = n_centers
-        self.random_state = random_state
+    centers_ = fitted(f.floats("units", "features"))
+    width_ = fitted(f.POSITIVE)
+    coef_ = fitted(f.floats("units", "outputs"))
+    intercept_ = fitted(f.floats("outputs"))
+    n_centers: int = setting(
+        default=32, kw_only=False, help="No more than half the rows become centres."
+    )
+    random_state: Any = setting(default=None)
 
     def _learn(self, X: Array, targets: Array, sample_weight: Array | None) -> Self:
         weights = np.ones(len(X)) if sample_weight is None else relative(sample_weight)
@@ -59,8 +54,11 @@ class RadialBasisNetwork(BaseEstimator):
         return np.einsum("nu,uo->no", units, self.coef_) + self.intercept_  # needs no BLAS pool
 
 
+@declared
 class RadialBasisClassifier(ClassifierMixin, RadialBasisNetwork):
     """A `RadialBasisNetwork` that regresses on the classes' indicators."""
+
+    classes_ = fitted(f.labels("outputs"))
 
     def fit(self, X: Array, y: Any, sample_weight: Array | None = None) -> Self:
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -74,6 +72,7 @@ class RadialBasisClassifier(ClassifierMixin, RadialBasisNetwork):
         return self.classes_[self._outputs(X).argmax(axis=1)]
 
 
+@declared
 class RadialBasisRegressor(RegressorMixin, RadialBasisNetwork):
     """A `RadialBasisNetwork` for real targets."""
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastnn._base import checks as allowed
 from fastnn._engine.feed import Scaler
 from fastnn._engine.step import ACTIVATIONS
-from fastnn._estimator.frames import NAMES
-from fastnn._rules import settings as allowed
 
 Axis: TypeAlias = str | int | None
 """A named length of at least 1, a fixed one, or one that a rule checks."""
@@ -29,8 +29,18 @@ class Sizes(dict[str, int]):
             need(axis in (None, length), f"has an axis of {length} in place of {axis}")
 
 
-Field: TypeAlias = Callable[[Any, Sizes], None]
-"""Raises ValueError with the rest of a sentence that starts with the attribute's name."""
+@dataclass(frozen=True)
+class Field:
+    check: Callable[[Any, Sizes], None]
+    """Raises ValueError with the rest of a sentence that starts with the attribute's name."""
+    description: str
+
+    def __call__(self, value: Any, sizes: Sizes) -> None:
+        self.check(value, sizes)
+
+
+def described(description: str) -> Callable[[Callable[[Any, Sizes], None]], Field]:
+    return lambda check: Field(check, description)
 
 
 def need(holds: Any, complaint: str) -> None:
@@ -47,10 +57,12 @@ def need_shapes(name: str, arrays: Sequence[np.ndarray], shapes: Sequence[Sequen
 
 
 def scalar(values: allowed.Allowed) -> Field:
-    return lambda value, _: need(values.accepts(value), f"must be {values.description}")
+    complaint = f"must be {values.description}"
+    return Field(lambda value, _: need(values.accepts(value), complaint), values.description)
 
 
 def size(axis: str) -> Field:
+    @described("int")
     def check(value: Any, sizes: Sizes) -> None:
         scalar(allowed.COUNT)(value, sizes)
         sizes.bind(axis, int(value))
@@ -59,10 +71,14 @@ def size(axis: str) -> Field:
 
 
 def maybe(field: Field) -> Field:
-    return lambda value, sizes: None if value is None else field(value, sizes)
+    return Field(
+        lambda value, sizes: None if value is None else field(value, sizes),
+        f"{field.description} or None",
+    )
 
 
 def list_of(field: Field, axis: Axis = None, kind: type = list) -> Field:
+    @described(f"{kind.__name__} of {field.description}")
     def check(value: Any, sizes: Sizes) -> None:
         need(type(value) is kind, f"must be a {kind.__name__}")
         sizes.bind(axis, len(value))
@@ -80,6 +96,7 @@ POSITIVE = scalar(allowed.number(lambda value: value > 0, "a number above 0"))
 ACTIVATION = scalar(allowed.one_of(*ACTIVATIONS))
 
 
+@described("list of float")
 def curve(value: Any, sizes: Sizes) -> None:
     is_curve = type(value) is list and all(isinstance(item, float) for item in value)
     need(is_curve, "must be a list of floats")
@@ -88,7 +105,12 @@ def curve(value: Any, sizes: Sizes) -> None:
 # Arrays
 
 
+def _array_of(axes: Sequence[Axis]) -> str:
+    return f"ndarray of shape ({', '.join(str(axis or 'any') for axis in axes)})"
+
+
 def array(dtypes: Sequence[Any] | None, *axes: Axis) -> Field:
+    @described(_array_of(axes))
     def check(value: Any, sizes: Sizes) -> None:
         need(isinstance(value, np.ndarray), "must be an array")
         if dtypes and value.dtype not in dtypes:
@@ -107,6 +129,7 @@ def reports(*axes: Axis) -> Field:
 
 
 def floats(*axes: Axis, positive: bool = False) -> Field:
+    @described(_array_of(axes))
     def check(value: Any, sizes: Sizes) -> None:
         reports(*axes)(value, sizes)
         low, high = value.min(initial=1), value.max(initial=1)
@@ -117,6 +140,7 @@ def floats(*axes: Axis, positive: bool = False) -> Field:
 
 
 def integers(*axes: Axis, least: int = 0, below: str | None = None) -> Field:
+    @described(_array_of(axes))
     def check(value: Any, sizes: Sizes) -> None:
         array((np.int32, np.int64), *axes)(value, sizes)
         need(value.min(initial=least) >= least, f"has an entry below {least}")
@@ -131,6 +155,7 @@ def flags(*axes: Axis) -> Field:
 
 
 def labels(axis: str, ordered: bool = True) -> Field:
+    @described(_array_of([axis]))
     def check(value: Any, sizes: Sizes) -> None:
         array(None, axis)(value, sizes)
         try:
@@ -144,18 +169,17 @@ def labels(axis: str, ordered: bool = True) -> Field:
     return check
 
 
+@described("ndarray of str")
 def feature_names(value: Any, sizes: Sizes) -> None:
     array((object,), "features")(value, sizes)
     need(all(isinstance(name, str) for name in value), "must be text")
-
-
-INPUT = {"n_features_in_": size("features"), **dict.fromkeys(NAMES, feature_names)}
 
 
 # Parts
 
 
 def scaler(axis: str) -> Field:
+    @described("Scaler")
     def check(value: Any, sizes: Sizes) -> None:
         need(type(value) is Scaler, "must be a Scaler")
         floats(axis)(value.shift, sizes)
@@ -171,16 +195,6 @@ def is_fitted(model: Any) -> bool:
 
 
 def part(*kinds: type) -> Field:
-    complaint = f"must hold a fitted {' or '.join(kind.__name__ for kind in kinds)}"
-    return lambda value, _: need(type(value) in kinds and is_fitted(value), complaint)
-
-
-REAL_TARGETS = {
-    "n_outputs_": size("outputs"),
-    "flat_target_": FLAG,
-    "target_scaler_": scaler("outputs"),
-}
-
-
-def flat_targets_are_one_column(model: Any) -> None:
-    need(model.n_outputs_ == 1 or not model.flat_target_, "flat_target_ needs a single output.")
+    names = " or ".join(kind.__name__ for kind in kinds)
+    complaint = f"must hold a fitted {names}"
+    return Field(lambda value, _: need(type(value) in kinds and is_fitted(value), complaint), names)
