@@ -39,7 +39,7 @@ def check_labels(model: Any, X: Any, reset: bool) -> None:
     """scikit-learn neither keeps nor compares column names that are not text."""
     if not is_frame(X) or (reset and hasattr(model, NAMES[0])):
         return
-    found = [*map(_as_text, (X if hasattr(X, "iloc") else narwhals.from_native(X)).columns)]
+    found = [*map(label_as_text, (X if hasattr(X, "iloc") else narwhals.from_native(X)).columns)]
     if reset:
         model.column_labels_ = np.array(found, object)
     elif (names := column_names(model)) is not None:
@@ -51,7 +51,7 @@ def check_labels(model: Any, X: Any, reset: bool) -> None:
             )
 
 
-def _as_text(label: Any) -> str:
+def label_as_text(label: Any) -> str:
     """To a frame, 2.0 and 2 are one name."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 

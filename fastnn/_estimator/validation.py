@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 from fastnn._base.tables import as_numbers, as_table, dense, refuse_masked, refuse_text, table_dtype
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
-from fastnn._estimator.frames import check_labels, column_names
+from fastnn._estimator.frames import check_labels, column_names, label_as_text
 from fastnn._estimator.mapped import copy_to, map_behind
 from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.records import TABLE_DTYPES
@@ -84,7 +84,7 @@ def read_mask(estimator: Any, mask: Any, shape: tuple[int, ...], name: str) -> A
     """Booleans for each entry, from those or from one per column."""
     flags, known = np.asarray(mask), column_names(estimator)
     names = [] if known is None else known.tolist()
-    labels = [*map(str, mask.axes[-1])] if hasattr(mask, "iloc") else []
+    labels = [*map(label_as_text, mask.axes[-1])] if hasattr(mask, "iloc") else []
     if names and set(labels) & set(names) and labels != names:
         raise ValueError(f"{name} must name the columns of X in their order, {names}.")
     if flags.dtype != bool or flags.shape not in (shape, shape[1:]):

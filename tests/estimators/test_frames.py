@@ -225,3 +225,12 @@ def test_the_global_setting_leaves_a_plots_principal_plane_alone():
     with config_context(transform_output="pandas"):
         actual = dots()
     np.testing.assert_allclose(actual, dots(), atol=1e-12)
+
+
+@pytest.mark.parametrize("names", [[2, 0, 1], [2.0, 0.0, 1.0]])
+def test_a_mask_must_keep_the_order_of_columns_named_by_numbers(names):
+    frame = FRAME.set_axis(names, axis=1)
+    model, mask = clone(MODELS["rbm"]).fit(frame), pd.Series([True, False, False], names)
+    assert model.gibbs(frame, clamped=mask).shape == frame.shape
+    with pytest.raises(ValueError, match="in their order"):
+        model.gibbs(frame, clamped=mask[::-1])
