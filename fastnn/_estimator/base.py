@@ -29,6 +29,10 @@ from fastnn._rules.settings import SETTINGS, check_settings
 MOST_NESTING = 16
 NEVER_TRAINED = ["blocks_", "classes_", "scaler_", "target_scaler_", *NAMES]
 FORMAT_KEY = "_fastnn_format"  # in a pickle; those of format 1 lack it
+PRECISION = setting(
+    default="full",
+    help='For faster products with fewer digits, "bf16" on a CPU or "tf32" on a GPU.',
+)
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
@@ -196,6 +200,19 @@ class Seeded(Placed):
     dtype: Any = setting(
         default="float32", help="That of the weights, the arithmetic and the output of `transform`."
     )
+
+
+@declared
+class RealTargets(Estimator):
+    """One that learns the z-scores of y."""
+
+    n_outputs_ = fitted(f.size("outputs"))
+    flat_target_ = fitted(f.FLAG, "Whether y had one axis, and so predictions have.")
+    target_scaler_ = fitted(f.scaler("outputs"), "The map from y to its z-scores.")
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        f.need(self.n_outputs_ == 1 or not self.flat_target_, "flat_target_ needs a single output.")
 
 
 def _refuse_deep_nesting(estimator: BaseEstimator) -> None:

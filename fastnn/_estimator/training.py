@@ -23,7 +23,7 @@ from fastnn._engine.optimizers import Descent
 from fastnn._engine.run import DivergenceError, Run, refuse_explosion
 from fastnn._estimator import fields as f
 from fastnn._estimator.bars import Bar
-from fastnn._estimator.base import Seeded
+from fastnn._estimator.base import PRECISION, Seeded
 from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
@@ -121,10 +121,7 @@ class MiniBatchEstimator(Seeded):
         default=None,
         help="It is given the model after each epoch, and ends the fit by returning True.",
     )
-    precision: str = setting(
-        default="full",
-        help='For faster products with fewer digits, "bf16" on a CPU or "tf32" on a GPU.',
-    )
+    precision: str = PRECISION
 
     scaler_ = fitted(f.scaler("features"), "The map from X to the rows on which the weights act.")
     loss_curve_ = fitted(f.curve, "Each epoch's mean loss.")

@@ -10,9 +10,9 @@ from sklearn.base import RegressorMixin
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
 from fastnn._estimator import fields as f
+from fastnn._estimator.base import RealTargets
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted
-from fastnn._estimator.fields import need
 from fastnn._estimator.scaling import target_z_scores
 from fastnn._estimator.streaming import all_at_once, on_snapshot
 from fastnn._estimator.validation import read_real_targets
@@ -23,10 +23,9 @@ from fastnn.deep._network import DeepNetwork
 
 
 @declared
-class DeepRegressor(RegressorMixin, DeepNetwork):
+class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
     """A multi-layer perceptron for one or more real targets, optionally pre-trained."""
 
-    flat_target_ = fitted(f.FLAG, "Whether y had one axis, and so predictions have.")
     target_scaler_ = fitted(
         f.scaler("outputs"),
         "It z-scores the targets. The loss is half the squared error in those units.",
@@ -81,7 +80,3 @@ class DeepRegressor(RegressorMixin, DeepNetwork):
 
     def _target_source(self, targets: Array) -> Source:
         return self.target_scaler_.source(targets)
-
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
-        need(self.n_outputs_ == 1 or not self.flat_target_, "flat_target_ needs a single output.")

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
 from fastnn._estimator import fields as f
-from fastnn._estimator.base import Seeded, Transformer
+from fastnn._estimator.base import PRECISION, Seeded, Transformer
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.validation import draw_seed, read_feed
@@ -33,10 +33,7 @@ class StackedEncoder(Transformer, Seeded):
         "thread count or precision from here. By default, denoising auto-encoders that each"
         " scale their input into [0, 1].",
     )
-    precision: str = setting(
-        default="full",
-        help='For faster products with fewer digits, "bf16" on a CPU or "tf32" on a GPU.',
-    )
+    precision: str = PRECISION
 
     blocks_ = fitted(f.list_of(BLOCK, "layers"), "The fitted blocks, from the input up.")
 

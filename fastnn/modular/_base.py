@@ -19,10 +19,9 @@ from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
 from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
-from fastnn._estimator.base import Seeded
+from fastnn._estimator.base import RealTargets, Seeded
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.fields import need
 from fastnn._estimator.frames import NAMES
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.validation import (
@@ -46,6 +45,10 @@ from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, WorkerPool
 
 EARLY_STOPPING = "early_stopping", "validation_fraction", "n_iter_no_change"
+CHOSEN_PENALTY = fitted(
+    f.maybe(f.NUMBER),
+    'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
+)
 
 
 class ScaledExamples(NamedTuple):
@@ -358,11 +361,7 @@ class ModularClassifier(ClassifierMixin, ModularEstimator):
 
 
 @declared
-class ModularRegressor(RegressorMixin, ModularEstimator):
-    n_outputs_ = fitted(f.size("outputs"))
-    flat_target_ = fitted(f.FLAG, "Whether y had one axis, and so predictions have.")
-    target_scaler_ = fitted(f.scaler("outputs"), "The map from y to its z-scores.")
-
+class ModularRegressor(RegressorMixin, RealTargets, ModularEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -392,7 +391,3 @@ class ModularRegressor(RegressorMixin, ModularEstimator):
     def _scale_targets(self, y: Array, weights: Array | None) -> Array:
         self.target_scaler_ = scaling.target_z_scores(Columns(self._engine(), Feed.of(y), weights))
         return self.target_scaler_.transform(y)
-
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
-        need(self.n_outputs_ == 1 or not self.flat_target_, "flat_target_ needs a single output.")

@@ -15,7 +15,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._rules.settings import CLASSIFIER, SIZES
-from fastnn.modular._base import ModularClassifier, ScaledExamples
+from fastnn.modular._base import CHOSEN_PENALTY, ModularClassifier, ScaledExamples
 from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members, thawed
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
@@ -77,10 +77,7 @@ class ClusteredModularClassifier(ModularClassifier):
         f.integers("rows", least=-1, below="experts"),
         "Each training row's expert, or -1 if its weight was zero.",
     )
-    penalty_ = fitted(
-        f.maybe(f.NUMBER),
-        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
-    )
+    penalty_ = CHOSEN_PENALTY
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         "clusterer_": f.maybe(CLUSTERER)
     }

@@ -29,7 +29,7 @@ from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Cost
 from fastnn._rules.network import Network
 from fastnn._rules.settings import SETTINGS
-from fastnn.modular._base import EARLY_STOPPING, ModularClassifier, ScaledExamples
+from fastnn.modular._base import CHOSEN_PENALTY, EARLY_STOPPING, ModularClassifier, ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import HIDDEN, Member
 from fastnn.modular._penalty import choose_penalty
@@ -117,10 +117,7 @@ class MinMaxClassifier(ModularClassifier):
     )
     intercepts_ = fitted(f.list_of(f.floats("modules", None)), "Their biases.")
     activation_ = fitted(f.ACTIVATION, "That of the hidden units.")
-    penalty_ = fitted(
-        f.maybe(f.NUMBER),
-        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
-    )
+    penalty_ = CHOSEN_PENALTY
 
     _not_offered = EARLY_STOPPING
 

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.metrics import pairwise_distances_argmin
 
+from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
 from fastnn._estimator.pools import one_thread
 from fastnn.cluster import LEGClust
@@ -86,7 +87,8 @@ def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array
             centred = X - np.median(X, axis=0)  # the distances come from dot products
             known, their_labels = centred[~is_noise], labels[~is_noise]
             asked = np.flatnonzero(is_noise)
-            for some in np.split(asked, range(QUERIES, len(asked), QUERIES)):
+            for block in row_blocks(len(asked), 1, QUERIES):
+                some = asked[block]
                 labels[some] = their_labels[pairwise_distances_argmin(centred[some], known)]
     _, regions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.argsort(np.argsort(-sizes, kind="stable"))[regions]

@@ -30,7 +30,7 @@ from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
 from fastnn._estimator.weights import Weights
 from fastnn.combiners import COMBINERS, Combiner
 from fastnn.deep import DeepNetwork
-from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._base import CHOSEN_PENALTY, ModularEstimator, ScaledExamples
 from fastnn.modular._ensemble import _allowed as allowed
 from fastnn.modular._ensemble import _foreign_members as foreign_members
 from fastnn.modular._ensemble import _sampling as sampling
@@ -129,10 +129,7 @@ class Ensemble(ModularEstimator):
         f.part(*COMBINERS.values()),
         "As fitted. It takes what `member_outputs` gives and, if it reads the input, X.",
     )
-    penalty_ = fitted(
-        f.maybe(f.NUMBER),
-        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
-    )
+    penalty_ = CHOSEN_PENALTY
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         "is_scaled_": f.flags("members")
     }
