@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := fastnn/_kernels/native
-SOURCES := pyproject.toml setup.py $(NATIVE)/_core.pyx $(wildcard $(NATIVE)/src/*)
+SOURCES := pyproject.toml setup.py fastnn/_kernels/ops.py fastnn/_kernels/records.py \
+	$(wildcard $(NATIVE)/*.pyx $(NATIVE)/*.pxi $(NATIVE)/src/*)
 MINIMUM := build/minimum
 ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
@@ -134,7 +135,7 @@ lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(NATIVE)/_core.pyx
+	$(BIN)/cython-lint $(NATIVE)/*.pyx $(NATIVE)/*.pxi
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 

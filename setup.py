@@ -2,14 +2,20 @@
 
 import os
 import shlex
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from itertools import product
+from pathlib import Path
 
+import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+
+sys.path.insert(0, str(Path(__file__).parent))
+from fastnn._kernels.records import cpp_header
 
 NATIVE = "fastnn/_kernels/native"
 FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
@@ -26,6 +32,8 @@ class BuildKernels(build_ext):
     """Compiles kernels.cpp once per instruction set and precision, and links them all."""
 
     def build_extension(self, ext: Extension) -> None:
+        os.makedirs(self.build_temp, exist_ok=True)
+        Path(self.build_temp, "operations.hpp").write_text(cpp_header())
         variants = product(INSTRUCTION_SETS, ["float", "double"])
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             ext.extra_objects = list(pool.map(self.compile_kernels, variants))
@@ -39,6 +47,7 @@ class BuildKernels(build_ext):
         (compiled,) = self.compiler.compile(
             [f"{NATIVE}/src/kernels.cpp"],
             output_dir=os.path.join(self.build_temp, name),
+            include_dirs=[self.build_temp],
             macros=[("FASTNN_REAL", real), ("FASTNN_KERNELS", name)],
             extra_postargs=FLAGS + INSTRUCTION_SETS[instruction_set] + EXTRA_FLAGS,
         )
@@ -48,9 +57,18 @@ class BuildKernels(build_ext):
 (extension,) = cythonize(
     Extension(
         "fastnn._kernels.native._core",
-        [f"{NATIVE}/_core.pyx", f"{NATIVE}/src/dispatch.cpp", f"{NATIVE}/src/team.cpp"],
-        depends=glob(f"{NATIVE}/src/*"),
-        include_dirs=[f"{NATIVE}/src"],
+        [
+            f"{NATIVE}/_core.pyx",
+            *(f"{NATIVE}/src/{n}.cpp" for n in ("call", "dispatch", "helpers", "team")),
+        ],
+        depends=[
+            *glob(f"{NATIVE}/src/*"),
+            *glob(f"{NATIVE}/*.pxi"),
+            "fastnn/_kernels/ops.py",
+            "fastnn/_kernels/records.py",
+        ],
+        include_dirs=[f"{NATIVE}/src", np.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=[*FLAGS, "-pthread", *EXTRA_FLAGS],
         extra_link_args=["-pthread", *EXTRA_FLAGS],
         language="c++",

@@ -9,7 +9,7 @@ from fastnn import kernels
 from fastnn._base import threads
 from fastnn._kernels import cpu, team_size
 from fastnn._kernels.jit import NumbaBackend
-from fastnn._kernels.native import NativeBackend
+from fastnn._kernels.native import NativeBackend, _core
 from fastnn._kernels.native._core import instruction_sets
 
 # The fixtures here only choose a back end or a dtype, so examples can share them.
@@ -140,6 +140,7 @@ def eager_threads(monkeypatch):
     monkeypatch.setattr(team_size.TeamSizer, "plan", lambda self, n, fewest: (self._sizes[-1], n))
     monkeypatch.setattr(cpu, "WORK_TO_START_A_THREAD", 1)
     monkeypatch.setattr(threads, "WORK_PER_TASK", 1)
+    monkeypatch.setattr(_core, "WORK_TO_SHARE", 1.0)
     monkeypatch.setattr(NativeBackend, "step_work_per_thread", 1)
     monkeypatch.setattr(NumbaBackend, "step_work_per_thread", 1)
 

@@ -82,8 +82,15 @@ MODELS = {
     ),
     "ensemble regressor": EnsembleRegressor([4, DeepRegressor(5, **SHORT)], **SMALL),
 }
-FOR_CLASSES = ["product", "min", "max", "vote"]
-FOR_BOTH = ["sum", "median", "linear", LinearWeights(nonnegative=False)]
+FOR_CLASSES = ["product", "min", "max", "vote", "bayes", "dempster_shafer"]
+FOR_BOTH = [
+    "sum",
+    "median",
+    "linear",
+    LinearWeights(nonnegative=False),
+    "soft_competition",
+    "switch",
+]
 
 
 def problem(n_classes=4, offset=0.0):
@@ -146,6 +153,35 @@ def test_every_network_gives_its_own_answers_far_from_zero(name):
 def test_float64_models_keep_their_digits(name):
     X, *y = problem()
     assert_exports(fit(clone(MODELS[name]).set_params(dtype="float64"), X, *y), X)
+
+
+WITH_COMBINERS = MODELS | {
+    str(combiner): EnsembleClassifier(n_estimators=4, combiner=combiner, cv=2, **SMALL)
+    for combiner in FOR_CLASSES + FOR_BOTH
+}
+
+
+@pytest.mark.parametrize("name", WITH_COMBINERS)
+def test_a_float32_graph_has_no_other_precision(name):
+    X, *y = problem()
+    X = X.astype(np.float32)
+    model = fit(WITH_COMBINERS[name], X, *y)
+    exported = onnx.shape_inference.infer_shapes(to_onnx(model, dtype="float32"))
+    onnx.checker.check_model(exported, full_check=True)
+    kinds = {value.type.tensor_type.elem_type for value in exported.graph.value_info}
+    assert onnx.TensorProto.DOUBLE not in kinds | {c.data_type for c in exported.graph.initializer}
+    for method, actual in run(exported, X).items():
+        expected = getattr(model, method)(X)
+        if expected.dtype.kind == "f":
+            assert actual.dtype == np.float32
+            np.testing.assert_allclose(actual, expected, 0, 1e-4 * np.abs(expected).max())
+        else:
+            assert np.mean(actual == expected) > 0.98
+
+
+def test_other_precisions_are_refused():
+    with pytest.raises(ValueError, match="dtype"):
+        to_onnx(fit(MODELS["rbm"], *problem()), dtype="float16")
 
 
 @pytest.mark.parametrize("n_classes", [1, 2])
@@ -243,7 +279,6 @@ class Contrary(DeepClassifier):
         (Contrary(4, **SHORT), "Contrary"),
         (make_pipeline(DeepClassifier(4, **SHORT)), "Pipeline"),
         (EnsembleClassifier([4, LogisticRegression()], **SMALL), "LogisticRegression"),
-        (EnsembleClassifier(combiner="bayes", cv=2, **SMALL), "BayesianFusion"),
         (SelfGeneratingRegressor("rbf", **TREE), "RadialBasisRegressor"),
     ],
 )

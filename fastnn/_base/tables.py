@@ -31,6 +31,12 @@ def require_table(table: Table, name: str) -> Table:
     return table
 
 
+def count_rows(X: Any) -> int:
+    """Of anything that may be a table, before it is checked; 0 if it cannot be one."""
+    shape = getattr(X, "shape", None)
+    return shape[0] if shape else len(X) if isinstance(X, list | tuple) else 0
+
+
 def dense(table: Table) -> Array:
     return table.toarray() if hasattr(table, "toarray") else table
 

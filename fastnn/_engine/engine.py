@@ -9,9 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastnn._base.tables import dense
 from fastnn._base.types import Array
-from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed
 from fastnn._engine.run import Run
 from fastnn._engine.step import Optimizer, Step
@@ -24,7 +22,10 @@ Rule: TypeAlias = Callable[[Step, Buffer], Any]
 """Records what a step does with its batch."""
 
 CHUNK_ELEMENTS = 2**16
-FEW_ROWS = 128  # up to here, assembling a program costs more than its threads and skipping gain
+
+
+def not_finite(dtype: np.dtype[Any]) -> ValueError:
+    return ValueError(f"The result is not finite: some value is too large for {dtype}.")
 
 
 @dataclass(frozen=True)
@@ -51,33 +52,15 @@ class Engine:
     @clear_frames_on_memory_error()
     def evaluate(self, feed: Feed, batch_size: int | None = None) -> Array:
         """All the feed's rows, on a GPU if its table is."""
-        result = self._at_once(feed) if feed.n_rows <= FEW_ROWS else None
-        result, losses = self._in_steps(feed, batch_size) if result is None else (result, [])
-        if not (all_finite(result, self.n_threads) and all(map(math.isfinite, losses))):
-            raise ValueError(f"The result is not finite: some value is too large for {self.dtype}.")
-        return result
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def _at_once(self, feed: Feed) -> Array | None:
-        """The rows with no program to assemble, if the back end and the feed allow that."""
-        kernel, (table, *others) = self.backend.layer_kernel(), feed.tables
-        layers = [stage for stage in feed.stages if isinstance(stage, Dense)]
-        if kernel is None or others or len(layers) < len(feed.stages):
-            return None
-        x = dense(table if feed.rows is None else table[feed.rows])
-        x = np.array(feed.scaler.transform(x) if feed.scaler else x, self.dtype, order="C")
-        for layer in layers:
-            x = layer.at_once(kernel, x)
-        return x
-
-    def _in_steps(self, feed: Feed, batch_size: int | None) -> tuple[Array, list[float]]:
         result = empty_beside(feed.tables[0], (feed.n_rows, feed.n_features), self.dtype)
         width = max(feed.tables[0].shape[1], feed.n_features)
         batches = feed.batches(batch_size or self.backend.evaluation_rows(width))
         program = self.record(feed, lambda step, x: step.emit(x, result), batches.largest)
         run = Run(self, program, batches, epochs=1)
         run.finish()
-        return result, run.losses
+        if not (all_finite(result, self.n_threads) and all(map(math.isfinite, run.losses))):
+            raise not_finite(self.dtype)
+        return result
 
     def chunks(self, feed: Feed) -> Iterator[Array]:
         """The feed's rows, a few at a time. Each chunk overwrites the one before."""

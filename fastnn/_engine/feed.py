@@ -30,6 +30,17 @@ class Scaler:
     clip: bool = False
     constant: Array | None = None
 
+    def __post_init__(self) -> None:
+        # Prepared calls rely on it that a scaler is only ever replaced.
+        for name in "shift", "scale", "constant":
+            if isinstance(array := getattr(self, name), np.ndarray):
+                vars(self)[name] = array.view()
+                vars(self)[name].flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     @classmethod
     def identity(cls, n_features: int) -> Scaler:
         return cls(np.zeros(n_features), np.ones(n_features))
@@ -67,6 +78,10 @@ class Scaler:
         return step.multiply_add(
             x, scale, offset, bounds=(0, 1) if self.clip else (-np.inf, np.inf)
         )
+
+    def record_inverse(self, x: Buffer) -> Buffer:
+        unit = 1 / self.scale
+        return x * (unit if self.constant is None else unit * ~self.constant) + self.shift
 
     def source(self, table: Table) -> Source:
         shift, scale = (np.ascontiguousarray(v, np.float64) for v in (self.shift, self.gain))

@@ -58,15 +58,19 @@ class Descent:
 
     def rates(self, steps: Array, run: range) -> Array:
         """The rate at each of these steps of a run."""
-        rates = np.full(len(steps), float(self.learning_rate))
+        return float(self.learning_rate) * self.factors(steps, run)
+
+    def factors(self, steps: Array, run: range) -> Array:
+        """Those rates, over the first that was asked for."""
+        factors = np.ones(len(steps))
         if self.schedule == "linear":
-            rates *= (run.stop - steps) / (run.stop - run.start)
+            factors *= (run.stop - steps) / (run.stop - run.start)
         elif self.schedule == "inverse_sqrt":
-            rates /= np.sqrt(1 + steps / INVERSE_SQRT_STEPS)
+            factors /= np.sqrt(1 + steps / INVERSE_SQRT_STEPS)
         if self.solver == "adam":
             count = steps + 1.0
-            rates *= np.sqrt(_warmth(ADAM_SQUARE_MOMENTUM, count)) / _warmth(self.momentum, count)
-        return rates
+            factors *= np.sqrt(_warmth(ADAM_SQUARE_MOMENTUM, count)) / _warmth(self.momentum, count)
+        return factors
 
 
 def _warmth(momentum: float, count: Array) -> Array | float:

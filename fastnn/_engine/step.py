@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import math
+import weakref
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.formulas import Formulas
 from fastnn._kernels import ops
-from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Noise, Program, Source, Term
+from fastnn._kernels.arrays import address_of
+from fastnn._kernels.ops import (
+    Activation,
+    Buffer,
+    Cost,
+    Function,
+    Noise,
+    Program,
+    Source,
+    Term,
+    Value,
+)
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
 MOST_TERMS = 16  # of one sum, as in native/src/updates.hpp
@@ -42,6 +55,17 @@ class Gradient(NamedTuple):
     column_decay: Buffer | None
 
 
+@dataclass(eq=False)
+class Update:
+    """Holds a parameter's place among the operations, until all of its gradient is known."""
+
+    parameter: Buffer
+    gradient: Gradient
+
+    def written(self) -> list[Buffer]:
+        return [self.parameter]
+
+
 class Optimizer(Protocol):
     def descend(
         self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
@@ -56,16 +80,34 @@ class Step:
         self.dtype = np.dtype(dtype)
         self.batch_rows = batch_rows
         self._optimizer = optimizer
-        self._operations: list[ops.Operation] = []
+        self._operations: list[ops.Operation | Update] = []
         self._buffers: list[Buffer] = []
         self._parameters: dict[Buffer, tuple[str, bool]] = {}
+        self._names: set[str] = set()
+        self._by_address: dict[int, Buffer] = {}
+        self._updates: dict[Buffer, Update] = {}
+        self._formulas = Formulas()
         self._streams = 0  # stream 0 shuffles the rows
+        self._proxy = weakref.proxy(self)  # a cycle would keep the tables and weights too long
 
     def program(self) -> Program:
-        return Program(tuple(self._operations), tuple(self._buffers), self.dtype, self.batch_rows)
+        recorded, self._operations = self._operations, []
+        for item in recorded:
+            if isinstance(item, Update):
+                assert self._optimizer is not None, "a step that learns needs an optimiser"
+                name, is_weight = self._parameters[item.parameter]
+                self._optimizer.descend(self, name, item.parameter, item.gradient, is_weight)
+            else:
+                self._operations.append(item)
+        operations, unused = self._formulas.without_unused(
+            cast("list[ops.Operation]", self._operations)
+        )
+        buffers = tuple(buffer for buffer in self._buffers if buffer not in unused)
+        return Program(operations, buffers, self.dtype, self.batch_rows)
 
     def record(self, operation: ops.Operation) -> None:
         self._operations.append(operation)
+        self._formulas.note(operation)
 
     # Buffers
 
@@ -80,10 +122,21 @@ class Step:
         return self._add(Buffer(len(home), home.shape[1], sparse=sparse, home=home, stored=True))
 
     def parameter(self, name: str, array: Array) -> Buffer:
-        """State for the optimiser to move. Matrices count as weights, and vectors as biases."""
-        buffer = self.state(array)
+        """State for the optimiser to move. Matrices count as weights, and vectors as biases.
+
+        An array has one buffer, however often it is asked for.
+        """
+        if buffer := self._by_address.get(address_of(array)):
+            home, rows = cast(Array, buffer.home), _as_rows(array)
+            if (home.shape, home.strides) != (rows.shape, rows.strides):
+                raise ValueError(f"{name} is another view of a parameter. Transpose its Layer.")
+            return buffer
+        if name in self._names:
+            raise ValueError(f"Two parameters are named {name!r}.")
+        buffer = self._by_address[address_of(array)] = self.state(array)
         buffer.stored = self._optimizer is not None
         self._parameters[buffer] = name, array.ndim == 2
+        self._names.add(name)
         return buffer
 
     def filled(self, value: float, columns: int) -> Buffer:
@@ -91,13 +144,18 @@ class Step:
 
     def like(self, other: Buffer, columns: int | None = None, sparse: bool = False) -> Buffer:
         """A new buffer with another's rows."""
-        return self._add(Buffer(other.rows, columns or other.columns, other.batched, sparse))
+        return self._add(Buffer(other.rows, columns or other.columns, other.per_example, sparse))
+
+    def zeros(self, columns: int, per_example: int = 1, sparse: bool = False) -> Buffer:
+        """A new buffer with so many rows for each example."""
+        return self._add(Buffer(self.batch_rows * per_example, columns, per_example, sparse))
 
     def new_stream(self) -> int:
         self._streams += 1
         return self._streams
 
     def _add(self, buffer: Buffer) -> Buffer:
+        buffer.step = self._proxy
         self._buffers.append(buffer)
         return buffer
 
@@ -105,7 +163,7 @@ class Step:
 
     def batch(self, *sources: Source) -> Buffer:
         """The current batch's rows of the sources, which are numbered end to end."""
-        output = self._add(Buffer(self.batch_rows, sources[0].table.shape[1], True, sparse=True))
+        output = self.zeros(sources[0].table.shape[1], sparse=True)
         first_row = 0
         for source in sources:
             _require_width(output, source.table.shape[1])
@@ -116,6 +174,7 @@ class Step:
         return output
 
     def emit(self, values: Buffer, destination: Array) -> None:
+        assert values.per_example == 1
         _require_width(values, destination.shape[1])
         self.record(ops.Scatter(values, Source(destination)))
 
@@ -146,6 +205,7 @@ class Step:
         _require_width(x, layer.shape[0])
         for buffer in filter(None, (layer.bias, output, sample)):
             _require_width(buffer, layer.shape[1])
+        assert not layer.bias or layer.bias.rows in (1, x.rows)
         settings = layer.weights, layer.transposed, layer.bias, layer.activation
         self.record(ops.Affine(x, *settings, output, sample, stream))
 
@@ -176,12 +236,6 @@ class Step:
         self.record(ops.Corrupt(x, noise, level, *bounds, stream or self.new_stream(), output))
         return output
 
-    def choose(self, logits: Buffer, n_classes: int, into: Buffer) -> None:
-        """Replace the last columns by a one-hot draw from the softmax of their logits."""
-        _require_alike(into, logits)
-        assert 0 < n_classes <= logits.columns
-        self.record(ops.Choose(logits, logits.columns - n_classes, self.new_stream(), into))
-
     def loss(
         self,
         cost: Cost,
@@ -192,7 +246,9 @@ class Step:
         gradient: bool = True,
     ) -> Buffer:
         """Count a cost, and return its gradient (or, with `gradient` off, the prediction)."""
-        assert prediction.rows <= self.batch_rows, "a step has room for a loss per row of its batch"
+        assert prediction.per_example or prediction.rows <= self.batch_rows, (
+            "no room for its losses"
+        )
         _require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
         delta = self.like(prediction) if gradient else None
         self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta))
@@ -210,41 +266,38 @@ class Step:
     ) -> Buffer:
         """function(scale * x * y + z), with the sum held to `bounds` first."""
         operands = [operand for operand in (x, y, z) if operand]
-        output = into or self.like(max(operands, key=lambda b: (b.rows, b.batched)))
+        tallest = max(operands, key=lambda operand: (operand.rows, operand.per_example))
+        output = into or self.like(tallest, max(operand.columns for operand in operands))
         for operand in operands:
-            _require_width(operand, output.columns)
+            if operand.columns > 1:
+                _require_width(operand, output.columns)
             assert operand.rows in (1, output.rows)
         self.record(ops.MultiplyAdd(scale, x, y, z, *bounds, function, output))
         return output
 
+    def times(self, x: Buffer, y: Value) -> Buffer:
+        """x * y."""
+        return self._formulas.times(self, x, self.constant(y) if isinstance(y, np.ndarray) else y)
+
+    def plus(self, x: Buffer, y: Value) -> Buffer:
+        """x + y."""
+        addend = y if isinstance(y, Buffer) else self.constant(np.atleast_1d(y))
+        return self._formulas.plus(self, x, addend)
+
     def add(self, x: Buffer, y: Buffer, into: Buffer | None = None) -> Buffer:
         return self.multiply_add(x, z=y, into=into)
-
-    def subtract(self, x: Buffer, y: Buffer, into: Buffer | None = None) -> Buffer:
-        return self.multiply_add(y, z=x, scale=-1, into=into)
 
     def dot(self, x: Buffer, row: Buffer | None = None) -> Buffer:
         """The column of each row's dot product with `row`, or with none of its sum."""
         return self.forward(x, Layer(row or self.filled(1, x.columns), transposed=True))
-
-    def spread(self, column: Buffer, columns: int) -> Buffer:
-        """So many copies of a column."""
-        return self.forward(column, Layer(self.filled(1, columns)))
 
     def resize(self, x: Buffer, columns: int) -> Buffer:
         """x cut off, or filled out with zeros."""
         if columns == x.columns:
             return x
         output = self.like(x, columns, x.sparse)
-        self.record(ops.Resize(x, min(columns, x.columns), output))
+        self.record(ops.Copy(x, 0, min(columns, x.columns), 0, output))
         return output
-
-    def center(self, x: Buffer, offset: Buffer) -> tuple[Buffer, Buffer]:
-        """x - offset, and a column of 1 - (x - offset) · offset."""
-        _require_width(offset, x.columns)
-        centered, correction = self.like(x), self.like(x, 1)
-        self.record(ops.Center(x, offset, centered, correction))
-        return centered, correction
 
     # Sums over rows
 
@@ -262,18 +315,37 @@ class Step:
 
     def sum_squares(self, matrix: Buffer) -> Buffer:
         """The row of each column's squared length."""
-        assert not matrix.batched
+        assert not matrix.per_example
         output = self._add(Buffer(1, matrix.columns))
         self.record(ops.SumSquares(matrix, matrix.rows, output))
         return output
 
     def descend(self, parameter: Buffer, *terms: Term, column_decay: Buffer | None = None) -> None:
-        """Hand the optimiser a parameter's gradient."""
-        assert self._optimizer is not None, "a step that learns needs an optimiser"
-        _require_terms(parameter, terms)
+        """Hand the optimiser a parameter's gradient. Several add up, and it moves at the last."""
         _require_width(column_decay or parameter, parameter.columns)
-        name, is_weight = self._parameters[parameter]
-        self._optimizer.descend(self, name, parameter, Gradient(terms, column_decay), is_weight)
+        if earlier := self._updates.get(parameter):
+            old_terms, old_decay = earlier.gradient
+            self._withdraw(earlier)
+            terms = (*old_terms, *terms)
+            column_decay = (
+                old_decay + column_decay
+                if old_decay and column_decay
+                else old_decay or column_decay
+            )
+        _require_terms(parameter, terms)
+        self._updates[parameter] = Update(parameter, Gradient(terms, column_decay))
+        self._operations.append(self._updates[parameter])
+        self._formulas.note(self._updates[parameter])
+
+    def _withdraw(self, update: Update) -> None:
+        place, (terms, column_decay) = self._operations.index(update), update.gradient
+        del self._operations[place]
+        needed = {update.parameter, column_decay, *(b for t in terms for b in (t.left, t.right))}
+        if any(needed.intersection(later.written()) for later in self._operations[place:]):
+            name, _ = self._parameters[update.parameter]
+            raise ValueError(
+                f"{name} or its first gradient is overwritten before its last is known."
+            )
 
     def descend_layer(self, layer: Layer, x: Buffer, delta: Buffer) -> None:
         """Hand it a layer's gradients, given its input and the error before its activation."""
@@ -300,6 +372,6 @@ def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:
     assert len(terms) <= MOST_TERMS
     for term in terms:
         assert term.weight != 0, "some back ends divide by a term's weight"
-        assert (term.left.rows, term.left.batched) == (term.right.rows, term.right.batched)
+        assert (term.left.rows, term.left.per_example) == (term.right.rows, term.right.per_example)
         _require_width(term.left, target.rows)
         _require_width(term.right, target.columns)

@@ -21,6 +21,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.checkpoints import note_fit
 from fastnn._estimator.declarations import Attribute, Setting, declared, fitted, setting
 from fastnn._estimator.frames import NAMES
+from fastnn._estimator.kept import Keeper
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels import get_backend, has_cuda
 from fastnn._kernels.arrays import clear_frames_on_memory_error
@@ -47,7 +48,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
         return tags
 
 
-class Estimator(BaseEstimator):
+class Estimator(Keeper, BaseEstimator):
+    __slots__ = ()  # scikit-learn refuses to pickle a wrapper through which it can see any
     _settings: ClassVar[dict[str, Setting]] = {}
     _attributes: ClassVar[dict[str, Attribute]] = {}
     """By name, as `declared` has collected them."""
@@ -61,6 +63,8 @@ class Estimator(BaseEstimator):
     n_threads: int | None = 1
     dtype: Any = "float64"
     precision = "full"
+    _expects_unit_range: Any = False
+    """Whether rows that leave [0, 1] need a closer look."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -68,7 +72,7 @@ class Estimator(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {FORMAT_KEY: versions.FORMAT}
+        return self.__dict__ | {FORMAT_KEY: versions.FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -129,7 +133,8 @@ class Estimator(BaseEstimator):
 
     def _read(self, X: Any) -> Feed:
         """New rows for a fitted model."""
-        check_is_fitted(self)
+        if not self._predicts_from or self._predicts_from[0] not in vars(self):  # it is slow
+            check_is_fitted(self)
         return read_feed(self, X, reset=False)
 
     def _fitted_attributes(self) -> list[str]:

@@ -53,6 +53,10 @@ def encode_labels(labels: Array, classes: Array) -> Array:
     """Each label's place in `classes`."""
     if len(classes) > MOST_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}.")
+    if labels.dtype == classes.dtype and labels.dtype.kind in "biuU":
+        codes = classes.searchsorted(labels)  # and they are right, if the classes are sorted
+        if classes.take(codes, mode="clip").tobytes() == labels.tobytes():
+            return codes
     found, inverse = np.unique(labels, return_inverse=True)
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in places]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,24 +30,36 @@ class Judge(Protocol):
         """Asked after each epoch, with the fitted attributes up to date."""
 
 
-class Watch:
-    """Everything that has a say after a model's epoch. A `judge` replaces the test of `tol`."""
+@dataclass
+class StoppingRules:
+    """Everything that has a say after an epoch."""
 
-    checkpointed = "_judge", "_patience"
+    judge: Judge | None = None
+    patience: Patience | None = None
+    callback: Callable[[], Any] | None = None
 
-    def __init__(self, model: Any, judge: Judge | None) -> None:
-        self._model, self._judge = model, judge
-        self._callback: Callable[[Any], bool | None] | None = model.callback
+    checkpointed = "judge", "patience"
+
+    @classmethod
+    def of(cls, model: Any, judge: Judge | None) -> StoppingRules:
+        """A `judge` replaces the test of `tol`."""
         is_patient = model.tol is not None and not judge
-        self._patience = Patience(model.n_iter_no_change, model.tol) if is_patient else None
-        self.reads_weights = bool(judge or self._callback)
-        self.is_kept = self.reads_weights or is_patient
+        patience = Patience(model.n_iter_no_change, model.tol) if is_patient else None
+        return cls(judge, patience, model.callback and partial(model.callback, model))
+
+    @property
+    def reads_weights(self) -> bool:
+        return bool(self.judge or self.callback)
+
+    @property
+    def needs_epochs(self) -> bool:
+        return bool(self.reads_weights or self.patience)
 
     def says_stop(self, loss: float) -> bool:
         verdicts = [  # each must hear every epoch
-            self._judge and self._judge.should_stop(),
-            self._patience and self._patience.is_over(loss),
-            self._callback and _is_true(self._callback(self._model)),
+            self.judge and self.judge.should_stop(),
+            self.patience and self.patience.is_over(loss),
+            self.callback and _is_true(self.callback()),
         ]
         return any(verdicts)
 

@@ -1,11 +1,9 @@
-"""The course of a fit by mini-batch descent: schedule, progress, callbacks and stopping."""
+"""The base of the estimators that learn by mini-batch descent: their settings and history."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from statistics import fmean
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -14,71 +12,31 @@ from fastnn._base.checks import (
     AUTO,
     NONE,
 )
-from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort, DistortedRun
 from fastnn._engine.engine import Engine, Rule
 from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import Descent
-from fastnn._engine.run import DivergenceError, Run, refuse_explosion
+from fastnn._engine.run import Run
 from fastnn._estimator import fields as f
-from fastnn._estimator.bars import Bar
 from fastnn._estimator.base import PRECISION, Seeded
-from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
+from fastnn._estimator.first_weights import require_room_to_train
+from fastnn._estimator.frames import is_frame
+from fastnn._estimator.kept import kept_by
+from fastnn._estimator.learners import Learner, train
 from fastnn._estimator.scaling import following
-from fastnn._estimator.stopping import Judge, Watch
-from fastnn._estimator.validation import draw_seed
+from fastnn._estimator.stopping import Judge, StoppingRules
+from fastnn._estimator.streaming import Stream
+from fastnn._estimator.validation import draw_seed, is_clean, read_rows
 from fastnn._rules.settings import SETTINGS
-
-# Estimators scale their data, so healthy weights are near 1 and the loss ends below its start.
-EXPLODED_WEIGHT = 1e6
-EXPLODED_LOSS_RATIO = 1e4
 
 
 def enough_epochs(n_rows: int) -> int:
     """For a generative model: some 6,000 steps on a small table, and no fewer than 30 epochs."""
     return min(max(100_000 // n_rows, 30), 1000)
-
-
-def glorot_uniform(rng: np.random.Generator, rows: int, columns: int) -> Array:
-    bound = np.sqrt(6 / (int(rows) + columns))
-    return rng.uniform(-bound, bound, (rows, columns))
-
-
-def require_room_to_train(n_weights: int, dtype: Any) -> None:
-    # Each weight has up to two moments, and all three have a copy in the back end.
-    require_memory(8 * np.dtype(dtype).itemsize * n_weights, f"Training {n_weights:,} weights")
-
-
-def refuse_exploded(parameters: Sequence[Array], run: Run, learning_rate: float) -> None:
-    largest = max(max(array.max(), -array.min()) for array in parameters)
-    refuse_explosion(run.first_loss, run.losses[-1], learning_rate, EXPLODED_LOSS_RATIO)
-    if largest > EXPLODED_WEIGHT:
-        raise DivergenceError.at(learning_rate)
-
-
-@contextmanager
-def progress(title: str | None, runs: Sequence[Run]) -> Iterator[Callable[[], None]]:
-    """Gives a function that brings a progress bar up to date. With no title there is no bar."""
-    if title is None or not runs:
-        yield lambda: None
-        return
-
-    def samples(steps: Callable[[Run], int]) -> int:
-        return sum(steps(run) * run.batches.n_rows // run.batches.per_epoch for run in runs)
-
-    total = samples(lambda run: run.done + run.remaining)
-    with Bar(desc=title, total=total, unit=" samples", unit_scale=True) as bar:
-
-        def report() -> None:
-            epoch, loss = max(len(run.losses) for run in runs), fmean(r.recent_loss for r in runs)
-            bar.set_postfix(epoch=epoch, loss=f"{loss:.4g}", refresh=False)
-            bar.update(samples(lambda run: run.done) - bar.n)
-
-        yield report
 
 
 @f.described("dict")
@@ -132,6 +90,9 @@ class MiniBatchEstimator(Seeded):
         "With the next, it lets training go on as if it had never stopped.",
     )
     optimizer_state_ = fitted(_moments, "The optimiser's moments.")
+
+    _learns = cast(Any, ())
+    """The attributes that its training step reads or changes, for `partial_fit` to keep it."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_steps_")
@@ -188,12 +149,14 @@ class MiniBatchEstimator(Seeded):
     def _auto_rate(self) -> float:
         return self._auto_learning_rates[self.solver]
 
+    def _rate(self) -> float:
+        return self._auto_rate() if self.learning_rate == "auto" else float(self.learning_rate)
+
     def _descent(self, partial: bool) -> Descent:
-        rate = self._auto_rate() if self.learning_rate == "auto" else float(self.learning_rate)
         # A stream has no horizon for a linear schedule to aim at.
         schedule = "inverse_sqrt" if partial and self.schedule == "linear" else self.schedule
         settings = self.solver, self.momentum, self.weight_decay, schedule
-        return Descent(rate, *settings, self.optimizer_state_)
+        return Descent(self._rate(), *settings, self.optimizer_state_)
 
     def _training_engine(self) -> Engine:
         engine = self._engine()
@@ -214,21 +177,18 @@ class MiniBatchEstimator(Seeded):
         program = engine.record(feed, rule, batches.largest, descent)
         plan = engine, program, batches, 1 if partial else self._epochs(feed.n_rows), descent
         run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
-        watch = Watch(self, judge)
-        with run.storing(), stage(run, watch) as checkpoint, progress(self._title, [run]) as report:
-            self._record_history(run)
-            while run.remaining:
-                try:
-                    run.advance(within_epoch=watch.is_kept)
-                finally:
-                    self._record_history(run)
-                report()
-                if watch.is_kept and run.done % batches.per_epoch == 0:
-                    if watch.reads_weights:
-                        run.machine.store()
-                    run.is_stopped = watch.says_stop(self.loss_curve_[-1])
-                checkpoint()
-        refuse_exploded(self._parameters(), run, descent.learning_rate)
+        stopping = StoppingRules.of(self, judge)
+        train([Learner(run, self._parameters(), stopping, self._record_history)], self._title)
+        is_plain = feed.rows is None and isinstance(feed.tables[0], np.ndarray)
+        if partial and is_plain and not (distort or self.callback or self.verbose):
+            kept_by(self)[Stream] = Stream(self, engine, program, descent)
+
+    def _streams(self, X: Any, *others: Array) -> bool:
+        """Train for an epoch on the step that the last `partial_fit` kept, if that can be done."""
+        if not self.__sklearn_is_fitted__() or (stream := self._kept.get(Stream)) is None:
+            return False
+        rows = X if is_clean(self, X) else read_rows(self, X, reset=False) if is_frame(X) else None
+        return rows is not None and stream.go_on(self, rows, *others)
 
     def _record_history(self, run: Run) -> None:
         recorded = (self.n_steps_ - run.steps.start) // run.batches.per_epoch

@@ -20,7 +20,7 @@ from fastnn._kernels.records import TABLE_DTYPES
 
 def read_feed(estimator: Any, X: Any, reset: bool, name: str = "X") -> Feed:
     """Finite rows with the estimator's features, which `reset` defines."""
-    table = X if not reset and _is_clean(estimator, X) else _as_table(estimator, X, reset, name)
+    table = X if not reset and is_clean(estimator, X) else _as_table(estimator, X, reset, name)
     bounds = finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
     return Feed((table,), table.shape[1], bounds=bounds)
 
@@ -29,19 +29,21 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
     return read_feed(estimator, X, reset, name).tables[0]
 
 
-def _is_clean(estimator: Any, X: Any) -> bool:
+def is_clean(estimator: Any, X: Any) -> bool:
     """Whether scikit-learn's checks, which cost more than predicting a row, would all pass."""
-    return (
-        type(X) is np.ndarray
-        and X.dtype in TABLE_DTYPES
-        and X.flags.aligned
-        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
-        and X.size > 0
-        and not hasattr(estimator, "feature_names_in_")
-    )
+    is_readable = type(X) is np.ndarray and X.dtype in TABLE_DTYPES and X.flags.aligned
+    return is_readable and _is_shaped(estimator, X)
+
+
+def _is_shaped(estimator: Any, X: Any) -> bool:
+    state = vars(estimator)
+    has_width = X.shape[1:] == (state.get("n_features_in_"),)
+    return has_width and X.shape[0] > 0 and "feature_names_in_" not in state
 
 
 def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
+    if not reset and getattr(X, "format", None) == "csr" and _is_shaped(estimator, X):
+        return as_table(X, name)
     refuse_masked(X, name)
     if hasattr(X, "iloc") and any(dtype.kind not in "biufc" for dtype in np.ravel(X.dtypes)):
         refuse_text(X, name)
@@ -97,6 +99,9 @@ def read_mask(estimator: Any, mask: Any, shape: tuple[int, ...], name: str) -> A
 
 def read_real_targets(y: Any) -> tuple[Array, bool]:
     """A finite table, and whether `y` was flat."""
+    is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype in TABLE_DTYPES and y.flags.aligned
+    if is_plain and y.size and np.isfinite(y).all():
+        return y[:, None], True  # the checks below would take half of a small `partial_fit`
     values = as_numbers(dense(y), "y")
     targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
     finite_range(targets, "y", getattr(y, "columns", None))

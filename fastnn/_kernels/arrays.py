@@ -62,6 +62,10 @@ def all_finite(array: Any, n_threads: int | None = 1) -> bool:
     return all(map(math.isfinite, extremes(array, n_threads)))
 
 
+def address_of(array: Any) -> int:
+    return array.address if isinstance(array, DeviceArray) else array.ctypes.data
+
+
 def shares_memory(array: Any, other: Any) -> bool:
     first, second = (outline(a) if isinstance(a, DeviceArray) else a for a in (array, other))
     return np.shares_memory(first, second)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
-from fastnn._base.types import Array
-from fastnn._kernels.ops import Activation, Program
+from fastnn._base.types import Array, Table
+from fastnn._kernels.ops import Program
 
-LayerKernel: TypeAlias = Callable[[Array, Array, Array, Activation], Array]
-"""activation(X @ weights + bias), where X and the bias are contiguous and of one dtype."""
+if TYPE_CHECKING:
+    from fastnn._kernels.native._core import Prepared
 
 LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the entropy's factorised forms cannot overflow
 LONGEST_PRECISE = 1e5  # and at which its dot products have digits enough
@@ -74,6 +74,31 @@ class Job:
         return Job(self.machine, self.batches, self.start + begin, rates, losses)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Routine:
+    """Programs that run in turn on each batch. Tables with no rows stand for the real ones."""
+
+    programs: Sequence[Program]
+    tables: Sequence[Table]
+    """Those of a call: the input, any others with its rows and, unless it trains, the result."""
+    between: Sequence[Array] = ()
+    """Those in which one program hands a batch to a later one."""
+    unit_range: bool = False
+    """Whether an input that leaves [0, 1] needs checks that only Python makes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Watched:
+    """The attributes of a model, or of a `part` of one, that a routine was recorded from."""
+
+    values: dict[str, Any]
+    """Arrays, lists and dicts of those, more of these, and anything else that cannot change."""
+    fixed: dict[str, Any]
+    """Those of which only a replacement matters."""
+    absent: Sequence[str]
+    part: Any = None
+
+
 class Backend(Protocol):
     """Runs programs and the stand-alone kernels. Arguments are already checked.
 
@@ -91,8 +116,8 @@ class Backend(Protocol):
     def evaluation_rows(self, width: int) -> int:
         """How many rows of that width to take at a time, when the result is the same."""
 
-    def layer_kernel(self) -> LayerKernel | None:
-        """One that needs no set-up, for a few rows, if this back end has any."""
+    def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Prepared | None:
+        """The routine, kept assembled while a model stays the same, if that can be done."""
 
     def assemble(self, program: Program, n_threads: int | None = 1) -> Machine:
         """Lay the program out and load its buffers. The threads are for copying large ones."""

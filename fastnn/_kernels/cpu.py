@@ -19,7 +19,7 @@ from fastnn._base.threads import (
 )
 from fastnn._base.types import Array
 from fastnn._kernels import team_size
-from fastnn._kernels.contract import Job, LayerKernel
+from fastnn._kernels.contract import Job, Routine, Watched
 from fastnn._kernels.host import HostMachine, JobRecord, aligned_zeros
 from fastnn._kernels.ops import Lasso
 
@@ -103,7 +103,7 @@ class CpuBackend(ABC):
     def evaluation_rows(self, width: int) -> int:
         return EVALUATION_ROWS
 
-    def layer_kernel(self) -> LayerKernel | None:
+    def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Any:
         return None
 
     def _useful_threads(self, machine: HostMachine) -> int:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastnn._base.threads import run_tasks, thread_count
-from fastnn._base.types import Array
+from fastnn._base.types import Array, Table
 from fastnn._kernels.contract import Job
-from fastnn._kernels.ops import Buffer, Program, Source
-from fastnn._kernels.records import JOB, MATRIX, OPERATIONS, RECORDS, SOURCE, TABLE_DTYPES
+from fastnn._kernels.ops import Buffer, Operation, Program, Source
+from fastnn._kernels.records import JOB, MATRIX, RECORDS, SOURCE, TABLE_DTYPES
 
 COPIES_TO_START_A_THREAD = 2**21
 CACHE_LINE = 64
@@ -32,6 +32,15 @@ def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
     if not is_fresh:
         aligned.fill(0)
     return aligned.view(dtype)
+
+
+def csr_parts(table: Table) -> tuple[Array, Array, Array]:
+    """Its data, indptr and indices, as the kernels read them."""
+    indptr, indices = (
+        np.require(table.indptr, np.int64, "C"),
+        np.require(table.indices, np.int32, "C"),
+    )
+    return np.ascontiguousarray(table.data), indptr, indices
 
 
 class PanelLayout(NamedTuple):
@@ -64,27 +73,32 @@ class JobRecord(NamedTuple):
 class HostMachine:
     """Owns a program's buffers and records. A back end subclasses it to pad or annotate them."""
 
-    def __init__(self, program: Program, n_threads: int | None, bf16: bool = False) -> None:
-        self.program, self._n_threads, self._bf16 = program, n_threads, bf16
-        self.work = program.work
+    bf16 = predicts = False
+
+    def __init__(self, program: Program, n_threads: int | None) -> None:
+        self.program, self._n_threads, self.work = program, n_threads, program.work
         self._alive: list[Array] = []  # everything that a record points at
         self._buffers: list[Array] = []
         self._panels: list[Panel] = []
+        self._sources: dict[Source, int] = {}
         self._matrices = self._allocate(program)
+        most_per_example = max(1, *(buffer.per_example for buffer in program.buffers))
         self._header = (
             self._list(map(self._encode, program.operations)),
             self._list(self._matrices.values()),
             self._address(np.zeros(program.batch_rows, np.int64)),
-            self._address(np.zeros(program.batch_rows, np.float64)),
+            self._address(np.zeros(program.batch_rows * most_per_example, np.float64)),
+            most_per_example,
         )
         self._read_homes()
 
-    def layout(self, buffer: Buffer) -> PanelLayout:
+    def layout(self, buffer: Buffer) -> PanelLayout | None:
+        """None for a buffer that takes no room."""
         return PanelLayout(buffer.columns, buffer.rows, buffer.columns)
 
-    def masks(self, buffer: Buffer) -> Array | None:
-        """Room for the back end's notes on where the buffer is zero."""
-        return None
+    def notes(self, buffer: Buffer) -> tuple[int, int, int, int]:
+        """The last fields of its record, which are the back end's own."""
+        return 0, 0, 0, 0
 
     def load(self) -> None:
         for data in self._buffers:
@@ -122,40 +136,37 @@ class HostMachine:
             len(job.rates),
             job.rates.ctypes.data,
             job.losses.ctypes.data,
-            self._bf16,
-            False,
-            0,
+            self.bf16,
+            self.predicts,
+            *(0, 0, 0, 0),
         )
         return JobRecord(np.array([fields], JOB), job)
 
     def _allocate(self, program: Program) -> dict[Buffer, int]:
         """Place the buffers in one block, and return the address of each one's record."""
-        layouts = {buffer: self.layout(buffer) for buffer in program.buffers}
+        layouts = {buffer: own for buffer in program.buffers if (own := self.layout(buffer))}
         sizes = [
             -(-b.columns // width) * rows * stride for b, (width, rows, stride) in layouts.items()
         ]
         self._block = aligned_zeros(sum(sizes) + GAP * len(sizes), program.dtype)
-        free, matrices = self._block, {}
+        free, places = self._block, {}
         for (buffer, (width, rows, stride)), size in zip(layouts.items(), sizes, strict=True):
             data, free = free[:size].reshape(-1, rows, stride), free[size + GAP :]
             self._buffers.append(data)
-            for number, panel in enumerate(data):
-                if buffer.home is not None:
-                    home = buffer.home[:, number * width : (number + 1) * width]
-                    self._panels.append(
-                        Panel(panel[: buffer.rows, : home.shape[1]], home, buffer.stored)
-                    )
-            shape = (
-                buffer.rows,
-                buffer.columns,
-                stride,
-                rows * stride,
-                buffer.batched,
-                buffer.sparse,
-            )
-            fields = self._address(data), *shape, self._address(self.masks(buffer))
-            matrices[buffer] = self._address(np.array([fields], MATRIX))
-        return matrices
+            places[buffer] = data.ctypes.data, stride, rows * stride
+            for number, panel in enumerate(data if buffer.home is not None else ()):
+                home = cast(Array, buffer.home)[:, number * width : (number + 1) * width]
+                self._panels.append(
+                    Panel(panel[: buffer.rows, : home.shape[1]], home, buffer.stored)
+                )
+
+        def fields(buffer: Buffer) -> tuple[int, ...]:
+            address, *strides = places.get(buffer, (0, 0, 0))
+            shape = buffer.rows, buffer.columns, *strides, buffer.per_example, buffer.sparse
+            return address, *shape, *self.notes(buffer)
+
+        first = self._address(np.array([*map(fields, program.buffers)], MATRIX))
+        return {buffer: first + i * MATRIX.itemsize for i, buffer in enumerate(program.buffers)}
 
     def _encode(self, value: Any) -> Any:
         """A field's 8 bytes: a number as it is, anything else as the address of its record."""
@@ -167,26 +178,27 @@ class HostMachine:
             case Buffer():
                 return self._matrices[value]
             case Source():
-                return self._encode_source(value)
+                return self.source_record(value)
             case tuple():
                 return self._list(map(self._encode, value))
-        kind = type(value)
-        opcode = [OPERATIONS.index(kind)] if kind in OPERATIONS else []
-        fields = (*opcode, *map(self._encode, vars(value).values()))
-        return self._address(np.array([fields], RECORDS[kind]))
+        code = [value.code] if isinstance(value, Operation) else []
+        fields = (*code, *map(self._encode, vars(value).values()))
+        return self._address(np.array([fields], RECORDS[type(value)]))
 
-    def _encode_source(self, source: Source) -> int:
-        table = source.table
+    def source_record(self, source: Source) -> int:
+        if source in self._sources:
+            return self._sources[source]
+        table, filled = source.table, None
         if isinstance(table, np.ndarray):
             data, layout = table, (*(step // table.itemsize for step in table.strides), 0, 0)
         else:
-            data = np.ascontiguousarray(table.data)
-            indptr = np.ascontiguousarray(table.indptr, np.int64)
-            indices = np.ascontiguousarray(table.indices, np.int32)
-            layout = (0, 0, self._address(indptr), self._address(indices))
+            data, indptr, indices = csr_parts(table)
+            layout, columns = (0, 0, self._address(indptr), self._address(indices)), source.filled
+            filled = np.r_[len(columns), columns].astype(np.int32)
         scaling = (self._address(source.shift), self._address(source.scale), source.clip)
-        fields = (self._address(data), TABLE_DTYPES.index(data.dtype), table.shape[0])
-        return self._address(np.array([fields + layout + scaling], SOURCE))
+        fields = (self._address(data), TABLE_DTYPES.index(data.dtype), *table.shape, *layout)
+        record = np.array([(*fields, *scaling, self._address(filled))], SOURCE)
+        return self._sources.setdefault(source, self._address(record))
 
     def _list(self, addresses: Iterable[int]) -> int:
         """A list of records, ended by a null."""

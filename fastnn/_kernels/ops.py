@@ -4,14 +4,18 @@ An operation is plain data: its buffers and constants are fixed when a step is r
 changes from step to step (the rows of the batch, the rate, the random counter) is a function of the
 step's number, so a back end can replay the list, or capture it as a graph, without asking Python.
 
-A dataclass compiles each of its methods at import, so these ask for none but `__init__`.
+The back ends' records and dispatch all follow from this file. Each finds an operation's kernel by
+its name.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
 
@@ -32,6 +36,8 @@ class Function(IntEnum):
     EXP = 3
     RECIPROCAL = 4
     INVERSE_SQRT = 5
+    LOG = 6  # of a positive, normal number
+    STEP = 7  # 1 from zero up
 
 
 class Noise(IntEnum):
@@ -48,20 +54,67 @@ class Cost(IntEnum):
     SOFTMAX = 2  # from logits; the target is one column of class numbers
 
 
+class Reduction(IntEnum):
+    SUM = 0
+    MIN = 1
+    MAX = 2
+    LOG_SUM_EXP = 3
+    MEDIAN = 4
+
+
+class Sharing(IntEnum):
+    SOFTMAX = 0
+    PROPORTION = 1  # each value over their sum
+    WINNER = 2  # all to the first of the largest
+    DRAW = 3  # all to one, by inverting the softmax at the uniform number of the first column
+
+
 @dataclass(eq=False, repr=False)
 class Buffer:
-    """A matrix that a back end stores in its own way for the length of a run."""
+    """A matrix that a back end stores in its own way for the length of a run.
+
+    Arithmetic on it records operations. An array stands for a constant row.
+    """
 
     rows: int
     columns: int
-    batched: bool = False
-    """Whether it has a row per row of the current batch; `rows` is then the most it can hold."""
+    per_example: int = 0
+    """Its rows for each example of the batch, if any; `rows` is then the most that it can hold."""
     sparse: bool = False
     """A hint that it may be binary or mostly zeros. It never changes a result."""
     home: Array | None = None
     """The array that it is loaded from. Without one it starts as zeros."""
     stored: bool = False
     """Whether it is state, which goes back to `home`."""
+    step: Any = None
+    """The `Step` that it belongs to."""
+
+    __array_ufunc__ = None
+
+    def __mul__(self, other: Value) -> Buffer:
+        return self.step.times(self, other)
+
+    def __add__(self, other: Value) -> Buffer:
+        return self.step.plus(self, other)
+
+    def __neg__(self) -> Buffer:
+        return self * -1
+
+    def __sub__(self, other: Value) -> Buffer:
+        return self + -other
+
+    def __rsub__(self, other: Value) -> Buffer:
+        return -self + other
+
+    def __truediv__(self, other: float | Array) -> Buffer:
+        return self * (1 / other)
+
+    __rmul__, __radd__ = __mul__, __add__
+
+
+Value: TypeAlias = "Buffer | Array | float"
+Written: TypeAlias = Buffer
+"""Marks the buffers that an operation changes."""
 
 
 @dataclass(eq=False, repr=False)
@@ -81,6 +134,12 @@ class Source:
         centred = values - self.shift[columns] if self.shift.any() else values
         return centred * self.scale[columns]
 
+    @property
+    def filled(self) -> Array:
+        """The columns in which a zero does not stay one."""
+        zeros = self.scaled(np.zeros(self.table.shape[1]))
+        return np.flatnonzero(zeros.clip(0, 1) if self.clip else zeros)
+
 
 @dataclass(eq=False, repr=False)
 class Term:
@@ -91,39 +150,76 @@ class Term:
     weight: float = 1.0
 
 
-@dataclass(eq=False, repr=False)
-class Gather:
+OPERATIONS: list[type[Operation]] = []
+"""An operation's code is its place here."""
+
+
+@dataclass_transform(eq_default=False)
+class Operation:
+    code: ClassVar[int]
+    kernel_name: ClassVar[str]
+    fields: ClassVar[dict[str, str]]
+    """The name of each field's type, whether or not it may be None."""
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass compiles each of its methods at import, so this asks for `__init__` alone.
+        cls.fields = field_types(dataclass(cls, eq=False, repr=False))
+        cls.code, cls.kernel_name = (
+            len(OPERATIONS),
+            re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower(),
+        )
+        OPERATIONS.append(cls)
+
+    def written(self) -> list[Buffer]:
+        found = (getattr(self, name) for name, kind in self.fields.items() if kind == "Written")
+        return [*filter(None, found)]
+
+    def buffers(self) -> Iterator[tuple[str, Buffer]]:
+        """All that it reads or writes, by field; those of its terms as "left" and "right"."""
+        for name, value in vars(self).items():
+            if isinstance(value, Buffer):
+                yield name, value
+            elif isinstance(value, tuple):
+                for term in value:
+                    yield from (("left", term.left), ("right", term.right))
+
+
+def field_types(kind: Any) -> dict[str, str]:
+    return {f.name: str(f.type).removesuffix(" | None") for f in dataclasses.fields(kind)}
+
+
+class Gather(Operation):
     """Copy in the batch's rows that `source` holds. Its own are numbered from `first_row`."""
 
     source: Source
     first_row: int
-    output: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Scatter:
+class Scatter(Operation):
     """Copy the batch out to a C-ordered array of the program's dtype, at its place in the epoch."""
 
     input: Buffer
     destination: Source
 
 
-@dataclass(eq=False, repr=False)
-class Affine:
-    """output = activation(input @ weights + bias), and sample ~ Bernoulli(output)."""
+class Affine(Operation):
+    """output = activation(input @ weights + bias), and sample ~ Bernoulli(output).
+
+    The bias is one row for all, or has the output's shape.
+    """
 
     input: Buffer
     weights: Buffer
     transposed: bool
     bias: Buffer | None
     activation: Activation
-    output: Buffer | None
-    sample: Buffer | None = None
+    output: Written | None
+    sample: Written | None = None
     stream: int = 0
 
 
-@dataclass(eq=False, repr=False)
-class Backpropagate:
+class Backpropagate(Operation):
     """output = (delta @ weights) * the slope of the activation where it gave `values`."""
 
     delta: Buffer
@@ -131,20 +227,18 @@ class Backpropagate:
     transposed: bool
     activation: Activation
     values: Buffer
-    output: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Accumulate:
+class Accumulate(Operation):
     """output = keep * output + the sum of the terms."""
 
     terms: tuple[Term, ...]
     keep: float
-    output: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Descend:
+class Descend(Operation):
     """Move a parameter against the sum of the terms plus `decay` * itself, at the step's rate.
 
     With no state this is plain SGD, with `velocity` it has momentum, and with `square` too it is
@@ -152,12 +246,12 @@ class Descend:
     """
 
     terms: tuple[Term, ...]
-    parameter: Buffer
+    parameter: Written
     decay: float
     column_decay: Buffer | None
-    velocity: Buffer | None
+    velocity: Written | None
     momentum: float
-    square: Buffer | None
+    square: Written | None
     square_momentum: float
     epsilon: float
 
@@ -170,8 +264,7 @@ class Descend:
         return 1 - self.square_momentum
 
 
-@dataclass(eq=False, repr=False)
-class Corrupt:
+class Corrupt(Operation):
     """output = input with noise. Two operations with one `stream` draw the same numbers."""
 
     input: Buffer
@@ -180,11 +273,10 @@ class Corrupt:
     low: float
     high: float
     stream: int
-    output: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Loss:
+class Loss(Operation):
     """Add `scale` * each row's weighted cost to the step's loss; `delta` is the cost's gradient."""
 
     cost: Cost
@@ -192,12 +284,11 @@ class Loss:
     target: Buffer
     row_weights: Buffer | None
     scale: float
-    delta: Buffer | None
+    delta: Written | None
 
 
-@dataclass(eq=False, repr=False)
-class MultiplyAdd:
-    """output = function(clip(scale * x * y + z, low, high)). A single row is broadcast."""
+class MultiplyAdd(Operation):
+    """output = function(clip(scale * x * y + z, low, high)). A lone row or column spreads."""
 
     scale: float
     x: Buffer
@@ -206,55 +297,67 @@ class MultiplyAdd:
     low: float
     high: float
     function: Function
-    output: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Resize:
-    """output = the first `columns` of input, and then zeros."""
+class Copy(Operation):
+    """So many `columns` of input from `first` on go to those of output from `place` on."""
 
     input: Buffer
+    first: int
     columns: int
-    output: Buffer
+    place: int
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class SumSquares:
+class SumSquares(Operation):
     """output = the row of each column's sum of squares, over all `rows` of an unbatched input."""
 
     input: Buffer
     rows: int
-    output: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Choose:
-    """From column `first` on, make each row of `output` a one-hot draw from softmax(logits).
+class Reduce(Operation):
+    """An example's output number g reduces its inputs at `places`[`edges`[g] : `edges`[g + 1]].
 
-    The draw inverts the cumulative distribution at the uniform number of column `first`.
+    An example's values are numbered through its rows. A group that is empty gives zero.
     """
 
-    logits: Buffer
-    first: int
-    stream: int
-    output: Buffer
+    input: Buffer
+    reduction: Reduction
+    edges: Buffer
+    places: Buffer
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Center:
-    """output = input - offset, and per row correction = 1 - output · offset."""
+class Share(Operation):
+    """Each group of columns, from one of the `edges` to the next, shares out a total of 1.
+
+    The columns of output that are in no group stay as they are.
+    """
 
     input: Buffer
-    offset: Buffer
-    output: Buffer
-    correction: Buffer
+    sharing: Sharing
+    edges: Buffer
+    stream: int
+    output: Written
 
 
-@dataclass(eq=False, repr=False)
-class Normalize:
-    """Scale each row to unit length. A row of zeros stays as it is."""
+class Stacked(Operation):
+    """`Affine` for layers side by side, each with `inputs` columns of its own or all with the same.
 
-    matrix: Buffer
+    The constant weights are those of each layer in turn: (inputs, outputs) unless `transposed`.
+    """
+
+    input: Buffer
+    inputs: int
+    outputs: int
+    weights: Buffer
+    transposed: bool
+    bias: Buffer
+    activation: Activation
+    output: Written
 
 
 # For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal
@@ -262,8 +365,7 @@ class Normalize:
 RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
 
 
-@dataclass(eq=False, repr=False)
-class Lasso:
+class Lasso(Operation):
     """Per row, the h that minimises ½ hᵀ gram h - correlations · h + α‖h‖₁ + β/2 ‖h - predicted‖².
 
     It stops once no idle atom's correlation exceeds α (1 + tol), and adds α‖h‖₁ to the loss.
@@ -275,26 +377,7 @@ class Lasso:
     alpha: float
     beta: float
     tol: float
-    output: Buffer
-
-
-Operation: TypeAlias = (
-    Gather
-    | Scatter
-    | Affine
-    | Backpropagate
-    | Accumulate
-    | Descend
-    | Corrupt
-    | Loss
-    | MultiplyAdd
-    | Resize
-    | SumSquares
-    | Choose
-    | Center
-    | Normalize
-    | Lasso
-)
+    output: Written
 
 
 @dataclass(eq=False, repr=False)
@@ -307,16 +390,44 @@ class Program:
     batch_rows: int
 
     @property
+    def draws(self) -> bool:
+        return any(getattr(op, "stream", 0) for op in self.operations)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [v for op in self.operations for v in vars(op).values() if isinstance(v, Source)]
+
+    def on_tables(self, tables: dict[int, Table]) -> Program:
+        """The same, with these tables in place of those that have their keys for an `id`."""
+
+        def moved(op: Any) -> Operation:
+            for name, value in vars(op).items():
+                if isinstance(value, Source) and id(value.table) in tables:
+                    return replace(op, **{name: replace(value, table=tables[id(value.table)])})
+            return op
+
+        return replace(self, operations=tuple(map(moved, self.operations)))
+
+    def resize(self, batch_rows: int) -> None:
+        self.batch_rows = batch_rows
+        for buffer in self.buffers:
+            buffer.rows = batch_rows * buffer.per_example or buffer.rows
+
+    @property
     def work(self) -> int:
         """Roughly the multiply-adds of one step, from shapes alone."""
         per_element = 16  # a copy, an activation or a random number, in multiply-adds
         elementwise = per_element * sum(buffer.rows * buffer.columns for buffer in self.buffers)
-        return elementwise + sum(map(_product_work, self.operations))
+        return elementwise + sum(map(product_work, self.operations))
 
 
-def _product_work(operation: Operation) -> int:
+def product_work(operation: Operation) -> int:
     match operation:
-        case Affine(input=left, weights=right) | Backpropagate(delta=left, weights=right):
+        case (
+            Affine(input=left, weights=right)
+            | Backpropagate(delta=left, weights=right)
+            | Stacked(input=left, weights=right)
+        ):
             return left.rows * right.rows * right.columns
         case Accumulate(terms=terms) | Descend(terms=terms):
             return sum(term.right.rows * term.left.columns * term.right.columns for term in terms)

@@ -1,39 +1,78 @@
 """A program as the CPU back ends see it: records of 8-byte fields that point at each other.
 
-An operation's record is its opcode followed by its dataclass's fields, in order. The native back
-end reads it as a struct (native/src/records.hpp) and the Numba back end by these dtypes.
+An operation's record is its code followed by its fields, in order. The Numba back end reads it by
+these dtypes, and the native back end as a struct of `cpp_header`.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any, get_args
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from fastnn._kernels.ops import Operation, Term
+from fastnn._kernels import ops
+from fastnn._kernels.ops import OPERATIONS, Term
 
-OPERATIONS: tuple[type, ...] = get_args(Operation)
 TABLE_DTYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
+CPP_TYPES = {
+    "int": "Index",
+    "bool": "Index",
+    "float": "double",
+    "Buffer": "const Matrix*",
+    "Written": "const Matrix*",
+    "Source": "const Source*",
+    "tuple[Term, ...]": "const Term* const*",
+}
 
 
 def _integers(names: str) -> np.dtype[Any]:
     return np.dtype([(name, np.int64) for name in names.split()])
 
 
-def _fields(kind: type) -> list[tuple[str, type]]:
-    fields = dataclasses.fields(kind)
-    return [(field.name, np.float64 if field.type == "float" else np.int64) for field in fields]
+def _record(fields: dict[str, str]) -> np.dtype[Any]:
+    return np.dtype([(name, "f8" if kind == "float" else "i8") for name, kind in fields.items()])
 
 
-MATRIX = _integers("data rows columns stride panel_stride batched sparse masks")
-SOURCE = _integers("data dtype rows row_stride column_stride indptr indices shift scale clip")
+# As in native/src/records.hpp and native/src/job.hpp, which describe the fields.
+MATRIX = _integers(
+    "data rows columns stride panel_stride per_example sparse masks home destination table"
+)
+SOURCE = _integers(
+    "data dtype rows columns row_stride column_stride indptr indices shift scale clip filled"
+)
 JOB = _integers(
-    "operations matrices indices row_losses "
+    "operations matrices indices row_losses losses_per_example "
     "n_rows per_epoch seed shuffle first_step rows start n_steps rates losses "
-    "bf16 cancel stop_at"
+    "bf16 predicts cancel stop_at loads is_beyond"
 )
 RECORDS: dict[type, np.dtype[Any]] = {
-    Term: np.dtype(_fields(Term)),
-    **{kind: np.dtype([("opcode", np.int64), *_fields(kind)]) for kind in OPERATIONS},
+    Term: _record(ops.field_types(Term)),
+    **{kind: _record({"code": "int"} | kind.fields) for kind in OPERATIONS},
 }
+
+
+def cpp_header() -> str:
+    """The enumerations and operations of ops.py, which setup.py writes out as operations.hpp."""
+    return "\n".join(_cpp_lines()) + "\n"
+
+
+def _cpp_lines() -> Iterator[str]:
+    def struct(name: str, fields: dict[str, str]) -> str:
+        members = (f"{CPP_TYPES.get(kind, kind)} {field};" for field, kind in fields.items())
+        return f"struct {name} {{ {' '.join(members)} }};"
+
+    yield "// Generated from ops.py."
+    for name, kind in vars(ops).items():
+        if isinstance(kind, type) and IntEnum in kind.__bases__:
+            names = [member.lower() for member in vars(kind)["_member_names_"]]
+            yield f"enum class {name} : Index {{ {', '.join(names)}, count }};"
+    yield struct("Term", ops.field_types(Term))
+    yield struct("Operation", {"code": "int"})
+    yield from (struct(f"{kind.__name__} : Operation", kind.fields) for kind in OPERATIONS)
+    yield "template <class Visitor>"
+    yield "FASTNN_INLINE void visit(const Operation& op, Visitor& visitor) { switch (op.code) {"
+    for kind in OPERATIONS:
+        yield f"case {kind.code}: return visitor(static_cast<const {kind.__name__}&>(op));"
+    yield "} }"

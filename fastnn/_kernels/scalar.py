@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
-from fastnn._kernels.ops import Activation, Function
+from fastnn._kernels.ops import Activation, Cost, Function, Noise
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 DRAW_ROWS = 4  # one counter's four words serve four rows of a column
@@ -47,29 +47,105 @@ def sigmoid(x: Any) -> Any:
     return one / (one + exp(-x))
 
 
-@inlined
-def evaluate(function: int, x: Any) -> Any:
-    real = type(x)
-    if function == Function.SIGMOID:
-        return sigmoid(x)
-    if function == Function.SOFTPLUS:
-        return (real(0) if x < real(0) else x) + real(math.log1p(exp(-abs(x))))
-    if function == Function.EXP:
-        return exp(x)
-    if function == Function.RECIPROCAL:
-        return real(1) / x
-    return real(1) / real(math.sqrt(x)) if function == Function.INVERSE_SQRT else x
+def switch(kinds: Iterable[int], cases: dict[Any, Any], compile: Any = inlined) -> Any:
+    """A function of (kind, arguments) that calls that kind's case. Every kind must have one."""
+    first, *rest = kinds
+    case, number = cases[first], int(first)
+    if not rest:
+        return compile(lambda kind, arguments: case(*arguments))
+    others = switch(rest, cases, compile)
+    return compile(
+        lambda kind, arguments: case(*arguments) if kind == number else others(kind, arguments)
+    )
+
+
+def _inline_all(cases: dict[Any, Callable[..., Any]]) -> dict[Any, Any]:
+    return {kind: inlined(case) for kind, case in cases.items()}
 
 
 @inlined
-def slope(activation: int, value: Any) -> Any:
-    """An activation's derivative, from its value."""
-    one = type(value)(1)
-    if activation == Activation.SIGMOID:
-        return value * (one - value)
-    if activation == Activation.TANH:
-        return one - value * value
-    return type(value)(0) if activation == Activation.RELU and value <= 0 else one
+def relu(x: Any) -> Any:
+    return type(x)(0) if x < type(x)(0) else x
+
+
+@inlined
+def _is_positive(x: Any) -> Any:
+    return type(x)(1) if x > type(x)(0) else type(x)(0)
+
+
+ACTIVATIONS = _inline_all(
+    {
+        Activation.IDENTITY: lambda x: x,
+        Activation.SIGMOID: lambda x: sigmoid(x),
+        Activation.TANH: lambda x: type(x)(math.tanh(x)),
+        Activation.RELU: lambda x: relu(x),
+    }
+)
+SLOPES = _inline_all(
+    {
+        Activation.IDENTITY: lambda y: type(y)(1),
+        Activation.SIGMOID: lambda y: y * (type(y)(1) - y),
+        Activation.TANH: lambda y: type(y)(1) - y * y,
+        Activation.RELU: lambda y: _is_positive(y),
+    }
+)
+"""An activation's derivative, from its value."""
+FUNCTIONS = _inline_all(
+    {
+        Function.IDENTITY: lambda x: x,
+        Function.SIGMOID: lambda x: sigmoid(x),
+        Function.SOFTPLUS: lambda x: relu(x) + type(x)(math.log1p(exp(-abs(x)))),
+        Function.EXP: lambda x: exp(x),
+        Function.RECIPROCAL: lambda x: type(x)(1) / x,
+        Function.INVERSE_SQRT: lambda x: type(x)(1) / type(x)(math.sqrt(x)),
+        Function.LOG: lambda x: type(x)(math.log(x)),
+        Function.STEP: lambda x: type(x)(1) - _is_positive(-x),
+    }
+)
+NOISES = _inline_all(
+    {
+        Noise.GAUSSIAN: lambda x, z, level, low, high: x + level * z,
+        Noise.MASKING: lambda x, u, level, low, high: type(x)(0) if u < level else x,
+        Noise.SALT_PEPPER: lambda x, u, level, low, high: (
+            low if u + u < level else high if u < level else x
+        ),
+        Noise.DROPOUT: lambda x, u, level, low, high: (
+            type(x)(0) if u < level else x * (type(x)(1) / (type(x)(1) - level))
+        ),
+        Noise.BERNOULLI: lambda x, u, level, low, high: _is_positive(x - u),
+    }
+)
+"""A value with noise, given a normal draw z or a uniform one u."""
+
+
+def _squared_error(output: Any, target: Any) -> Any:
+    real, error = type(output), output - target
+    return real(0.5) * error * error, real(0), error
+
+
+def _cross_entropy(logit: Any, target: Any) -> Any:
+    small, on = exp(-abs(logit)), _is_positive(logit)
+    probability = (small if small > on else on) / (type(logit)(1) + small)
+    return logit * (on - target), small, probability - target
+
+
+UNIT_COSTS = _inline_all({Cost.SQUARED_ERROR: _squared_error, Cost.CROSS_ENTROPY: _cross_entropy})
+"""Each gives (a, b, slope), where a unit's cost is a + log(1 + b) and b lies in [0, 1]."""
+
+activate, slope = switch(Activation, ACTIVATIONS), switch(Activation, SLOPES)
+evaluate, add_noise = switch(Function, FUNCTIONS), switch(Noise, NOISES)
+unit_cost = switch([cost for cost in Cost if cost != Cost.SOFTMAX], UNIT_COSTS)
+
+
+@inlined
+def softmax_cost(logit: Any, top: Any, normalizer: Any) -> Any:
+    """Of the true class's logit, given the largest and the sum of exp(each - that)."""
+    return math.log(normalizer) + (top - logit)
+
+
+@inlined
+def softmax_slope(logit: Any, top: Any, normalizer: Any, is_true: bool) -> Any:
+    return exp(logit - top) / normalizer - (type(logit)(1) if is_true else type(logit)(0))
 
 
 @inlined
@@ -106,20 +182,9 @@ def uniform(word: Any) -> Any:
 
 
 @inlined
-def choose_one(logits: Any, output: Any, first: int, stop: int, row: int, words: Any) -> None:
-    """A one-hot draw from a softmax, by the row's word. `output` first holds the running totals."""
-    top, total, c = logits[first], type(logits[first])(0), first
-    while c < stop:
-        top, c = logits[c] if logits[c] > top else top, c + 1
-    c = first
-    while c < stop:
-        total += exp(logits[c] - top)
-        output[c], c = total, c + 1
+def uniform_of_row(words: Any, row: int) -> Any:
     even, odd = (words[2], words[3]) if row & 2 else (words[0], words[1])
-    threshold, found, c = uniform(odd if row & 1 else even) * total, False, first
-    while c < stop:
-        is_past = output[c] > threshold or c + 1 == stop
-        output[c], found, c = type(total)(is_past and not found), found or is_past, c + 1
+    return uniform(odd if row & 1 else even)
 
 
 @inlined

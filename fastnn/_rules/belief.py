@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import join
 from fastnn._engine.feed import Feed, Stage
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Noise, Source
-from fastnn._rules.units import Model
 
 
 class Labels:
@@ -70,23 +70,22 @@ class WakeSleep:
             cost = Cost.SQUARED_ERROR if self.is_real and i == 0 else Cost.CROSS_ENTROPY
             error = step.loss(cost, step.forward(wake[i + 1], down.linear), wake[i])
             step.descend_layer(down, wake[i + 1], error)
-            error = step.subtract(step.forward(sleep[i], up), sleep[i + 1])
+            error = step.forward(sleep[i], up) - sleep[i + 1]
             step.descend_layer(up, sleep[i], error)
 
 
-def class_scores(top: Model, n_classes: int, step: Step, x: Buffer) -> Buffer:
-    """Minus the top RBM's free energy with each label on, but for a term that they share."""
-    rbm, width = top(step), x.columns + n_classes
-    labels = np.eye(n_classes, width, x.columns)
-    inputs = rbm.hidden_inputs(step.resize(x, width))
-    own = step.forward(rbm.visible_bias, Layer(step.constant(labels.T)))
-    scores = step.multiply_add(own, into=step.like(x, n_classes))
-    terms = step.like(inputs)
-    for label, place in zip(labels, np.eye(n_classes), strict=True):
-        push = step.forward(step.constant(label), Layer(rbm.weights))
-        step.multiply_add(inputs, z=push, function=Function.SOFTPLUS, into=terms)
-        step.add(step.forward(step.dot(terms), Layer(step.constant(place))), scores, into=scores)
-    return scores
+def class_scores(inputs: Buffer, weights: Array, biases: Array) -> Buffer:
+    """Minus an RBM's free energy with each label on, but for a term that they share.
+
+    `inputs` is what its other units give the hidden ones. `weights` has a row for each label.
+    """
+    step = inputs.step
+    terms, ones = step.like(inputs), step.filled(1, inputs.columns)
+    scores = []
+    for row in weights:
+        step.multiply_add(inputs, z=step.constant(row), function=Function.SOFTPLUS, into=terms)
+        scores.append(step.dot(terms, ones))
+    return join(scores) + biases
 
 
 def _layers(step: Step, name: str, arrays: Sequence[tuple[Array, Array]]) -> list[Layer]:

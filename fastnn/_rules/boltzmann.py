@@ -79,7 +79,7 @@ class ContrastiveDivergence:
         if self.sparsity_target is None:
             return p
         gap = step.total(step.mean(step.filled(self.sparsity_target, p.columns)), step.mean(p, -1))
-        return step.multiply_add(gap, z=p, scale=self.sparsity_cost)
+        return self.sparsity_cost * gap + p
 
 
 def _descend(rbm: BinaryUnits, data: Phase, model: Phase) -> None:
@@ -97,8 +97,10 @@ def _descend_centered(
     mu = step.constant(offset)
     at_zero = step.filled(1 + np.square(offset, dtype=np.float64).sum(), 1)
     correct_v = Layer(step.constant(-offset), at_zero, transposed=True)  # 1 - (v - mu) · mu
+    correct_p = Layer(-lam, step.filled(1, 1), transposed=True)  # 1 - (p - lam) · lam
     for (_, v, p), sign in (model, 1), (data, -1):
-        centered_p, p_correction = step.center(p, lam)
+        centered_p = p - lam
+        p_correction = step.forward(centered_p, correct_p)
         weights.append(Term(v, centered_p, sign))  # v stays binary: mu comes in below, at rank one
         means.append(step.mean(centered_p, sign))
         hidden.append(Term(step.forward(v, correct_v), centered_p, sign))

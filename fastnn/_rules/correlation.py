@@ -74,7 +74,7 @@ class SideBySide:
         n, output_weights, output_bias = len(c), step.parameter("v", v.T), step.parameter("c", c)
         owners = step.constant(np.eye(n).repeat(len(v) // n, axis=1))
         hidden = Layer(step.parameter("W", W), step.parameter("b", b), activation)
-        output = Layer(step.multiply_add(owners, output_weights), output_bias, transposed=True)
+        output = Layer(owners * output_weights, output_bias, transposed=True)
 
         h, (y, weights) = step.forward(x, hidden), self.targets.batch(step)
         h.sparse = False  # too narrow a product to gain from skipping zeros
@@ -84,6 +84,6 @@ class SideBySide:
         delta = step.forward(errors, Layer(mixing))
 
         step.descend_layer(hidden, x, step.backward(delta, output, h, activation))
-        own_gradients = step.multiply_add(step.total(Term(delta, h)), owners)
+        own_gradients = step.total(Term(delta, h)) * owners
         step.descend(output_weights, step.mean(own_gradients, n))
         step.descend(output_bias, step.mean(delta))

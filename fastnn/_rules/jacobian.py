@@ -57,9 +57,8 @@ class Factors:
         if len(layers) == 1:
             return
 
-        zero = step.constant(np.zeros(outputs.columns))
         for k, unit in enumerate(np.eye(outputs.columns)):
-            delta = step.multiply_add(outputs, zero, step.constant(unit))  # `unit`, in every row
+            delta = step.like(outputs) + unit
             for i in reversed(range(1, len(layers))):
                 delta = step.backward(delta, layers[i], values[i], layers[i - 1].activation)
                 step.emit(delta, self.slopes[i - 1][k])

@@ -26,7 +26,7 @@ class Encoding:
 
     @cached_property
     def slope(self) -> Buffer:
-        return self.step.multiply_add(self.h, self.h, self.h, scale=-1)
+        return self.h - self.h * self.h
 
     def add_error(self, x: Buffer, y: Buffer | None, scale: float) -> None:
         self.step.multiply_add(x, y, self.error, scale, into=self.error)
@@ -60,24 +60,22 @@ class Contraction:
 
         def bend(h: Buffer) -> Buffer:
             """‖W_j‖² times the slope's derivative, over the slope."""
-            return step.multiply_add(h, lengths, lengths, scale=-2)
+            return lengths - 2 * h * lengths
 
         own_bend = bend(here.h)
         if self.alpha:
-            squares = step.multiply_add(here.slope, here.slope)
+            squares = here.slope * here.slope
             here.add_error(squares, own_bend, 2 * self.alpha)
             gradient.decays.append(step.mean(squares, 2 * self.alpha))
         if self.curvature:
             x, scale = step.corrupt(here.x, Noise.GAUSSIAN, self.jitter), 2 * self.curvature
             h = step.forward(x, gradient.encoder)
             near = Encoding(step, x, h, step.like(h))
-            gap = step.subtract(here.slope, near.slope)
-            here.add_error(step.multiply_add(gap, here.slope), own_bend, scale)
-            step.multiply_add(
-                step.multiply_add(gap, near.slope), bend(h), scale=-scale, into=near.error
-            )
+            gap = here.slope - near.slope
+            here.add_error(gap * here.slope, own_bend, scale)
+            step.multiply_add(gap * near.slope, bend(h), scale=-scale, into=near.error)
             gradient.passes.append(near)
-            gradient.decays.append(step.mean(step.multiply_add(gap, gap), scale))
+            gradient.decays.append(step.mean(gap * gap, scale))
 
 
 @dataclass(frozen=True)
@@ -94,11 +92,10 @@ class Sparsity:
 
     def _derivative(self, step: Step, h: Buffer) -> Buffer | None:
         if self.penalty == "student_t":
-            share = step.multiply_add(h, h, step.filled(1, h.columns), function=Function.RECIPROCAL)
+            share = step.multiply_add(h, h, step.filled(1, 1), function=Function.RECIPROCAL)
             return step.multiply_add(h, share, scale=2, into=share)
         if self.penalty == "kl":
             mean, bounds = step.total(step.mean(h)), (LEAST_VARIANCE, math.inf)
             steepness = step.multiply_add(mean, mean, mean, -1, bounds, Function.RECIPROCAL)
-            gap = step.subtract(mean, step.filled(self.target, h.columns))
-            return step.multiply_add(gap, steepness)
+            return (mean - self.target) * steepness
         return None

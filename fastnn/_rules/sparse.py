@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import apply, least_positive
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed, Stage
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels.arrays import extremes
-from fastnn._kernels.ops import Activation, Buffer, Cost, Lasso, Normalize, Source, Term
+from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Lasso, Source, Term
 
 CODE_TOL = 1e-4
 FLOAT32_ALPHA = 2e-3  # as a share of the largest correlation; below it, rounding hides alpha
@@ -102,17 +103,24 @@ class PredictiveSparseDecomposition:
         encoder = Layer(weights, bias, Activation.TANH)
 
         t = step.forward(x, encoder)
-        predicted = step.multiply_add(t, gain)
+        predicted = t * gain
         gram, correlations = step.forward(atoms, correlate), step.forward(x, correlate)
         codes = _optimal_codes(step, correlations, gram, predicted, self.alpha, self.beta, CODE_TOL)
 
         residual = step.loss(Cost.SQUARED_ERROR, step.forward(codes, decoder), x)
         step.descend(atoms, Term(codes, residual))
         if self.normalize:
-            step.record(Normalize(atoms))
+            _normalize(step, atoms)
 
         error = step.loss(Cost.SQUARED_ERROR, predicted, codes, scale=self.beta)
-        gain_error = step.multiply_add(error, t)
-        delta = step.multiply_add(step.multiply_add(gain_error, t, error, scale=-1), gain)
-        step.descend_layer(encoder, x, delta)  # delta = error (1 - t²) gain
+        gain_error = error * t
+        step.descend_layer(encoder, x, (error - gain_error * t) * gain)
         step.descend(gain, step.mean(gain_error))
+
+
+def _normalize(step: Step, atoms: Buffer) -> None:
+    """Scale each row to unit length. A row of zeros stays as it is."""
+    squares = step.dot(atoms * atoms)
+    # The product with zero makes an overflow show as divergence, and not as a row of zeros.
+    factors = 0 * squares + apply(Function.INVERSE_SQRT, squares, least_positive(squares))
+    step.multiply_add(atoms, factors, into=atoms)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from fastnn._engine.run import Run
 from fastnn._engine.step import Step
 from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Buffer, Function, Noise, Source
-from fastnn._rules.units import BinaryUnits, Coldness, Model
+from fastnn._rules.units import BinaryUnits, Model
 
 
 class Chains(NamedTuple):
@@ -31,24 +30,24 @@ class Chains(NamedTuple):
     def at(cls, rbm: BinaryUnits, v: Buffer) -> Chains:
         return cls(rbm.hidden_inputs(v), rbm.excess(v))
 
-    def gain(self, step: Step, before: Coldness, after: Coldness) -> Buffer:
+    def gain(self, step: Step, before: Buffer, after: Buffer) -> Buffer:
         """The rise in each state's log-weight, from one temperature to another."""
         old, new = (
-            step.multiply_add(self.inputs, beta(self.inputs.columns), function=Function.SOFTPLUS)
+            step.multiply_add(self.inputs, beta, function=Function.SOFTPLUS)
             for beta in (before, after)
         )
-        hidden = step.dot(step.subtract(new, old, into=new))  # differences first, for precision
-        return step.multiply_add(self.excess, step.subtract(after(1), before(1)), hidden)
+        step.multiply_add(old, z=new, scale=-1, into=new)  # differences first, for precision
+        return self.excess * (after - before) + step.dot(new)
 
-    def sweep(self, rbm: BinaryUnits, beta: Coldness, into: Buffer) -> None:
-        p = rbm.step.multiply_add(self.inputs, beta(rbm.n_hidden), function=Function.SIGMOID)
+    def sweep(self, rbm: BinaryUnits, beta: Buffer, into: Buffer) -> None:
+        p = rbm.step.multiply_add(self.inputs, beta, function=Function.SIGMOID)
         rbm.sample_tempered(rbm.step.corrupt(p, Noise.BERNOULLI), beta, into)
 
 
 def temper(rbm: BinaryUnits, states: Sequence[Buffer]) -> None:
     """Parallel tempering, at even steps of β from 1 down to 0: neighbours swap, then all sweep."""
     step, count = rbm.step, len(states)
-    betas = [cache(partial(step.filled, beta)) for beta in np.linspace(1, 0, count)]
+    betas = [step.filled(beta, 1) for beta in np.linspace(1, 0, count)]
     chains = [Chains.at(rbm, v) for v in states]
     for i in [*range(1, count - 1, 2), *range(0, count - 1, 2)]:
         (cold, hot), ends = chains[i : i + 2], betas[i : i + 2]
@@ -56,9 +55,9 @@ def temper(rbm: BinaryUnits, states: Sequence[Buffer]) -> None:
         odds = step.multiply_add(gains[0], z=gains[1], bounds=(-math.inf, 0), function=Function.EXP)
         swaps = step.corrupt(odds, Noise.BERNOULLI)
         for mine, theirs in zip(cold, hot, strict=True):
-            gap, where = step.subtract(theirs, mine), step.spread(swaps, mine.columns)
-            step.multiply_add(gap, where, mine, into=mine)
-            step.multiply_add(gap, where, theirs, scale=-1, into=theirs)
+            gap = theirs - mine
+            step.multiply_add(gap, swaps, mine, into=mine)
+            step.multiply_add(gap, swaps, theirs, scale=-1, into=theirs)
     for own, beta, v in zip(chains, betas, states, strict=True):
         own.sweep(rbm, beta, v)
 
@@ -70,8 +69,7 @@ def anneal(engine: Engine, model: Model, states: Array, betas: Array, seed: int)
     """
     step, log_weights = Step(engine.dtype, batch_rows=1), np.zeros((len(states), 1), engine.dtype)
     before, after = (
-        cache(partial(step.spread, step.batch(Source(column[:, None]))))
-        for column in (np.r_[betas[0], betas[:-1]], betas)
+        step.batch(Source(column[:, None])) for column in (np.r_[betas[0], betas[:-1]], betas)
     )
     rbm, v, total = model(step), step.state(states, sparse=True), step.state(log_weights)
     chains = Chains.at(rbm, v)

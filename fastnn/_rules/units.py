@@ -9,12 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply, share
 from fastnn._engine.step import Step
-from fastnn._kernels.ops import Buffer, Function, Noise
+from fastnn._kernels.ops import Buffer, Function, Noise, Sharing
 from fastnn._rules.tied import TiedLayer
-
-Coldness: TypeAlias = Callable[[int], Buffer]
-"""An inverse temperature β, as a row of any width. At 1 is the RBM, and at 0 its base."""
 
 
 class Phase(NamedTuple):
@@ -69,28 +67,25 @@ class BinaryUnits(TiedLayer):
         return self.plus_softplus(self.step.dot(h, self.hidden_bias), inputs)
 
     def plus_softplus(self, column: Buffer, inputs: Buffer) -> Buffer:
-        step = self.step
-        return step.add(step.dot(step.multiply_add(inputs, function=Function.SOFTPLUS)), column)
+        return self.step.dot(apply(Function.SOFTPLUS, inputs)) + column
 
     def _own_term(self, v: Buffer) -> Buffer:
         """The part of -E without hidden units."""
         return self.step.dot(v, self.visible_bias)
 
-    # The path from the base
+    # The path from the base, where the inverse temperature β is 0, to the RBM, where it is 1
 
     def excess(self, v: Buffer) -> Buffer:
         """The visible units' own term, less their log-probability under the base."""
-        step, base = self.step, self.step.constant(self._base)
-        normalizer = step.filled(np.logaddexp(0, self._base).sum(), 1)
-        return step.add(step.dot(v, step.subtract(self.visible_bias, base)), normalizer)
+        return self.step.dot(v, self.visible_bias - self._base) + np.logaddexp(0, self._base).sum()
 
-    def sample_tempered(self, h: Buffer, beta: Coldness, into: Buffer) -> None:
+    def sample_tempered(self, h: Buffer, beta: Buffer, into: Buffer) -> None:
         inputs = self.step.forward(h, self.down.linear)
         self._draw(self._blend(inputs, self._base, beta), None, into)
 
-    def _blend(self, own: Buffer, base: Array, beta: Coldness) -> Buffer:
-        step, share, other = self.step, beta(self.n_visible), self.step.constant(base)
-        return step.multiply_add(own, share, step.multiply_add(other, share, other, scale=-1))
+    def _blend(self, own: Buffer, base: Array, beta: Buffer) -> Buffer:
+        other = self.step.constant(base)
+        return own * beta + (other - other * beta)
 
     def _draw(self, logits: Buffer, means: Buffer | None, into: Buffer | None) -> Buffer:
         means = self.step.multiply_add(logits, function=Function.SIGMOID, into=means)
@@ -110,19 +105,22 @@ class LabelledUnits(BinaryUnits):
         logits = self.step.forward(h, self.down.linear)
         states = self._draw(logits, means, into)
         if means:
-            self.step.choose(logits, self._n_classes, means)
+            self._choose(logits, means)
         return states
 
     def visible_means(self, h: Buffer) -> Buffer:
         logits = self.step.forward(h, self.down.linear)
-        means = self.step.multiply_add(logits, function=Function.SIGMOID)
-        self.step.choose(logits, self._n_classes, means)
+        means = apply(Function.SIGMOID, logits)
+        self._choose(logits, means)
         return means
 
     def _draw(self, logits: Buffer, means: Buffer | None, into: Buffer | None) -> Buffer:
         states = super()._draw(logits, means, into)
-        self.step.choose(logits, self._n_classes, states)
+        self._choose(logits, states)
         return states
+
+    def _choose(self, logits: Buffer, into: Buffer) -> None:
+        share(logits, Sharing.DRAW, [logits.columns - self._n_classes, logits.columns], into)
 
 
 class GaussianUnits(BinaryUnits):
@@ -151,7 +149,7 @@ class GaussianUnits(BinaryUnits):
         self, h: Buffer, means: Buffer | None = None, into: Buffer | None = None
     ) -> Buffer:
         means = self.step.forward(h, self.down, into=means)
-        return self._scatter(self.step.multiply_add(means, self._precision), self._precision, into)
+        return self._scatter(means * self._precision, self._precision, into)
 
     def descend_own(self, data: Phase, model: Phase) -> None:
         """∂F/∂log σ² is signal * (b + p W - v / 2), but for a term that the phases share."""
@@ -167,25 +165,21 @@ class GaussianUnits(BinaryUnits):
     def log_hidden_marginal(self, h: Buffer) -> Buffer:
         step, b = self.step, self.visible_bias
         means = self.visible_means(h)
-        growth = step.multiply_add(step.subtract(means, b), step.add(means, b), scale=0.5)
-        widths = step.add(self._log_variance, step.filled(math.log(2 * math.pi), self.n_visible))
-        own = step.multiply_add(step.dot(widths), z=step.dot(h, self.hidden_bias), scale=0.5)
-        return step.add(step.dot(growth, self._precision), own)
+        growth = 0.5 * (means - b) * (means + b)
+        widths = step.dot(self._log_variance + math.log(2 * math.pi))
+        return step.dot(growth, self._precision) + (0.5 * widths + step.dot(h, self.hidden_bias))
 
     def _own_term(self, v: Buffer) -> Buffer:
-        gap = self.step.subtract(v, self.visible_bias)
-        return self.step.dot(self.step.multiply_add(gap, gap, scale=-0.5), self._precision)
+        gap = v - self.visible_bias
+        return self.step.dot(-0.5 * gap * gap, self._precision)
 
     def excess(self, v: Buffer) -> Buffer:
-        step = self.step
-        squares = step.dot(step.multiply_add(v, v), step.constant(np.exp(-self._base) / 2))
-        normalizer = step.filled((self._base + math.log(2 * math.pi)).sum() / 2, 1)
-        return step.add(step.add(self._own_term(v), squares), normalizer)
+        squares = self.step.dot(v * v, self.step.constant(np.exp(-self._base) / 2))
+        return self._own_term(v) + squares + (self._base + math.log(2 * math.pi)).sum() / 2
 
-    def sample_tempered(self, h: Buffer, beta: Coldness, into: Buffer) -> None:
-        step, precision = self.step, self._blend(self._precision, np.exp(-self._base), beta)
-        own = step.multiply_add(self._precision, beta(self.n_visible))
-        self._scatter(step.multiply_add(self.visible_means(h), own), precision, into)
+    def sample_tempered(self, h: Buffer, beta: Buffer, into: Buffer) -> None:
+        precision = self._blend(self._precision, np.exp(-self._base), beta)
+        self._scatter(self.visible_means(h) * (self._precision * beta), precision, into)
 
     def _scatter(self, pull: Buffer, precision: Buffer, into: Buffer | None) -> Buffer:
         """Normal draws about pull / precision."""

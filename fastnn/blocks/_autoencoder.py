@@ -16,8 +16,8 @@ from fastnn._engine.feed import Feed, Scaler
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.first_weights import glorot_uniform
 from fastnn._estimator.scaling import common_scale
-from fastnn._estimator.training import glorot_uniform
 from fastnn._rules.penalties import Contraction, Penalty, Sparsity
 from fastnn._rules.settings import SETTINGS
 from fastnn._rules.tied import TiedBackprop

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -13,21 +13,27 @@ from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.forward import Forward
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.kept import (
+    Question,
+)
 from fastnn._estimator.scaling import unit_range
-from fastnn._estimator.streaming import all_at_once, on_snapshot
+from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels.arrays import finite_range
-from fastnn._kernels.ops import Activation
+from fastnn._kernels.ops import Activation, Buffer
 
 RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does.'
 FEWEST_PIXELS = 8  # whole numbers, to tell them from chance
+CODES = Question("_record_transform", "_read_rows")
+DECODED = Question("_record_decoded", "_read_codes")
 
 
 @declared
@@ -36,11 +42,23 @@ class Block(Transformer, MiniBatchEstimator):
 
     components_ = fitted(f.floats("hidden units", "features"))
     _is_abstract = True
+    _parameter_names: ClassVar[tuple[str, ...]] = ("components_",)
 
     @property
     def _is_binary(self) -> bool:
         """Whether the input must lie in [0, 1]."""
         return False
+
+    @property
+    def _predicts_from(self) -> tuple[str, ...]:
+        return "scaler_", *self._parameter_names
+
+    @property
+    def _learns(self) -> tuple[str, ...]:
+        return self._parameter_names
+
+    def _parameters(self) -> Sequence[Array]:
+        return [getattr(self, name) for name in self._parameter_names]
 
     def _fit_scaler(self, columns: Columns) -> Scaler | None:
         raise NotImplementedError
@@ -54,7 +72,7 @@ class Block(Transformer, MiniBatchEstimator):
     def _encoder(self) -> Dense:
         raise NotImplementedError
 
-    def _decode(self, codes: Feed) -> Array:
+    def _decoder(self) -> Dense:
         raise NotImplementedError
 
     def _prepare_for_fine_tuning(self) -> None:
@@ -67,16 +85,25 @@ class Block(Transformer, MiniBatchEstimator):
     @all_at_once
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Train for one more epoch, on these rows. The first call fixes any scaling."""
-        return self._fit(X, partial=True)
+        return self if self._streams(X) else self._fit(X, partial=True)
 
-    @on_snapshot
     def transform(self, X: Any) -> Array:
         """The encoder's output, of shape (n, n_components)."""
-        return self._fitted_engine().evaluate(self._encode(self._read(X)))
+        return self._answer(CODES, X)
 
-    @on_snapshot
     def inverse_transform(self, X: Any) -> Array:
         """The decoder's output for these codes, in the units of the training data."""
+        return self._unscale(self._answer(DECODED, X))
+
+    def _read_rows(self, X: Any) -> Feed:
+        feed = self._read(X)
+        self._refuse_raw_pixels(feed)
+        return feed
+
+    def _refuse_raw_pixels(self, feed: Feed) -> None:
+        pass
+
+    def _read_codes(self, X: Any) -> Feed:
         check_is_fitted(self)
         codes = as_table(X)
         if codes.shape[1] != len(self.components_):
@@ -84,7 +111,16 @@ class Block(Transformer, MiniBatchEstimator):
                 f"X has {codes.shape[1]} columns, but codes have {len(self.components_)}."
             )
         finite_range(codes)
-        return self._decode(Feed.of(codes))
+        return Feed.of(codes)
+
+    def _record_transform(self, forward: Forward, feed: Feed) -> Buffer:
+        return forward.read(self._encode(feed), self.components_.dtype)
+
+    def _record_decoded(self, forward: Forward, codes: Feed) -> Buffer:
+        return forward.read(self._decoder().after(codes), self.components_.dtype)
+
+    def _unscale(self, values: Array) -> Array:
+        return values if self.scaler_ is None else self.scaler_.inverse_transform(values)
 
     @property
     def _n_features_out(self) -> int:
@@ -138,13 +174,15 @@ class TiedBlock(Block):
     intercept_visible_ = fitted(f.floats("features"))
 
     _activation = "sigmoid"
+    _parameter_names: ClassVar[tuple[str, ...]] = (
+        "components_",
+        "intercept_hidden_",
+        "intercept_visible_",
+    )
 
     @property
     def _is_binary(self) -> bool:
         return True
-
-    def _parameters(self) -> Sequence[Array]:
-        return self.components_, self.intercept_hidden_, self.intercept_visible_
 
     def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
         super()._take_rows_of(owner, columns)
@@ -160,9 +198,9 @@ class TiedBlock(Block):
             require_unit_range(*self._range(feed), RANGE_REMEDY)
         return super()._scale(feed)
 
-    def _encode(self, feed: Feed) -> Feed:
-        self._refuse_raw_pixels(feed)
-        return super()._encode(feed)
+    @property
+    def _expects_unit_range(self) -> bool:
+        return self.scaler_ is None
 
     def _refuse_raw_pixels(self, feed: Feed) -> None:
         """New rows may leave [0, 1], as they do behind any scaler, but not as unscaled ones do."""
@@ -181,7 +219,8 @@ class TiedBlock(Block):
 
     def _start_weights(self, weights: Array, scaled: Columns) -> None:
         """Biases at the data's log-odds leave the weights to model what the means cannot."""
-        self.components_ = weights.astype(self.dtype)
+        # A visible unit's weights lie together, so that a zero in the input skips them.
+        self.components_ = weights.astype(self.dtype, order="F")
         self.intercept_hidden_ = np.zeros(len(weights), self.dtype)
         self.intercept_visible_ = np.zeros(weights.shape[1], self.dtype)
         if self._is_binary:
@@ -192,10 +231,11 @@ class TiedBlock(Block):
     def _encoder(self) -> Dense:
         return Dense(self.components_.T, self.intercept_hidden_, ACTIVATIONS[self._activation])
 
-    def _decode(self, codes: Feed) -> Array:
+    def _decoder(self) -> Dense:
         activation = Activation.SIGMOID if self._is_binary else Activation.IDENTITY
-        decoder = Dense(self.components_, self.intercept_visible_, activation)
-        return self._unscale(self._fitted_engine().evaluate(decoder.after(codes)))
+        return Dense(self.components_, self.intercept_visible_, activation)
 
-    def _unscale(self, values: Array) -> Array:
-        return values if self.scaler_ is None else self.scaler_.inverse_transform(values)
+    def _upgrade(self, version: int) -> None:
+        super()._upgrade(version)
+        if "components_" in vars(self):
+            self.components_ = np.asfortranarray(self.components_)

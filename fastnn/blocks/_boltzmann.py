@@ -19,16 +19,22 @@ from fastnn._base.checks import (
     number,
     one_of,
 )
-from fastnn._base.tables import dense, require_memory
+from fastnn._base.tables import count_rows, dense, require_memory
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.forward import BATCH_ROWS, Forward
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fingerprints import fingerprint
+from fastnn._estimator.kept import (
+    Question,
+    kept_by,
+)
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
+from fastnn._kernels.ops import Buffer
 from fastnn._rules import partition
 from fastnn._rules.boltzmann import ContrastiveDivergence, Offsets
 from fastnn._rules.gibbs import run_chains
@@ -43,6 +49,9 @@ EXACT_BY_DEFAULT, EXACT_AT_MOST = 2**30, 2**36
 LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
     lambda v: isinstance(v, LogPartition), "what log_partition returns"
 )
+SWEEP = Question("_record_sweep", "_read_start")
+FREE_ENERGY = Question("_record_free_energy", "_read_rows")
+ODD_STRIDE = 0x9E3779B97F4A7C15  # between the seeds of a model's calls
 METHODS = one_of("auto", "exact", "ais", "reverse_ais")
 
 
@@ -100,6 +109,17 @@ class BoltzmannBlock(TiedBlock):
 
     binarize = False
 
+    @property
+    def _learns(self) -> tuple[str, ...]:
+        return (
+            *super()._learns,
+            "offset_visible_",
+            "offset_hidden_",
+            "base_",
+            "chains_",
+            "hot_chains_",
+        )
+
     def _units(self, step: Step) -> BinaryUnits:
         raise NotImplementedError
 
@@ -117,7 +137,6 @@ class BoltzmannBlock(TiedBlock):
 
     # Samples
 
-    @on_snapshot
     def gibbs(
         self, X: Any, n_steps: int = 1, *, clamped: Any = None, random_state: Any = None
     ) -> Array:
@@ -126,6 +145,34 @@ class BoltzmannBlock(TiedBlock):
         `clamped` marks with True the columns, or the entries, that keep their values. Each call
         draws anew, unless `random_state` is given.
         """
+        if (
+            type(n_steps) is int
+            and n_steps == 1
+            and clamped is None
+            and 0 < count_rows(X) <= BATCH_ROWS
+        ):
+            return self._unscale(self._answer(SWEEP, X, self._next_seed(random_state)))
+        return self._run_sweeps(X, n_steps, clamped, random_state)
+
+    def _read_start(self, X: Any) -> Feed:
+        feed = self._read(X)
+        self._scale(feed)  # for its checks
+        return feed
+
+    def _record_sweep(self, forward: Forward, feed: Feed) -> Buffer:
+        v = forward.read(feed.scaled(self.scaler_), self.components_.dtype)
+        rbm = self._units(v.step)
+        return rbm.sample_visible(rbm.sample_hidden(v))
+
+    def _next_seed(self, random_state: Any) -> int:
+        """Making a generator would take longer than a small sweep."""
+        if random_state is not None or not self.__sklearn_is_fitted__():
+            return draw_seed(np.random.default_rng(draw_seed(random_state)))
+        self.n_draws_ += 1
+        return (self.seed_ + self.n_draws_ * ODD_STRIDE) % 2**63
+
+    @on_snapshot
+    def _run_sweeps(self, X: Any, n_steps: int, clamped: Any, random_state: Any) -> Array:
         check_settings(n_steps=n_steps)
         feed, engine = self._read(X), self._fitted_engine()
         states = engine.evaluate(self._scale(feed))
@@ -188,28 +235,31 @@ class BoltzmannBlock(TiedBlock):
 
     # Likelihood
 
-    def _read_states(self, X: Any) -> Feed:
-        """Rows to be scored. Here a change in a constant column counts, as a sign of an anomaly."""
-        feed = self._read(X)
+    def _as_scored(self, feed: Feed) -> Feed:
+        """Here a change in a constant column counts, as a sign of an anomaly."""
         if self.scaler_:
             return feed.scaled(replace(self.scaler_, constant=None))
-        self._refuse_raw_pixels(feed)
         return feed.scaled(replace(Scaler.identity(feed.n_features), clip=True))
 
-    @on_snapshot
+    def _read_states(self, X: Any) -> Feed:
+        return self._as_scored(self._read_rows(X))
+
     def free_energy(self, X: Any) -> Array:
         """F(v) = -log Σ_h exp(-E(v, h)) for each row once scaled, in float64. Lower is likelier."""
-        feed = self._read_states(X).through(lambda s, v: self._units(s).log_marginal(v), 1)
-        return -self._engine(np.float64).evaluate(feed)[:, 0]
+        return self._answer(FREE_ENERGY, X)[:, 0]
+
+    def _record_free_energy(self, forward: Forward, feed: Feed) -> Buffer:
+        v = forward.read(self._as_scored(feed), np.float64)
+        return -self._units(v.step).log_marginal(v)
 
     @on_snapshot
     def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
         """Each row's log-likelihood. log Z is that of `log_partition()`, unless one is given."""
-        check("log_partition", log_partition, LOG_PARTITION | NONE)
-        scores = -self.free_energy(X) + self._log_jacobian
-        return scores - (
-            self._own_log_partition() if log_partition is None else float(log_partition)
-        )
+        if log_partition is not None:
+            check("log_partition", log_partition, LOG_PARTITION | NONE)
+        energies = self.free_energy(X)
+        log_z = self._own_log_partition() if log_partition is None else float(log_partition)
+        return self._log_jacobian - log_z - energies
 
     def score(self, X: Any, y: Any = None) -> float:
         """The rows' mean log-likelihood. `y` is ignored."""
@@ -262,11 +312,17 @@ class BoltzmannBlock(TiedBlock):
 
     def _own_log_partition(self) -> float:
         # Keyed by the weights themselves, which a fit, a callback or their owner may have changed.
-        key = fingerprint(self.seed_, self._parameters())
-        known = self.__dict__.get("_log_partition", (None, 0.0))
-        if known[0] != key:
-            known = self._log_partition = key, self.log_partition().value
-        return known[1]
+        # Comparing them with a copy takes far less time than the digest, which a pickle keeps.
+        weights = [self.seed_, *(array.ravel("K").data for array in self._parameters())]
+        copies, value = kept_by(self).get(LogPartition, (None, 0.0))
+        if copies != weights:
+            key = fingerprint(self.seed_, self._parameters())
+            known = self.__dict__.get("_log_partition", (None, 0.0))
+            if known[0] != key:
+                known = self._log_partition = key, self.log_partition().value
+            copies, value = [self.seed_, *map(bytearray, weights[1:])], known[1]
+            self._kept[LogPartition] = copies, value
+        return value
 
     @property
     def _n_enumerated(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -93,6 +92,7 @@ class GaussianRBM(BoltzmannBlock):
     is_constant_ = fitted(f.flags("features"), "The columns that have never varied.")
 
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"max_variance": None}
+    _parameter_names = *BoltzmannBlock._parameter_names, "log_variance_"
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.01}
 
     @property
@@ -107,9 +107,6 @@ class GaussianRBM(BoltzmannBlock):
     @property
     def _log_jacobian(self) -> float:
         return float(np.log(self.scaler_.scale).sum())
-
-    def _parameters(self) -> Sequence[Array]:
-        return *super()._parameters(), self.log_variance_
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
         return for_gaussian_units(columns)
@@ -145,6 +142,15 @@ class GaussianRBM(BoltzmannBlock):
             self.is_constant_ &= (low == 0) & (high == 0)
         return super()._rule(scaled)
 
+    def _streams(self, X: Any, *others: Array) -> bool:
+        """The stream watches the columns that the scaler holds constant, and no others."""
+        held = getattr(getattr(self, "scaler_", None), "constant", None)
+        is_watched = (
+            "is_constant_" in vars(self)
+            and not (self.is_constant_ > (False if held is None else held)).any()
+        )
+        return is_watched and super()._streams(X, *others)
+
     def _unscale(self, values: Array) -> Array:
         return super()._unscale(values * ~self.is_constant_)
 
@@ -164,3 +170,9 @@ class GaussianRBM(BoltzmannBlock):
     def _encoder(self) -> Dense:
         weights = self.components_ * np.exp(-self.log_variance_)
         return Dense(weights.T, self.intercept_hidden_, Activation.SIGMOID)
+
+    def _encode(self, feed: Feed) -> Feed:
+        """The same, with the weights read where they lie."""
+        precision = np.exp(-self.log_variance_)
+        signal = feed.scaled(self.scaler_).through(lambda _, v: v * precision, feed.n_features)
+        return super()._encoder().after(signal)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -69,6 +68,7 @@ class PSD(Block):
     _not_offered = ("precision",)  # the solver needs an exact Gram matrix
 
     _activation = "tanh"
+    _parameter_names = "components_", "encoder_weights_", "encoder_intercept_", "gain_"
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 1.0, "adam": 0.02}
 
     @on_snapshot
@@ -84,8 +84,9 @@ class PSD(Block):
     def _scaled_alpha(self) -> float:
         return AUTO_ALPHA if self.alpha == "auto" else float(self.alpha) * self.factor_
 
-    def _parameters(self) -> Sequence[Array]:
-        return self.components_, self.encoder_weights_, self.encoder_intercept_, self.gain_
+    @property
+    def _predicts_from(self) -> tuple[str, ...]:
+        return *super()._predicts_from, "factor_"
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
         scaler = unit_length(columns)
@@ -101,7 +102,7 @@ class PSD(Block):
         dictionary = rows + rng.normal(0, 0.1 / np.sqrt(feed.n_features), rows.shape)
         dictionary /= np.linalg.norm(dictionary, axis=1, keepdims=True)
         self.components_ = dictionary.astype(self.dtype)
-        self.encoder_weights_ = self.components_.copy()
+        self.encoder_weights_ = self.components_.copy(order="F")  # as the encoder reads them
         self.encoder_intercept_ = np.zeros(atoms, self.dtype)
         self.gain_ = np.full(atoms, 0.1, self.dtype)
 
@@ -115,11 +116,18 @@ class PSD(Block):
         activation, gain = ACTIVATIONS[self._activation], self.gain_ / self.factor_
         return Dense(self.encoder_weights_.T, self.encoder_intercept_, activation, gain)
 
-    def _decode(self, codes: Feed) -> Array:
-        rows = self._fitted_engine().evaluate(Dense(self.components_).after(codes))
+    def _decoder(self) -> Dense:
+        return Dense(self.components_)
+
+    def _unscale(self, values: Array) -> Array:
         if self.scaler_.shift.any() or (self.scaler_.gain != self.factor_).any():  # a network's
-            return self.scaler_.inverse_transform(rows * self.factor_)
-        return rows
+            return self.scaler_.inverse_transform(values * self.factor_)
+        return values
+
+    def _upgrade(self, version: int) -> None:
+        super()._upgrade(version)
+        if "encoder_weights_" in vars(self):
+            self.encoder_weights_ = np.asfortranarray(self.encoder_weights_)
 
     def _upgrade_fitted_format_1(self) -> None:
         self.factor_ = float(self.scaler_.scale[0])

@@ -8,10 +8,17 @@ import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import across, apply, clip, reduce, share
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fields import need
+from fastnn._estimator.kept import (
+    Question,
+    kept_prediction,
+)
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import (
@@ -20,6 +27,7 @@ from fastnn._estimator.validation import (
     require_targets,
 )
 from fastnn._estimator.weights import read_weights, require_some_weight
+from fastnn._kernels.ops import Buffer, Function, Reduction, Sharing
 
 
 class Evidence(NamedTuple):
@@ -47,9 +55,34 @@ def safe_log(values: Array) -> Array:
     return np.log(np.maximum(values, np.finfo(np.float64).tiny))
 
 
-def weighted_sum(shares: Array, outputs: Array) -> Array:
-    """Chen's (28.14), with shares for each row or the same for all."""
-    return np.einsum("...m,...mc->...c", shares, outputs)
+class Outputs(NamedTuple):
+    """The members' outputs within a step, side by side."""
+
+    values: Buffer
+    n_members: int
+
+    @property
+    def width(self) -> int:
+        return self.values.columns // self.n_members
+
+    def reduce(self, reduction: Reduction, values: Buffer | None = None) -> Buffer:
+        """Over the members, for each column of these outputs or of values in their shape."""
+        return reduce(values or self.values, reduction, across(self.n_members, self.width))
+
+    def for_each_column(self, per_member: Array) -> Array:
+        return per_member.repeat(self.width)
+
+    def mean(self) -> Buffer:
+        return self.reduce(Reduction.SUM) / self.n_members
+
+    def votes(self) -> Buffer:
+        return share(self.values, Sharing.WINNER, self.width * np.arange(self.n_members + 1))
+
+    def probabilities(self, support: Buffer) -> Buffer:
+        """In proportion to the positive support. Where every class is ruled out, the mean."""
+        support = clip(support, 0)
+        is_undecided = apply(Function.STEP, -reduce(support, Reduction.MAX))
+        return share(is_undecided * self.reduce(Reduction.SUM) + support, Sharing.PROPORTION)
 
 
 @f.described("tuple")
@@ -83,9 +116,13 @@ class Combiner(Estimator):
     def _learn(self, evidence: Evidence) -> None:
         pass
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        """Predictions, or for each class a support that need not be normalised."""
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        """Probabilities, or predictions."""
         raise NotImplementedError
+
+    def _record(self, forward: Forward, feed: Feed, outputs: Buffer) -> Buffer:
+        """Within an ensemble, for its members' outputs side by side and the rows that they saw."""
+        return self._combine(Outputs(outputs, self.outputs_shape_[0]), self.classes_ is not None)
 
     def fit(
         self, outputs: Any, y: Any, X: Any = None, sample_weight: Any = None, *, classes: Any = None
@@ -151,15 +188,18 @@ class Combiner(Estimator):
         is_regression = self.classes_ is None if hasattr(self, "classes_") else given.ndim == 2
         if given.shape[1:] != shape and not (is_regression and (*given.shape[1:], 1) == shape):
             raise ValueError(f"A row of outputs must have shape {shape}, not {given.shape[1:]}.")
-        table = self._as_table(given, is_regression)
-        with one_thread():
-            merged = self._combine(table, self._read_inputs(X, len(given)))
-        if is_regression:
-            return merged.reshape(given[:, 0].shape)
-        support = np.maximum(merged, 0)
-        is_undecided = ~support.any(axis=1)  # every class was ruled out
-        support[is_undecided] = table[is_undecided].mean(axis=1)
-        return support / support.sum(axis=1, keepdims=True)
+        flat = self._as_table(given, is_regression).reshape(len(given), -1)
+        merged = self._merge(flat, X, (given.shape[1], not is_regression))
+        return merged.reshape(given[:, 0].shape)
+
+    def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
+        question = Question("_record_alone", arguments=(flat.shape[1], *arguments))
+        return kept_prediction(self, question, flat)(self.__dict__, flat, None)
+
+    def _record_alone(
+        self, forward: Forward, feed: Feed, _: int, count: int, classifies: bool
+    ) -> Buffer:
+        return self._combine(Outputs(forward.read(feed, np.float64), count), classifies)
 
     def predict(self, outputs: Any, X: Any = None) -> Array:
         """The likeliest class, or the combined prediction.

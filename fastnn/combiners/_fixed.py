@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from scipy.special import softmax
 
-from fastnn._base.types import Array
+from fastnn._engine.columns import log, share, softmax
 from fastnn._estimator.declarations import declared
-from fastnn.combiners._base import Combiner, safe_log
+from fastnn._kernels.ops import Buffer, Reduction, Sharing
+from fastnn.combiners._base import Combiner, Outputs
 
 TIE_BREAK = 1e-9  # of a vote
 
@@ -24,32 +22,32 @@ class Sum(FixedRule):
 
     regresses = True
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return outputs.mean(axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        return outputs.mean()
 
 
 @declared
 class Product(FixedRule):
     """The normalised product. If every class gets a zero, those that get the fewest remain."""
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return softmax(safe_log(outputs).sum(axis=1), axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        return softmax(outputs.reduce(Reduction.SUM, log(outputs.values)))
 
 
 @declared
 class Min(FixedRule):
     """Each class's least probability, normalised. The mean stands in if all of those are zero."""
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return outputs.min(axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        return outputs.probabilities(outputs.reduce(Reduction.MIN))
 
 
 @declared
 class Max(FixedRule):
     """Each class's greatest probability, normalised."""
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return outputs.max(axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        return share(outputs.reduce(Reduction.MAX), Sharing.PROPORTION)
 
 
 @declared
@@ -58,14 +56,17 @@ class Median(FixedRule):
 
     regresses = True
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return np.median(outputs, axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        medians = outputs.reduce(Reduction.MEDIAN)
+        return outputs.probabilities(medians) if classifies else medians
 
 
 @declared
 class MajorityVote(FixedRule):
     """Each class's share of the votes. A tie goes to the higher mean probability."""
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        votes = outputs.argmax(axis=2)[:, :, None] == np.arange(outputs.shape[2])
-        return votes.sum(axis=1) + TIE_BREAK * outputs.mean(axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        # In float32, which only an export asks for, so small a part would be rounded away.
+        tie_break = max(TIE_BREAK, 64 * outputs.n_members * np.finfo(outputs.values.step.dtype).eps)
+        votes = outputs.reduce(Reduction.SUM, outputs.votes())
+        return share(tie_break * outputs.mean() + votes, Sharing.PROPORTION)

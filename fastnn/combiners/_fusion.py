@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import softmax
 
 from fastnn._base.checks import (
     FLAG,
     NON_NEGATIVE,
 )
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply, log, reduce, softmax
+from fastnn._engine.dense import Dense
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
+from fastnn._kernels.ops import Buffer, Function, Reduction
+from fastnn.combiners._base import Combiner, Evidence, Outputs, safe_log
 
 RIDGE = 1e-10  # of a member's own error: enough for identical members to share a weight
 
@@ -38,6 +38,8 @@ class BayesianFusion(Combiner):
         f.floats("members", "columns", "columns"),
         "The probability of each vote (the last axis) given the true class.",
     )
+
+    _predicts_from = "priors_", "confusions_"
 
     def _learn(self, evidence: Evidence) -> None:
         _, n_members, n_classes = evidence.outputs.shape
@@ -65,10 +67,10 @@ class BayesianFusion(Combiner):
         self.priors_[sizes == 0] = 1 / len(truth)
         self.priors_ /= self.priors_.sum()
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        members, votes = np.arange(outputs.shape[1]), outputs.argmax(axis=2)
-        log_likelihoods = safe_log(self.confusions_)[members, :, votes].sum(axis=1)
-        return softmax(safe_log(self.priors_) + log_likelihoods, axis=1)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        by_vote = safe_log(self.confusions_).swapaxes(1, 2).reshape(-1, outputs.width)
+        votes = outputs.votes()
+        return softmax(Dense(by_vote, safe_log(self.priors_))(votes.step, votes))
 
 
 @declared
@@ -87,6 +89,8 @@ class DempsterShafer(Combiner):
         "guess has 0.",
     )
 
+    _predicts_from = ("reliabilities_",)
+
     def _learn(self, evidence: Evidence) -> None:
         outputs, answers, weights, _ = evidence
         claims = outputs - 1 / outputs.shape[2]
@@ -94,13 +98,15 @@ class DempsterShafer(Combiner):
         claimed = weights @ np.square(claims).sum(axis=2)
         self.reliabilities_ = np.clip(borne_out / np.where(claimed, claimed, 1), 0, 1)
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
         # Commonalities multiply. A class's is its own mass plus that of the whole set.
         doubts = 1 - self.reliabilities_
-        classes = safe_log(self.reliabilities_[:, None] * outputs + doubts[:, None]).sum(axis=1)
-        largest = classes.max(axis=1, keepdims=True)
-        whole = np.exp(safe_log(doubts).sum() - largest)
-        return np.exp(classes - largest) - whole + whole / outputs.shape[2]
+        trust, doubt = map(outputs.for_each_column, (self.reliabilities_, doubts))
+        classes = outputs.reduce(Reduction.SUM, log(outputs.values * trust + doubt))
+        largest = reduce(classes, Reduction.MAX)
+        whole = apply(Function.EXP, float(safe_log(doubts).sum()) - largest)
+        masses = apply(Function.EXP, classes - largest) - whole * (1 - 1 / outputs.width)
+        return outputs.probabilities(masses)
 
 
 @declared
@@ -118,6 +124,7 @@ class LinearWeights(Combiner):
     weights_ = fitted(f.floats("members"), "They sum to 1.")
 
     regresses = True
+    _predicts_from = ("weights_",)
 
     def _learn(self, evidence: Evidence) -> None:
         errors = evidence.errors * np.sqrt(evidence.weights)[:, None, None]
@@ -134,5 +141,8 @@ class LinearWeights(Combiner):
         found = nnls(root.T, target)[0] if self.nonnegative else np.linalg.solve(root.T, target)
         self.weights_ = found * units / (found @ units)
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return weighted_sum(self.weights_, outputs)
+    def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
+        merged = outputs.reduce(
+            Reduction.SUM, outputs.values * outputs.for_each_column(self.weights_)
+        )
+        return outputs.probabilities(merged) if classifies else merged

@@ -7,28 +7,34 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 from sklearn.cluster import kmeans_plusplus
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.checks import (
     AUTO,
     COUNT,
 )
-from fastnn._base.tables import dense_blocks, require_memory
+from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
+from fastnn._engine.columns import share, softmax, weighted_sum
+from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Placed, RowReader
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
-from fastnn._estimator.pools import one_thread
+from fastnn._estimator.kept import (
+    Question,
+    kept_prediction,
+)
 from fastnn._estimator.scaling import z_scores
 from fastnn._estimator.validation import draw_seed
 from fastnn._estimator.weights import relative
-from fastnn.combiners._base import Combiner, Evidence, safe_log, weighted_sum
+from fastnn._kernels.ops import Buffer, Sharing
+from fastnn.combiners._base import Combiner, Evidence, safe_log
 from fastnn.deep import DeepRegressor
 
 LEAST_VARIANCE = 0.01  # of a kernel, as a share of the column's
@@ -36,12 +42,13 @@ FLOOR = 1e-12  # of a class's probability, and of the noise as a share of the be
 WILD = 10.0  # times the error of the second best member
 ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
 SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
+SHARES = Question("_record_shares")
 
 
 class Gate(Combiner, RowReader):
     regresses = reads_inputs = True
 
-    def _shares(self, X: Any) -> Array:
+    def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
         raise NotImplementedError
 
     def gate_weights(self, X: Any) -> Array:
@@ -55,12 +62,15 @@ class Gate(Combiner, RowReader):
         -------
         ndarray of shape (n, n_members)
         """
-        check_is_fitted(self)
-        with one_thread():
-            return self._shares(self._read_inputs(X, np.shape(X)[0]))
+        return self._answer(SHARES, X)
 
-    def _combine(self, outputs: Array, X: Any) -> Array:
-        return weighted_sum(self._shares(X), outputs)
+    def _record(self, forward: Forward, feed: Feed, outputs: Buffer) -> Buffer:
+        return weighted_sum(*forward.together(self._record_shares(forward, feed), outputs))
+
+    def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
+        table = self._read_inputs(X, len(flat))
+        shares = kept_prediction(self, SHARES, table)(self.__dict__, table, None)
+        return np.einsum("nm,nmc->nc", shares, flat.reshape(*shares.shape, -1))
 
 
 @f.described("StandardScaler")
@@ -97,6 +107,7 @@ class SoftCompetition(Gate):
     log_likelihoods_ = fitted(
         f.curve, "The mean at each iteration, up to a constant. It never falls."
     )
+    _predicts_from = "scaler_", "priors_", "centers_", "variances_", "mixtures_"
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"scaler_": _standard_scaler}
 
     def _learn(self, evidence: Evidence) -> None:
@@ -157,14 +168,25 @@ class SoftCompetition(Gate):
         return credits
 
     def _log_kernels(self, Z: Array) -> Array:
-        precisions = 1 / self.variances_
-        distances = Z**2 @ precisions.T - 2 * Z @ (self.centers_ * precisions).T
-        constants = np.sum(self.centers_**2 * precisions + np.log(self.variances_), axis=1)
-        return np.log(self.priors_) - (distances + constants) / 2
+        of_squares, of_values, constants = self._quadratic
+        return Z**2 @ of_squares + Z @ of_values + constants
 
-    def _shares(self, X: Any) -> Array:
-        logs = [self._log_kernels(self.scaler_.transform(block)) for block in dense_blocks(X)]
-        return softmax(np.concatenate(logs), axis=1) @ self.mixtures_
+    @property
+    def _quadratic(self) -> tuple[Array, Array, Array]:
+        """The coefficients of log a_k N(x | μ_k, v_k), but for a term that the kernels share."""
+        precisions = 1 / self.variances_
+        constants = np.sum(self.centers_**2 * precisions + np.log(self.variances_), axis=1)
+        return (
+            -precisions.T / 2,
+            (self.centers_ * precisions).T,
+            np.log(self.priors_) - constants / 2,
+        )
+
+    def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
+        of_squares, of_values, constants = self._quadratic
+        z = forward.read(feed.scaled(self.scaler_), np.float64)
+        logs = Dense(of_squares)(z.step, z * z) + Dense(of_values, constants)(z.step, z)
+        return Dense(self.mixtures_)(z.step, softmax(logs))
 
     def _upgrade_fitted_format_1(self) -> None:
         standard: Any = self.scaler_
@@ -195,6 +217,8 @@ class AssociativeSwitch(Gate, Placed):
         "Predicts each member's error less the mean of those that are not far worse than the rest.",
     )
 
+    _predicts_from = ("network_",)
+
     def _learn(self, evidence: Evidence) -> None:
         errors, n = evidence.squared_errors, len(evidence.weights)
         settings = self.get_params()
@@ -214,10 +238,8 @@ class AssociativeSwitch(Gate, Placed):
         excess = errors - errors[:, is_tame].mean(axis=1, keepdims=True)
         self.network_.fit(evidence.X, excess, sample_weight=evidence.weights)
 
-    def _shares(self, X: Any) -> Array:
-        network = copy.copy(self.network_)
-        excess = network.set_params(backend=self.backend, n_threads=self.n_threads).predict(X)
-        return 1.0 * (excess.argmin(axis=1)[:, None] == np.arange(excess.shape[1]))
+    def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
+        return share(-self.network_._record_prediction(forward, feed), Sharing.WINNER)
 
     def _scale_first_by(self, scaler: Scaler) -> None:
         self.network_ = copy.copy(self.network_)

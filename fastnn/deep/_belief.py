@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,8 +19,10 @@ from fastnn._base.checks import (
     integer,
 )
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply, softmax
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.forward import Forward
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
@@ -30,11 +30,15 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.kept import (
+    PREDICTION,
+    TRANSFORM,
+)
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import clipped, shared_units, unit_range
 from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
 from fastnn._estimator.validation import layer_sizes, read_feed, require_targets
-from fastnn._kernels.ops import Activation
+from fastnn._kernels.ops import Activation, Buffer, Function
 from fastnn._rules.belief import Labels, WakeSleep, class_scores
 from fastnn._rules.gibbs import run_chains
 from fastnn._rules.settings import check_settings
@@ -125,6 +129,7 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
         f.curve, "Each wake-sleep epoch's mean reconstruction loss, summed over the layers."
     )
 
+    _predicts_from = "coefs_", "intercepts_", "scaler_", "top_", "classes_"
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.02, "adam": 0.001}
 
     def __sklearn_tags__(self) -> Any:
@@ -192,7 +197,7 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability in the top RBM, given the mean activities of the layer below."""
-        return self._posterior(self._below_top(X))
+        return self._answer(PREDICTION, X)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class."""
@@ -208,10 +213,34 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
 
     def transform(self, X: Any) -> Array:
         """The top layer's mean activities. Any label units are set to their probabilities."""
-        feed = self._below_top(X)
+        return self._answer(TRANSFORM, X)
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        return self._record_posterior(self._record_top_inputs(forward, feed, np.float64))
+
+    def _record_transform(self, forward: Forward, feed: Feed) -> Buffer:
+        dtype = self.top_.components_.dtype
+        inputs = self._record_top_inputs(
+            forward, feed, dtype if self.classes_ is None else np.float64
+        )
         if self.classes_ is not None:
-            feed = Labels(self._posterior(feed), feed.n_features).after(feed)
-        return self._fitted_engine().evaluate(self.top_._encoder().after(feed))
+            labels = Dense(self.top_.components_.T[self._width_below_top :])
+            inputs += labels(inputs.step, self._record_posterior(inputs))
+        return forward.cast(apply(Function.SIGMOID, inputs), dtype)
+
+    def _record_top_inputs(self, forward: Forward, feed: Feed, dtype: Any) -> Buffer:
+        """What the top layer gets from the mean activities below it, and from no label."""
+        feed, top = feed.scaled(self.scaler_), self.top_
+        for layer in self._ups():
+            feed = Dense(*layer, Activation.SIGMOID).after(feed)
+        feed = Dense(top.components_.T[: feed.n_features], top.intercept_hidden_).after(feed)
+        return forward.read(feed, dtype)
+
+    def _record_posterior(self, inputs: Buffer) -> Buffer:
+        """Classes differ by little beside the sums over the hidden units, so this needs float64."""
+        top, labels = self.top_, slice(-len(self._classes()), None)
+        weights, biases = top.components_.T[labels], top.intercept_visible_[labels]
+        return softmax(class_scores(inputs, weights, biases))
 
     @property
     def _n_features_out(self) -> int:
@@ -233,12 +262,6 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
 
     def _downs(self) -> list[tuple[Array, Array]]:
         return list(zip(self.generative_coefs_, self.generative_intercepts_, strict=True))
-
-    def _below_top(self, X: Any) -> Feed:
-        feed = self._read(X).scaled(self.scaler_)
-        for layer in self._ups():
-            feed = Dense(*layer, Activation.SIGMOID).after(feed)
-        return feed
 
     def _pretrain(self, feed: Feed, labels: Labels | None) -> None:
         rng = self._begin(2 * sum(a * b for a, b in pairwise(self._widths())))
@@ -337,11 +360,6 @@ class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
         if np.shape(y) not in ((), (count,)):
             raise ValueError(f"y must be one class, or one for each of {count} samples.")
         return np.broadcast_to(encode_labels(read_labels(y if np.ndim(y) else [y]), classes), count)
-
-    def _posterior(self, feed: Feed) -> Array:
-        count = len(self._classes())
-        scores = feed.through(partial(class_scores, self.top_._units, count), count)
-        return softmax(self._engine(np.float64).evaluate(scores), axis=1)
 
     def _upgrade_fitted_format_1(self) -> None:
         self.blocks_, self.top_ = with_own_first(self.blocks_), copy(self.top_)

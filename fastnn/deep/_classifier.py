@@ -7,17 +7,22 @@ import re
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
 
 from fastnn._base.checks import Allowed
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply, softmax
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
+from fastnn._estimator.kept import (
+    PREDICTION,
+)
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
-from fastnn._estimator.streaming import all_at_once, on_snapshot
-from fastnn._kernels.ops import Cost
+from fastnn._estimator.streaming import all_at_once
+from fastnn._kernels.ops import Buffer, Cost, Function
 from fastnn.deep._network import DeepNetwork
 
 
@@ -55,11 +60,9 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._partial_fit(X, y, sample_weight, classes)
 
-    @on_snapshot
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`; each label's, if multilabel."""
-        logits = self._outputs(X)
-        return expit(logits) if self.multilabel_ else softmax(logits, axis=1)
+        return self._answer(PREDICTION, X)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class; if multilabel, an indicator of the labels likelier than not."""
@@ -68,6 +71,10 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
             return (probabilities > 0.5).astype(self.label_dtype_)
         return self.classes_[probabilities.argmax(axis=1)]
 
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        logits = self._record_outputs(forward, feed)
+        return apply(Function.SIGMOID, logits) if self.multilabel_ else softmax(logits)
+
     @property
     def _cost(self) -> Cost:
         return Cost.CROSS_ENTROPY if self.multilabel_ else Cost.SOFTMAX
@@ -75,6 +82,12 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         labels = read_labels(y)
         multilabel = labels.ndim == 2
+        if (
+            not reset
+            and type(classes) in (list, range, np.ndarray)
+            and _as_list(classes) == self.classes_.tolist()
+        ):
+            classes = None
         named = None if classes is None or multilabel else np.unique(read_labels(list(classes)))
         if reset:
             self.multilabel_, self.label_dtype_ = multilabel, labels.dtype.name
@@ -119,3 +132,7 @@ class DeepClassifier(ClassifierMixin, DeepNetwork):
         super()._check_fitted()
         is_number = re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64|128)", self.label_dtype_)
         need(is_number or not self.multilabel_, "label_dtype_ must name a type of numbers.")
+
+
+def _as_list(values: Any) -> list[Any]:
+    return values.tolist() if isinstance(values, np.ndarray) else list(values)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._estimator.holdout import LossMeter
+from fastnn._estimator.loop import Progress
 from fastnn._estimator.pools import one_thread
+from fastnn._estimator.stopping import StoppingRules
 from fastnn._kernels.ops import Cost
 from fastnn._rules.jacobian import Factors
 from fastnn._rules.network import Network, Targets
@@ -111,7 +113,7 @@ class Point(NamedTuple):
 class Marquardt:
     """Tries weights on a copy of the network. `point` only ever moves to a lower objective."""
 
-    checkpointed = "state", "losses", "n_moves", "is_stopped"
+    checkpointed = "state", "losses", "n_moves"
 
     def __init__(
         self,
@@ -131,7 +133,7 @@ class Marquardt:
         with one_thread():
             self.point = self._visit(flatten(coefs, biases), damping)
         self.losses: list[float] = []
-        self.n_moves, self.is_stopped = 0, False
+        self.n_moves = 0
 
     @property
     def state(self) -> tuple[Any, ...]:
@@ -193,3 +195,31 @@ class Marquardt:
         assign(self._trial, weights)
         loss = self._measure()
         return Point(weights, loss, loss + float(self._decay @ weights**2) / 2, damping)
+
+
+@dataclass
+class MarquardtSolver:
+    method: Marquardt
+    stopping: StoppingRules
+    catch_up: Callable[[], None]
+    """Brings the model up to date."""
+    max_iter: int
+    is_stopped: bool = False
+
+    checkpointed = "method", "stopping", "is_stopped"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_stopped or len(self.method.losses) >= self.max_iter
+
+    @property
+    def progress(self) -> Progress:
+        done = len(self.method.losses)
+        total = done if self.is_stopped else self.max_iter
+        return Progress(done, total, done, self.method.point.loss)
+
+    def advance(self, report: Callable[[], None]) -> None:
+        moved = self.method.iterate()
+        self.catch_up()
+        # Under weight decay the loss alone may rise while the fit improves.
+        self.is_stopped = self.stopping.says_stop(self.method.point.objective) or not moved

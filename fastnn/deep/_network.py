@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,7 +12,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.feed import Scaler
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.forward import Forward
 from fastnn._engine.optimizers import Descent
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
@@ -19,9 +21,9 @@ from fastnn._estimator import scaling
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
+from fastnn._estimator.first_weights import first_layers
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.splitting import split_rows
-from fastnn._estimator.training import glorot_uniform
 from fastnn._estimator.validation import (
     layer_sizes,
     read_feed,
@@ -29,12 +31,11 @@ from fastnn._estimator.validation import (
     require_targets,
 )
 from fastnn._estimator.weights import (
-    first_biases,
     for_statistics,
     read_weights,
     require_some_weight,
 )
-from fastnn._kernels.ops import Activation, Cost
+from fastnn._kernels.ops import Activation, Buffer, Cost
 from fastnn._rules.network import Network
 from fastnn.blocks import Block
 from fastnn.deep._affine import AffineDistortion
@@ -89,6 +90,15 @@ class DeepNetwork(FineTuner):
     n_unlabeled_ = fitted(f.TALLY, "The rows of `X_unlabeled`.")
     _is_abstract = True
 
+    _learns = "coefs_", "intercepts_", "activations_", "target_scaler_", "validation_loss_curve_"
+    _predicts_from = (
+        "coefs_",
+        "intercepts_",
+        "activations_",
+        "scaler_",
+        "target_scaler_",
+        "classes_",
+    )
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
 
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
@@ -149,6 +159,12 @@ class DeepNetwork(FineTuner):
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        if sample_weight is None and y is not None and self._is_unweighted_stream:
+            targets = self._read_targets(y, False, classes)
+            self.n_samples_seen_ += len(targets)
+            if self._streams(X, targets):
+                return self
+            self.n_samples_seen_ -= len(targets)
         resume = self._resumes(partial=True)
         with self._fitting(resume, X, y, sample_weight, classes, partial=True):
             if self._must_stop_early:
@@ -166,9 +182,14 @@ class DeepNetwork(FineTuner):
                 self._fine_tune(train, None, partial=True)
         return self
 
-    def _outputs(self, X: Any) -> Array:
-        feed = self._read(X).scaled(self.scaler_)
-        return self._fitted_engine().evaluate(self._network().after(feed)).astype(np.float64)
+    def _record_outputs(self, forward: Forward, feed: Feed) -> Buffer:
+        feed = self._network().after(feed.scaled(self.scaler_))
+        return forward.cast(forward.read(feed, self.coefs_[0].dtype))
+
+    @property
+    def _is_unweighted_stream(self) -> bool:
+        state = vars(self)
+        return state.get("mean_weight_") == 1 and state.get("class_weight") is None
 
     @property
     def _must_stop_early(self) -> bool:
@@ -242,18 +263,15 @@ class DeepNetwork(FineTuner):
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
 
-        shapes = self._layer_shapes()
-        layers, gain = _unroll(blocks)
-        layers += [
-            (glorot_uniform(rng, *shape), np.zeros(shape[1])) for shape in shapes[len(blocks) :]
-        ]
-        self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in layers]
-        self.intercepts_ = [np.array(b, self.dtype) for _, b in layers]
+        trained, gain = _unroll(blocks)
+        shapes = self._layer_shapes()[len(blocks) :]
+        coefs, biases = first_layers(
+            rng, shapes, self.dtype, self._cost, targets, train.unequal_weights
+        )
+        self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in trained] + coefs
+        self.intercepts_ = [np.array(b, self.dtype) for _, b in trained] + biases
         if gain is not None:
             self.coefs_[-1] *= gain[:, None]
-        self.intercepts_[-1] += first_biases(
-            self._cost, targets, train.unequal_weights, self.n_outputs_
-        )
         if blocks:
             blocks[0]._take_rows_of(self)
         # Should a constant column vary later, it starts with no influence. If all were to, the
@@ -294,8 +312,8 @@ class DeepNetwork(FineTuner):
 
     def _auto_rate(self) -> float:
         """Sigmoids are flat, and need larger steps where the data gives them few."""
-        boost = np.clip(np.sqrt(MANY_ROWS / self.n_samples_seen_), 1, 10)
-        return super()._auto_rate() * (float(boost) if "sigmoid" in self.activations_ else 1)
+        boost = min(max(math.sqrt(MANY_ROWS / self.n_samples_seen_), 1), 10)
+        return super()._auto_rate() * (boost if "sigmoid" in self.activations_ else 1)
 
     def _descent(self, partial: bool) -> Descent:
         """Plain Adam would rewrite, at full speed, what only the unlabelled rows could teach."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -9,15 +10,19 @@ from sklearn.base import RegressorMixin
 
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import RealTargets
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted
+from fastnn._estimator.kept import (
+    PREDICTION,
+)
 from fastnn._estimator.scaling import target_z_scores
-from fastnn._estimator.streaming import all_at_once, on_snapshot
+from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.validation import read_real_targets
 from fastnn._estimator.weights import for_statistics
-from fastnn._kernels.ops import Cost, Source
+from fastnn._kernels.ops import Buffer, Cost, Source
 from fastnn.deep._examples import Examples
 from fastnn.deep._network import DeepNetwork
 
@@ -41,17 +46,18 @@ class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
         """Train for one more epoch. The first call fixes the scaling and does any pre-training."""
         return self._partial_fit(X, y, sample_weight)
 
-    @on_snapshot
     def predict(self, X: Any) -> Array:
         """Predictions in the units of y, of shape (n,) if y was flat and else (n, n_outputs)."""
-        outputs = self._outputs(X)
-        predictions = self.target_scaler_.inverse_transform(outputs)
+        predictions = self._answer(PREDICTION, X)
         return predictions[:, 0] if self.flat_target_ else predictions
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        return self.target_scaler_.record_inverse(self._record_outputs(forward, feed))
 
     def _auto_rate(self) -> float:
         """A squared error's gradient is unbounded, and sums over the inputs and the outputs."""
-        size = np.sqrt(self.n_outputs_ * max(self.n_features_in_ / 16, 1))
-        return super()._auto_rate() / (float(size) if self.solver == "sgd" else 1)
+        size = math.sqrt(self.n_outputs_ * max(self.n_features_in_ / 16, 1))
+        return super()._auto_rate() / (size if self.solver == "sgd" else 1)
 
     @property
     def _cost(self) -> Cost:
@@ -71,7 +77,6 @@ class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
         targets, weights = Feed.of(train.own_targets), for_statistics(train.unequal_weights)
         self.target_scaler_ = target_z_scores(Columns(self._engine(), targets, weights))
         super()._initialize(train, X_unlabeled, rng)
-        self.coefs_[-1][:] = 0  # start from the mean, which for a constant target is the answer
 
     def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
         super()._take_rows_of(owner, columns)

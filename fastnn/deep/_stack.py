@@ -9,11 +9,17 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import PRECISION, Seeded, Transformer
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.kept import (
+    TRANSFORM,
+)
 from fastnn._estimator.validation import draw_seed, read_feed
+from fastnn._kernels.ops import Buffer
 from fastnn.blocks import AutoEncoder
 from fastnn.deep._layer_checks import BLOCK, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
@@ -37,6 +43,8 @@ class StackedEncoder(Transformer, Seeded):
 
     blocks_ = fitted(f.list_of(BLOCK, "layers"), "The fitted blocks, from the input up.")
 
+    _predicts_from = ("blocks_",)
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train the layers in turn on the rows of X. `y` is ignored."""
         with self._fitting(False, X):
@@ -51,10 +59,7 @@ class StackedEncoder(Transformer, Seeded):
 
     def transform(self, X: Any) -> Array:
         """The top layer's output, of shape (n, hidden_layer_sizes[-1])."""
-        feed = self._read(X)
-        for block in self.blocks_:
-            feed = block._encode(feed)
-        return self._engine(self.blocks_[0].dtype).evaluate(feed)
+        return self._answer(TRANSFORM, X)
 
     def inverse_transform(self, X: Any) -> Array:
         """Decode top-layer codes down through every block."""
@@ -62,6 +67,20 @@ class StackedEncoder(Transformer, Seeded):
         for block in reversed(self.blocks_):
             X = block.inverse_transform(X)
         return X
+
+    def _read(self, X: Any) -> Feed:
+        feed = super()._read(X)
+        self.blocks_[0]._refuse_raw_pixels(feed)
+        return feed
+
+    def _record_transform(self, forward: Forward, feed: Feed) -> Buffer:
+        for block in self.blocks_:
+            feed = block._encode(feed)
+        return forward.read(feed, self.blocks_[0].components_.dtype)
+
+    @property
+    def _expects_unit_range(self) -> bool:
+        return self.blocks_[0]._expects_unit_range
 
     @property
     def _n_features_out(self) -> int:

@@ -18,17 +18,16 @@ from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
 from fastnn._engine.feed import Feed
 from fastnn._estimator import fields as f
-from fastnn._estimator.bars import Bar
-from fastnn._estimator.checkpoints import stage
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.holdout import Holdout
-from fastnn._estimator.stopping import Patience, Watch
+from fastnn._estimator.loop import drive
+from fastnn._estimator.stopping import Patience, StoppingRules
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._kernels.ops import Cost, Source
 from fastnn._rules.network import Backpropagation, Network, Targets
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
-from fastnn.deep._marquardt import Marquardt, assign, require_few_weights
+from fastnn.deep._marquardt import Marquardt, MarquardtSolver, assign, require_few_weights
 
 HOOK = Allowed(lambda v: callable(v) and not isinstance(v, type), "a function of (X, rng)")
 
@@ -141,26 +140,18 @@ class FineTuner(MiniBatchEstimator):
     def _train_by_marquardt(self, feed: Feed, targets: Targets, judge: Holdout | None) -> None:
         engine, network = self._training_engine(), self._network()
         damping = float(self.optimizer_state_.get("damping", 0.0))
-        solver = Marquardt(engine, feed, targets, network, self.weight_decay, damping)
-        watch, curve, n_steps = Watch(self, judge), self.loss_curve_, self.n_steps_
+        method = Marquardt(engine, feed, targets, network, self.weight_decay, damping)
+        curve, n_steps = self.loss_curve_, self.n_steps_
 
         def catch_up() -> None:
-            assign(network, solver.point.weights)
-            self.optimizer_state_["damping"] = np.array(solver.point.damping)
-            self.loss_curve_ = curve + solver.losses
-            self.n_steps_, self.n_iter_ = n_steps + solver.n_moves, len(self.loss_curve_)
+            assign(network, method.point.weights)
+            self.optimizer_state_["damping"] = np.array(method.point.damping)
+            self.loss_curve_ = curve + method.losses
+            self.n_steps_, self.n_iter_ = n_steps + method.n_moves, len(self.loss_curve_)
 
-        look = {"desc": self._title, "total": self.max_iter, "disable": not self._title}
+        stopping = StoppingRules.of(self, judge)
         try:
-            with stage(solver, watch) as checkpoint, Bar(**look) as bar:
-                while len(solver.losses) < self.max_iter and not solver.is_stopped:
-                    moved = solver.iterate()
-                    catch_up()
-                    bar.set_postfix(loss=f"{solver.point.loss:.4g}", refresh=False)
-                    bar.update(len(solver.losses) - bar.n)
-                    # Under weight decay the loss alone may rise while the fit improves.
-                    solver.is_stopped = watch.says_stop(solver.point.objective) or not moved
-                    checkpoint()
+            drive(MarquardtSolver(method, stopping, catch_up, self.max_iter), self._title, "it")
         finally:  # Ctrl-C may have come between two layers
             catch_up()
 

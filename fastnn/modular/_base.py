@@ -14,15 +14,17 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_regressor
 from fastnn._base.checks import (
     AUTO,
 )
-from fastnn._base.tables import row_blocks
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
 from fastnn._estimator.base import RealTargets, Seeded
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.frames import NAMES
+from fastnn._estimator.kept import (
+    PREDICTION,
+)
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.validation import (
     draw_seed,
@@ -32,15 +34,13 @@ from fastnn._estimator.validation import (
     require_targets,
 )
 from fastnn._estimator.weights import Weights, for_statistics, read_weights, require_some_weight
-from fastnn._kernels.ops import Cost
-from fastnn.combiners import Combiner
-from fastnn.deep import DeepNetwork
-from fastnn.modular._foreign import aligned_probabilities, seeded_clone
+from fastnn._kernels.ops import Buffer, Cost
+from fastnn.modular._foreign import seeded_clone
 from fastnn.modular._member_tasks import MemberTask, MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings
+from fastnn.modular._parts import ask, checked, record_part, unrecordable
 from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
 from fastnn.modular._rows import Rows, require_dense_rows
-from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, WorkerPool
 
@@ -70,7 +70,7 @@ class ScaledExamples(NamedTuple):
 
 @declared
 class ModularEstimator(Seeded):
-    """A subclass gives `_fit`, on scaled rows, and `_outputs`, on the user's."""
+    """A subclass gives `_fit`, on scaled rows, and `_record_prediction`, on the user's."""
 
     hidden_layer_sizes: Any = setting(default=(64,), help="Those of each network.")
     activation: str = setting(default="auto", help='"auto" is ReLU.')
@@ -114,14 +114,12 @@ class ModularEstimator(Seeded):
     _auto_epochs: ClassVar[int] = 30
     """With ``max_iter="auto"`` a network takes at least so many of both."""
 
-    # Those who build networks have these too.
-
     def _fit(
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
     ) -> None:
         raise NotImplementedError
 
-    def _outputs(self, rows: Table) -> Array:
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
         """Probabilities in the order of `classes_`, or predictions as columns."""
         raise NotImplementedError
 
@@ -275,40 +273,39 @@ class ModularEstimator(Seeded):
 
     # Predicting
 
-    def _read_table(self, X: Any) -> Table:
-        (table,) = self._read(X).tables
+    def _read(self, X: Any) -> Feed:
+        feed = super()._read(X)
         self._check_settings()
-        return table
-
-    def _in_blocks(self, function: Callable[[Table], Array], X: Any, width: int = 0) -> Array:
-        """A function of a few rows of X at a time, which may hold `width` numbers for each."""
-        table = self._read_table(X)
-        blocks = row_blocks(table.shape[0], max(table.shape[1], width))
-        return np.concatenate([function(table[rows]) for rows in blocks])
+        return feed
 
     @property
     def _classes(self) -> Array | None:
         return getattr(self, "classes_", None)
 
+    @property
+    def _width(self) -> int:
+        """That of a prediction."""
+        return self.n_outputs_ if self._classes is None else len(self._classes)
+
     def _predict(self, X: Any) -> Array:
-        return self._in_blocks(self._outputs, X)
+        return self._answer(PREDICTION, X)
 
     def _ask(self, part: Any, rows: Any, classes: Array | None) -> Array:
-        """A part's probabilities for these classes, or with none its predictions, as columns."""
-        part = self._placed(part)
-        if classes is None:
-            return np.reshape(part.predict(rows), (rows.shape[0], -1))
-        return aligned_probabilities(part, rows, classes)
+        return ask(part, rows, classes, self._placement)
 
-    def _placed(self, part: Any) -> Any:
-        """Our own parts run where the whole model now does, on rows whose names it has checked."""
-        if not isinstance(part, DeepNetwork | ScaledEstimator | Combiner):
-            return part
-        placed: Any = object.__new__(type(part))
-        placed.__dict__.update(item for item in vars(part).items() if item[0] not in NAMES)
-        if "backend" in vars(part):
-            placed.__dict__.update(self._placement)
-        return placed
+    def _record_parts(
+        self, forward: Forward, feed: Feed, parts: Sequence[Any], classes: Array | None
+    ) -> list[Buffer]:
+        width, placement = self.n_outputs_ if classes is None else len(classes), self._placement
+
+        def record(part: Any) -> Buffer:
+            if (maker := unrecordable(part)) is None:
+                return record_part(forward, feed, part, classes)
+            return forward.outside(
+                maker, lambda rows, _: checked(ask(part, rows, classes, placement), width), width
+            )
+
+        return forward.together(*map(record, parts))
 
 
 @declared

@@ -10,10 +10,17 @@ from sklearn.base import is_regressor
 
 from fastnn._base.checks import NONE, one_of
 from fastnn._base.tables import distinct_rows
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
+from fastnn._engine.columns import join, share, weighted_sum
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
+from fastnn._estimator.kept import (
+    Question,
+)
+from fastnn._kernels.ops import Buffer, Sharing
 from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.modular._base import CHOSEN_PENALTY, ModularClassifier, ScaledExamples
 from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members, thawed
@@ -78,6 +85,7 @@ class ClusteredModularClassifier(ModularClassifier):
         "Each training row's expert, or -1 if its weight was zero.",
     )
     penalty_ = CHOSEN_PENALTY
+    _predicts_from = "experts_", "gate_", "gating", "classes_"
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         "clusterer_": f.maybe(CLUSTERER)
     }
@@ -93,7 +101,7 @@ class ClusteredModularClassifier(ModularClassifier):
         -------
         ndarray of shape (n, len(experts_))
         """
-        return self._in_blocks(self._shares, X)
+        return self._answer(Question("_record_shares"), X)
 
     def _n_dense_rows(self, y: Array) -> int:
         return 0 if self.n_experts == 1 else len(y)
@@ -133,17 +141,17 @@ class ClusteredModularClassifier(ModularClassifier):
         )
         return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, distinct, rng))
 
-    def _shares(self, rows: Table) -> Array:
-        places = np.arange(len(self.experts_))
-        shares = self._ask(self.gate_, rows, places)
-        return 1.0 * (shares.argmax(axis=1)[:, None] == places) if self.gating == "hard" else shares
+    @property
+    def _parts(self) -> list[Any]:
+        return [*self.experts_, self.gate_]
 
-    def _outputs(self, rows: Table) -> Array:
-        mixture = np.zeros((rows.shape[0], len(self.classes_)))
-        for expert, shares in zip(self.experts_, self._shares(rows).T, strict=True):
-            if len(own := np.flatnonzero(shares)):
-                mixture[own] += shares[own, None] * self._ask(expert, rows[own], self.classes_)
-        return mixture
+    def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
+        (shares,) = self._record_parts(forward, feed, [self.gate_], np.arange(len(self.experts_)))
+        return share(shares, Sharing.WINNER) if self.gating == "hard" else shares
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        outputs = join(self._record_parts(forward, feed, self.experts_, self.classes_))
+        return weighted_sum(*forward.together(self._record_shares(forward, feed), outputs))
 
     def _upgrade_fitted_format_1(self) -> None:
         parts = *self.experts_, self.gate_, self.clusterer_

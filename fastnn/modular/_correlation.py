@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,18 @@ from fastnn._base.checks import (
     COUNT,
     number,
 )
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
+from fastnn._engine.columns import join
 from fastnn._engine.engine import Engine, Rule
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.training import require_room_to_train
+from fastnn._estimator.first_weights import require_room_to_train
+from fastnn._estimator.kept import (
+    Question,
+)
+from fastnn._kernels.ops import Buffer
 from fastnn._rules.correlation import negative_correlation
 from fastnn.deep import DeepNetwork
 from fastnn.modular._base import (
@@ -121,6 +128,7 @@ class NegativeCorrelationEstimator(ModularEstimator):
 
     _not_offered = *EARLY_STOPPING, "n_jobs"  # the members learn in one step
 
+    _predicts_from = "estimators_", "classes_"
     _auto_epochs = 50
 
     def member_outputs(self, X: Any) -> Array:
@@ -134,7 +142,9 @@ class NegativeCorrelationEstimator(ModularEstimator):
         -------
         ndarray of shape (n, n_estimators, n_classes or n_outputs)
         """
-        return self._in_blocks(lambda rows: np.stack([*self._answers(rows)], axis=1), X)
+        return self._answer(Question("_record_outputs"), X).reshape(
+            -1, len(self.estimators_), self._width
+        )
 
     def _n_dense_rows(self, y: Array) -> int:
         return 0
@@ -161,11 +171,16 @@ class NegativeCorrelationEstimator(ModularEstimator):
         self.estimators_ = [on_own_rows(member, self) for member in members]
         self.loss_curve_, self.n_iter_ = committee.run.losses, network_settings.max_iter
 
-    def _answers(self, rows: Table) -> Iterator[Array]:
-        return (self._ask(part, rows, self._classes) for part in self.estimators_)
+    @property
+    def _parts(self) -> list[Any]:
+        return self.estimators_
 
-    def _outputs(self, rows: Table) -> Array:
-        return np.asarray(sum(self._answers(rows))) / len(self.estimators_)
+    def _record_outputs(self, forward: Forward, feed: Feed) -> Buffer:
+        return join(self._record_parts(forward, feed, self.estimators_, self._classes))
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        first, *others = self._record_parts(forward, feed, self.estimators_, self._classes)
+        return sum(others, first) / len(self.estimators_)
 
     def _upgrade_fitted_format_1(self) -> None:
         self.estimators_ = [on_own_rows(part, self) for part in self.estimators_]

@@ -15,19 +15,13 @@ from fastnn._base.types import Array
 from fastnn._engine.engine import Engine, Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.optimizers import Descent
-from fastnn._engine.run import Run, advance_together
+from fastnn._engine.run import Run
 from fastnn._engine.step import ACTIVATIONS
-from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.first_weights import first_layers, require_room_to_train
 from fastnn._estimator.holdout import Holdout
+from fastnn._estimator.learners import Learner, train
 from fastnn._estimator.splitting import has_spare_rows, split_rows
-from fastnn._estimator.stopping import Patience
-from fastnn._estimator.training import (
-    glorot_uniform,
-    progress,
-    refuse_exploded,
-    require_room_to_train,
-)
-from fastnn._estimator.weights import first_biases
+from fastnn._estimator.stopping import Patience, StoppingRules
 from fastnn._kernels.ops import Activation, Cost
 from fastnn._rules.network import Backpropagation, Network
 from fastnn.deep import DeepClassifier, DeepNetwork, DeepRegressor
@@ -62,29 +56,19 @@ def new_network(
     rng: np.random.Generator,
     dtype: Any,
 ) -> Network:
-    widths = (
-        training_set.table.shape[1],
-        *network_settings.hidden_layer_sizes,
-        training_set.n_outputs,
-    )
-    require_room_to_train(sum(a * b for a, b in pairwise(widths)), dtype)
-    coefs = [glorot_uniform(rng, *shape).astype(dtype) for shape in pairwise(widths)]
-    if training_set.cost == Cost.SQUARED_ERROR:
-        coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer
-    hidden = [ACTIVATIONS[network_settings.activation]] * len(network_settings.hidden_layer_sizes)
-    biases = [np.zeros(width, dtype) for width in widths[1:]]
-    if training_set.weights:
-        targets = training_set.values[training_set.rows]
-        biases[-1][:] = first_biases(
-            training_set.cost, targets, training_set.row_weights, training_set.n_outputs
-        )
-    return Network(coefs, biases, [*hidden, Activation.IDENTITY])
+    sizes = network_settings.hidden_layer_sizes
+    shapes = [*pairwise([training_set.table.shape[1], *sizes, training_set.n_outputs])]
+    require_room_to_train(sum(a * b for a, b in shapes), dtype)
+    is_weighted = training_set.weights is not None
+    targets = training_set.values[training_set.rows if is_weighted else slice(0)]
+    weights = training_set.row_weights if is_weighted else None
+    layers = first_layers(rng, shapes, dtype, training_set.cost, targets, weights)
+    hidden = [ACTIVATIONS[network_settings.activation]] * len(sizes)
+    return Network(*layers, [*hidden, Activation.IDENTITY])
 
 
 class Member:
     """A network that is ready to be trained. It is far lighter than an estimator."""
-
-    checkpointed = "run", "holdout"
 
     def __init__(
         self,
@@ -125,18 +109,6 @@ class Member:
         self.training_set, held = map(self.training_set.at_rows, parts)
         patience = Patience(self.network_settings.n_iter_no_change, 0.0)
         return Holdout(self._engine, held.feed, held.targets, self.network, patience)
-
-    def review(self) -> None:
-        """To be called once after each slice."""
-        if self.holdout and self.run.done % self.run.batches.per_epoch == 0:
-            self.run.machine.store()
-            self.run.is_stopped = self.holdout.should_stop()
-
-    def finish(self) -> None:
-        self.run.machine.store()
-        refuse_exploded(self.parameters, self.run, self.network_settings.learning_rate)
-        if self.holdout:
-            self.holdout.restore_best()
 
     def outputs(self, feed: Feed) -> Array:
         """Probabilities, or predictions."""
@@ -182,13 +154,7 @@ class Member:
 
 def train_together(members: Sequence[Member], title: str | None = None) -> None:
     """With a `title`, show a progress bar. Early stopping returns to Python after each epoch."""
-    by_epochs = any(member.holdout for member in members)
-    with stage(*members) as checkpoint, progress(title, [m.run for m in members]) as report:
-        while learning := [member for member in members if member.run.remaining]:
-            advance_together([member.run for member in learning], within_epoch=by_epochs)
-            report()
-            for member in learning:
-                member.review()
-            checkpoint()
+    train([Learner(m.run, m.parameters, StoppingRules(m.holdout)) for m in members], title)
     for member in members:
-        member.finish()
+        if member.holdout:
+            member.holdout.restore_best()

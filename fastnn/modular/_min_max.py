@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain, combinations, pairwise, product
+from itertools import accumulate, chain, combinations, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from fastnn import kernels
 from fastnn._base.checks import (
     BELOW_ONE,
     COUNT,
@@ -19,19 +17,22 @@ from fastnn._base.checks import (
     one_of,
 )
 from fastnn._base.tables import require_memory
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
+from fastnn._engine.columns import apply, clip, join, least_positive, reduce, share, stacked, take
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.labels import encode_labels
-from fastnn._estimator.pools import one_thread
 from fastnn._estimator.weights import Weights
-from fastnn._kernels.ops import Cost
+from fastnn._kernels.ops import Buffer, Cost, Function, Reduction, Sharing
 from fastnn._rules.network import Network
 from fastnn._rules.settings import SETTINGS
 from fastnn.modular._base import CHOSEN_PENALTY, EARLY_STOPPING, ModularClassifier, ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
-from fastnn.modular._members import HIDDEN, Member
+from fastnn.modular._members import Member
 from fastnn.modular._penalty import choose_penalty
 from fastnn.modular._rows import Rows
 from fastnn.modular._subsets import Splitter
@@ -121,32 +122,29 @@ class MinMaxClassifier(ModularClassifier):
 
     _not_offered = EARLY_STOPPING
 
+    _predicts_from = "coefs_", "intercepts_", "activation_", "scaler_", "parts_", "classes_"
     _auto_epochs = 50
 
     # Predicting
 
-    def _predict(self, X: Any) -> Array:
-        widths = (bias.size for bias in getattr(self, "intercepts_", ()))
-        return self._in_blocks(self._outputs, X, max(widths, default=0))
-
-    def _outputs(self, rows: Table) -> Array:
-        is_known, scaled = self.parts_ > 0, self.scaler_.transform(rows)
-        scores = np.tile(1.0 * is_known, (len(scaled), 1))
-        if self.coefs_:
-            outputs, parts = self._module_outputs(scaled), self.parts_[is_known]
-            # Where every class loses to some other beyond all doubt, they tie.
-            scores[:, is_known] = (
-                kernels.min_max_combine(outputs, parts, **self._placement) + 1e-300
-            )
-        return scores / scores.sum(axis=1, keepdims=True)
-
-    def _module_outputs(self, scaled: Array) -> Array:
-        values = scaled
-        with one_thread():
-            for layer, (W, b) in enumerate(zip(self.coefs_, self.intercepts_, strict=True)):
-                values = (HIDDEN[self.activation_](values) if layer else values) @ W
-                values += b[:, None]
-        return expit(values[:, :, 0].T)
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        is_known = self.parts_ > 0
+        if not self.coefs_:
+            return forward.repeated(is_known)
+        x = forward.read(feed.scaled(self.scaler_), self.coefs_[0].dtype)
+        for layer in zip(self.coefs_[:-1], self.intercepts_[:-1], strict=True):
+            x = stacked(x, *layer, ACTIVATIONS[self.activation_])
+        logits = stacked(x, self.coefs_[-1], self.intercepts_[-1])
+        # The sigmoid keeps their order, so it can come last. The zero lets any overflow show.
+        worst = _min_max(logits, self.parts_[is_known].tolist()) + 0 * reduce(logits, Reduction.SUM)
+        scores = apply(Function.SIGMOID, forward.cast(worst))
+        # Where every class loses to some other beyond all doubt, they tie.
+        shares = share(clip(scores, 1e8 * least_positive(scores)), Sharing.PROPORTION)
+        return (
+            shares
+            if is_known.all()
+            else take(shares, np.where(is_known, is_known.cumsum() - 1, -1))
+        )
 
     # Fitting
 
@@ -259,3 +257,18 @@ class MinMaxClassifier(ModularClassifier):
         need(all(hidden), "a layer has no units.")
         need_shapes("coefs_", self.coefs_, [(n, *layer) for layer in layers])
         need_shapes("intercepts_", self.intercepts_, [(n, outputs) for _, outputs in layers])
+
+
+def _min_max(logits: Buffer, parts: list[int]) -> Buffer:
+    """Each class's worst result against another, as in `kernels.min_max_combine`."""
+    pairs = [*combinations(range(len(parts)), 2)]
+    if max(parts) > 1:
+        subsets = [parts[j] for i, j in pairs for _ in range(parts[i])]
+        logits = reduce(logits, Reduction.MIN, _runs(subsets))
+        logits = reduce(logits, Reduction.MAX, _runs([parts[i] for i, _ in pairs]))
+    owners = np.argsort(np.transpose(pairs), axis=None).reshape(len(parts), -1)
+    return reduce(join([logits, -logits]), Reduction.MIN, owners)
+
+
+def _runs(sizes: list[int]) -> list[range]:
+    return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

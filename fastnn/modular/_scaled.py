@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
 from fastnn._estimator.base import RowReader
@@ -24,6 +25,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._estimator.frames import NAMES, pass_names
 from fastnn._estimator.validation import read_feed, read_real_targets
+from fastnn._kernels.ops import Buffer
 from fastnn.deep import DeepNetwork
 from fastnn.modular._member_checks import (
     CLUSTERER,
@@ -32,6 +34,7 @@ from fastnn.modular._member_checks import (
     need_member,
     thawed,
 )
+from fastnn.modular._parts import record_part
 
 WITHOUT_ROWS = "cut", "entropy_matrix", "get_feature_names_out"  # methods that need no scaling
 
@@ -82,6 +85,7 @@ class ScaledEstimator(RowReader):
     )
     estimator: Any = setting(kw_only=False, help="A classifier, regressor or clusterer.")
     _is_wrapper = True
+    _predicts_from = "estimator_", "scaler_", "target_scaler_"
 
     def __sklearn_tags__(self) -> Any:
         tags, own = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -131,6 +135,14 @@ class ScaledEstimator(RowReader):
         """The accuracy of a classifier, or the R² of a regressor."""
         metric = r2_score if is_regressor(self) else accuracy_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    @property
+    def _parts(self) -> list[Any]:
+        return [self.estimator_]
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        answers = record_part(forward, feed.scaled(self.scaler_), self.estimator_, None)
+        return self.target_scaler_.record_inverse(answers) if self.target_scaler_ else answers
 
     def _scaled(self, X: Any) -> Array:
         (table,) = self._read(X).tables

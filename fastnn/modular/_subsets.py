@@ -9,6 +9,7 @@ import numpy as np
 from fastnn._base.tables import distinct_rows
 from fastnn._base.types import Array
 from fastnn._estimator.pools import one_thread
+from fastnn.modular._geometry import principal_axis
 from fastnn.modular._regions import count_setting, find_regions, make_clusterer
 from fastnn.modular._rows import Rows
 
@@ -46,12 +47,10 @@ class Splitter:
             return [rows]
         centered = self._X[rows]
         centered -= centered.mean(axis=0)
-        direction = centered[np.einsum("ij,ij->i", centered, centered).argmax()]
         with one_thread():
-            for _ in range(10):  # power iteration, which needs no features × features matrix
-                direction = (centered @ direction) @ centered
-                direction /= np.abs(direction).max() or 1
-            order = rows[np.argsort(centered @ direction, kind="stable")]
+            positions = centered @ principal_axis(centered, np.ones(len(rows)))
+        farthest = np.einsum("ij,ij->i", centered, centered).argmax()  # whose side comes last
+        order = rows[np.argsort(np.copysign(1, positions[farthest]) * positions, kind="stable")]
         del centered  # or every level of the recursion would hold its own
         first = count // 2
         left, right = map(np.sort, np.split(order, [len(rows) * first // count]))

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from fastnn._engine.dense import Dense
-from fastnn._engine.engine import FEW_ROWS
 from fastnn._engine.feed import Feed
 from fastnn._engine.step import ACTIVATIONS, Layer
 from fastnn._kernels.ops import Function, Source, Term
@@ -78,25 +77,6 @@ def test_weighted_sum_of_binary_rows(backend, dtype, shape, n_threads):
         np.testing.assert_array_equal(outer_products(engine, weights, rows)[:, :-1], total[:, :-1])
 
 
-@given(
-    st.tuples(sizes.filter(lambda n: n <= FEW_ROWS), sizes, sizes),
-    st.sampled_from(["C", "F", "strided"]),
-    st.sampled_from(sorted(ACTIVATIONS)),
-    seeds,
-)
-def test_a_few_rows_get_what_a_batch_gives_them(backend, dtype, shape, order, activation, seed):
-    (n, inputs, outputs), rng = shape, np.random.default_rng(seed)
-    X = rng.normal(size=(FEW_ROWS + 1, inputs))
-    X *= rng.random(X.shape) < rng.random()
-    W, (b, gain) = rng.normal(size=(inputs, outputs)).astype(dtype), rng.normal(size=(2, outputs))
-    W = W.repeat(2, axis=1)[:, ::2] if order == "strided" else np.asarray(W, order=order)
-    layer, engine = Dense(W, b, ACTIVATIONS[activation], gain), make_engine(backend, dtype)
-    few, batch = (engine.evaluate(layer.after(Feed.of(rows))) for rows in (X[:n], X))
-    assert_close([few], [gain * rules.ACTIVATIONS[activation][0](X[:n] @ W + b)], dtype)
-    if backend == "native":
-        np.testing.assert_array_equal(few, batch[:n])
-
-
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_keep_their_relative_precision(backend, dtype, name):
     magnitudes = np.r_[np.geomspace(1e-20, 1, 200), np.linspace(1, 60, 999), 1e3, 1e7, 1e30, 0]
@@ -108,11 +88,10 @@ def test_activations_keep_their_relative_precision(backend, dtype, name):
     assert (np.abs(result - expected) <= allowed).all()
 
 
-@pytest.mark.parametrize("n_rows", [1, FEW_ROWS + 1])
 @pytest.mark.parametrize("layer", [Dense(np.ones((4, 2))), Dense(np.ones((5, 2)), np.ones(3))])
-def test_mismatched_shapes_never_reach_compiled_code(layer, n_rows):
+def test_mismatched_shapes_never_reach_compiled_code(layer):
     with pytest.raises(ValueError, match="Shapes do not match"):
-        make_engine("native", np.float32).evaluate(layer.after(Feed.of(np.ones((n_rows, 5)))))
+        make_engine("native", np.float32).evaluate(layer.after(Feed.of(np.ones((3, 5)))))
 
 
 @pytest.mark.parametrize(

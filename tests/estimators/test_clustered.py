@@ -16,6 +16,7 @@ from sklearn.svm import SVC
 
 from fastnn import ClusteredModularClassifier, DeepClassifier, DeepRegressor, DivergenceError
 from fastnn._engine import run as run_module
+from fastnn._estimator.learners import Learner
 from fastnn._estimator.weights import Weights
 from fastnn.modular._members import Member, NetworkSettings, train_together
 from fastnn.modular._rows import Rows
@@ -211,7 +212,7 @@ def test_errors_name_the_cause_and_keep_the_model(regions, monkeypatch):
             modular(**settings).fit(*arguments)
     with pytest.raises(DivergenceError, match="learning_rate=1e"):
         model.set_params(learning_rate=1e9).fit(X, y)
-    monkeypatch.setattr(Member, "review", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(Learner, "review", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         model.set_params(learning_rate=0.1).fit(X[:, :1], y)
     assert_same_bits([model.predict_proba(X)], [before])

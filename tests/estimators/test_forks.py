@@ -38,12 +38,12 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
 PREDICTING = """
-model = fastnn.MinMaxClassifier(max_iter=1).fit(X, y)
-work = lambda: model.predict(X)
+model = fastnn.MixtureOfExpertsClassifier(max_iter=1).fit(X, y)
+work = lambda: model.responsibilities(X, y)
 """
 CASES = {
     "setting the limit of BLAS": PREDICTING + "hold_in(ThreadpoolController, 'limit')",
-    "under that limit": PREDICTING + "hold_in(np, 'maximum')",
+    "under that limit": PREDICTING + "hold_in(np, 'vstack')",
     "in a cached property": """
 hold_in(Engine, 'chunks')
 work = lambda: fastnn.DeepClassifier(max_iter=1).fit(X, y)

@@ -7,12 +7,15 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from fastnn._base.atomic import replace_file
+from fastnn._rules.settings import check_settings
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> ModelProto:
+def to_onnx(
+    model: Any, path: str | os.PathLike[str] | None = None, *, dtype: Any = "float64"
+) -> ModelProto:
     """A fitted network, with its scaling, as an ONNX model. docs/onnx.md lists those that export.
 
     Parameters
@@ -20,11 +23,13 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> ModelProt
     model : fitted estimator
     path : str or path, optional
         A file to write it to as well.
+    dtype : {"float64", "float32"}, default="float64"
+        That of the input. With "float32" the whole graph and its outputs are in that precision.
 
     Returns
     -------
     onnx.ModelProto
-        Its input "X" takes any number of float64 rows. Its outputs are named after the methods
+        Its input "X" takes any number of rows. Its outputs are named after the methods
         that they stand for: "predict", "predict_proba" and "transform".
 
     Raises
@@ -32,11 +37,12 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> ModelProt
     TypeError
         If the model, a part of it or its kind of label cannot be exported.
     """
+    check_settings(dtype=dtype)
     if find_spec("onnx") is None:
         raise ImportError("fastnn.to_onnx needs onnx. In a clone, run `pip install '.[onnx]'`.")
     from fastnn._io.onnx.export import export
 
-    exported = export(model)
+    exported = export(model, dtype)
     if path is not None:
         replace_file(path, exported.SerializeToString())
     return exported

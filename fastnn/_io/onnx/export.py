@@ -11,36 +11,53 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
-from fastnn._io.onnx import networks
+from fastnn._engine.forward import Forward
 from fastnn._io.onnx.graph import Graph, Tensor
-from fastnn._io.onnx.predictors import answer, exportable
-from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
-from fastnn.deep import DeepBeliefNetwork, StackedEncoder
-
-ENCODERS = RBM, GaussianRBM, AutoEncoder, PSD, StackedEncoder
+from fastnn._io.onnx.steps import translate
 
 
-def export(model: Any) -> ModelProto:
-    kind = type(model) if type(model) in ENCODERS else exportable(model)
+def export(model: Any, dtype: Any) -> ModelProto:
+    predicts, transforms = (
+        hasattr(type(model), f"_record_{n}") for n in ("prediction", "transform")
+    )
+    # A user's subclass may answer in some other way.
+    if not (type(model).__module__.startswith("fastnn.") and (predicts or transforms)) or hasattr(
+        type(model), "_is_wrapper"
+    ):
+        raise _refusal(model)
     check_is_fitted(model)
     model._check_settings()
-    graph = Graph(model.n_features_in_)
-    if kind in ENCODERS:
-        graph.output("transform", networks.encoder(model, graph.rows), model._n_features_out)
-    elif kind is DeepBeliefNetwork:
-        codes, *posterior = networks.belief(model, graph.rows)
-        if posterior:
-            _classify(model, *posterior)
-        graph.output("transform", codes, model._n_features_out)
-    elif is_classifier(model):
-        _classify(model, answer(model, graph.rows))
-    elif model.flat_target_:
-        graph.output("predict", answer(model, graph.rows).take(0, axis=1))
-    else:
-        graph.output("predict", answer(model, graph.rows), model.n_outputs_)
-    graph.model.graph.name = kind.__name__
+    predicts = predicts and not (is_classifier(model) and model.classes_ is None)
+    forward = Forward(np.empty((0, model.n_features_in_)), widest=dtype)
+    records = [model._record_prediction] if predicts else []
+    records += [model._record_transform] if transforms else []
+    routine = forward.routine(*(record(forward, forward.rows) for record in records))
+    graph = Graph(model.n_features_in_, np.dtype(dtype))
+    inputs = [graph.rows]
+    for own in forward.inputs:
+        if own.columns is None:
+            raise _refusal(own.maker)
+        inputs.append(graph.rows.take(own.columns, axis=1))
+    results = translate(routine, inputs)
+
+    if predicts and is_classifier(model):
+        _classify(model, results[0])
+    elif predicts and model.flat_target_:
+        graph.output("predict", results[0].take(0, axis=1))
+    elif predicts:
+        graph.output("predict", results[0], model.n_outputs_)
+    if transforms:
+        graph.output("transform", results[-1], routine.tables[-1].shape[1])
+    graph.model.graph.name = type(model).__name__
     helper.set_model_props(graph.model, _names(model))
     return graph.model
+
+
+def _refusal(model: Any) -> TypeError:
+    return TypeError(
+        f"{type(model).__name__} cannot be exported to ONNX, alone or as a part of a model. "
+        "docs/onnx.md lists what can."
+    )
 
 
 def _classify(model: Any, probabilities: Tensor) -> None:

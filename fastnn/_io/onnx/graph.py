@@ -19,7 +19,7 @@ ROWS = "n"
 class Graph:
     """Nodes on one input, `rows`. Its names are numbers, and never a user's text."""
 
-    def __init__(self, n_features: int) -> None:
+    def __init__(self, n_features: int, dtype: np.dtype[Any]) -> None:
         self.model: ModelProto = helper.make_model_gen_version(
             helper.make_graph([], "fastnn", [], []),
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -27,7 +27,7 @@ class Graph:
             producer_version=__version__,
         )
         self._bytes = 0
-        self.rows = Tensor(self, "X", np.dtype(np.float64))
+        self.rows = Tensor(self, "X", dtype)
         self.model.graph.input.append(_describe("X", self.rows.dtype, (n_features,)))
 
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
@@ -52,10 +52,12 @@ class Graph:
         self.model.graph.node.append(helper.make_node("Identity", [values.name], [name]))
         self.model.graph.output.append(_describe(name, values.dtype, row_shape))
 
-    def repeat(self, row: Any) -> Tensor:
-        """This float64 row, once for each row of the input."""
+    def zeros(self, columns: int, dtype: Any) -> Tensor:
+        """A row of them for each of the input."""
         count = self.rows.apply("Shape", dtype=np.int64, end=1)
-        return self.constant(row, np.float64).apply("Expand", count.apply("Concat", [1], axis=0))
+        return self.constant(np.zeros(columns), dtype).apply(
+            "Expand", count.apply("Concat", [1], axis=0)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +87,6 @@ class Tensor:
     def __sub__(self, other: Any) -> Tensor:
         return self.apply("Sub", other)
 
-    def __rsub__(self, other: float) -> Tensor:
-        return self._alike(other) - self
-
     def __mul__(self, other: Any) -> Tensor:
         return self.apply("Mul", other)
 
@@ -116,41 +115,16 @@ class Tensor:
         places = indices if isinstance(indices, Tensor) else self.graph.integers(indices)
         return self.apply("Gather", places, axis=axis)
 
-    def new_axis(self, axis: int) -> Tensor:
-        return self.apply("Unsqueeze", self.graph.integers([axis]))
+    def reshape(self, *row_shape: int) -> Tensor:
+        """Each row, into that shape."""
+        return self.apply("Reshape", self.graph.integers([0, *row_shape]))
 
     def argmax(self, axis: int) -> Tensor:
         return self.apply("ArgMax", dtype=np.int64, axis=axis, keepdims=0)
 
-    def winners(self, axis: int, count: int) -> Tensor:
-        """One at the largest of the `count` entries along the last axis, and zero elsewhere."""
-        places = self.argmax(axis).new_axis(axis)
-        return places.compare("Equal", np.arange(count)).astype(self.dtype)
-
-    def softmax(self) -> Tensor:
-        return self.apply("Softmax", axis=-1)
-
-    def expit(self) -> Tensor:
-        """Unlike onnxruntime's Sigmoid, this keeps the digits of a small probability."""
-        return (self.apply("Neg").apply("Exp") + 1).apply("Reciprocal")
-
-    def normalized(self) -> Tensor:
-        """Each row of a matrix, divided by its sum."""
-        return self / self.reduce("Sum", 1, keepdims=True)
-
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    return parts[0].apply("Concat", *parts[1:], axis=axis)
-
-
-def stack(matrices: Sequence[Tensor]) -> Tensor:
-    """Of shape (n, len(matrices), columns)."""
-    return concatenate([matrix.new_axis(1) for matrix in matrices], axis=1)
-
-
-def weighted_sum(shares: Tensor, outputs: Tensor) -> Tensor:
-    """Of (n, parts, columns) outputs, by (n, parts) shares."""
-    return (shares.new_axis(2) * outputs).reduce("Sum", 1)
+    return parts[0].apply("Concat", *parts[1:], axis=axis) if len(parts) > 1 else parts[0]
 
 
 def _describe(name: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Any:

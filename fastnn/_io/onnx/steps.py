@@ -1,92 +1,179 @@
-"""The operations of a recorded forward pass, as ONNX nodes."""
+"""The operations of a recorded prediction, as ONNX nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from fastnn._engine.feed import Feed, Scaler
-from fastnn._engine.step import Step
-from fastnn._io.onnx.graph import Tensor
+from fastnn._base.types import Array
+from fastnn._io.onnx.graph import Graph, Tensor, concatenate
 from fastnn._kernels import ops
-from fastnn._kernels.ops import Activation, Buffer, Function, Source
+from fastnn._kernels.contract import Routine
+from fastnn._kernels.ops import Activation, Buffer, Function, Reduction, Sharing
 
-OPERATORS = {Activation.SIGMOID: "Sigmoid", Activation.TANH: "Tanh", Activation.RELU: "Relu"}
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    Activation.IDENTITY: lambda x: x,
+    Activation.SIGMOID: lambda x: x.apply("Sigmoid"),
+    Activation.TANH: lambda x: x.apply("Tanh"),
+    Activation.RELU: lambda x: x.apply("Relu"),
+}
+FUNCTIONS: dict[Function, Callable[[Tensor], Tensor]] = {
+    Function.IDENTITY: lambda x: x,
+    # Unlike onnxruntime's Sigmoid, this keeps the digits of a small probability.
+    Function.SIGMOID: lambda x: (x.apply("Neg").apply("Exp") + 1).apply("Reciprocal"),
+    # ONNX defines its own as log(exp(x) + 1), which a runtime may let overflow.
+    Function.SOFTPLUS: lambda x: (
+        x.apply("Relu") + (x.apply("Abs").apply("Neg").apply("Exp") + 1).apply("Log")
+    ),
+    Function.EXP: lambda x: x.apply("Exp"),
+    Function.RECIPROCAL: lambda x: x.apply("Reciprocal"),
+    Function.INVERSE_SQRT: lambda x: x.apply("Sqrt").apply("Reciprocal"),
+    Function.LOG: lambda x: x.apply("Log"),
+    Function.STEP: lambda x: x.compare("GreaterOrEqual", 0).astype(x.dtype),
+}
+REDUCTIONS = {
+    Reduction.SUM: "Sum",
+    Reduction.MIN: "Min",
+    Reduction.MAX: "Max",
+    Reduction.LOG_SUM_EXP: "LogSumExp",
+}
 
 
-def blank_feed(n_features: int) -> Feed:
-    """A stand-in for the graph's rows, to put stages after."""
-    return Feed.of(np.zeros((1, n_features)))
-
-
-def evaluate(feed: Feed, rows: Tensor, dtype: Any) -> Tensor:
-    """What `Engine.evaluate` would make of the feed, were its table these float64 rows."""
-    step = Step(dtype, batch_rows=1)
-    result = feed.record(step)
-    values: dict[Buffer, Tensor] = {}
-
-    def read(buffer: Buffer) -> Tensor:
-        if buffer not in values:
-            assert buffer.home is not None, "a forward pass writes a buffer before it reads it"
-            narrowest = min(buffer.home.dtype, step.dtype, key=lambda kind: kind.itemsize)
-            values[buffer] = rows.graph.constant(buffer.home, narrowest).astype(dtype)
-        return values[buffer]
-
-    for operation in step.program().operations:
-        match operation:
-            case ops.Gather(source=source, output=output):
-                values[output] = scale(rows, source).astype(dtype)
-            case ops.Affine(output=Buffer() as output, sample=None):
-                values[output] = _affine(operation, read)
-            case ops.MultiplyAdd(function=Function.IDENTITY | Function.SOFTPLUS, output=output):
-                values[output] = _multiply_add(operation, read)
-            case ops.Resize(input=narrow, output=output) if output.columns > narrow.columns:
-                pads = rows.graph.integers([0, 0, 0, output.columns - narrow.columns])
-                values[output] = read(narrow).apply("Pad", pads)
-            case _:
+def translate(routine: Routine, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The routine's results, were these its first tables."""
+    tables = dict(zip(map(id, routine.tables), inputs, strict=False))
+    for program in routine.programs:
+        translator = Translator(inputs[0].graph, program.dtype, tables)
+        for operation in program.operations:
+            if not hasattr(translator, operation.kernel_name) or vars(operation).get("stream"):
                 raise TypeError(f"This {type(operation).__name__} has no form in ONNX.")
-    return values[result]
+            if (result := getattr(translator, operation.kernel_name)(operation)) is not None:
+                translator.values[operation.written()[0]] = result
+    return [tables[id(table)] for table in routine.tables[len(inputs) :]]
 
 
-def scale(rows: Tensor, scaler: Scaler | Source) -> Tensor:
-    """Never folded into the weights, which would round away what an offset like 1e8 leaves."""
-    gain = scaler.gain if isinstance(scaler, Scaler) else scaler.scale
-    if scaler.shift is not None and scaler.shift.any():
-        rows -= scaler.shift
-    if gain is not None and (gain != 1).any():
-        rows *= gain
-    return rows.clip(0, 1) if scaler.clip else rows
+class Translator:
+    """It has a method by each operation's name, which gives the tensor that it writes."""
+
+    def __init__(self, graph: Graph, dtype: np.dtype[Any], tables: dict[int, Tensor]) -> None:
+        self._graph, self._dtype, self._tables = graph, dtype, tables
+        self.values: dict[Buffer, Tensor] = {}
+        self._pieces: dict[Buffer, list[tuple[Tensor, int]]] = defaultdict(list)
+
+    def _read(self, buffer: Buffer) -> Tensor:
+        if buffer not in self.values:
+            is_given = buffer.home is not None
+            self.values[buffer] = self._constant(buffer.home) if is_given else self._joined(buffer)
+        return self.values[buffer]
+
+    def _constant(self, array: Any) -> Tensor:
+        narrowest = np.float32 if np.float32 in (array.dtype, self._dtype) else np.float64
+        return self._graph.constant(array, narrowest).astype(self._dtype)
+
+    def _joined(self, buffer: Buffer) -> Tensor:
+        """What has been copied to it, from left to right, and then zeros."""
+        pieces = [piece for piece, _ in self._pieces[buffer]]
+        if missing := buffer.columns - sum(width for _, width in self._pieces[buffer]):
+            pieces.append(self._graph.zeros(missing, self._dtype))
+        return concatenate(pieces, axis=1)
+
+    def gather(self, op: ops.Gather) -> Tensor:
+        """Scaling is never folded into the weights, which would lose what an offset leaves."""
+        x, source = self._tables[id(op.source.table)], op.source
+        if source.shift is not None and source.shift.any():
+            x -= source.shift
+        if source.scale is not None and (source.scale != 1).any():
+            x *= source.scale
+        return (x.clip(0, 1) if source.clip else x).astype(self._dtype)
+
+    def scatter(self, op: ops.Scatter) -> None:
+        self._tables[id(op.destination.table)] = self._read(op.input)
+
+    def affine(self, op: ops.Affine) -> Tensor:
+        operands = map(self._read, filter(None, (op.weights, op.bias)))
+        product = self._read(op.input).apply("Gemm", *operands, transB=int(op.transposed))
+        return ACTIVATIONS[op.activation](product)
+
+    def multiply_add(self, op: ops.MultiplyAdd) -> Tensor:
+        x = self._read(op.x)
+        if op.scale != 1:
+            x *= op.scale
+        if op.y:
+            x *= self._read(op.y)
+        if op.z:
+            x += self._read(op.z)
+        if np.isfinite([op.low, op.high]).any():
+            x = x.clip(op.low, op.high)
+        return FUNCTIONS[op.function](x)
+
+    def copy(self, op: ops.Copy) -> None:
+        x, pieces = self._read(op.input), self._pieces[op.output]
+        assert op.place == sum(width for _, width in pieces)
+        if op.columns < op.input.columns:
+            x = x.take(op.first + np.arange(op.columns), axis=1)
+        pieces.append((x, op.columns))
+
+    def reduce(self, op: ops.Reduce) -> Tensor:
+        """Groups of one size are reduced together."""
+        x, edges, places = self._read(op.input), _numbers(op.edges), _numbers(op.places)
+        sizes, parts = np.diff(edges), []
+        for size in np.unique(sizes).tolist():
+            groups = places[edges[:-1][sizes == size, None] + np.arange(size)]
+            if size == 0:
+                parts.append(self._graph.zeros(len(groups), self._dtype))
+            else:
+                parts.append(_reduce(x, op.input.columns, groups, op.reduction))
+        order = np.argsort(np.argsort(sizes, kind="stable"))
+        return parts[0] if len(parts) == 1 else concatenate(parts, axis=1).take(order, axis=1)
+
+    def share(self, op: ops.Share) -> Tensor:
+        x, edges = self._read(op.input), _numbers(op.edges)
+        count, size = len(edges) - 1, int(edges[1])
+        assert np.array_equal(edges, np.arange(0, op.input.columns + 1, size))
+        x = x.reshape(count, size) if count > 1 else x
+        if op.sharing == Sharing.SOFTMAX:
+            x = x.apply("Softmax", axis=-1)
+        elif op.sharing == Sharing.PROPORTION:
+            x /= x.reduce("Sum", -1, keepdims=True)
+        else:
+            first = x.apply("ArgMax", dtype=np.int64, axis=-1, keepdims=1)
+            x = first.compare("Equal", np.arange(size)).astype(x.dtype)
+        return x.reshape(count * size) if count > 1 else x
+
+    def stacked(self, op: ops.Stacked) -> Tensor:
+        x, count = self._read(op.input), op.output.columns // op.outputs
+        home = cast(Array, op.weights.home)
+        by_unit = (
+            home.reshape(count, op.outputs, op.inputs)
+            if op.transposed
+            else home.reshape(count, op.inputs, op.outputs).swapaxes(1, 2)
+        )
+        if op.input.columns == op.inputs:
+            weights = self._constant(by_unit.reshape(-1, op.inputs).T)
+            return ACTIVATIONS[op.activation](x.apply("Gemm", weights, self._read(op.bias)))
+        own = x.reshape(count, op.inputs).apply("Transpose", perm=[1, 0, 2])
+        sums = (own @ self._constant(by_unit.swapaxes(1, 2))).apply("Transpose", perm=[1, 0, 2])
+        return ACTIVATIONS[op.activation](sums.reshape(op.output.columns) + self._read(op.bias))
 
 
-def unscale(scores: Tensor, scaler: Scaler) -> Tensor:
-    return scores / scaler.scale + scaler.shift
+def _numbers(row: Buffer) -> Array:
+    return cast(Array, row.home)[0]
 
 
-def activate(x: Tensor, activation: Activation) -> Tensor:
-    return x if activation == Activation.IDENTITY else x.apply(OPERATORS[activation])
-
-
-def _affine(affine: ops.Affine, read: Callable[[Buffer], Tensor]) -> Tensor:
-    operands = map(read, filter(None, (affine.weights, affine.bias)))
-    product = read(affine.input).apply("Gemm", *operands, transB=int(affine.transposed))
-    return activate(product, affine.activation)
-
-
-def _multiply_add(operation: ops.MultiplyAdd, read: Callable[[Buffer], Tensor]) -> Tensor:
-    x = read(operation.x)
-    if operation.scale != 1:
-        x *= operation.scale
-    if operation.y:
-        x *= read(operation.y)
-    if operation.z:
-        x += read(operation.z)
-    if np.isfinite([operation.low, operation.high]).any():
-        x = x.clip(operation.low, operation.high)
-    return _softplus(x) if operation.function == Function.SOFTPLUS else x
-
-
-def _softplus(x: Tensor) -> Tensor:
-    """ONNX defines its own as log(exp(x) + 1), which a runtime may let overflow."""
-    return x.apply("Relu") + (x.apply("Abs").apply("Neg").apply("Exp") + 1).apply("Log")
+def _reduce(x: Tensor, width: int, groups: Array, reduction: Reduction) -> Tensor:
+    count, size = groups.shape
+    if size == 1:
+        return x.take(groups[:, 0], axis=1)
+    if np.array_equal(groups.ravel(), np.arange(width)):
+        x, axis = x.reshape(count, size), 2
+    elif np.array_equal(groups.T.ravel(), np.arange(width)):
+        x, axis = x.reshape(size, count), 1
+    else:
+        x, axis = x.take(groups, axis=1), 2
+    if reduction != Reduction.MEDIAN:
+        return x.reduce(REDUCTIONS[reduction], axis)
+    ranked = x.apply("TopK", x.graph.integers([size]), n_outputs=2, axis=axis)
+    return ranked.take([(size - 1) // 2, size // 2], axis=axis).reduce("Mean", axis)

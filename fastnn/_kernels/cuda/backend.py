@@ -11,7 +11,7 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._kernels.arrays import clear_frames_on_memory_error
-from fastnn._kernels.contract import Job
+from fastnn._kernels.contract import Job, Routine, Watched
 from fastnn._kernels.cuda import arrays, language, tables
 from fastnn._kernels.cuda.arrays import DeviceArray, to_device
 from fastnn._kernels.cuda.device import current_device
@@ -44,7 +44,7 @@ class CudaBackend:
         elements = min(EVALUATION_ELEMENTS, self.device.free_bytes() // 256)
         return min(max(elements // width, 1), MOST_EVALUATION_ROWS)
 
-    def layer_kernel(self) -> None:
+    def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> None:
         return None
 
     @clear_frames_on_memory_error()

@@ -22,7 +22,6 @@ from fastnn._kernels.cuda.schedule import (
     schedule,
 )
 from fastnn._kernels.ops import Buffer, Operation, Program, Source
-from fastnn._kernels.records import OPERATIONS
 
 MOST_WARPS = 8192  # for one task; beyond that each does more
 LEFTOVER_WARPS = 512  # for the sparse codes that the first kernel leaves
@@ -73,7 +72,9 @@ class Layout:
             stride = rounded_up(buffer.columns, SECTOR)
             if self.is_resident:  # rows an odd number of vectors apart fall in different banks
                 stride = rounded_up(buffer.columns, 4) | 4
-            self.operands[buffer] = Operand(Long(self.n_elements), stride)
+            self.operands[buffer] = Operand(
+                Long(self.n_elements), stride, buffer.columns, buffer.per_example
+            )
             self.n_elements += rounded_up(buffer.rows, 4) * stride
         return slice(first, self.n_elements)
 
@@ -127,7 +128,7 @@ class Layout:
 
     def _product(self, product: TaskProduct) -> records.ProductRecord:
         def encode(factor: Factor) -> records.FactorRecord:
-            return records.FactorRecord(*self.operands[factor.buffer], factor.along_depth)
+            return records.FactorRecord(*self.operands[factor.buffer][:2], factor.along_depth)
 
         left = Factor(product.result, False) if product.result else product.left
         depth = 0 if product.result else product.depth
@@ -139,14 +140,14 @@ class Layout:
         def encode(value: Any) -> Any:
             if isinstance(value, Buffer):
                 operand = self.operands[value]
-                is_broadcast = value.rows == 1 and (1, value.batched) != task.shape[::2]
-                return Operand(operand.start, 0) if is_broadcast else operand
+                is_broadcast = value.rows == 1 and (1, value.per_example) != task.shape[::2]
+                return operand._replace(stride=0) if is_broadcast else operand
             if isinstance(value, Source):
                 return tables[value]
             return Operand(Long(0), 0) if value is None else value
 
         kind = RECORDS[type(op)]
-        return kind(OPERATIONS.index(type(op)), *(encode(getattr(op, f)) for f in kind._fields[1:]))
+        return kind(op.code, *(encode(getattr(op, f)) for f in kind._fields[1:]))
 
 
 def stage_record(stage: list[Placed]) -> records.Stage:

@@ -94,7 +94,7 @@ class CudaMachine:
         self._image = np.zeros(self.layout.from_host.stop - first, self.dtype)
         for buffer in buffers:
             if isinstance(buffer.home, np.ndarray):
-                start, stride = self.layout.operands[buffer]
+                start, stride, *_ = self.layout.operands[buffer]
                 rows = self._image[start - first :][: buffer.rows * stride].reshape(-1, stride)
                 self._on_host.append((buffer, rows[:, : buffer.columns]))
 
@@ -104,7 +104,7 @@ class CudaMachine:
         return replace(self.memory, address=address, shape=shape, strides=strides)
 
     def _place(self, buffer: Buffer) -> tuple[int, int]:
-        start, stride = self.layout.operands[buffer]
+        start, stride, *_ = self.layout.operands[buffer]
         return self._address(start), stride
 
     def _address(self, element: int) -> int:

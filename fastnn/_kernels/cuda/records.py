@@ -5,7 +5,6 @@ In its word an `int` has 32 bits, a `Long` 64, and a `float` the program's dtype
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import struct
 from typing import Any, NamedTuple, NewType, get_type_hints
@@ -13,7 +12,6 @@ from typing import Any, NamedTuple, NewType, get_type_hints
 import numpy as np
 
 from fastnn._kernels import ops
-from fastnn._kernels.records import OPERATIONS
 
 WORD = 8
 Long = NewType("Long", int)
@@ -25,6 +23,8 @@ class Operand(NamedTuple):
     start: Long
     stride: int
     """From row to row; 0 where one row serves for all."""
+    columns: int = 0
+    per_example: int = 0
 
 
 class Table(NamedTuple):
@@ -68,7 +68,7 @@ class TaskRecord(NamedTuple):
     n_warps: int
     rows: int
     columns: int
-    batched: int
+    per_example: int
     lanes_per_row: int
     """For an operation on whole rows; otherwise 0."""
     tile: int
@@ -123,21 +123,15 @@ class DeviceJobRecord(NamedTuple):
     losses: Long
 
 
-def _record_for(kind: type, *derived: str) -> Any:
-    """An operation's opcode and fields, without its terms, which are the task's products."""
-    kinds = {"Buffer": Operand, "Source": Table, "float": float, "int": Long}
-    fields = [
-        (field.name, kinds.get(str(field.type).removesuffix(" | None"), int))
-        for field in dataclasses.fields(kind)
-        if field.name != "terms"
-    ]
-    every = [("opcode", int), *fields, *((name, float) for name in derived)]
-    return NamedTuple(kind.__name__, every)
+def _record_for(kind: type[ops.Operation]) -> Any:
+    """An operation's code, fields and properties. Its terms are the task's products instead."""
+    kinds = {"Buffer": Operand, "Written": Operand, "Source": Table, "float": float, "int": Long}
+    fields = [(name, kinds.get(own, int)) for name, own in kind.fields.items() if name != "terms"]
+    derived = [(name, float) for name, value in vars(kind).items() if isinstance(value, property)]
+    return NamedTuple(kind.__name__, [("code", int), *fields, *derived])
 
 
-RECORDS: dict[type, Any] = {kind: _record_for(kind) for kind in OPERATIONS} | {
-    ops.Descend: _record_for(ops.Descend, "pull", "square_pull")
-}
+RECORDS: dict[type, Any] = {kind: _record_for(kind) for kind in ops.OPERATIONS}
 
 
 class Opcode(NamedTuple):

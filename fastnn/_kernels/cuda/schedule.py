@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fastnn._kernels import ops
+from fastnn._kernels.cuda.kernels import rows
 from fastnn._kernels.ops import Buffer, Cost, Operation, Program
 
 BLOCK = 256  # threads
@@ -21,24 +22,6 @@ SHALLOW = 8  # the depth up to which a tile has nothing to share
 LIBRARY_DEPTH = 4096
 LIBRARY_WORK = {"full": 2**27, "tf32": 2**24}
 """The multiply-adds from which a product goes to cuBLAS, and its finish to a launch of its own."""
-
-WRITTEN: dict[type, tuple[str, ...]] = {
-    ops.Gather: ("output",),
-    ops.Scatter: (),
-    ops.Affine: ("output", "sample"),
-    ops.Backpropagate: ("output",),
-    ops.Accumulate: ("output",),
-    ops.Descend: ("parameter", "velocity", "square"),
-    ops.Corrupt: ("output",),
-    ops.Loss: ("delta",),
-    ops.MultiplyAdd: ("output",),
-    ops.Resize: ("output",),
-    ops.SumSquares: ("output",),
-    ops.Choose: ("output",),
-    ops.Center: ("output", "correction"),
-    ops.Normalize: ("matrix",),
-    ops.Lasso: ("output",),
-}
 
 
 class Kind(Enum):
@@ -50,11 +33,11 @@ class Kind(Enum):
 class Shape(NamedTuple):
     rows: int
     columns: int
-    batched: bool
+    per_example: int
 
     @classmethod
     def of(cls, buffer: Buffer) -> Shape:
-        return cls(buffer.rows, buffer.columns, buffer.batched)
+        return cls(buffer.rows, buffer.columns, buffer.per_example)
 
 
 class Factor(NamedTuple):
@@ -148,23 +131,20 @@ def place_products(stages: list[list[Task]], precision: str) -> list[Buffer]:
 
 
 def _task_for(operation: Operation) -> Task:
-    buffers = {name: value for name, value in vars(operation).items() if isinstance(value, Buffer)}
-    written = [buffers[name] for name in WRITTEN[type(operation)] if name in buffers]
+    buffers, written = [buffer for _, buffer in operation.buffers()], operation.written()
     products = _products(operation)
     factors = {factor.buffer for product in products for factor in (product.left, product.right)}
-    shape = Shape.of((written or list(buffers.values()))[0])
-    reads = set(buffers.values()) | factors
+    shape, reads = Shape.of((written or buffers)[0]), set(buffers)
     far_reads = factors | {buffer for buffer in reads if Shape.of(buffer) != shape}
     return Task(_kind(operation), shape, products, [operation], set(written), reads, far_reads)
 
 
 def _kind(operation: Operation) -> Kind:
-    match operation:
-        case ops.Lasso():
-            return Kind.CODES
-        case ops.Choose() | ops.Center() | ops.Normalize() | ops.Loss(cost=Cost.SOFTMAX):
-            return Kind.ROWS
-    return Kind.QUADS
+    if isinstance(operation, ops.Lasso):
+        return Kind.CODES
+    if isinstance(operation, ops.Loss):
+        return Kind.ROWS if operation.cost == Cost.SOFTMAX else Kind.QUADS
+    return Kind.ROWS if hasattr(rows, operation.kernel_name) else Kind.QUADS
 
 
 def _products(operation: Operation) -> list[TaskProduct]:
@@ -178,6 +158,6 @@ def _products(operation: Operation) -> list[TaskProduct]:
 
 
 def _mean_of_products(term: ops.Term) -> TaskProduct:
-    rows, batched = term.right.rows, term.right.batched
+    depth, per_example = term.right.rows, term.right.per_example
     factors = Factor(term.left, False), Factor(term.right, False)
-    return TaskProduct(*factors, rows, term.weight if batched else term.weight / rows, batched)
+    return TaskProduct(*factors, depth, term.weight / (per_example or depth), per_example > 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.records import JOB, MATRIX
-from fastnn._kernels.scalar import DRAW_ROWS, random_words, uniform
+from fastnn._kernels.scalar import DRAW_ROWS, random_words, switch, uniform
 
 
 class Context(NamedTuple):
@@ -39,7 +40,7 @@ def matrix(address: int, context: Context) -> Array:
     if address == 0:
         return carray(pointer(0, type(context.zero)), (0, 0))
     found = record(address, MATRIX)
-    rows = context.batch_rows if found.batched else found.rows
+    rows = context.batch_rows * found.per_example or found.rows
     return carray(pointer(found.data, type(context.zero)), (rows, found.columns))
 
 
@@ -49,6 +50,19 @@ def my_rows(rows: int, context: Context, unit: int) -> tuple[int, int]:
     units = (rows + unit - 1) // unit
     begin, end = units * context.rank // context.size, units * (context.rank + 1) // context.size
     return min(rows, begin * unit), min(rows, end * unit)
+
+
+def each_case(kinds: Iterable[int], cases: dict[Any, Any], loop: Callable[[Any], Any]) -> Any:
+    """A function of (kind, arguments) with a `loop` around each case, so that each vectorises."""
+    return switch(kinds, {kind: compiled(loop(case)) for kind, case in cases.items()}, compiled)
+
+
+def in_place(function: Any) -> Callable[[Array], None]:
+    def loop(values: Array) -> None:
+        for c in range(len(values)):
+            values[c] = function(values[c])
+
+    return loop
 
 
 @compiled

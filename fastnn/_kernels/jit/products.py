@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
-from fastnn._kernels.jit.context import Context, draw_uniforms, matrix, my_rows, record
+from fastnn._kernels.jit.context import (
+    Context,
+    draw_uniforms,
+    each_case,
+    in_place,
+    matrix,
+    my_rows,
+    record,
+)
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
 from fastnn._kernels.ops import Activation, Term
 from fastnn._kernels.records import RECORDS
-from fastnn._kernels.scalar import DRAW_ROWS, adam, sigmoid, slope
+from fastnn._kernels.scalar import ACTIVATIONS, DRAW_ROWS, SLOPES, adam
 
 TERM = RECORDS[Term]
 
@@ -25,17 +32,16 @@ def _part(buffer: int, tile: Tile, r: int, context: Context) -> Array:
     return matrix(buffer, context)[tile.top + r, tile.left : tile.left + tile.sums.shape[1]]
 
 
-@compiled
-def _activate(values: Array, activation: int) -> None:
-    if activation == Activation.SIGMOID:
-        for c in range(len(values)):
-            values[c] = sigmoid(values[c])
-    elif activation == Activation.TANH:
-        for c in range(len(values)):
-            values[c] = math.tanh(values[c])
-    elif activation == Activation.RELU:
-        for c in range(len(values)):
-            values[c] = 0 if values[c] < 0 else values[c]
+def _through(slope: Any) -> Any:
+    def loop(errors: Array, values: Array, output: Array) -> None:
+        for c in range(len(output)):
+            output[c] = errors[c] * slope(values[c])
+
+    return loop
+
+
+_activate = each_case(Activation, ACTIVATIONS, in_place)
+_chain = each_case(Activation, SLOPES, _through)
 
 
 @compiled
@@ -48,10 +54,12 @@ def affine(op: Any, context: Context) -> None:
         for r in range(height):
             values = tile.sums[r]
             if op.bias:
-                bias = _part(op.bias, tile, -top, context)
+                bias = _part(
+                    op.bias, tile, r if len(matrix(op.bias, context)) > 1 else -top, context
+                )
                 for c in range(width):
                     values[c] += bias[c]
-            _activate(values, op.activation)
+            _activate(op.activation, (values,))
             if op.output:
                 output = _part(op.output, tile, r, context)
                 for c in range(width):
@@ -72,8 +80,7 @@ def backpropagate(op: Any, context: Context) -> None:
         multiply(tile, op.delta, np.bool_(False), op.weights, op.transposed != 0, 1.0, context)
         for r in range(height):
             output, values = _part(op.output, tile, r, context), _part(op.values, tile, r, context)
-            for c in range(width):
-                output[c] = tile.sums[r, c] * slope(activation, values[c])
+            _chain(activation, (tile.sums[r], values, output))
 
 
 @compiled

@@ -8,39 +8,24 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._kernels import ops
-from fastnn._kernels.jit import products, rowwise
+from fastnn._kernels.jit import lasso, products, rowwise
 from fastnn._kernels.jit.compiler import compiled, entry_point, spliced
 from fastnn._kernels.jit.context import Context, cancelled, my_rows, record
 from fastnn._kernels.jit.intrinsics import FLUSH_SUBNORMALS, pointer, swap_float_mode
-from fastnn._kernels.jit.lasso import lasso
 from fastnn._kernels.jit.team import wait_for_team
-from fastnn._kernels.records import JOB, OPERATIONS, RECORDS
+from fastnn._kernels.ops import OPERATIONS
+from fastnn._kernels.records import JOB, RECORDS
 from fastnn._kernels.scalar import DRAW_ROWS, random_words, shuffled
 
-KERNELS = {
-    ops.Gather: rowwise.gather,
-    ops.Scatter: rowwise.scatter,
-    ops.Affine: products.affine,
-    ops.Backpropagate: products.backpropagate,
-    ops.Accumulate: products.accumulate,
-    ops.Descend: products.descend,
-    ops.Corrupt: rowwise.corrupt,
-    ops.Loss: rowwise.loss,
-    ops.MultiplyAdd: rowwise.multiply_add,
-    ops.Resize: rowwise.resize,
-    ops.SumSquares: products.sum_squares,
-    ops.Choose: rowwise.choose,
-    ops.Center: rowwise.center,
-    ops.Normalize: rowwise.normalize,
-    ops.Lasso: lasso,
-}
-LASSO = OPERATIONS.index(ops.Lasso)
+KERNELS = vars(lasso) | vars(products) | vars(rowwise)
+LASSO = ops.Lasso.code
 
 
 def _dispatcher(opcodes: range) -> Any:
     """A function that runs any of these operations. Once spliced, it is a plain search tree."""
     if len(opcodes) == 1:
-        kernel, dtype = KERNELS[OPERATIONS[opcodes[0]]], RECORDS[OPERATIONS[opcodes[0]]]
+        kind = OPERATIONS[opcodes[0]]
+        kernel, dtype = KERNELS[kind.kernel_name], RECORDS[kind]
         return spliced(lambda address, context: kernel(record(address, dtype), context))
     half = len(opcodes) // 2
     middle, lower, upper = opcodes[half], _dispatcher(opcodes[:half]), _dispatcher(opcodes[half:])
@@ -81,7 +66,7 @@ def _begin_step(address: int, zero: Any, rank: int, size: int, number: int) -> C
 @compiled
 def _collect_loss(context: Context) -> float:
     total, row_losses = 0.0, pointer(context.row_losses, np.float64)
-    for row in range(context.batch_rows):
+    for row in range(context.batch_rows * record(context.job, JOB).losses_per_example):
         total += row_losses[row]
         row_losses[row] = 0.0
     return total

@@ -8,12 +8,32 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._kernels.groups import Group, reduce_group, share_group, stacked_unit
 from fastnn._kernels.jit.compiler import compiled, summing
-from fastnn._kernels.jit.context import Context, add_loss, draw_uniforms, matrix, my_rows, record
+from fastnn._kernels.jit.context import (
+    Context,
+    add_loss,
+    draw_uniforms,
+    each_case,
+    in_place,
+    matrix,
+    my_rows,
+    record,
+)
 from fastnn._kernels.jit.intrinsics import pointer
-from fastnn._kernels.ops import Cost, Noise
-from fastnn._kernels.records import SOURCE, TABLE_DTYPES
-from fastnn._kernels.scalar import DRAW_ROWS, choose_one, evaluate, exp, random_words
+from fastnn._kernels.ops import Cost, Function, Noise
+from fastnn._kernels.records import MATRIX, SOURCE, TABLE_DTYPES
+from fastnn._kernels.scalar import (
+    DRAW_ROWS,
+    FUNCTIONS,
+    NOISES,
+    UNIT_COSTS,
+    exp,
+    random_words,
+    softmax_cost,
+    softmax_slope,
+    uniform_of_row,
+)
 
 UINT8, FLOAT32 = (TABLE_DTYPES.index(np.dtype(kind)) for kind in (np.uint8, np.float32))
 
@@ -73,90 +93,80 @@ def _make_normal(draws: Array) -> None:
             draws[row, c], draws[row + 1, c] = radius * math.cos(angle), radius * math.sin(angle)
 
 
+def _with_noise(add_noise: Any) -> Any:
+    def loop(x: Array, draws: Array, output: Array, level: Any, low: Any, high: Any) -> None:
+        for c in range(len(x)):
+            output[c] = add_noise(x[c], draws[c], level, low, high)
+
+    return loop
+
+
+_add_noise = each_case(Noise, NOISES, _with_noise)
+_evaluate = each_case(Function, FUNCTIONS, in_place)
+
+
 @compiled
 def corrupt(op: Any, context: Context) -> None:
     real, values, output = type(context.zero), matrix(op.input, context), matrix(op.output, context)
-    noise, level, low, high = op.noise, real(op.level), real(op.low), real(op.high)
-    gain = real(1 / (1 - op.level) if noise == Noise.DROPOUT else 1)
+    level, low, high = real(op.level), real(op.low), real(op.high)
     draws = np.empty((DRAW_ROWS, values.shape[1]), values.dtype)
     for row in range(*my_rows(len(values), context, DRAW_ROWS)):
         if row % DRAW_ROWS == 0:
             draw_uniforms(context, op.stream, row, np.int64(0), draws)
-            if noise == Noise.GAUSSIAN:
+            if op.noise == Noise.GAUSSIAN:
                 _make_normal(draws)
-        x, u, out = values[row], draws[row % DRAW_ROWS], output[row]
-        if noise == Noise.GAUSSIAN:
-            for c in range(len(x)):
-                out[c] = x[c] + level * u[c]
-        elif noise == Noise.SALT_PEPPER:
-            for c in range(len(x)):
-                out[c] = low if u[c] < level / 2 else high if u[c] < level else x[c]
-        elif noise == Noise.BERNOULLI:
-            for c in range(len(x)):
-                out[c] = u[c] < x[c]
-        else:
-            for c in range(len(x)):
-                out[c] = real(u[c] >= level) * gain * x[c]
+        _add_noise(op.noise, (values[row], draws[row % DRAW_ROWS], output[row], level, low, high))
+
+
+def _of_units(unit_cost: Any) -> Any:
+    def loop(outputs: Array, targets: Array, slopes: Array, terms: Array) -> None:
+        plain, small = terms[0], terms[1]
+        for c in range(len(outputs)):
+            plain[c], small[c], slopes[c] = unit_cost(outputs[c], targets[c])
+
+    return loop
+
+
+_unit_costs = each_case(UNIT_COSTS, UNIT_COSTS, _of_units)
 
 
 @summing
-def _squared_error(output: Array, target: Array, slopes: Array) -> float:
+def _total_cost(plain: Array, small: Array) -> float:
+    """One logarithm serves many: a product of a thousand factors below 2 cannot overflow."""
     total = 0.0
-    for c in range(len(output)):
-        slopes[c] = output[c] - target[c]
-        total += slopes[c] * slopes[c]
-    return total / 2
-
-
-@compiled
-def _cross_entropy(logits: Array, target: Array, slopes: Array) -> float:
-    zero, one, total = logits.dtype.type(0), logits.dtype.type(1), 0.0
-    for c in range(len(logits)):
-        slopes[c] = exp(-abs(logits[c]))
-    for start in range(0, len(logits), 1000):
-        part = slice(start, start + 1000)
-        total += _softplus_cost(logits[part], target[part], slopes[part])
-    for c in range(len(logits)):
-        slopes[c] = (one if logits[c] > zero else slopes[c]) / (one + slopes[c]) - target[c]
+    for start in range(0, len(plain), 1000):
+        some_plain, some_small, product = plain[start:][:1000], small[start:][:1000], 1.0
+        for c in range(len(some_plain)):
+            total += some_plain[c]
+            product *= 1.0 + some_small[c]
+        total += math.log(product)
     return total
-
-
-@summing
-def _softplus_cost(logits: Array, target: Array, exponentials: Array) -> float:
-    """One logarithm serves all: a product of a thousand factors below 2 cannot overflow."""
-    total, product = 0.0, 1.0
-    for c in range(len(logits)):
-        total += logits[c] * ((logits[c] > 0) - np.float64(target[c]))
-        product *= 1.0 + exponentials[c]
-    return total + math.log(product)
 
 
 @compiled
 def _softmax(logits: Array, label: int, slopes: Array) -> float:
-    top, total = logits[0], 0.0
+    top, normalizer = logits[0], 0.0
     for logit in logits:
         top = max(top, logit)
+    for logit in logits:
+        normalizer += exp(logit - top)
     for c in range(len(logits)):
-        slopes[c] = exp(logits[c] - top)
-        total += slopes[c]
-    for c in range(len(logits)):
-        slopes[c] = slopes[c] / total - (c == label)
-    return math.log(total) + (top - logits[label])
+        slopes[c] = softmax_slope(logits[c], top, normalizer, c == label)
+    return softmax_cost(logits[label], top, normalizer)
 
 
 @compiled
 def loss(op: Any, context: Context) -> None:
     prediction, target = matrix(op.prediction, context), matrix(op.target, context)
     weights, delta = matrix(op.row_weights, context), matrix(op.delta, context)
-    unwanted = np.empty(prediction.shape[1], prediction.dtype)
+    terms = np.empty((3, prediction.shape[1]), prediction.dtype)
     for row in range(*my_rows(len(prediction), context, DRAW_ROWS)):
-        slopes = delta[row] if op.delta else unwanted
-        if op.cost == Cost.SQUARED_ERROR:
-            cost = _squared_error(prediction[row], target[row], slopes)
-        elif op.cost == Cost.CROSS_ENTROPY:
-            cost = _cross_entropy(prediction[row], target[row], slopes)
-        else:
+        slopes = delta[row] if op.delta else terms[2]
+        if op.cost == Cost.SOFTMAX:
             cost = _softmax(prediction[row], int(target[row, 0]), slopes)
+        else:
+            _unit_costs(op.cost, (prediction[row], target[row], slopes, terms))
+            cost = _total_cost(terms[0], terms[1])
         if op.row_weights:
             cost *= weights[row, 0]
             for c in range(len(slopes)):
@@ -165,58 +175,76 @@ def loss(op: Any, context: Context) -> None:
 
 
 @compiled
+def _spread(operand: Array, row: int, room: Array) -> Array:
+    """An operand's row at the width of `room`. That stands in for one that is absent."""
+    if len(operand) == 0:
+        return room
+    values = operand[row % len(operand)]
+    if len(values) == len(room):
+        return values
+    room.fill(values[0])
+    return room
+
+
+@compiled
 def multiply_add(op: Any, context: Context) -> None:
     real, output = type(context.zero), matrix(op.output, context)
-    x, y, z = matrix(op.x, context), matrix(op.y, context), matrix(op.z, context)
+    xs, ys, zs = matrix(op.x, context), matrix(op.y, context), matrix(op.z, context)
     scale, low, high = real(op.scale), real(op.low), real(op.high)
+    rooms = np.zeros((3, output.shape[1]), output.dtype)
+    rooms[1].fill(1)
     for row in range(*my_rows(len(output), context, DRAW_ROWS)):
-        for c in range(output.shape[1]):
-            value = scale * x[row % len(x), c]
-            if len(y):
-                value *= y[row % len(y), c]
-            if len(z):
-                value += z[row % len(z), c]
-            output[row, c] = low if value < low else high if value > high else value
-        for c in range(output.shape[1] if op.function else 0):
-            output[row, c] = evaluate(op.function, output[row, c])
+        x, y = _spread(xs, row, rooms[0]), _spread(ys, row, rooms[1])
+        z, results = _spread(zs, row, rooms[2]), output[row]
+        for c in range(len(results)):
+            value = scale * x[c] * y[c] + z[c]
+            results[c] = low if value < low else high if value > high else value
+        _evaluate(op.function, (results,))
 
 
 @compiled
-def resize(op: Any, context: Context) -> None:
+def copy(op: Any, context: Context) -> None:
     values, output = matrix(op.input, context), matrix(op.output, context)
     for row in range(*my_rows(len(output), context, DRAW_ROWS)):
-        for c in range(output.shape[1]):
-            output[row, c] = values[row, c] if c < op.columns else 0
+        for c in range(op.columns):
+            output[row, op.place + c] = values[row, op.first + c]
 
 
 @compiled
-def choose(op: Any, context: Context) -> None:
-    logits, output = matrix(op.logits, context), matrix(op.output, context)
+def reduce(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    edges, places = matrix(op.edges, context)[0], matrix(op.places, context)[0]
+    rows_in, rows_out = (
+        max(record(op.input, MATRIX).per_example, 1),
+        max(record(op.output, MATRIX).per_example, 1),
+    )
+    width, columns = values.shape[1], output.shape[1]
     for row in range(*my_rows(len(output), context, DRAW_ROWS)):
-        words = random_words(context.seed, context.step, op.stream, row, op.first)
-        choose_one(logits[row], output[row], op.first, output.shape[1], row, words)
+        example = pointer(values[row // rows_out * rows_in].ctypes.data, type(context.zero))
+        for c in range(columns):
+            number = row % rows_out * columns + c
+            group = Group(example, width, width, places, int(edges[number]), int(edges[number + 1]))
+            output[row, c] = reduce_group(op.reduction, (group,)) if group.first < group.stop else 0
 
 
 @compiled
-def center(op: Any, context: Context) -> None:
-    values, offset = matrix(op.input, context), matrix(op.offset, context)[0]
-    output, correction = matrix(op.output, context), matrix(op.correction, context)
-    for row in range(*my_rows(len(values), context, DRAW_ROWS)):
-        dot = 0.0
-        for c in range(len(offset)):
-            output[row, c] = values[row, c] - offset[c]
-            dot += output[row, c] * offset[c]
-        correction[row, 0] = 1 - dot
+def share(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    edges, u = matrix(op.edges, context)[0], np.float32(0)
+    for row in range(*my_rows(len(output), context, DRAW_ROWS)):
+        for number in range(len(edges) - 1):
+            first, stop = int(edges[number]), int(edges[number + 1])
+            if op.stream:
+                words = random_words(context.seed, context.step, op.stream, row, first)
+                u = uniform_of_row(words, row)
+            share_group(op.sharing, (values[row], output[row], first, stop, u))
 
 
 @compiled
-def normalize(op: Any, context: Context) -> None:
-    values = matrix(op.matrix, context)
-    for row in range(*my_rows(len(values), context, DRAW_ROWS)):
-        squares = 0.0
-        for value in values[row]:
-            squares += value * value
-        # An overflowing length must show as divergence, not as a row of zeros.
-        factor = squares if squares == math.inf else 1 / math.sqrt(squares) if squares else 1.0
-        for c in range(values.shape[1]):
-            values[row, c] *= factor
+def stacked(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    weights, bias = record(op.weights, MATRIX), matrix(op.bias, context)[0]
+    data, own = pointer(weights.data, type(context.zero)), values.shape[1] > op.inputs
+    for row in range(*my_rows(len(output), context, DRAW_ROWS)):
+        for c in range(len(bias)):
+            output[row, c] = stacked_unit(op, values[row], data, weights.stride, bias[c], c, own)

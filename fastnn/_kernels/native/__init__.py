@@ -5,25 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._kernels.contract import LayerKernel
+from fastnn._kernels.contract import Routine, Watched
 from fastnn._kernels.cpu import CpuBackend
-from fastnn._kernels.host import HostMachine, JobRecord, PanelLayout, aligned_zeros
-from fastnn._kernels.native._core import Kernels, instruction_sets
-from fastnn._kernels.ops import Accumulate, Activation, Buffer, Descend, Program
-
-PANEL, STRIP, MASK_BITS = 128, 16, 64  # as in src/records.hpp and src/masks.hpp
-
-
-class NativeMachine(HostMachine):
-    def layout(self, buffer: Buffer) -> PanelLayout:
-        # An odd number of strips per row spreads a column of rows over all the cache's sets.
-        strips = -(-min(buffer.columns, PANEL) // STRIP) | 1
-        return PanelLayout(PANEL, STRIP * -(-buffer.rows // STRIP), STRIP * strips)
-
-    def masks(self, buffer: Buffer) -> Array | None:
-        if not buffer.sparse or buffer.columns <= STRIP:  # src/small.hpp would not renew them
-            return None
-        return aligned_zeros(2 * buffer.rows * -(-buffer.columns // MASK_BITS), np.uint64)
+from fastnn._kernels.host import HostMachine, JobRecord
+from fastnn._kernels.native._core import Kernels, Prepared, instruction_sets
+from fastnn._kernels.native.machine import NativeMachine
+from fastnn._kernels.native.watching import Watch
+from fastnn._kernels.native.workspace import Plan
+from fastnn._kernels.ops import Program
 
 
 class NativeBackend(CpuBackend):
@@ -41,19 +30,16 @@ class NativeBackend(CpuBackend):
         self._rounds = self.has_bf16 and precision == "bf16"
 
     def assemble(self, program: Program, n_threads: int | None = 1) -> HostMachine:
-        learns = any(isinstance(op, Descend | Accumulate) for op in program.operations)
-        return NativeMachine(
-            program, n_threads, self._rounds and learns and program.dtype == np.float32
-        )
+        return NativeMachine(program, n_threads, self._rounds)
 
-    def layer_kernel(self) -> LayerKernel:
-        return self._forward
-
-    def _forward(self, X: Array, weights: Array, bias: Array, activation: Activation) -> Array:
-        Y, transposed = np.empty((len(X), len(bias)), X.dtype), not weights.flags.c_contiguous
-        rows = np.require(weights.T if transposed else weights, X.dtype, ["C", "A"])
-        self._kernels(X.dtype).forward(X, rows, transposed, bias, activation, Y)
-        return Y
+    def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Prepared | None:
+        watch = Watch(watched, routine.programs)
+        state = {buffer for buffer in routine.programs[0].buffers if buffer.stored}
+        if state and (watch.overlaps or not state <= watch.live.keys()):
+            return None  # it would have no new array to go to
+        kernels = Kernels(self.instruction_set, False), Kernels(self.instruction_set, True)
+        plan = Plan(routine, watch, kernels, n_threads, self._rounds)
+        return Prepared(plan, watch.root, watch.n_arrays)
 
     def replay(self, record: JobRecord, n_threads: int) -> None:
         self._kernels(record.machine.program.dtype).replay(record.fields.ctypes.data, n_threads)

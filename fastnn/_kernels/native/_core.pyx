@@ -3,6 +3,7 @@
 
 from cython cimport floating
 from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
 
 import numpy as np
 
@@ -25,20 +26,8 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         int64_t features, stride, begin, end
         double precision
 
-    const int64_t FEW_ROWS
-
-    cppclass FewRows:
-        const void* X
-        const void* weights
-        const void* bias
-        void* Y
-        int64_t rows, inputs, outputs, activation
-        bint transposed
-
     cppclass KernelTable:
         bint has_bf16()
-        size_t few_rows_scratch
-        void forward_few_rows(const FewRows&, void*)
         size_t replay_scratch(const Job*)
         size_t neighbor_scratch(int64_t)
         void neighbor_sums(const Neighborhoods&, void*)
@@ -46,7 +35,12 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         bint min_max(const void*, int64_t, int64_t, const int64_t*, int64_t, void*, void*)
 
     const KernelTable* find_kernels(const char*, bint)
-    void replay_on_team(const KernelTable*, const Job*, int, char*, size_t)
+
+cdef extern from "team.hpp" namespace "fastnn" nogil:
+    cdef enum class Effort:
+        wait
+
+    void replay_on_team(const KernelTable*, const Job*, int, char**, Effort)
 
 cdef enum:
     CACHE_LINE = 64  # also the widest vector
@@ -67,6 +61,10 @@ cdef class Scratch:
         self.block = np.empty(size + CACHE_LINE, np.uint8)
         self.data = <char*> &self.block[CACHE_LINE - <size_t> &self.block[0] % CACHE_LINE]
 
+    @property
+    def address(self):
+        return <size_t> self.data
+
 
 cdef class Kernels:
     """The kernels of one instruction set and precision."""
@@ -81,33 +79,22 @@ cdef class Kernels:
     def has_bf16(self):
         return self.table.has_bf16()
 
-    def forward(
-        self,
-        const floating[:, ::1] X,
-        const floating[:, ::1] weights,
-        bint transposed,
-        const floating[::1] bias,
-        int64_t activation,
-        floating[:, ::1] Y,
-    ):
-        cdef FewRows layer
-        layer.weights, layer.transposed = &weights[0, 0], transposed
-        layer.bias, layer.activation = &bias[0], activation
-        layer.inputs, layer.outputs = X.shape[1], Y.shape[1]
-        cdef Scratch scratch = Scratch(self.table.few_rows_scratch)
-        cdef int64_t row = 0
-        with nogil:
-            while row < X.shape[0]:
-                layer.X, layer.Y = &X[row, 0], &Y[row, 0]
-                layer.rows = min(FEW_ROWS, X.shape[0] - row)
-                self.table.forward_few_rows(layer, scratch.data)
-                row += layer.rows
+    @property
+    def address(self):
+        return <size_t> self.table
+
+    def scratch_bytes(self, size_t job):
+        return self.table.replay_scratch(<const Job*> job)
 
     def replay(self, size_t job, int n_threads):
         cdef size_t per_thread = self.table.replay_scratch(<const Job*> job)
         cdef Scratch scratch = Scratch(n_threads * per_thread)
+        cdef vector[char*] scratches
+        cdef int rank
+        for rank in range(n_threads):
+            scratches.push_back(scratch.data + rank * per_thread)
         with nogil:
-            replay_on_team(self.table, <const Job*> job, n_threads, scratch.data, per_thread)
+            replay_on_team(self.table, <const Job*> job, n_threads, scratches.data(), Effort.wait)
 
     def neighbor_sums(
         self,
@@ -158,3 +145,7 @@ cdef class Kernels:
                 &parts[0], parts.shape[0], &scores[0, 0], scratch.data,
             )
         return finite
+
+
+include "watch.pxi"
+include "calls.pxi"

@@ -13,7 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
 from fastnn._estimator import frames
+from fastnn._estimator.pools import one_thread
 from fastnn.modular._foreign import fit_weighted, seeded_clone
+from fastnn.modular._parts import ask, checked
 from fastnn.modular._workers import Shared
 
 
@@ -83,6 +85,21 @@ def shown(foreign_member: Any, given: Any, view: Array) -> Any:
     )
     columns = frames.take(given, columns=view)
     return np.asarray(columns) if is_nameless else columns
+
+
+def answers(
+    foreign_member: Any,
+    view: Array,
+    classes: Array | None,
+    width: int,
+    placement: dict[str, Any],
+    _: Any,
+    given: Any,
+) -> Array:
+    with one_thread():
+        return checked(
+            ask(foreign_member, shown(foreign_member, given, view), classes, placement), width
+        )
 
 
 def unfitted(design: Any, y: Array, classifies: bool, rng: np.random.Generator) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
@@ -12,7 +11,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.checks import (
     COUNT,
@@ -21,15 +19,21 @@ from fastnn._base.checks import (
 )
 from fastnn._base.tables import require_memory, row_blocks
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import join
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._estimator.frames import column_names, is_frame, pass_names
-from fastnn._estimator.pools import one_thread
+from fastnn._estimator.kept import (
+    Prediction,
+    Question,
+)
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
 from fastnn._estimator.weights import Weights
+from fastnn._kernels.ops import Buffer
 from fastnn.combiners import COMBINERS, Combiner
-from fastnn.deep import DeepNetwork
 from fastnn.modular._base import CHOSEN_PENALTY, ModularEstimator, ScaledExamples
 from fastnn.modular._ensemble import _allowed as allowed
 from fastnn.modular._ensemble import _foreign_members as foreign_members
@@ -37,6 +41,7 @@ from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._foreign import seeded_clone
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
+from fastnn.modular._parts import record_part, unrecordable
 from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import Shared
@@ -134,6 +139,7 @@ class Ensemble(ModularEstimator):
         "is_scaled_": f.flags("members")
     }
 
+    _predicts_from = "estimators_", "views_", "combiner_", "classes_"
     _auto_epochs: ClassVar[int] = 100
 
     def __sklearn_clone__(self) -> Self:
@@ -191,7 +197,7 @@ class Ensemble(ModularEstimator):
         -------
         ndarray of shape (n, n_members, n_classes)
         """
-        return self._of_outputs(lambda outputs, _: outputs, X)
+        return self._by_member(self._answer(Question("_record_outputs"), X))
 
     def _has_gate(self) -> bool:
         combiner = getattr(self, "combiner_", self.combiner)
@@ -210,8 +216,7 @@ class Ensemble(ModularEstimator):
         -------
         ndarray of shape (n, n_members)
         """
-        check_is_fitted(self)
-        return self._in_blocks(self._placed(self.combiner_).gate_weights, X)
+        return self._answer(Question("_record_shares"), X)
 
     # Choosing
 
@@ -346,10 +351,15 @@ class Ensemble(ModularEstimator):
         """On each team's outputs for its test rows."""
         outputs, rows = [], np.concatenate(tests)
         for team, held in zip(teams, tests, strict=True):
+            prediction = Prediction.record(
+                self, partial(self._record_outputs, team=team), data.table
+            )
             for block in row_blocks(len(held), self.n_features_in_):
                 places = data.places[held[block]]
                 given = foreign_members.take(data.given.value, places)
-                outputs.append(self._ask_all(team, data.table[places], given))
+                outputs.append(
+                    self._by_member(prediction(self.__dict__, data.table[places], given))
+                )
         inputs = data.table[data.places[rows]] if self.combiner_.reads_inputs else None
         answers, weights = data.examples.y[rows], data.examples.training_set().row_weights[rows]
         scaled = self._in_common_units(np.concatenate(outputs))
@@ -363,37 +373,35 @@ class Ensemble(ModularEstimator):
         """Those in which the combiner learns, where no target outweighs another."""
         return outputs
 
-    def _ask_all(self, team: list[Any], rows: Table, given: Any) -> Array:
-        outputs = []
-        for member, view in zip(team, self.views_, strict=True):
-            if isinstance(member, DeepNetwork):
-                outputs.append(self._ask(member, _columns(rows, view), self._classes))
+    def _by_member(self, outputs: Array) -> Array:
+        return outputs.reshape(len(outputs), -1, self._width)
+
+    @property
+    def _parts(self) -> list[Any]:
+        return self.estimators_
+
+    def _record_outputs(self, forward: Forward, feed: Feed, team: Any = None) -> Buffer:
+        classes, width, outputs = self._classes, self._width, []
+        for member, view in zip(team or self.estimators_, self.views_, strict=True):
+            if (maker := unrecordable(member)) is None:
+                outputs.append(record_part(forward, forward.at(feed, view), member, classes))
             else:
-                with one_thread():
-                    outputs.append(
-                        self._ask(member, foreign_members.shown(member, given, view), self._classes)
-                    )
-        width = self.n_outputs_ if self._classes is None else len(self._classes)
-        if widths := {own.shape[1] for own in outputs} - {width}:
+                answers = partial(
+                    foreign_members.answers, member, view, classes, width, self._placement
+                )
+                outputs.append(forward.outside(maker, answers, width))
+        if widths := {own.columns for own in outputs} - {width}:
             raise ValueError(
                 f"One of estimators predicts {min(widths)} targets, but y has {width}."
             )
-        return np.stack(outputs, axis=1)
+        return join(forward.together(*outputs))
 
-    def _of_outputs(self, function: Callable[[Array, Table], Array], X: Any) -> Array:
-        """A function of the members' outputs and the rows, a few rows at a time."""
-        table, results = self._read_table(X), []
-        given, width = X if is_frame(X) else table, math.prod(self.combiner_.outputs_shape_)
-        for block in row_blocks(table.shape[0], max(table.shape[1], width)):
-            outputs = self._ask_all(
-                self.estimators_, table[block], foreign_members.take(given, block)
-            )
-            results.append(function(outputs, table[block]))
-        return np.concatenate(results)
+    def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
+        return self.combiner_._record_shares(forward, feed)
 
-    def _predict(self, X: Any) -> Array:
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
         # Every rule for real targets commutes with their scaling.
-        return self._of_outputs(lambda *block: self._placed(self.combiner_).combine(*block), X)
+        return self.combiner_._record(forward, feed, self._record_outputs(forward, feed))
 
     def _upgrade_fitted_format_1(self) -> None:
         members = self.estimators_, self.views_, self.__dict__.pop("is_scaled_")
@@ -409,19 +417,14 @@ class Ensemble(ModularEstimator):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        width = self.n_outputs_ if self._classes is None else len(self._classes)
         need(all(map(len, self.views_)), "views_ has one with no columns.")
         need_members(self, "estimators_", self.estimators_, map(len, self.views_))
-        combiner, shape = self.combiner_, (len(self.estimators_), width)
+        combiner, shape = self.combiner_, (len(self.estimators_), self._width)
         need(combiner.outputs_shape_ == shape, f"combiner_ is not for outputs of shape {shape}.")
         own, given = (None if c is None else c.tolist() for c in (combiner.classes_, self._classes))
         need(own == given, "combiner_ has other classes.")
         if combiner.reads_inputs:
             need(combiner.n_features_in_ == self.n_features_in_, "combiner_ has other features.")
-
-
-def _columns(table: Table, view: Array) -> Table:
-    return table if np.array_equal(view, np.arange(table.shape[1])) else table[:, view]
 
 
 def _training_set(examples: ScaledExamples, sample: Array) -> TrainingSet:

@@ -22,12 +22,20 @@ from fastnn._base.checks import (
 )
 from fastnn._base.tables import distinct_rows, require_memory, row_blocks
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import weighted_sum
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need, need_shapes
+from fastnn._estimator.kept import (
+    Question,
+)
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import layer_sizes
 from fastnn._estimator.weights import usual_weight
+from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import SIZES
 from fastnn.modular._base import ModularEstimator, ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
@@ -37,6 +45,7 @@ from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import n_logits, normalise, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep, NetworkMStep
 from fastnn.modular._mixture.starts import first_responsibilities
+from fastnn.modular._mixture.steps import record_gate, record_layers, record_softmax
 from fastnn.modular._workers import Shared
 
 BRANCHING = Allowed(
@@ -128,6 +137,14 @@ class MixtureOfExperts(ModularEstimator):
     converged_ = fitted(f.FLAG, "Whether the winning start met `tol`.")
 
     _not_offered = "dtype", "weight_decay", "early_stopping", "validation_fraction"
+    _predicts_from = (
+        "expert_coefs_",
+        "gate_coefs_",
+        "activation_",
+        "scaler_",
+        "target_scaler_",
+        "classes_",
+    )
     weight_decay = 0.0  # each M-step derives it from `alpha`
 
     @property
@@ -182,7 +199,7 @@ class MixtureOfExperts(ModularEstimator):
         -------
         ndarray of shape (n, n_experts_)
         """
-        return self._of_design(lambda design: self._shares(design).T, X)
+        return self._answer(Question("_record_shares"), X)
 
     def responsibilities(self, X: Any, y: Any) -> Array:
         """The probability that each expert made each row's target.
@@ -364,12 +381,23 @@ class MixtureOfExperts(ModularEstimator):
 
     def _of_design(self, function: Callable[[Array], Array], X: Any) -> Array:
         """A function of the design, which returns a row for each example."""
-        designs = self._designs(self._read_table(X))
+        designs = self._designs(self._read(X).tables[0])
         with one_thread():
             return np.concatenate([function(design) for _, design in designs])
 
-    def _predict(self, X: Any) -> Array:
-        return self._of_design(lambda design: self._mixed(design, self._means(design)), X)
+    def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
+        shares = record_gate(forward.read(feed.scaled(self.scaler_), np.float64), self.gate_coefs_)
+        return shares or forward.repeated([1])
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        if self._family.n_outputs == 0:  # a single class
+            return forward.repeated([1])
+        x = forward.read(feed.scaled(self.scaler_), np.float64)
+        outputs = record_layers(x, self.expert_coefs_, ACTIVATIONS[self.activation_])
+        if self._classes is not None:
+            outputs = record_softmax(outputs, self.n_experts_)
+        mixed = weighted_sum(self._record_shares(forward, feed), outputs)
+        return mixed if self._classes is not None else self.target_scaler_.record_inverse(mixed)
 
     def _shares(self, design: Array) -> Array:
         return np.exp(SoftmaxGate(self.gate_coefs_).log_weights(design))
@@ -387,7 +415,7 @@ class MixtureOfExperts(ModularEstimator):
         return SoftmaxGate(self.gate_coefs_).log_weights(design) + logs
 
     def _log_joint_of(self, X: Any, y: Any) -> Array:
-        table, y = self._read_table(X), self._new_targets(y)
+        table, y = self._read(X).tables[0], self._new_targets(y)
         if y.shape[-1] != table.shape[0]:
             raise ValueError(f"X has {table.shape[0]} rows, but y has {y.shape[-1]}.")
         with one_thread():

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._estimator.bars import Bar
-from fastnn._estimator.checkpoints import stage
+from fastnn._estimator.loop import Progress, drive
 from fastnn._estimator.pools import one_thread
 from fastnn.modular._mixture.experts import Expert, ExpertTask
 from fastnn.modular._mixture.gate import SoftmaxGate
@@ -93,14 +92,6 @@ class EMRun:
             self._paces[i] /= 2
 
 
-@dataclass
-class MultiStartState:
-    em_runs: list[EMRun]
-    n_iterations: int = 0
-
-    checkpointed = "em_runs", "n_iterations"
-
-
 @dataclass(frozen=True)
 class MultiStart:
     m_step: LinearMStep
@@ -118,40 +109,11 @@ class MultiStart:
         return bool(gain <= self.tol * self.m_step.data.weights.sum())
 
     def winner(self, em_runs: list[EMRun], pool: WorkerPool) -> EMRun:
-        """Between two cuts the runs owe nothing to each other, so the pool may share them out."""
-        weights, state = self.m_step.data.weights, MultiStartState(em_runs := list(em_runs))
-        look = {"unit": " samples", "unit_scale": True, "disable": self.title is None}
-        total = self.max_iter * len(weights)
-        with stage(state) as checkpoint, Bar(desc=self.title, total=total, **look) as bar:
+        solver = EMSolver(self, [*em_runs], pool)
+        drive(solver, self.title)
+        return solver.em_runs[0]
 
-            def report() -> None:
-                best = max(em_run.curve[-1] for em_run in em_runs)
-                bar.set_postfix(loss=f"{-best / weights.sum():.4g}", refresh=False)
-                bar.update(
-                    max(max(len(em_run.curve) for em_run in em_runs) * len(weights) - bar.n, 0)
-                )
-
-            for done in range(state.n_iterations, self.max_iter, HEAT):
-                if not (moving := [c for c in em_runs if not self.has_converged(c)]):
-                    break
-                count = min(HEAT, self.max_iter - done)
-                if pool.spreads(moving):
-                    # A new M-step has none of the copies that this one has made of the rows.
-                    work = partial(replace(self, m_step=replace(self.m_step))._run_copies, count)
-                    copies = pool.map(work, moving, [self.m_step.shared])
-                    moved = dict(zip(moving, copies, strict=True))
-                    em_runs[:] = [moved.get(em_run, em_run) for em_run in em_runs]
-                    report()
-                else:
-                    self._run(count, moving, report)
-                em_runs.sort(key=lambda em_run: -em_run.curve[-1])
-                del em_runs[-(-len(em_runs) // 2) :]
-                state.n_iterations = done + count
-                checkpoint()
-            bar.total = bar.n
-        return em_runs[0]
-
-    def _run(self, count: int, em_runs: Sequence[EMRun], report: Callable[[], None]) -> None:
+    def run(self, count: int, em_runs: Sequence[EMRun], report: Callable[[], None]) -> None:
         """So many iterations of each run, or until it converges."""
         for _ in range(count):
             if not (em_runs := [em_run for em_run in em_runs if not self.has_converged(em_run)]):
@@ -162,12 +124,55 @@ class MultiStart:
                 em_run.iterate(self.m_step, proposals)
             report()
 
-    def _run_copies(
+    def run_copies(
         self, count: int, em_runs: Sequence[EMRun], n_threads: int | None
     ) -> list[EMRun]:
         """On a worker, whose arguments may be read-only."""
         multistart = replace(self, m_step=replace(self.m_step, n_threads=n_threads))
         copies = deepcopy(list(em_runs))
         with one_thread():
-            multistart._run(count, copies, lambda: None)
+            multistart.run(count, copies, lambda: None)
         return copies
+
+
+@dataclass
+class EMSolver:
+    """Between two cuts the runs owe nothing to each other, so the pool may share them out."""
+
+    multistart: MultiStart
+    em_runs: list[EMRun]
+    pool: WorkerPool
+    n_iterations: int = 0
+
+    checkpointed = "em_runs", "n_iterations"
+
+    @property
+    def is_finished(self) -> bool:
+        is_settled = all(map(self.multistart.has_converged, self.em_runs))
+        return is_settled or self.n_iterations >= self.multistart.max_iter
+
+    @property
+    def progress(self) -> Progress:
+        curves, weights = (
+            [em_run.curve for em_run in self.em_runs],
+            self.multistart.m_step.data.weights,
+        )
+        done, best = max(map(len, curves)), max((c[-1] for c in curves if c), default=np.nan)
+        total = done if self.is_finished else self.multistart.max_iter
+        return Progress(done * len(weights), total * len(weights), done, -best / weights.sum())
+
+    def advance(self, report: Callable[[], None]) -> None:
+        multistart, em_runs = self.multistart, self.em_runs
+        moving = [em_run for em_run in em_runs if not multistart.has_converged(em_run)]
+        count = min(HEAT, multistart.max_iter - self.n_iterations)
+        if self.pool.spreads(moving):
+            # A new M-step has none of the copies that this one has made of the rows.
+            work = partial(replace(multistart, m_step=replace(multistart.m_step)).run_copies, count)
+            copies = self.pool.map(work, moving, [multistart.m_step.shared])
+            moved = dict(zip(moving, copies, strict=True))
+            em_runs[:] = [moved.get(em_run, em_run) for em_run in em_runs]
+        else:
+            multistart.run(count, moving, report)
+        em_runs.sort(key=lambda em_run: -em_run.curve[-1])
+        del em_runs[-(-len(em_runs) // 2) :]
+        self.n_iterations += count

@@ -122,10 +122,6 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         """Each expert's noise variances, in the units of y."""
         return self.scaled_variances_ / np.square(self.target_scaler_.scale)
 
-    def _predict(self, X: Any) -> Array:
-        z_scores = super()._predict(X)
-        return self.target_scaler_.inverse_transform(z_scores)
-
     def _variance(self, design: Array) -> Array:
         """The experts' errors, and their disagreement."""
         means = self._means(design)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn.modular._geometry import k_means
 from fastnn.modular._mixture.experts import MixtureData
 
 
@@ -25,24 +26,14 @@ def first_responsibilities(
         parents, cells, n_cells = cells, cells * count, n_cells * count
         for parent in np.unique(parents):
             rows = np.flatnonzero(parents == parent)
-            cells[rows] += _k_means(points[rows], data.weights[rows], count, rounds, rng)
+            cells[rows] += _cells(points[rows], data.weights[rows], count, rounds, rng)
     return 1.0 * (cells == np.arange(n_cells)[:, None])
 
 
-def _k_means(
+def _cells(
     points: Array, weights: Array, count: int, rounds: int, rng: np.random.Generator
 ) -> Array:
-    """Each point's cell, after so many of Lloyd's rounds from random points. Some may be empty."""
-    points = points - points.mean(axis=0)
+    """Each point's cell, after so many rounds of k-means from random points. Some may be empty."""
     # A race of exponential times draws by weight, without replacement.
     times = np.log(rng.exponential(size=len(points))) - np.log(weights)
-    centres = points[np.argsort(times)[:count]]
-    for _ in range(rounds):
-        members = weights * (_nearest(points, centres) == np.arange(len(centres))[:, None])
-        members = members[members.any(axis=1)]
-        centres = members @ points / members.sum(axis=1, keepdims=True)
-    return _nearest(points, centres)
-
-
-def _nearest(points: Array, centres: Array) -> Array:
-    return np.argmin(np.square(centres).sum(axis=1) - 2 * points @ centres.T, axis=1)
+    return k_means(points, weights, points[np.argsort(times)[:count]], [0.0] * rounds)[1]

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply, clip, join, take
+from fastnn._engine.dense import Dense
+from fastnn._kernels.ops import Buffer, Function
 
 
 def project(X: Array, normal: Array) -> Array:
@@ -59,3 +65,21 @@ class Tree(NamedTuple):
                 for child, (places, shares) in sides
                 if len(places)
             ]
+
+    def record_credits(self, x: Buffer) -> Buffer:
+        """Those of every leaf, for a tree with some cut."""
+        is_cut = self.children[:, 0] >= 0
+        widths, count = self.half_widths[is_cut], int(is_cut.sum())
+        positions = Dense(self.normals[is_cut].T, -self.offsets[is_cut])(x.step, x)
+        is_soft = 1.0 * (widths > 0)
+        ramps = (
+            clip(positions / np.where(widths > 0, widths, 1), -1, 1) * (is_soft / 2) + is_soft / 2
+        )
+        right = apply(Function.STEP, positions) * (1 - is_soft) + ramps
+        factors = join([1 - right, right, x.step.like(x, 1) + 1])
+        paths: dict[int, list[int]] = {0: []}
+        for number, node in enumerate(np.flatnonzero(is_cut).tolist()):
+            path, (low, high) = paths.pop(node), self.children[node].tolist()
+            paths[low], paths[high] = [*path, number], [*path, count + number]
+        levels = zip_longest(*(paths[leaf] for leaf in sorted(paths)), fillvalue=2 * count)
+        return functools.reduce(operator.mul, (take(factors, level) for level in levels))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
+from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 
 from fastnn._base.checks import (
@@ -19,13 +20,19 @@ from fastnn._base.checks import (
     integer,
     one_of,
 )
+from fastnn._base.tables import count_rows, row_blocks
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import join, weighted_sum
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.splitting import has_spare_rows, split_rows
+from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import CLASSIFIER, SIZES
+from fastnn.deep import DeepClassifier, DeepRegressor
 from fastnn.modular._base import ModularEstimator, ScaledExamples
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
@@ -36,6 +43,8 @@ from fastnn.modular._tree._partitions import PARTITIONS
 from fastnn.modular._tree._radial import RadialBasisClassifier, RadialBasisRegressor
 
 N_JUDGES = 2  # how many of a level's networks choose its penalty
+FEW_LEAVES, FEW_ANSWERS = 12, 4096
+OWN_LEAVES = DeepClassifier, DeepRegressor, DummyClassifier
 
 CANDIDATE = one_of("linear", "mlp", "rbf") | SIZES | Allowed(CLASSIFIER.accepts, "an estimator")
 REPOSITORY = Allowed(
@@ -143,6 +152,15 @@ class SelfGeneratingTree(ModularEstimator):
 
     _not_offered = ("early_stopping",)  # the held-out rows are for pruning
 
+    _predicts_from = (
+        "leaves_",
+        "children_",
+        "normals_",
+        "offsets_",
+        "half_widths_",
+        "scaler_",
+        "classes_",
+    )
     _auto_steps: ClassVar[int] = 1500  # a network that is cut short looks too small for its region
 
     def credits(self, X: Any) -> Array:
@@ -222,15 +240,38 @@ class SelfGeneratingTree(ModularEstimator):
         judges = sorted(hard, key=lambda i: -len(regions[i]))[:N_JUDGES]
         return self._fit_parts(designs, training_sets, rng, trainer, judges, easy=linear)
 
+    @property
+    def _parts(self) -> list[Any]:
+        return self.leaves_
+
+    def _predict(self, X: Any) -> Array:
+        """Asking every leaf in one step is quicker than routing the rows, up to a point."""
+        leaves = vars(self).get("leaves_", ())
+        is_few = len(leaves) <= FEW_LEAVES or len(leaves) * max(count_rows(X), 16) <= FEW_ANSWERS
+        if is_few and all(type(leaf) in OWN_LEAVES for leaf in leaves):
+            return super()._predict(X)
+        return self._in_blocks(self._by_routing, X)
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        outputs = self._record_parts(forward, feed, self.leaves_, self._classes)
+        if len(outputs) == 1:
+            return outputs[0]
+        credits = self._tree.record_credits(forward.read(feed.scaled(self.scaler_), np.float64))
+        return weighted_sum(*forward.together(credits, join(outputs)))
+
+    def _in_blocks(self, function: Callable[[Table], Array], X: Any) -> Array:
+        (table,) = self._read(X).tables
+        return np.concatenate([function(table[rows]) for rows in row_blocks(*table.shape)])
+
     def _credits(self, rows: Table) -> Array:
         table = np.zeros((rows.shape[0], len(self.leaves_)))
         for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
             table[own, leaf] = credits
         return table
 
-    def _outputs(self, rows: Table) -> Array:
+    def _by_routing(self, rows: Table) -> Array:
         classes = self._classes
-        mixture = np.zeros((rows.shape[0], self.n_outputs_ if classes is None else len(classes)))
+        mixture = np.zeros((rows.shape[0], self._width))
         for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
             mixture[own] += credits[:, None] * self._ask(self.leaves_[leaf], rows[own], classes)
         return mixture

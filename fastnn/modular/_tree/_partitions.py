@@ -9,8 +9,8 @@ import numpy as np
 from scipy.linalg import solve
 
 from fastnn._base.types import Array
+from fastnn.modular._geometry import k_means, principal_axis, spread_centers
 from fastnn.modular._tree._credits import Cut, project
-from fastnn.modular._tree._prototypes import self_organize
 
 SMALLEST_SIDE = 0.2  # as a share of the rows, which keeps the depth logarithmic
 SHRINKAGE = 0.01  # of the scatter toward a sphere, for regions with few rows or flat columns
@@ -38,11 +38,6 @@ class Region(NamedTuple):
 
 Plane = tuple[Array, Array]
 """A normal of any length, and a point on the hyperplane."""
-
-
-def principal_axis(centered: Array, weights: Array) -> Array:
-    axis = np.linalg.eigh((centered.T * weights) @ centered)[1][:, -1]
-    return axis * np.sign(axis[np.abs(axis).argmax()])
 
 
 def high_targets(targets: Array, weights: Array) -> Array:
@@ -82,7 +77,8 @@ def _hyperplane(region: Region, rng: np.random.Generator) -> Plane:
 
 
 def _som(region: Region, rng: np.random.Generator) -> Plane:
-    return _bisector(self_organize(region.X, region.weights, 2, SOM_SHARING, rng))
+    units = spread_centers(region.X, region.weights, 2, rng)
+    return _bisector(k_means(region.X, region.weights, units, SOM_SHARING)[0])
 
 
 def _bisector(points: Array) -> Plane:

@@ -12,7 +12,7 @@ from fastnn._base.types import Array
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.weights import relative
-from fastnn.modular._tree._prototypes import self_organize
+from fastnn.modular._geometry import k_means, spread_centers
 
 K_MEANS_PASSES = 5
 WIDTHS = (1.0, 2.0, 4.0)  # times the usual distance from a row to its second nearest centre
@@ -41,7 +41,8 @@ class RadialBasisNetwork(BaseEstimator):
         weights /= weights.mean()
         n_units = min(self.n_centers, -(-len(X) // 2))
         rng = np.random.default_rng(self.random_state)
-        self.centers_ = self_organize(X, weights, n_units, [0.0] * K_MEANS_PASSES, rng)
+        centers = spread_centers(X, weights, n_units, rng)
+        self.centers_, _ = k_means(X, weights, centers, [0.0] * K_MEANS_PASSES)
         distances = cdist(X, self.centers_)
         spacing = np.sort(distances)[:, min(1, n_units - 1)].mean()
         widths = np.multiply(WIDTHS, spacing if spacing > 1e-12 else 1.0)

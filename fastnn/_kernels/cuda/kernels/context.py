@@ -6,15 +6,22 @@ zeros to the rows past the end of the batch. So products need no masks, and have
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._kernels.cuda.kernels.elements import switch
 from fastnn._kernels.cuda.language import device, int64, pointer, read
-from fastnn._kernels.cuda.records import RECORDS, WORD, DeviceJobRecord, Header, Opcode, Operand
-from fastnn._kernels.records import OPERATIONS
+from fastnn._kernels.cuda.records import (
+    RECORDS,
+    WORD,
+    DeviceJobRecord,
+    FactorRecord,
+    Header,
+    Opcode,
+    Operand,
+)
+from fastnn._kernels.ops import OPERATIONS, Operation
+from fastnn._kernels.scalar import switch
 
 
 class StepContext(NamedTuple):
@@ -71,7 +78,7 @@ def begin_step(
 
 
 @device
-def load(operand: Operand, quad: Quad, context: StepContext) -> Any:
+def load(operand: Operand | FactorRecord, quad: Quad, context: StepContext) -> Any:
     memory, stride = context.memory, operand.stride
     at = operand.start + quad.row * stride + quad.column
     return memory[at], memory[at + stride], memory[at + 2 * stride], memory[at + 3 * stride]
@@ -97,11 +104,14 @@ def store(operand: Operand, quad: Quad, values: Any, context: StepContext) -> No
     memory[at], memory[at + stride], memory[at + 2 * stride], memory[at + 3 * stride] = a, b, c, d
 
 
-def dispatcher(functions: dict[type, Callable[..., Any]]) -> Any:
-    """A function of (word, context, *others) that runs the operation recorded at that word."""
+def dispatcher(kernels: dict[str, Any]) -> Any:
+    """A function of (word, context, *others) that runs the operation recorded at that word.
 
-    def case(kind: type) -> Any:
-        function, record = functions[kind], RECORDS[kind]
+    `kernels` is a module's namespace, where each is found by its operation's name.
+    """
+
+    def case(kind: type[Operation]) -> Any:
+        function, record = kernels[kind.kernel_name], RECORDS[kind]
 
         @device
         def run(word: int, context: StepContext, *others: Any) -> Any:
@@ -109,7 +119,8 @@ def dispatcher(functions: dict[type, Callable[..., Any]]) -> Any:
 
         return run
 
-    choose = switch({OPERATIONS.index(kind): case(kind) for kind in functions})
+    cases = {kind.code: case(kind) for kind in OPERATIONS if kind.kernel_name in kernels}
+    choose = switch(cases, cases, device)
 
     @device
     def dispatch(word: int, context: StepContext, *others: Any) -> Any:

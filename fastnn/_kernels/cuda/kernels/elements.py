@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,13 @@ from fastnn._kernels.cuda.arrays import READABLE
 from fastnn._kernels.cuda.kernels.registers import fourfold
 from fastnn._kernels.cuda.language import device, pointer
 from fastnn._kernels.records import TABLE_DTYPES
+from fastnn._kernels.scalar import switch
 
 
-def switch(cases: dict[int, Callable[..., Any]]) -> Any:
+def numbered(cases: Iterable[Callable[..., Any]], start: int = 0) -> Any:
     """A function of (number, arguments) that calls the case of that number."""
-    (first, case), *rest = cases.items()
-    if not rest:
-        return device(lambda number, arguments: case(*arguments))
-    others = switch(dict(rest))
-
-    @device
-    def choose(number: int, arguments: Any) -> Any:
-        return case(*arguments) if number == first else others(number, arguments)
-
-    return choose
+    by_number = dict(enumerate(cases, start))
+    return switch(by_number, by_number, device)
 
 
 def _reader(name: str) -> Any:
@@ -57,9 +50,9 @@ def _writer(name: str) -> Any:
     return write
 
 
-_READERS = dict(enumerate(map(_reader, READABLE)))
+_READERS = [*map(_reader, READABLE)]
 
 # A reader takes (dtype, (address, four places, zero)), and gives four values of the type of `zero`.
-read_any = switch(_READERS)
-read_table = switch({code: _READERS[code] for code in range(len(TABLE_DTYPES))})
-write_table = switch({code: _writer(READABLE[code]) for code in range(len(TABLE_DTYPES))})
+read_any = numbered(_READERS)
+read_table = numbered(_READERS[: len(TABLE_DTYPES)])
+write_table = numbered(map(_writer, READABLE[: len(TABLE_DTYPES)]))

@@ -267,7 +267,7 @@ def lasso_kernel(dtype: np.dtype[Any], is_first: bool) -> Kernel:
             active = _active_set(advanced(pointer(scratch, work), grid_warp() * m * (m + 5)), m)
             tolerable = work(0), work(lost)
 
-        live_rows = context.batch_rows if task.batched else task.rows
+        live_rows = context.batch_rows * task.per_example if task.per_example else task.rows
         for row in span(grid_warp(), task.rows, grid_warps()):
             problem = Problem(op, memory, row, m, work(ridge))
             # Every admission lowers the cost, so only rounding could keep this going to the limit.

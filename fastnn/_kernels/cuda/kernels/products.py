@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._kernels.cuda.kernels.context import Quad, StepContext, load
-from fastnn._kernels.cuda.kernels.elements import switch
+from fastnn._kernels.cuda.kernels.elements import numbered
 from fastnn._kernels.cuda.kernels.registers import (
     add_outer,
     add_scaled,
@@ -28,7 +28,7 @@ from fastnn._kernels.cuda.language import (
     thread,
     transposed,
 )
-from fastnn._kernels.cuda.records import FactorRecord, Operand, ProductRecord, TaskRecord, n_words
+from fastnn._kernels.cuda.records import FactorRecord, ProductRecord, TaskRecord, n_words
 from fastnn._kernels.cuda.schedule import BLOCK, TILES
 
 PRODUCT_WORDS = n_words(ProductRecord)
@@ -81,7 +81,7 @@ def _dots(left_along_depth: bool) -> Any:
     return dots
 
 
-_dots_by_layout = switch({0: _dots(False), 1: _dots(True)})
+_dots_by_layout = numbered([_dots(False), _dots(True)])
 
 
 @device
@@ -93,7 +93,7 @@ def own_sums(task: TaskRecord, quad: Quad, context: StepContext) -> Any:
         if product.depth:
             dots = _dots_by_layout(product.left.along_depth, (product, quad, context))
         else:
-            dots = load(Operand(product.left.start, product.left.stride), quad, context)
+            dots = load(product.left, quad, context)
         sums = add_scaled(weight, dots, sums)
     return sums
 
@@ -153,7 +153,7 @@ def _tile_multiplier(height: int, width: int) -> Any:
     return multiply
 
 
-multiply_tile = switch({n: _tile_multiplier(*shape) for n, shape in enumerate(TILES, 1)})
+multiply_tile = numbered([_tile_multiplier(*shape) for shape in TILES], start=1)
 """Takes (task.tile, (task, top, left, context)), and leaves partial sums in shared memory."""
 
 

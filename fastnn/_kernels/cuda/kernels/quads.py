@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels import ops
 from fastnn._kernels.cuda.kernels.context import (
     Quad,
     StepContext,
@@ -31,8 +30,17 @@ from fastnn._kernels.cuda.kernels.registers import (
 )
 from fastnn._kernels.cuda.language import circle, device, int64, load4, pointer, span, transposed
 from fastnn._kernels.cuda.records import Table
-from fastnn._kernels.ops import Activation, Cost, Noise
-from fastnn._kernels.scalar import adam, evaluate, exp, random_words, sigmoid, slope, uniform
+from fastnn._kernels.ops import Noise
+from fastnn._kernels.scalar import (
+    activate,
+    adam,
+    add_noise,
+    evaluate,
+    random_words,
+    slope,
+    uniform,
+    unit_cost,
+)
 
 ABSENT = -1
 
@@ -120,12 +128,7 @@ def _draw(stream: int, quad: Quad, context: StepContext) -> Any:
 
 @fourfold
 def _activate(activation: int, x: Any, bias: Any) -> Any:
-    x, zero = x + bias, type(x)(0)
-    if activation == Activation.SIGMOID:
-        return sigmoid(x)
-    if activation == Activation.TANH:
-        return math.tanh(x)
-    return zero if activation == Activation.RELU and x < zero else x
+    return activate(activation, (x + bias,))
 
 
 @fourfold
@@ -146,7 +149,7 @@ def affine(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
 
 @fourfold
 def _through(activation: int, error: Any, value: Any) -> Any:
-    return error * slope(activation, value)
+    return error * slope(activation, (value,))
 
 
 @device
@@ -192,41 +195,35 @@ def _normal_pair(u: Any, v: Any) -> Any:
 
 
 @fourfold
-def _replace(op: Any, u: Any, x: Any) -> Any:
-    real = type(x)
-    if op.noise == Noise.SALT_PEPPER:
-        return op.low if u + u < op.level else op.high if u < op.level else x
-    if op.noise == Noise.BERNOULLI:
-        return real(1) if u < x else real(0)
-    kept = x / (real(1) - op.level) if op.noise == Noise.DROPOUT else x
-    return real(0) if u < op.level else kept
+def _with_noise(op: Any, x: Any, draw: Any) -> Any:
+    return add_noise(op.noise, (x, draw, op.level, op.low, op.high))
 
 
 @device
 def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values, u = load(op.input, quad, context), _draw(op.stream, quad, context)
     if op.noise == Noise.GAUSSIAN:
-        values = add_scaled(op.level, _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3]), values)
-    else:
-        values = _replace(op, u, values)
-    store(op.output, quad, values, context)
+        u = _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3])
+    store(op.output, quad, _with_noise(op, values, u), context)
     return context.zero
 
 
 @fourfold
 def _cost_and_slope(cost: int, x: Any, target: Any, weight: Any) -> Any:
-    real = type(x)
-    if cost == Cost.SQUARED_ERROR:
-        return weight * real(0.5) * (x - target) * (x - target), weight * (x - target)
-    small, on = exp(-abs(x)), real(1) if x > real(0) else real(0)
-    probability = max(on, small) / (real(1) + small)
-    return weight * (x * (on - target) + math.log1p(small)), weight * (probability - target)
+    plain, small, error = unit_cost(cost, (x, target))
+    return weight * (plain + math.log1p(small) if small else plain), weight * error
+
+
+@device
+def _spread(default: Any, operand: Any, quad: Quad, context: StepContext) -> Any:
+    """`load_or`, where a lone column serves for all."""
+    column = quad.column if operand.columns > 1 else int64(0)
+    return load_or(default, operand, Quad(quad.row, column, quad.n_live), context)
 
 
 @device
 def loss(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
-    one = type(context.zero)(1)
-    weights = load_or(one, op.row_weights, Quad(quad.row, int64(0), quad.n_live), context)
+    weights = _spread(type(context.zero)(1), op.row_weights, quad, context)
     pair = load(op.prediction, quad, context), load(op.target, quad, context)
     costs, slopes = transposed(_cost_and_slope(op.cost, pair[0], pair[1], weights))
     if op.delta.start:
@@ -240,22 +237,23 @@ def _clipped_sum(op: Any, x: Any, y: Any, z: Any) -> Any:
     return op.low if value < op.low else op.high if value > op.high else value
 
 
-_evaluate = fourfold(lambda function, x: evaluate(function, x))
+_evaluate = fourfold(lambda function, x: evaluate(function, (x,)))
 
 
 @device
 def multiply_add(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
-    x = scaled(op.scale, load(op.x, quad, context))
-    y = load_or(type(context.zero)(1), op.y, quad, context)
-    z = load_or(context.zero, op.z, quad, context)
+    x = scaled(op.scale, _spread(context.zero, op.x, quad, context))
+    y = _spread(type(context.zero)(1), op.y, quad, context)
+    z = _spread(context.zero, op.z, quad, context)
     store(op.output, quad, _evaluate(op.function, _clipped_sum(op, x, y, z)), context)
     return context.zero
 
 
 @device
-def resize(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
-    values = load(op.input, quad, context) if quad.column < op.columns else repeated(context.zero)
-    store(op.output, quad, values, context)
+def copy(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
+    if 0 <= quad.column - op.place < op.columns:
+        there = Quad(quad.row, quad.column - op.place + op.first, quad.n_live)
+        store(op.output, quad, load(op.input, there, context), context)
     return context.zero
 
 
@@ -269,18 +267,4 @@ def sum_squares(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     return context.zero
 
 
-run_on_quad = dispatcher(
-    {
-        ops.Affine: affine,
-        ops.Descend: descend,
-        ops.Gather: gather,
-        ops.Loss: loss,
-        ops.Backpropagate: backpropagate,
-        ops.Corrupt: corrupt,
-        ops.Accumulate: accumulate,
-        ops.MultiplyAdd: multiply_add,
-        ops.Resize: resize,
-        ops.SumSquares: sum_squares,
-        ops.Scatter: scatter,
-    }
-)
+run_on_quad = dispatcher(globals())

@@ -108,7 +108,7 @@ def _warp_runner(has_tiles: bool) -> Any:
             word += TASK_WORDS
         task = read(context.memory, word, TaskRecord)
         rank = warp - (task.end - task.n_warps)
-        live_rows = context.batch_rows if task.batched else task.rows
+        live_rows = context.batch_rows * task.per_example if task.per_example else task.rows
         if task.lanes_per_row:
             loss = _run_rows(task, rank, live_rows, context)
         else:

@@ -1,18 +1,17 @@
-"""The operations that sum along a row. A group of neighbouring lanes shares each row."""
+"""The operations that read along a row. A group of neighbouring lanes shares each row."""
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._kernels import ops
 from fastnn._kernels.cuda.kernels.context import StepContext, dispatcher
-from fastnn._kernels.cuda.kernels.registers import lanes_max, lanes_sum, larger
+from fastnn._kernels.cuda.kernels.registers import divided, lanes_max, lanes_sum, larger
 from fastnn._kernels.cuda.language import advanced, device, int64, span
 from fastnn._kernels.cuda.records import Operand
-from fastnn._kernels.scalar import choose_one, exp, random_words
+from fastnn._kernels.groups import Group, reduce_group, share_group, stacked_unit
+from fastnn._kernels.scalar import exp, random_words, softmax_cost, softmax_slope, uniform_of_row
 
 
 class Row(NamedTuple):
@@ -31,7 +30,8 @@ def _cells(operand: Operand, row: Row, context: StepContext) -> Any:
 
 
 @device
-def softmax_loss(op: Any, context: StepContext, row: Row) -> Any:
+def loss(op: Any, context: StepContext, row: Row) -> Any:
+    """The softmax's. The other costs go by quads."""
     zero, one = context.zero, type(context.zero)(1)
     logits, top, normalizer = _cells(op.prediction, row, context), type(zero)(-np.inf), zero
     for c in span(row.first, row.columns, row.n_lanes):
@@ -46,50 +46,50 @@ def softmax_loss(op: Any, context: StepContext, row: Row) -> Any:
     label = int64(_cells(op.target, row, context)[0])
     weight = _cells(op.row_weights, row, context)[0] if op.row_weights.start else one
     for c in span(row.first, row.columns if op.delta.start else 0, row.n_lanes):
-        error = exp(logits[c] - top) / normalizer - (one if c == label else zero)
+        error = softmax_slope(logits[c], top, normalizer, c == label)
         _cells(op.delta, row, context)[c] = weight * error if row.is_live else zero
     if row.first or not row.is_live:
         return zero
-    return op.scale * weight * (math.log(normalizer) + (top - logits[label]))
+    return op.scale * weight * softmax_cost(logits[label], top, normalizer)
 
 
 @device
-def choose(op: Any, context: StepContext, row: Row) -> Any:
-    if row.first == 0 and row.columns and row.is_live:  # classes are few, so one lane does it all
-        words = random_words(context.seed, context.step, op.stream, row.number, op.first)
-        logits, output = _cells(op.logits, row, context), _cells(op.output, row, context)
-        choose_one(logits, output, op.first, row.columns, row.number, words)
+def reduce(op: Any, context: StepContext, row: Row) -> Any:
+    example, part = divided(row.number, max(op.output.per_example, 1))
+    _, stride, width, rows = op.input
+    values = advanced(context.memory, op.input.start + example * max(rows, 1) * stride)
+    edges = advanced(context.memory, op.edges.start + part * row.columns)
+    places = advanced(context.memory, op.places.start)
+    for c in span(row.first, row.columns, row.n_lanes):
+        group = Group(values, width, stride, places, int64(edges[c]), int64(edges[c + 1]))
+        is_due = row.is_live and group.first < group.stop
+        result = reduce_group(op.reduction, (group,)) if is_due else context.zero
+        _cells(op.output, row, context)[c] = result
     return context.zero
 
 
 @device
-def center(op: Any, context: StepContext, row: Row) -> Any:
-    values, offset = _cells(op.input, row, context), _cells(op.offset, row, context)
-    zero = dot = context.zero
-    for c in span(row.first, row.columns, row.n_lanes):
-        centered = values[c] - offset[c] if row.is_live else zero
-        dot += centered * offset[c]
-        _cells(op.output, row, context)[c] = centered
-    dot = lanes_sum(dot, row.n_lanes)
-    if row.first == 0 and row.columns:
-        _cells(op.correction, row, context)[0] = type(zero)(1) - dot if row.is_live else zero
-    return zero
-
-
-@device
-def normalize(op: Any, context: StepContext, row: Row) -> Any:
-    values, real, squares = _cells(op.matrix, row, context), type(context.zero), context.zero
-    for c in span(row.first, row.columns, row.n_lanes):
-        squares += values[c] * values[c]
-    squares = lanes_sum(squares, row.n_lanes)
-    if squares != real(0):
-        # An overflowing length must show as divergence, not as a row of zeros.
-        factor = squares if squares == real(np.inf) else real(1) / math.sqrt(squares)
-        for c in span(row.first, row.columns, row.n_lanes):
-            values[c] *= factor
+def share(op: Any, context: StepContext, row: Row) -> Any:
+    values, output = _cells(op.input, row, context), _cells(op.output, row, context)
+    edges = advanced(context.memory, op.edges.start)
+    for number in span(row.first, op.edges.columns - 1 if row.columns else 0, row.n_lanes):
+        first, stop = int64(edges[number]), int64(edges[number + 1])
+        words = random_words(context.seed, context.step, op.stream, row.number, first)
+        share_group(op.sharing, (values, output, first, stop, uniform_of_row(words, row.number)))
+        for c in span(first, first if row.is_live else stop, 1):
+            output[c] = context.zero
     return context.zero
 
 
-run_on_row = dispatcher(
-    {ops.Loss: softmax_loss, ops.Choose: choose, ops.Center: center, ops.Normalize: normalize}
-)
+@device
+def stacked(op: Any, context: StepContext, row: Row) -> Any:
+    values, weights = _cells(op.input, row, context), advanced(context.memory, op.weights.start)
+    own = op.input.columns > op.inputs
+    for c in span(row.first, row.columns, row.n_lanes):
+        bias = context.memory[op.bias.start + c]
+        unit = stacked_unit(op, values, weights, op.weights.stride, bias, c, own)
+        _cells(op.output, row, context)[c] = unit if row.is_live else context.zero
+    return context.zero
+
+
+run_on_row = dispatcher(globals())

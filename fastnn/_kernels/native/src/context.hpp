@@ -30,7 +30,9 @@ struct Context {
     const Index* indices;  // the batch's rows in its tables
     Index known_rows;      // 0, or for small batches how far `indices` goes on into later ones
 
-    Index rows(const Matrix& matrix) const { return matrix.batched ? batch_rows : matrix.rows; }
+    Index rows(const Matrix& matrix) const {
+        return matrix.per_example ? batch_rows * matrix.per_example : matrix.rows;
+    }
     Range my_rows(Index rows) const {
         return split({0, rows}, DRAW_ROWS, worker.rank, worker.size);
     }
@@ -39,6 +41,7 @@ struct Context {
     // moving weights between cores than they save.
     Index cut(Index rank) const { return batch_rows < 64 ? rank * EVEN_SHARE : worker.cuts[rank]; }
     bool cancelled() const { return __atomic_load_n(&job.cancel, __ATOMIC_RELAXED); }
+    void note_beyond() const { __atomic_store_n(&job.is_beyond, 1, __ATOMIC_RELAXED); }
     Stream stream(Index number) const { return {job.seed, number, step}; }
 };
 

@@ -1,7 +1,7 @@
 // Operations that treat each row on its own.
 #pragma once
 
-#include "masks.hpp"
+#include "views.hpp"
 
 namespace fastnn {
 namespace {
@@ -43,6 +43,8 @@ FASTNN_APART void run(const Corrupt& op, const Context& context) {
         case Noise::bernoulli:
             return corrupt<false>(op, context,
                                   [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
+        case Noise::count:
+            static_assert(int(Noise::count) == 5, "a noise has no case here");
     }
 }
 
@@ -53,8 +55,33 @@ FASTNN_INLINE Vec evaluate(Vec x) {
     if constexpr (Kind == Function::exp) return exp(x);
     if constexpr (Kind == Function::reciprocal) return 1 / x;
     if constexpr (Kind == Function::inverse_sqrt) return 1 / sqrt(x);
+    if constexpr (Kind == Function::log) return log(x);
+    if constexpr (Kind == Function::step) return x < 0 ? Vec{} : splat(1);
+    static_assert(int(Function::count) == 8, "a function has no case here");
     return x;
 }
+
+// A panel of an operand, of which a lone row or column serves for all.
+class Operand {
+  public:
+    FASTNN_INLINE Operand(const Matrix* matrix, Real absent, Index first)
+        : lone_(splat(absent)),
+          is_column_(matrix && matrix->columns == 1),
+          top_(matrix ? &matrix->at(0, is_column_ ? 0 : first) : nullptr),
+          stride_(matrix && matrix->rows > 1 ? matrix->stride / LANES : 0) {}
+
+    FASTNN_INLINE void move_to(Index row) {
+        row_ = top_ + row * stride_;
+        if (is_column_) lone_ = splat((*row_)[0]), row_ = nullptr;
+    }
+    FASTNN_INLINE Vec operator[](Index v) const { return row_ ? row_[v] : lone_; }
+
+  private:
+    Vec lone_;
+    const bool is_column_;
+    const Vec *const top_, *row_ = nullptr;
+    const Index stride_;
+};
 
 template <Function Kind>
 FASTNN_APART void multiply_add(const MultiplyAdd& op, Range rows) {
@@ -62,83 +89,37 @@ FASTNN_APART void multiply_add(const MultiplyAdd& op, Range rows) {
     const Real scale = op.scale, low = op.low, high = op.high;
     for (Index first = 0; first < output.columns; first += PANEL) {
         const Index last = (min<Index>(PANEL, output.columns - first) - 1) / LANES;
-        for (Index row = rows.begin; row < rows.end; ++row) {
-            const auto start = [&](const Matrix* matrix) {
-                return matrix ? &matrix->at(matrix->rows == 1 ? 0 : row, first) : nullptr;
-            };
-            const Vec *x = start(op.x), *y = start(op.y), *z = start(op.z);
-            Vec* results = &output.at(row, first);
+        const Mask unpadded = LANE_NUMBERS < Real(min<Index>(PANEL, output.columns - first) - last * LANES);
+        Operand x(op.x, 0, first), y(op.y, 1, first), z(op.z, 0, first);
+        Vec* results = &output.at(rows.begin, first);
+        for (Index row = rows.begin; row < rows.end; ++row, results += output.stride / LANES) {
+            x.move_to(row), y.move_to(row), z.move_to(row);
             for (Index v = 0; v <= last; ++v) {
-                const Vec value = scale * x[v] * (y ? y[v] : splat(1)) + (z ? z[v] : Vec{});
-                results[v] = evaluate<Kind>(clamp(value, low, high));
+                const Vec value = evaluate<Kind>(clamp(fused(scale * x[v], y[v], z[v]), low, high));
+                results[v] = v < last ? value : unpadded ? value : Vec{};
             }
-            results[last] = output.unpadded(results[last], first + last * LANES);
         }
     }
     renew_masks(output, rows);
 }
 
 FASTNN_APART void run(const MultiplyAdd& op, const Context& context) {
-    with_constant<6>(int(op.function) + 1, [&](auto number) {
-        multiply_add<Function(number - 1)>(op, context.my_rows(*op.output));
-    });
+    with_kind(op.function, [&](auto kind) { multiply_add<kind>(op, context.my_rows(*op.output)); });
 }
 
-FASTNN_APART void run(const Resize& op, const Context& context) {
+FASTNN_APART void run(const Copy& op, const Context& context) {
     const Matrix input = *op.input, output = *op.output;
     const Range rows = context.my_rows(output);
-    for (Index row = rows.begin; row < rows.end; ++row)
-        for (Index c = 0; c < output.columns; c += LANES)
-            output.at(row, c) = c < op.columns ? output.unpadded(input.at(row, c), c) : Vec{};
-    renew_masks(output, rows);
-}
-
-FASTNN_APART void run(const Choose& op, const Context& context) {
-    const Matrix logits = *op.logits, output = *op.output;
-    const Stream stream = context.stream(op.stream);
-    const Range rows = context.my_rows(output);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        Real top = -INFINITE, total = 0;
-        for (Index c = op.first; c < output.columns; ++c) top = max(top, *logits.entry(row, c));
-        for (Index c = op.first; c < output.columns; ++c)
-            *output.entry(row, c) = total += exp(splat(*logits.entry(row, c) - top))[0];
-        Vec draws[DRAW_ROWS];
-        stream.uniform(row, op.first, draws);
-        const Real threshold = draws[row % DRAW_ROWS][0] * total;
-        Index chosen = op.first;
-        while (chosen + 1 < output.columns && *output.entry(row, chosen) <= threshold) ++chosen;
-        for (Index c = op.first; c < output.columns; ++c) *output.entry(row, c) = c == chosen;
+    for (Index done = 0, count; done < op.columns; done += count) {
+        const Index from = op.first + done, to = op.place + done;
+        count = min(op.columns - done, PANEL - max(from % PANEL, to % PANEL));
+        const Real* values = input.entry(rows.begin, from);
+        Real* results = output.entry(rows.begin, to);
+        for (Index r = 0; r < rows.size(); ++r, values += input.stride, results += output.stride)
+            for (Index c = 0; c < count; c += LANES)
+                store_some(results + c, load_some(values + c, count - c), count - c);
     }
-    renew_masks(output, rows);
-}
-
-FASTNN_APART void run(const Center& op, const Context& context) {
-    const Matrix input = *op.input, offset = *op.offset, output = *op.output;
-    const Range rows = context.my_rows(output);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        Vec dot = {};
-        for (Index column = 0; column < output.columns; column += LANES) {
-            const Vec centered = input.at(row, column) - offset.at(0, column);
-            output.at(row, column) = centered;
-            dot += centered * offset.at(0, column);
-        }
-        *op.correction->entry(row, 0) = 1 - sum_of(dot);
-    }
-}
-
-FASTNN_APART void run(const Normalize& op, const Context& context) {
-    const Matrix matrix = *op.matrix;
-    const Range rows = context.my_rows(matrix);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        Vec squares = {};
-        for (Index c = 0; c < matrix.columns; c += LANES)
-            squares += matrix.at(row, c) * matrix.at(row, c);
-        const Real length = __builtin_sqrt(sum_of(squares));
-        if (length == 0) continue;
-        // An overflowing length must show as divergence, not as a row of zeros.
-        const Real factor = length == INFINITE ? length : 1 / length;
-        for (Index c = 0; c < matrix.columns; c += LANES) matrix.at(row, c) *= factor;
-    }
+    renew_masks(output, rows, {op.place / STRIP * STRIP, op.place + op.columns});
 }
 
 }  // namespace

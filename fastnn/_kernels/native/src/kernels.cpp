@@ -4,7 +4,6 @@
 // function built for a wide instruction set to a caller on a processor that lacks it.
 #include "kernels.hpp"
 
-#include "few_rows.hpp"
 #include "min_max.hpp"
 #include "neighbor_sums.hpp"
 #include "pair_sum.hpp"
@@ -16,8 +15,7 @@ constexpr bool is_double = sizeof(Real) == sizeof(double);
 
 extern const KernelTable FASTNN_KERNELS = {
     has_bf16,
-    sizeof(FewRowsScratch),
-    forward_few_rows,
+    is_within,
     replay_scratch,
     replay,
     neighbor_scratch,

@@ -2,13 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
+
+#include "job.hpp"
 
 namespace fastnn {
 
-using Index = std::int64_t;
-
-struct Job;
 class Barrier;
 
 // One thread's place in the team that replays a job.
@@ -40,21 +38,9 @@ struct Pairs {
     double precision;
 };
 
-constexpr Index FEW_ROWS = 128;
-
-// Y = activation(X @ weights + bias). The weights are contiguous, and if `transposed` by columns.
-struct FewRows {
-    const void *X, *weights, *bias;
-    void* Y;
-    Index rows;  // at most FEW_ROWS
-    Index inputs, outputs, activation;
-    bool transposed;
-};
-
 struct KernelTable {
     bool (*has_bf16)();
-    std::size_t few_rows_scratch;
-    void (*forward_few_rows)(const FewRows&, void* scratch);
+    bool (*is_within)(const Source&, bool unit_range);
     std::size_t (*replay_scratch)(const Job*);
     void (*replay)(const Job*, const Worker&);
     std::size_t (*neighbor_scratch)(Index size);
@@ -66,8 +52,5 @@ struct KernelTable {
 
 // Null if this build lacks the instruction set or this processor cannot run it.
 const KernelTable* find_kernels(const char* instruction_set, bool is_double);
-
-void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, char* scratch,
-                    std::size_t scratch_per_thread) noexcept;
 
 }  // namespace fastnn

@@ -1,6 +1,7 @@
 // Products that pass activations forward and errors back, finished while each tile is in cache.
 #pragma once
 
+#include "activations.hpp"
 #include "product.hpp"
 #include "small.hpp"
 
@@ -8,30 +9,6 @@ namespace fastnn {
 namespace {
 
 constexpr int SAMPLE_ROWS = 32;  // few enough to be still in L1 when they are marked
-
-template <Activation Kind>
-FASTNN_INLINE Vec activate(Vec x) {
-    if constexpr (Kind == Activation::sigmoid) return sigmoid(x);
-    if constexpr (Kind == Activation::tanh) return tanh(x);
-    if constexpr (Kind == Activation::relu) return max(Vec{}, x);
-    return x;
-}
-
-// delta times the activation's slope, given its value.
-template <Activation Kind>
-FASTNN_INLINE Vec chain(Vec delta, Vec value) {
-    if constexpr (Kind == Activation::sigmoid) return delta * value * (1 - value);
-    if constexpr (Kind == Activation::tanh) return delta * (1 - value * value);
-    if constexpr (Kind == Activation::relu) return value > 0 ? delta : Vec{};
-    return delta;
-}
-
-template <class Body>
-FASTNN_INLINE void with_activation(Activation activation, Body body) {
-    with_constant<4>(int(activation) + 1, [&](auto number) FASTNN_ALWAYS {
-        body(std::integral_constant<Activation, Activation(number - 1)>());
-    });
-}
 
 // Writes finish(row, vector, sum) for each of the tile's sums to `output`.
 template <class Finish>
@@ -63,7 +40,7 @@ FASTNN_INLINE void draw_states(const Vec (&means)[Rows], const Stream& stream, I
 // the rows lets the generator's first rounds be made once per vector of columns. Rows past the end
 // fall in the padding or beyond the batch, where nobody reads them.
 template <Activation Kind>
-FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream stream,
+FASTNN_APART void sample_tile(const Tile tile, const Window bias, const Stream stream,
                               const Matrix* output, const Matrix& sample) {
     const Window sums = tile.sums(), states = tile.in(sample);
     const Window means = output ? tile.in(*output) : sums;
@@ -74,7 +51,7 @@ FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream str
             for (Index row = top; row < bottom; row += DRAW_ROWS) {
                 Vec mean[DRAW_ROWS];
                 FOR_UNROLLED (r, DRAW_ROWS)
-                    mean[r] = unpadded ? activate<Kind>(sums[row + r][v] + bias[v]) : Vec{};
+                    mean[r] = unpadded ? Unit<Kind>::value(sums[row + r][v] + bias[row + r][v]) : Vec{};
                 FOR_UNROLLED (r, DRAW_ROWS) means[row + r][v] = mean[r];
                 draw_states(mean, stream, tile.rows.begin + row, tile.column(v),
                             {states[row] + v, states.stride});
@@ -89,13 +66,13 @@ FASTNN_APART void sample_tile(const Tile tile, const Vec* bias, const Stream str
 FASTNN_APART void run_in_tiles(const Affine& op, const Context& context) {
     const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context);
     for_my_part(product, op.output ? *op.output : *op.sample, context, [&](const Tile& tile) {
-        const Vec* bias = tile.part_of(op.bias);
-        with_activation(op.activation, [&](auto kind) {
+        const Window bias = tile.part_of(op.bias);
+        with_kind(op.activation, [&](auto kind) {
             if (op.sample)
                 return sample_tile<kind>(tile, bias, context.stream(op.stream), op.output,
                                          *op.sample);
-            finish_tile(tile, *op.output, [=](Index, int v, Vec sum) FASTNN_ALWAYS {
-                return activate<decltype(kind)::value>(sum + bias[v]);
+            finish_tile(tile, *op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
+                return Unit<decltype(kind)::value>::value(sum + bias[r][v]);
             });
         });
     });
@@ -107,8 +84,8 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
         constexpr int height = rows;
         const Vec bias = op.bias ? *small_window(*op.bias, 0, column)[0] : Vec{};
         const Mask unpadded = LANE_NUMBERS < Real(columns - column);
-        with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
-            FOR_UNROLLED (r, height) sums[r] = unpadded ? activate<kind>(sums[r] + bias) : Vec{};
+        with_kind(op.activation, [&](auto kind) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, height) sums[r] = unpadded ? Unit<kind>::value(sums[r] + bias) : Vec{};
         });
         if (op.output) write_block(sums, *op.output, row, column);
         if (op.sample)
@@ -119,17 +96,18 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
 }
 
 FASTNN_INLINE void run(const Affine& op, const Context& context) {
-    are_small(*op.input, op.output ? *op.output : *op.sample) ? run_small(op, context)
-                                                              : run_in_tiles(op, context);
+    const bool is_small = are_small(*op.input, op.output ? *op.output : *op.sample);
+    is_small && (!op.bias || op.bias->rows == 1) ? run_small(op, context)
+                                                 : run_in_tiles(op, context);
 }
 
 FASTNN_APART void run_in_tiles(const Backpropagate& op, const Context& context) {
     const Product product({op.delta, false}, {op.weights, bool(op.transposed)}, context);
     for_my_part(product, *op.output, context, [&](const Tile& tile) {
         const Window values = tile.in(*op.values);
-        with_activation(op.activation, [&](auto kind) {
+        with_kind(op.activation, [&](auto kind) {
             finish_tile(tile, *op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
-                return chain<decltype(kind)::value>(sum, values[r][v]);
+                return Unit<decltype(kind)::value>::chain(sum, values[r][v]);
             });
         });
     });
@@ -140,8 +118,8 @@ FASTNN_APART void run_small(const Backpropagate& op, const Context& context) {
         constexpr int height = rows;
         const Window values = small_window(*op.values, row, column);
         const Mask unpadded = LANE_NUMBERS < Real(op.output->columns - column);
-        with_activation(op.activation, [&](auto kind) FASTNN_ALWAYS {
-            FOR_UNROLLED (r, height) sums[r] = unpadded ? chain<kind>(sums[r], *values[r]) : Vec{};
+        with_kind(op.activation, [&](auto kind) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, height) sums[r] = unpadded ? Unit<kind>::chain(sums[r], *values[r]) : Vec{};
         });
         write_block(sums, *op.output, row, column);
     };

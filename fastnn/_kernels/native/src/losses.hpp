@@ -12,8 +12,8 @@ struct UnitCost {
 };
 
 // A cost that is a sum over independent units.
-template <bool HasFactors, class Unit>
-void unit_loss(const Loss& op, const Context& context, Unit unit) {
+template <bool HasFactors, class OfUnit>
+void unit_loss(const Loss& op, const Context& context, OfUnit unit) {
     const Matrix prediction = *op.prediction, target = *op.target;
     const Matrix delta = op.delta ? *op.delta : Matrix{};
     const Range rows = context.my_rows(prediction);
@@ -109,6 +109,8 @@ FASTNN_APART void run(const Loss& op, const Context& context) {
             });
         case Cost::softmax:
             return softmax_loss(op, context);
+        case Cost::count:
+            static_assert(int(Cost::count) == 3, "a cost has no case here");
     }
 }
 

@@ -65,7 +65,7 @@ struct Products {
 };
 
 // Makes blocks of `Rows` rows from `row` on while they fit before `end`, and returns the next row.
-template <class Unit, int Rows, int Width, bool Transposed>
+template <class Adder, int Rows, int Width, bool Transposed>
 FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int vector) {
     const Slab slab = shared;  // which no store can then be thought to change
     const Index left_stride = slab.left_stride;
@@ -90,7 +90,7 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
                                  : left[0] + Rows * left_stride + k * (Rows + 1));
             FOR_UNROLLED (r, Rows) {
                 const Vec factor = splat(Transposed ? column[r] : left[r][k]);
-                FOR_UNROLLED (v, Width) Unit::add(block[r][v], factor, right[v]);
+                FOR_UNROLLED (v, Width) Adder::add(block[r][v], factor, right[v]);
             }
             right += slab.right.stride, column += Transposed ? left_stride : 0;
         }
@@ -100,27 +100,27 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
 }
 
 // Blocks of `Rows` rows for as long as they fit, then of fewer.
-template <class Unit, int Rows, int Width, bool Transposed>
+template <class Adder, int Rows, int Width, bool Transposed>
 FASTNN_INLINE void dense_rows(const Slab& slab, Index row, int vector) {
     // Running on into the padding is quicker than two more blocks, whose few sums wait on latency.
     const Index end = slab.rows % 4 == 3 ? slab.rows + 1 : slab.rows;
     if (row + Rows <= end)
-        row = dense_blocks<Unit, Rows, Width, Transposed>(slab, row, end, vector);
+        row = dense_blocks<Adder, Rows, Width, Transposed>(slab, row, end, vector);
     constexpr int fewer = Rows == 6 ? 4 : Rows / 2;
     if constexpr (Rows > 1)
-        if (row < slab.rows) dense_rows<Unit, fewer, Width, Transposed>(slab, row, vector);
+        if (row < slab.rows) dense_rows<Adder, fewer, Width, Transposed>(slab, row, vector);
 }
 
-template <class Unit = Products>
+template <class Adder = Products>
 FASTNN_INLINE void dense_pass(const Slab& slab, int width) {
     constexpr int widest = REGISTERS / 8, tall = REGISTERS / 2;
-    if (width == 1 && slab.left_transposed) return dense_rows<Unit, tall, 1, true>(slab, 0, 0);
+    if (width == 1 && slab.left_transposed) return dense_rows<Adder, tall, 1, true>(slab, 0, 0);
     for (int vector = 0, left = width; left > 0;) {
         const int part = left > widest && left < 2 * widest ? (left + 1) / 2 : min(left, widest);
         with_constant<widest>(part, [&](auto w) FASTNN_ALWAYS {
             constexpr int rows = w == widest ? 6 : 8;
-            if (slab.left_transposed) return dense_rows<Unit, rows, w, true>(slab, 0, vector);
-            dense_rows<Unit, rows, w, false>(slab, 0, vector);
+            if (slab.left_transposed) return dense_rows<Adder, rows, w, true>(slab, 0, vector);
+            dense_rows<Adder, rows, w, false>(slab, 0, vector);
         });
         vector += part;
         left -= part;

@@ -6,7 +6,7 @@
 
 #include "dots.hpp"
 #include "lookup.hpp"
-#include "tiles.hpp"
+#include "row_sums.hpp"
 
 namespace fastnn {
 namespace {
@@ -31,7 +31,8 @@ class Product {
         : left_(left),
           right_(right),
           depth_(left.transposed ? context.rows(*left.matrix) : left.matrix->columns),
-          method_(choose(context.rows(*left.matrix), context.job.bf16)) {}
+          indices_(context.indices),
+          method_(choose(context.rows(*left.matrix), context.job.bf16, context.job.predicts)) {}
 
     // Sets the tile's own sums to its part of the product.
     void multiply(const Tile& tile) const {
@@ -41,6 +42,7 @@ class Product {
             return look_up(left, right, tile.rows, tile.columns, scratch.sums, scratch.packed);
         if (method_ == Method::dots)
             return take_dots(left, right, tile.rows, tile.columns, scratch.sums);
+        if (method_ == Method::row_sums) return multiply_by_rows(tile);
         deliver(tile, {tile.sums(), 1, true, right_block(0, tile.columns.begin + TILE_COLUMNS)});
     }
 
@@ -50,28 +52,36 @@ class Product {
             pass(cut(tile, {k, min(depth_, k + SLAB_DEPTH)}, delivery), tile, k);
     }
 
-    // Whether its work goes a column at a time, which only a transposed right factor allows.
+    // Whether its work goes a column at a time, so that narrow tiles cost no more than wide ones.
     bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
 
   private:
     // Those after bf16 read the left factor's masks.
-    enum class Method { dense, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots };
+    enum class Method {
+        dense, row_sums, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots
+    };
 
-    FASTNN_INLINE Method choose(Index left_rows, bool may_round) const {
+    FASTNN_INLINE Method choose(Index left_rows, bool may_round, bool is_prediction) const {
         const Matrix& left = *left_.matrix;
         const Index columns = right_.transposed ? right_.matrix->rows : right_.matrix->columns;
         const Index fewer = min(left_rows, columns);
+        if (left.table) return left_.transposed ? Method::sparse : Method::row_sums;
+        // Predictions keep to the methods that give a row the same bits in any company.
+        const bool is_in_place = !right_.matrix->data;
+        if (is_in_place && left_rows <= 16 && has_whole_rows() &&
+            (left.masks ? count_masks(left, left_rows) : left_rows * depth_) <= 2 * depth_)
+            return Method::row_sums;
         if (left_.transposed && left.columns == 1 && is_binary(*right_.matrix, left_rows))
             return Method::binary_right;
-        if (right_.transposed && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
+        if (right_.transposed && !is_prediction && !is_in_place && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
             return Method::dots;
         // Rounding a factor pays only if it is then used many times.
         const bool rounds = may_round && min(min(left_rows, left.columns), columns) >= 32;
         const Method dense = rounds ? Method::bf16 : Method::dense;
         if (!left.masks) return dense;
         const Index entries = left_rows * left.columns, nonzeros = count_masks(left, left_rows);
-        if (columns > 2 * LANES && is_binary(left, left_rows))
-            return HAS_LOOKUP && right_.transposed && 4 * nonzeros > entries ? Method::lookup
+        if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows))
+            return HAS_LOOKUP && right_.transposed && !is_in_place && 4 * nonzeros > entries ? Method::lookup
                                                                              : Method::binary;
         // In tenths of a cycle: a word of masks pays for a mispredicted branch, and a non-zero for
         // its loads or for the latency of one addition.
@@ -85,6 +95,25 @@ class Product {
                        (rounds ? 3 : 6) * entries * width
                    ? Method::sparse
                    : dense;
+    }
+
+    bool has_whole_rows() const {
+        const Source& home = *right_.matrix->home;
+        return (right_.transposed ? home.row_stride : home.column_stride) == 1;
+    }
+
+    FASTNN_APART void multiply_by_rows(const Tile& tile) const {
+        const Matrix &left = *left_.matrix, &right = *right_.matrix;
+        const Index first = tile.columns.begin, width = tile.columns.size();
+        if (right.data) {
+            const View<Real> panel{right.entry(0, first), depth_, width, right.stride, 1};
+            return sum_rows(left, panel, tile, indices_);
+        }
+        with_view(*right.home, right_.transposed, [&](auto view) {
+            view.data = view.entry(0, first), view.columns = width;
+            if (view.column_stride == 1) return sum_rows(left, view, tile, indices_);
+            sum_spread_rows(*left.table, view, tile, indices_);
+        });
     }
 
     FASTNN_INLINE void pass(const Slab& slab, const Tile& tile, Index k) const {
@@ -113,6 +142,7 @@ class Product {
 
     // The right factor from a depth and a column of the result on, as it is stored.
     Window right_block(Index depth, Index column) const {
+        if (!right_.matrix->data) return {nullptr, 0};
         return right_.transposed ? window(*right_.matrix, column, depth)
                                  : window(*right_.matrix, depth, column);
     }
@@ -120,24 +150,56 @@ class Product {
     FASTNN_INLINE Slab cut(const Tile& tile, Range depths, const Delivery& delivery) const {
         const Matrix& left = *left_.matrix;
         Slab slab;
-        slab.left = left_.transposed ? left.entry(depths.begin, tile.rows.begin)
-                                     : left.entry(tile.rows.begin, depths.begin);
-        slab.left_stride = left.stride;
         slab.left_transposed = left_.transposed;
-        slab.right = right_.transposed ? pack_transposed(*right_.matrix, tile, depths)
-                                       : right_block(depths.begin, tile.columns.begin);
+        slab.right = !right_.matrix->data ? pack_from_home(tile, depths)
+                     : right_.transposed  ? pack_transposed(*right_.matrix, tile, depths)
+                                          : right_block(depths.begin, tile.columns.begin);
         slab.rows = tile.rows.size();
         slab.depth = depths.size();
-        for (int word = 0; method_ > Method::bf16 && word < SLAB_WORDS; ++word) {
-            const Index k = depths.begin + word * MASK_BITS;
-            slab.masks[word] = masks(tile, {k, min(depths.end, k + MASK_BITS)}, word);
+        if (left.table) {
+            spread_entries(tile, depths, slab);
+        } else {
+            slab.left = left_.transposed ? left.entry(depths.begin, tile.rows.begin)
+                                         : left.entry(tile.rows.begin, depths.begin);
+            slab.left_stride = left.stride;
+            for (int word = 0; method_ > Method::bf16 && word < SLAB_WORDS; ++word) {
+                const Index k = depths.begin + word * MASK_BITS;
+                slab.masks[word] = masks(tile, {k, min(depths.end, k + MASK_BITS)}, word);
+            }
         }
         slab.sums = delivery.sums;
         slab.gain = delivery.gain;
         slab.is_first = delivery.replaces && depths.begin == 0;
         slab.upcoming =
             depths.end == depth_ ? delivery.upcoming : right_block(depths.end, tile.columns.begin);
+        if (!slab.upcoming.corner) slab.upcoming = {slab.right.corner, 0};
         return slab;
+    }
+
+    // The sparse pass reads only what is marked, so the rest need not be cleared.
+    FASTNN_APART void spread_entries(const Tile& tile, Range depths, Slab& slab) const {
+        ProductScratch& scratch = tile.scratch;
+        std::memset(scratch.masks, 0, sizeof scratch.masks);
+        for (Index k = 0; k < depths.size(); ++k)
+            for_each_entry(*left_.matrix->table, indices_[depths.begin + k], tile.rows,
+                           [&](Index column, Real value) {
+                               const Index r = column - tile.rows.begin;
+                               scratch.entries[k][r] = value;
+                               scratch.masks[k / MASK_BITS][r] |= MaskWord(1) << k % MASK_BITS;
+                           });
+        slab.left = scratch.entries[0], slab.left_stride = TILE_ROWS;
+        for (int word = 0; word < SLAB_WORDS; ++word) slab.masks[word] = scratch.masks[word];
+    }
+
+    FASTNN_APART Window pack_from_home(const Tile& tile, const Range depths) const {
+        SumRow* const packed = tile.scratch.packed;
+        const Range columns = tile.columns;
+        with_view(*right_.matrix->home, right_.transposed, [=](const auto view) {
+            view.over(depths, columns, [=](Index k, Index c, Vec x) FASTNN_ALWAYS {
+                packed[k - depths.begin][std::uint64_t(c - columns.begin) / LANES] = x;
+            });
+        });
+        return {packed[0], TILE_WIDTH};
     }
 
     FASTNN_APART static Window pack_transposed(const Matrix matrix, const Tile tile, Range depths) {
@@ -156,6 +218,7 @@ class Product {
 
     Factor left_, right_;
     Index depth_;
+    const Index* indices_;
     Method method_;
 };
 

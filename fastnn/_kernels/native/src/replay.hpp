@@ -3,6 +3,7 @@
 
 #include "elementwise.hpp"
 #include "epochs.hpp"
+#include "groups.hpp"
 #include "lasso.hpp"
 #include "layers.hpp"
 #include "losses.hpp"
@@ -12,64 +13,29 @@
 namespace fastnn {
 namespace {
 
+constexpr Real HUGE_STATE = 1e6;  // from here on, Python must judge whether training has diverged
+
 // Calls visitor(op) on each of the job's operations, as its own type.
 template <class Visitor>
 FASTNN_INLINE void for_each_operation(const Job& job, Visitor visitor) {
-    using Code = Operation::Code;
-    for (auto* next = job.operations; *next; ++next) {
-        const Operation& op = *static_cast<const Operation*>(*next);
-        switch (op.code) {
-            case Code::gather:
-                visitor(static_cast<const Gather&>(op));
-                break;
-            case Code::scatter:
-                visitor(static_cast<const Scatter&>(op));
-                break;
-            case Code::affine:
-                visitor(static_cast<const Affine&>(op));
-                break;
-            case Code::backpropagate:
-                visitor(static_cast<const Backpropagate&>(op));
-                break;
-            case Code::accumulate:
-                visitor(static_cast<const Accumulate&>(op));
-                break;
-            case Code::descend:
-                visitor(static_cast<const Descend&>(op));
-                break;
-            case Code::corrupt:
-                visitor(static_cast<const Corrupt&>(op));
-                break;
-            case Code::loss:
-                visitor(static_cast<const Loss&>(op));
-                break;
-            case Code::multiply_add:
-                visitor(static_cast<const MultiplyAdd&>(op));
-                break;
-            case Code::resize:
-                visitor(static_cast<const Resize&>(op));
-                break;
-            case Code::sum_squares:
-                visitor(static_cast<const SumSquares&>(op));
-                break;
-            case Code::choose:
-                visitor(static_cast<const Choose&>(op));
-                break;
-            case Code::center:
-                visitor(static_cast<const Center&>(op));
-                break;
-            case Code::normalize:
-                visitor(static_cast<const Normalize&>(op));
-                break;
-            case Code::lasso:
-                visitor(static_cast<const Lasso&>(op));
-                break;
-        }
+    for (auto* next = job.operations; *next; ++next)
+        visit(*static_cast<const Operation*>(*next), visitor);
+}
+
+// Calls visitor(matrix, this thread's rows) on each that is not a batch.
+template <class Visitor>
+FASTNN_INLINE void for_each_matrix(const Job& job, const Worker& worker, Visitor visitor) {
+    for (auto* next = job.matrices; *next; ++next) {
+        const Matrix& matrix = *static_cast<const Matrix*>(*next);
+        if (matrix.data && !matrix.per_example)
+            visitor(matrix, split({0, matrix.rows}, 1, worker.rank, worker.size));
     }
 }
 
 Index scratch_bytes(const Operation&) { return sizeof(ProductScratch); }
-Index scratch_bytes(const Gather& op) { return op.output->columns * sizeof(double); }
+Index scratch_bytes(const Gather& op) {
+    return op.output->table ? 0 : op.output->columns * sizeof(double);
+}
 Index scratch_bytes(const Lasso& op) {
     return residual_bytes(op.gram->columns) + ActiveSet::bytes(op.gram->columns);
 }
@@ -83,7 +49,7 @@ std::size_t replay_scratch(const Job* job) {
 
 double collect_loss(const Context& context) {
     double total = 0;
-    for (Index row = 0; row < context.batch_rows; ++row) {
+    for (Index row = 0; row < context.batch_rows * context.job.losses_per_example; ++row) {
         total += context.job.row_losses[row];
         context.job.row_losses[row] = 0;
     }
@@ -96,11 +62,10 @@ void replay(const Job* job, const Worker& worker) {
         if (worker.size > 1) wait_for_team(worker);
     };
     // State may have been loaded since the last job.
-    for (auto* next = job->matrices; *next; ++next) {
-        const Matrix& matrix = *static_cast<const Matrix*>(*next);
-        if (!matrix.batched)
-            renew_masks(matrix, split({0, matrix.rows}, 1, worker.rank, worker.size));
-    }
+    for_each_matrix(*job, worker, [&](const Matrix& matrix, Range rows) {
+        if (job->loads && matrix.home) load(matrix, rows);
+        renew_masks(matrix, rows);
+    });
     synchronize();
 
     Epochs epochs(*job);
@@ -127,6 +92,10 @@ void replay(const Job* job, const Worker& worker) {
         // No step opens with a cost, so nobody adds to the losses before the next barrier.
         if (worker.rank == 0) job->losses[number] = collect_loss(context);
     }
+    for_each_matrix(*job, worker, [&](const Matrix& matrix, Range rows) {
+        if (matrix.destination && !(copy_out(matrix, rows, view_of<Real>(*matrix.destination)) < HUGE_STATE))
+            __atomic_store_n(&job->is_beyond, 1, __ATOMIC_RELAXED);
+    });
 }
 
 }  // namespace

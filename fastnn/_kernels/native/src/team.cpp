@@ -1,18 +1,10 @@
-// A private team of threads that lives for one job, so nothing is left to survive a fork.
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <exception>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include "team.hpp"
 
-#ifdef __linux__
-#include <pthread.h>
-#include <sched.h>
-#endif
+#include <condition_variable>
+#include <mutex>
 
 #include "balance.hpp"
+#include "helpers.hpp"
 
 namespace fastnn {
 
@@ -23,7 +15,7 @@ class Barrier {
     int size() const { return size_; }
     const Index* cuts() const { return balance_.cuts(); }
 
-    // Before the caller's first wait: go on without threads that could not be started.
+    // Before the caller's first wait: go on without threads that have not come.
     void shrink_to(int size) {
         missing_ -= size_ - size;
         size_ = size;
@@ -64,7 +56,6 @@ class Barrier {
     static bool spin_until(Condition done) {
         for (int spin = 0; spin < 2000; ++spin)
             if (done()) return true;
-        using Clock = std::chrono::steady_clock;
         const auto deadline = Clock::now() + std::chrono::microseconds(100);
         while (!done())
             if (Clock::now() > deadline) return false;
@@ -81,35 +72,19 @@ class Barrier {
 
 void wait_for_team(const Worker& worker) { worker.barrier->wait(worker.rank); }
 
-// After an idle spell, Linux starts a thread on its parent's core, and leaves it there for 10 ms.
-static void move_off_this_core([[maybe_unused]] std::thread& thread) {
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-    cpu_set_t others = allowed;
-    CPU_CLR(sched_getcpu(), &others);
-    pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
-    pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
-#endif
-}
-
-void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads, char* scratch,
-                    std::size_t scratch_per_thread) noexcept {
+void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads,
+                    char* const* scratches, Effort effort) noexcept {
+    static constexpr Index whole[] = {0, EVEN_SHARE};
+    if (n_threads == 1) return kernels->replay(job, {0, 1, nullptr, scratches[0], whole});
     Barrier barrier(n_threads);
     const auto work = [&](int rank) {
         barrier.wait(rank);
-        kernels->replay(job, {rank, barrier.size(), &barrier, scratch + rank * scratch_per_thread,
-                              barrier.cuts()});
+        kernels->replay(job, {rank, barrier.size(), &barrier, scratches[rank], barrier.cuts()});
     };
-    std::vector<std::thread> threads;
-    try {
-        for (int rank = 1; rank < n_threads; ++rank)
-            move_off_this_core(threads.emplace_back(work, rank));
-    } catch (const std::exception&) {
-        barrier.shrink_to(int(threads.size()) + 1);  // a smaller team gives the same bits
-    }
+    Helpers helpers(n_threads - 1, effort != Effort::none, work);
+    if (effort != Effort::wait) helpers.close(std::chrono::microseconds(2));
+    barrier.shrink_to(helpers.count() + 1);
     work(0);
-    for (std::thread& thread : threads) thread.join();
 }
 
 }  // namespace fastnn

@@ -13,7 +13,10 @@ struct ProductScratch {
     SumRow sums[TILE_ROWS];
     SumRow packed[SLAB_DEPTH];
     MaskWord masks[SLAB_WORDS][TILE_ROWS];
-    PairScratch pairs;
+    union {
+        PairScratch pairs;
+        Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
+    };
 };
 
 FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {
@@ -31,10 +34,11 @@ struct Tile {
     Window in(const Matrix& matrix) const { return window(matrix, rows.begin, columns.begin); }
     Window sums() const { return {scratch.sums[0], TILE_WIDTH}; }
 
-    // Its columns of a matrix of one row, or zeros if there is none.
-    const Vec* part_of(const Matrix* row) const {
-        static constexpr SumRow zeros = {};
-        return row ? &row->at(0, columns.begin) : zeros;
+    // Likewise in a matrix that may be one row for all, or absent and so zero.
+    Window part_of(const Matrix* matrix) const {
+        static SumRow zeros = {};
+        if (!matrix) return {zeros, 0};
+        return matrix->rows == 1 ? Window{&matrix->at(0, columns.begin), 0} : in(*matrix);
     }
 };
 

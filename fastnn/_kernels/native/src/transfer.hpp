@@ -1,7 +1,7 @@
-// Rows on their way between the caller's arrays and a batch.
+// Values on their way between the caller's arrays and a step's matrices.
 #pragma once
 
-#include "masks.hpp"
+#include "views.hpp"
 
 namespace fastnn {
 namespace {
@@ -29,7 +29,9 @@ class Gatherer {
           data_(static_cast<const Stored*>(source_.data)),
           indices_(context.indices),
           known_rows_(context.known_rows),
-          first_row_(op.first_row) {}
+          first_row_(op.first_row),
+          is_in_order_(!context.job.shuffle && !context.job.rows && !op.first_row &&
+                       context.batch_start + context.batch_rows <= source_.rows) {}
 
     FASTNN_INLINE void run(double* scratch) const {
         source_.indptr ? from_sparse(scratch) : from_dense();
@@ -54,7 +56,9 @@ class Gatherer {
     // Whole strips go row by row. What is left goes down the rows, which suits narrow tables.
     FASTNN_INLINE void from_dense() const {
         const Index stride = source_.column_stride;
-        if (output_.columns <= 2 * STRIP && source_.rows > CACHED_ROWS) fetch_later_rows();
+        if (is_in_order_ && stride != 1 && source_.row_stride == 1 && rows_.size() >= LANES)
+            return from_columns();
+        if (!is_in_order_ && output_.columns <= 2 * STRIP && source_.rows > CACHED_ROWS) fetch_later_rows();
         const Index whole = stride == 1 ? output_.columns / STRIP * STRIP : 0;
         if (whole)
             for_my_rows([&](Index row, Index index) {
@@ -69,6 +73,26 @@ class Gatherer {
         if (stride == 1 && column + 8 <= output_.columns) down_rows<8>(column), column += 8;
         if (stride == 1 && column + 4 <= output_.columns) down_rows<4>(column), column += 4;
         for (; column < output_.columns; ++column) down_rows<1>(column);
+    }
+
+    // Consecutive rows of a table that lies a column at a time, as a frame's does.
+    FASTNN_APART void from_columns() const {
+        const Stored* top = data_ + indices_[rows_.begin] - rows_.begin;
+        for (Index column = 0; column < output_.columns; column += LANES)
+            for (Index next = rows_.begin; next < rows_.end; next += LANES) {
+                const Index row = min(next, rows_.end - LANES);
+                Vec square[LANES];
+                FOR_UNROLLED (i, LANES) {
+                    const Index c = min<Index>(column + i, output_.columns - 1);
+                    typename Lanes<Stored>::Vector stored;
+                    std::memcpy(&stored, top + c * source_.column_stride + row, sizeof stored);
+                    auto x = __builtin_convertvector(stored, typename Lanes<double>::Vector);
+                    if (Scaled) x = (x - source_.shift[c]) * source_.scale[c];
+                    square[i] = c == column + i ? __builtin_convertvector(x, Vec) : Vec{};
+                }
+                transpose(square);
+                FOR_UNROLLED (i, LANES) output_.at(row + i, column) = square[i];
+            }
     }
 
     // A small step on a narrow table can take less time than one read from memory.
@@ -109,6 +133,7 @@ class Gatherer {
     const Stored* const data_;
     const Index* const indices_;
     const Index known_rows_, first_row_;
+    const bool is_in_order_;
 };
 
 template <class Stored>
@@ -119,6 +144,7 @@ FASTNN_APART void gather(const Gather& op, const Context& context) {
 }
 
 FASTNN_APART void run(const Gather& op, const Context& context) {
+    if (op.output->table) return;
     switch (op.source->dtype) {
         case Dtype::uint8:
             return gather<std::uint8_t>(op, context);
@@ -129,16 +155,34 @@ FASTNN_APART void run(const Gather& op, const Context& context) {
     }
 }
 
+// Returns the largest magnitude. `to` begins at the matrix's first row.
+FASTNN_APART Real copy_out(const Matrix matrix, const Range rows, const View<Real> to) {
+    Largest largest;
+    for (Index row = rows.begin; row < rows.end; ++row)
+        for (Index first = 0; first < matrix.columns; first += PANEL) {
+            const Vec* x = &matrix.at(row, first);
+            for (Index c = first; c < min(matrix.columns, first + PANEL); c += LANES, ++x) {
+                const Index left = matrix.columns - c;
+                largest.add(*x);
+                if (to.column_stride == 1) store_some(to.data + row * to.row_stride + c, *x, left);
+                else
+                    for (Index i = 0; i < min<Index>(LANES, left); ++i) *to.entry(row, c + i) = (*x)[i];
+            }
+        }
+    return largest.value();
+}
+
 FASTNN_APART void run(const Scatter& op, const Context& context) {
-    const Source& destination = *op.destination;
-    const Range rows = context.my_rows(*op.input);
-    for (Index row = rows.begin; row < rows.end; ++row) {
-        Real* to = static_cast<Real*>(destination.data) +
-                   (context.batch_start + row) * destination.row_stride;
-        for (Index c = 0; c < op.input->columns; c += PANEL)
-            std::memcpy(to + c, op.input->entry(row, c),
-                        min<Index>(PANEL, op.input->columns - c) * sizeof(Real));
-    }
+    View<Real> to = view_of<Real>(*op.destination);
+    to.data = to.entry(context.batch_start, 0);
+    if (!(copy_out(*op.input, context.my_rows(*op.input), to) < INFINITE)) context.note_beyond();
+}
+
+FASTNN_APART void load(const Matrix matrix, const Range rows) {
+    with_view(*matrix.home, false, [=](const auto view) {
+        view.over(rows, {0, matrix.columns},
+                  [=](Index row, Index c, Vec x) FASTNN_ALWAYS { matrix.at(row, c) = x; });
+    });
 }
 
 }  // namespace

@@ -112,7 +112,7 @@ FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
     with_direction(op, [&](auto direction) FASTNN_ALWAYS {
         for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
             const Window sums = tile.sums(), values = tile.in(target);
-            const Vec* column_decay = tile.part_of(op.column_decay);
+            const Vec* column_decay = tile.part_of(op.column_decay)[0];
             terms.deliver(tile, sums, true, values);
             for (Index r = 0; r < tile.rows.size(); ++r)
                 for (int v = 0; v < tile.width(); ++v) {

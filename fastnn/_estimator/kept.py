@@ -1,0 +1,148 @@
+"""Predictions that stay assembled between calls, for as long as their model stays the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from fastnn._base.tables import row_blocks
+from fastnn._base.types import Array, Table
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward, Input, run_routine
+from fastnn._estimator import frames
+from fastnn._kernels.contract import Routine, Watched
+from fastnn._kernels.host import csr_parts
+from fastnn._kernels.ops import Buffer
+
+INPUT_ATTRIBUTES = "n_features_in_", *frames.NAMES
+
+
+class Question(NamedTuple):
+    """What a call asks of a model, by the names of two of its methods."""
+
+    record: str
+    """It takes a `Forward`, the feed of its rows and the `arguments`, and returns the answer."""
+    read: str = "_read"
+    """It checks the user's X, and returns its feed."""
+    arguments: tuple[Any, ...] = ()
+
+
+PREDICTION, TRANSFORM = Question("_record_prediction"), Question("_record_transform")
+
+
+class Keeper:
+    """`_kept` is no part of the model's state: it is neither copied, pickled nor compared."""
+
+    __slots__ = ("_kept",)
+    _kept: dict[Any, Any]
+    _predicts_from: Any = ()
+    """The attributes that its recorded steps use. An edit of any of them is seen at once."""
+
+    def _answer(self, question: Question, X: Any, seed: int = 0) -> Array:
+        """A plain array takes one trip into compiled code, which checks it and the model too."""
+        try:
+            result = self._kept[question].predict(self.__dict__, (X,), seed)
+        except (AttributeError, KeyError):
+            result = None
+        if result is not None:
+            return result
+        model = with_state(self, self.__dict__)
+        (table,) = getattr(model, question.read)(X).tables
+        prediction = kept_prediction(model, question, table)
+        is_plain = isinstance(table, np.ndarray) and not hasattr(model, "feature_names_in_")
+        if is_plain and prediction.prepared and not prediction.inputs:
+            self._kept[question] = prediction.prepared
+        return prediction(vars(model), table, X, seed)
+
+
+def kept_by(model: Any) -> dict[Any, Any]:
+    if not hasattr(model, "_kept"):
+        model._kept = {}
+    return model._kept
+
+
+def with_state(model: Any, state: dict[str, Any]) -> Any:
+    """Another model of its class, with these attributes. They share what they keep."""
+    other = object.__new__(type(model))
+    other.__dict__, other._kept = state, kept_by(model)
+    return other
+
+
+class Prediction(NamedTuple):
+    engine: Engine
+    routine: Routine
+    inputs: list[Input]
+    prepared: Any
+    """None on a back end that assembles it for each call."""
+
+    @classmethod
+    def record(
+        cls, model: Any, record: Callable[[Forward, Feed], Buffer], example: Table
+    ) -> Prediction:
+        engine, forward = model._engine(), Forward(example)
+        watched = watch(model, model._predicts_from, [*model._settings, *INPUT_ATTRIBUTES])
+        routine = forward.routine(record(forward, forward.rows))
+        routine = replace(routine, unit_range=model._expects_unit_range)
+        prepared = engine.backend.prepare(routine, watched, engine.n_threads)
+        return cls(engine, routine, forward.inputs, prepared)
+
+    def __call__(self, state: dict[str, Any], table: Table, given: Any, seed: int = 0) -> Array:
+        """For checked rows, and those as they were `given` if that was a frame."""
+        if not self.inputs:
+            return self._run(state, [table], seed)
+        given, results = given if frames.is_frame(given) else None, []
+        width = sum(blank.shape[1] for blank in self.routine.tables)
+        for rows in row_blocks(table.shape[0], width):
+            block = table[rows]
+            shown = block if given is None else frames.take(given, rows)
+            others = [own.make(block, shown) for own in self.inputs]
+            results.append(self._run(state, [block, *others], seed))
+        return np.concatenate(results)
+
+    def _run(self, state: dict[str, Any], tables: list[Table], seed: int) -> Array:
+        if self.prepared is None:
+            return run_routine(self.engine, self.routine, tables, seed)
+        result = self.prepared.predict(state, tuple(map(for_call, tables)), seed, True)
+        if result is None:  # this finds out why: an overflow, or an edit by another thread
+            return run_routine(self.engine, self.routine, tables, seed)
+        return result
+
+
+def kept_prediction(model: Any, question: Question, table: Table) -> Prediction:
+    kept, key = kept_by(model), (question, isinstance(table, np.ndarray))
+    if (old := kept.get(key)) and old.prepared.holds(vars(model)):
+        return old
+    kept.pop(question, None)
+    record = getattr(model, question.record)
+    prediction = Prediction.record(model, lambda *rows: record(*rows, *question.arguments), table)
+    if prediction.prepared:
+        kept[key] = prediction
+    return prediction
+
+
+def watch(model: Any, names: Iterable[str], fixed: Iterable[str], part: Any = None) -> Watched:
+    state = vars(model)
+    values = {name: _watchable(state[name]) for name in names if name in state}
+    same = {name: state[name] for name in fixed if name in state and name not in values}
+    return Watched(values, same, [name for name in (*names, *fixed) if name not in state], part)
+
+
+def _watchable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_watchable, value)]
+    if isinstance(value, FrozenEstimator):
+        return watch(value, ["estimator"], [], value)
+    return watch(value, value._predicts_from, [], value) if isinstance(value, Keeper) else value
+
+
+def for_call(table: Table) -> Any:
+    if isinstance(table, np.ndarray):
+        return np.asarray(table)
+    from fastnn._kernels.native._core import Csr
+
+    return Csr(*csr_parts(table), table.shape[1])

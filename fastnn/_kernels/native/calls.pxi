@@ -1,0 +1,227 @@
+"""A small call as one trip into compiled code: its checks, its arithmetic and its result."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int32_t, uint64_t
+
+from collections import deque
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewLikeArray(cnp.ndarray, cnp.NPY_ORDER, cnp.PyArray_Descr*, int)
+
+cdef extern from "call.hpp" namespace "fastnn" nogil:
+    cdef enum class Dtype:
+        uint8, float32, float64
+
+    cdef enum class Verdict:
+        done, bad_input, not_finite
+
+    cppclass Source:
+        void* data
+        Dtype dtype
+        int64_t rows, columns, row_stride, column_stride
+        const int64_t* indptr
+        const int32_t* indices
+
+    cppclass Workspace:
+        pass
+
+    cppclass Call:
+        char** arrays
+        const Source* tables
+        const Workspace** workspaces
+        int n_threads
+        double work
+        bint unit_range
+        const KernelTable* scanner
+        uint64_t seed
+
+    Verdict predict(const Call&, int64_t, int64_t, int64_t)
+    Verdict train(const Call&, int64_t, int64_t, const double*, double*)
+
+
+# In multiply-adds.
+cdef double WORK_TO_RELEASE = 2e5  # the GIL, which may take far longer to get back
+cdef double SLICE_WORK = 2e9  # for each thread, between two chances for Ctrl-C
+WORK_TO_SHARE = 1e6  # for each thread
+
+
+cdef class Csr:
+    """The contiguous arrays of a CSR matrix whose structure has been checked."""
+
+    cdef cnp.ndarray data, indptr, indices
+    cdef int64_t width
+
+    def __init__(self, data, indptr, indices, width):
+        self.data, self.indptr, self.indices, self.width = data, indptr, indices, width
+
+
+cdef bint describe(table, Source* source) except -1:
+    """False unless it has rows that the kernels can read."""
+    cdef cnp.ndarray array
+    cdef Csr csr
+    if type(table) is Csr:
+        csr = table
+        array, source.rows, source.columns = csr.data, len(csr.indptr) - 1, csr.width
+        source.indptr, source.indices = <int64_t*> csr.indptr.data, <int32_t*> csr.indices.data
+    elif type(table) is cnp.ndarray and cnp.PyArray_NDIM(table) == 2:
+        array = table
+        source.indptr = NULL
+    else:
+        return False
+    cdef int kind = cnp.PyArray_TYPE(array), size = cnp.PyArray_ITEMSIZE(array)
+    if kind not in (cnp.NPY_UINT8, cnp.NPY_FLOAT32, cnp.NPY_FLOAT64):
+        return False
+    source.data = array.data
+    source.dtype = Dtype.uint8 if size == 1 else Dtype.float32 if size == 4 else Dtype.float64
+    if not source.indptr:
+        source.rows, source.columns = array.shape[0], array.shape[1]
+        source.row_stride = array.strides[0] // size
+        source.column_stride = array.strides[1] // size if source.columns > 1 else 1
+    return cnp.PyArray_ISBEHAVED_RO(array) and source.rows > 0
+
+
+cdef class Room:
+    """A `Workspace` at an address, and whatever owns its memory."""
+
+    cdef const Workspace* workspace
+    cdef object owner
+
+    def __init__(self, size_t address, owner):
+        self.workspace, self.owner = <const Workspace*> address, owner
+
+
+cdef class Prepared:
+    """Steps that are kept assembled, for as long as their `watch` holds on a model's attributes.
+
+    `plan` is a `Plan` of workspace.py. A call returns None if it cannot take what it is given.
+    """
+
+    cdef Same watch
+    cdef Kernels single, double
+    cdef object plan, idle
+    cdef tuple widths
+    cdef Py_ssize_t n_arrays, batch_rows, most_rooms
+    cdef double row_work, fixed_work
+    cdef int kind
+    cdef bint unit_range
+
+    def __init__(self, plan, Same watch, Py_ssize_t n_arrays):
+        self.plan, self.watch, self.n_arrays = plan, watch, n_arrays
+        self.single, self.double = plan.kernels
+        self.widths, self.batch_rows, self.kind = plan.widths, plan.batch_rows, plan.dtype.num
+        self.row_work, self.fixed_work = plan.row_work, plan.fixed_work
+        self.most_rooms, self.unit_range = plan.most_rooms, plan.unit_range
+        self.idle = deque()  # so that calls at the same time have rooms of their own
+
+    cdef list arrays_of(self, attributes):
+        cdef list arrays = [None] * self.n_arrays
+        return arrays if self.watch.holds(attributes, arrays) else None
+
+    cdef bint read(self, tuple tables, vector[Source]& sources) except -1:
+        sources.resize(len(self.widths))
+        cdef Py_ssize_t i
+        for i in range(len(tables)):
+            if not describe(tables[i], &sources[i]):
+                return False
+            if sources[i].columns != self.widths[i] or sources[i].rows != sources[0].rows:
+                return False
+        return True
+
+    cdef list begin(
+        self, Call* call, list arrays, vector[Source]& sources, vector[char*]& addresses,
+        vector[const Workspace*]& workspaces,
+    ):
+        """Fill in the call, whose work is known, and take rooms for it."""
+        call.n_threads = 1
+        if call.work >= 2 * <double> WORK_TO_SHARE:
+            call.n_threads = self.plan.count_threads(int(call.work / WORK_TO_SHARE))
+        cdef list rooms = []
+        for _ in range(call.n_threads):
+            try:
+                rooms.append(self.idle.pop())
+            except IndexError:
+                rooms.append(self.plan.new_room())
+            workspaces.push_back((<Room> rooms[len(rooms) - 1]).workspace)
+        addresses.reserve(len(arrays))
+        for array in arrays:
+            addresses.push_back((<cnp.ndarray> array).data)
+        call.arrays, call.tables = addresses.data(), sources.data()
+        call.workspaces = workspaces.data()
+        call.scanner = (self.double if sources[0].dtype == Dtype.float64 else self.single).table
+        return rooms
+
+    cdef give_back(self, list rooms):
+        """In the order in which they came, so that each returns to the core that has it cached."""
+        for room in reversed(rooms[: self.most_rooms]):
+            self.idle.append(room)
+
+    def holds(self, attributes):
+        return self.arrays_of(attributes) is not None
+
+    def predict(self, attributes, tuple tables, uint64_t seed=0, bint is_checked=False):
+        """The last table, from the others."""
+        cdef vector[Source] sources
+        cdef list arrays = self.arrays_of(attributes)
+        if arrays is None or len(tables) + 1 != len(self.widths) or not self.read(tables, sources):
+            return None
+        cdef int64_t n_rows = sources[0].rows
+        cdef cnp.npy_intp[2] shape = [n_rows, self.widths[len(tables)]]
+        result = cnp.PyArray_EMPTY(2, shape, self.kind, 0)
+        describe(result, &sources[len(tables)])
+
+        cdef double row_work = self.row_work
+        if sources[0].indptr:
+            row_work += self.plan.entry_work * (sources[0].indptr[n_rows] / <double> n_rows)
+        cdef Call call
+        cdef vector[char*] addresses
+        cdef vector[const Workspace*] workspaces
+        call.work = self.fixed_work + n_rows * row_work
+        call.unit_range, call.seed = self.unit_range and not is_checked, seed
+        cdef list rooms = self.begin(&call, arrays, sources, addresses, workspaces)
+
+        # An even number of equal batches suits two threads.
+        cdef int64_t n_batches = (n_rows - 1) // self.batch_rows + 1, begin = 0, end
+        cdef int64_t size = (n_rows - 1) // (n_batches + (n_batches > 1) * (n_batches % 2)) + 1
+        cdef int64_t at_once = size * call.n_threads * <int64_t> (SLICE_WORK / size / row_work + 1)
+        cdef Verdict verdict = Verdict.done
+        while begin < n_rows and verdict == Verdict.done:
+            end = min(begin + at_once, n_rows)
+            if call.work < WORK_TO_RELEASE:
+                verdict = predict(call, begin, end, size)
+            else:
+                with nogil:
+                    verdict = predict(call, begin, end, size)
+                PyErr_CheckSignals()
+            begin = end
+        if verdict != Verdict.not_finite:  # which may leave NaN even in their padding
+            self.give_back(rooms)
+        return result if verdict == Verdict.done else None
+
+    def train(self, attributes, tuple tables, uint64_t seed, int64_t start, cnp.ndarray rates):
+        """An epoch at these rates: the attributes with new arrays, its first loss and its total."""
+        cdef vector[Source] sources
+        cdef list arrays = self.arrays_of(attributes)
+        if arrays is None or len(tables) != len(self.widths) or not self.read(tables, sources):
+            return None
+        cdef Call call
+        cdef int64_t n_steps = len(rates)
+        call.work = self.fixed_work * n_steps + sources[0].rows * self.row_work
+        if call.work > SLICE_WORK or sources[0].rows > n_steps * self.batch_rows:
+            return None
+        cdef list fresh = [PyArray_NewLikeArray(a, cnp.NPY_KEEPORDER, NULL, 0) for a in arrays]
+        cdef vector[char*] addresses
+        cdef vector[const Workspace*] workspaces
+        cdef vector[double] losses = vector[double](n_steps)
+        call.unit_range, call.seed = self.unit_range, seed
+        cdef list rooms = self.begin(&call, arrays + fresh, sources, addresses, workspaces)
+        cdef Verdict verdict
+        with nogil:
+            verdict = train(call, start, n_steps, <double*> rates.data, losses.data())
+        if verdict != Verdict.done:
+            return None
+        self.give_back(rooms)
+        cdef double total = 0, loss
+        for loss in losses:
+            total += loss
+        return self.watch.renewed(fresh), losses[0], total

@@ -1,0 +1,48 @@
+// Steps that are kept assembled, and run on new arrays at each call.
+#pragma once
+
+#include "kernels.hpp"
+
+namespace fastnn {
+
+// These three mirror their namesakes in native/workspace.py.
+
+// A record that is to point so many bytes into one of the call's arrays, or at one of its tables.
+struct Link {
+    Source* source;
+    Index number, offset;
+};
+
+struct Pass {
+    const KernelTable* kernels;
+    Job* job;
+};
+
+// What one thread needs. Each list ends with a null.
+struct Workspace {
+    const Pass* passes;
+    const Link *homes, *tables;
+    char* scratch;
+};
+
+struct Call {
+    char* const* arrays;
+    const Source* tables;  // the input comes first
+    const Workspace* const* workspaces;
+    int n_threads;      // and so many of those
+    double work;        // in multiply-adds
+    bool unit_range;    // whether the input must be in [0, 1], and not only finite
+    const KernelTable* scanner;  // in the input's precision
+    std::uint64_t seed;
+};
+
+enum class Verdict { done, bad_input, not_finite };
+
+// Each pass on each batch of the rows from `begin` to `end`.
+Verdict predict(const Call& call, Index begin, Index end, Index batch_rows) noexcept;
+
+// An epoch of the one pass, from step number `start`.
+Verdict train(const Call& call, Index start, Index n_steps, const double* rates,
+              double* losses) noexcept;
+
+}  // namespace fastnn

@@ -1,0 +1,223 @@
+// Operations on groups of columns. Groups are narrow and lie anywhere, so these turn a block of
+// examples on its side: each value is then a vector, with one example in each lane.
+#pragma once
+
+#include "activations.hpp"
+#include "views.hpp"
+
+namespace fastnn {
+namespace {
+
+// Up to LANES examples, of `height` rows each. The columns that are turned begin on a vector.
+struct Examples {
+    Index first, count;
+
+    FASTNN_APART void to_lanes(const Matrix matrix, Index height, Range columns, Vec* lanes) const {
+        const Index step = height * matrix.stride / LANES;
+        for (Index part = 0; part < height; ++part, lanes += matrix.columns)
+            for (Index c = columns.begin; c < columns.end; c += LANES) {
+                const Vec* top = &matrix.at(first * height + part, c);
+                Vec square[LANES];
+                FOR_UNROLLED (i, LANES) square[i] = top[i < count ? i * step : 0];
+                transpose(square);
+                FOR_UNROLLED (i, LANES) lanes[c + i] = square[i];
+            }
+    }
+
+    FASTNN_APART void from_lanes(const Vec* lanes, const Matrix matrix, Index height,
+                                 Range columns) const {
+        const Index step = height * matrix.stride / LANES;
+        for (Index part = 0; part < height; ++part, lanes += matrix.columns)
+            for (Index c = columns.begin; c < columns.end; c += LANES) {
+                Vec square[LANES];
+                FOR_UNROLLED (i, LANES) square[i] = c + i < matrix.columns ? lanes[c + i] : Vec{};
+                transpose(square);
+                Vec* top = &matrix.at(first * height + part, c);
+                // Backwards, so that the first overwrites those that are past the end.
+                FOR_UNROLLED (i, LANES)
+                    top[LANES - 1 - i < count ? (LANES - 1 - i) * step : 0] = square[LANES - 1 - i];
+            }
+        renew_masks(matrix, {first * height, (first + count) * height},
+                    {columns.begin / STRIP * STRIP, columns.end});
+    }
+};
+
+template <class Visit>
+FASTNN_INLINE void for_my_examples(Index count, const Context& context, Visit visit) {
+    const Range mine = split({0, count}, LANES, context.worker.rank, context.worker.size);
+    for (Index first = mine.begin; first < mine.end; first += LANES)
+        visit(Examples{first, min<Index>(LANES, mine.end - first)});
+}
+
+Index height_of(const Matrix& matrix) { return max<Index>(matrix.per_example, 1); }
+Index lanes_for(const Matrix& matrix) { return height_of(matrix) * matrix.columns + LANES; }
+FASTNN_INLINE Index number_at(const Matrix& row, Index column) { return *row.entry(0, column); }
+
+// The values are value(0) to value(count - 1). `room` has space for them.
+template <Reduction Kind, class Value>
+FASTNN_INLINE Vec reduce(Index count, Value value, Vec* room) {
+    static_assert(int(Reduction::count) == 5, "a reduction has no case here");
+    if constexpr (Kind == Reduction::median) {
+        for (Index i = 0; i < count; ++i) {
+            Vec x = value(i);
+            for (Index j = 0; j < i; ++j) {
+                const Vec other = room[j];
+                room[j] = min(other, x), x = max(other, x);
+            }
+            room[i] = x;
+        }
+        return Real(0.5) * room[(count - 1) / 2] + Real(0.5) * room[count / 2];
+    }
+    Vec result = value(0);
+    for (Index i = 1; i < count; ++i)
+        result = Kind == Reduction::sum   ? result + value(i)
+                 : Kind == Reduction::min ? min(result, value(i))
+                                          : max(result, value(i));
+    if constexpr (Kind != Reduction::log_sum_exp) return result;
+    Vec total = {};
+    for (Index i = 0; i < count; ++i) total += exp(value(i) - result);
+    return result + log(total);
+}
+
+Index scratch_bytes(const Reduce& op) {
+    const Index to_sort = op.reduction == Reduction::median ? op.places->columns : 0;
+    return (lanes_for(*op.input) + lanes_for(*op.output) + to_sort) * sizeof(Vec);
+}
+
+FASTNN_APART void run(const Reduce& op, const Context& context) {
+    const Matrix input = *op.input, output = *op.output, edges = *op.edges, places = *op.places;
+    Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
+    Vec *const results = values + lanes_for(input), *const room = results + lanes_for(output);
+    for_my_examples(context.rows(input) / height_of(input), context, [&](const Examples examples) {
+        examples.to_lanes(input, height_of(input), {0, input.columns}, values);
+        with_kind(op.reduction, [&](auto kind) {
+            for (Index g = 0, first = 0, stop; g + 1 < edges.columns; ++g, first = stop) {
+                stop = number_at(edges, g + 1);
+                const auto value = [&](Index i) { return values[number_at(places, first + i)]; };
+                results[g] = first < stop ? reduce<kind>(stop - first, value, room) : Vec{};
+            }
+        });
+        examples.from_lanes(results, output, height_of(output), {0, output.columns});
+    });
+}
+
+// Returns their sum.
+FASTNN_INLINE Vec exponentials(const Vec* values, Vec* results, Range group) {
+    Vec top = values[group.begin], total = {};
+    for (Index c = group.begin + 1; c < group.end; ++c) top = max(top, values[c]);
+    for (Index c = group.begin; c < group.end; ++c)
+        total += results[c] = exp2(LOG2_E * (values[c] - top));
+    return total;
+}
+
+// `draw()` gives a uniform number for each lane.
+template <Sharing Kind, class Draw>
+FASTNN_INLINE void share(const Vec* values, Vec* results, const Range group, Draw draw) {
+    static_assert(int(Sharing::count) == 4, "a way of sharing has no case here");
+    if constexpr (Kind == Sharing::softmax) {
+        const Vec unit = 1 / exponentials(values, results, group);
+        for (Index c = group.begin; c < group.end; ++c) results[c] *= unit;
+    } else if constexpr (Kind == Sharing::proportion) {
+        Vec total = {};
+        for (Index c = group.begin; c < group.end; ++c) total += values[c];
+        for (Index c = group.begin; c < group.end; ++c) results[c] = values[c] / total;
+    } else {
+        Vec chosen = {}, reached = values[group.begin];
+        if constexpr (Kind == Sharing::draw) {
+            const Vec threshold = draw() * exponentials(values, results, group);
+            reached = Vec{};
+            for (Index c = group.begin; c + 1 < group.end; ++c)
+                reached += results[c], chosen = reached <= threshold ? chosen + 1 : chosen;
+        } else {
+            for (Index c = group.begin + 1; c < group.end; ++c) {
+                chosen = values[c] > reached ? splat(c - group.begin) : chosen;
+                reached = max(values[c], reached);
+            }
+        }
+        for (Index c = group.begin; c < group.end; ++c)
+            results[c] = chosen == Real(c - group.begin) ? splat(1) : Vec{};
+    }
+}
+
+Index scratch_bytes(const Share& op) { return 2 * (op.input->columns + LANES) * sizeof(Vec); }
+
+FASTNN_APART void run(const Share& op, const Context& context) {
+    const Matrix input = *op.input, output = *op.output, edges = *op.edges;
+    const Range grouped{number_at(edges, 0), number_at(edges, edges.columns - 1)};
+    const Range turned{grouped.begin / LANES * LANES, grouped.end};
+    Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
+    Vec* const results = values + input.columns + LANES;
+    const Stream stream = context.stream(op.stream);
+    for_my_examples(context.rows(input), context, [&](const Examples rows) {
+        rows.to_lanes(input, 1, turned, values);
+        if (grouped.size() < output.columns) rows.to_lanes(output, 1, turned, results);
+        with_kind(op.sharing, [&](auto kind) {
+            for (Index g = 0; g + 1 < edges.columns; ++g) {
+                const Range group{number_at(edges, g), number_at(edges, g + 1)};
+                share<kind>(values, results, group, [&] {
+                    Vec u = {}, draws[DRAW_ROWS];
+                    for (Index i = 0; i < rows.count; ++i) {
+                        const Index row = rows.first + i;
+                        if (!i || row % DRAW_ROWS == 0) stream.uniform(row, group.begin, draws, 1);
+                        u[i] = draws[row % DRAW_ROWS][0];
+                    }
+                    return u;
+                });
+            }
+        });
+        rows.from_lanes(results, output, 1, turned);
+    });
+}
+
+// Some units of one layer. Weights are read one at a time, so their layout hardly matters.
+template <int Units, class Stored>
+FASTNN_INLINE void weigh(const Vec* inputs, const View<Stored> weights, Index unit, Vec* results) {
+    Vec sums[Units] = {};
+    const Stored* row = weights.entry(0, unit);
+    for (Index k = 0; k < weights.rows; ++k, row += weights.row_stride) {
+        const Vec x = in_register(inputs[k]);
+        FOR_UNROLLED (j, Units) sums[j] += x * Real(row[j * weights.column_stride]);
+    }
+    FOR_UNROLLED (j, Units) results[unit + j] = sums[j];
+}
+
+template <class Stored>
+FASTNN_APART void weigh_layers(const Stacked op, const View<Stored> all, const Vec* inputs,
+                               Vec* results) {
+    const Index step = op.input->columns > op.inputs ? op.inputs : 0;
+    const Index count = op.output->columns / op.outputs;
+    for (Index layer = 0; layer < count; ++layer, inputs += step, results += op.outputs) {
+        Stored* corner = op.transposed ? all.entry(0, layer * op.outputs)
+                                       : all.entry(layer * op.inputs, 0);
+        const View<Stored> own{corner, op.inputs, op.outputs, all.row_stride, all.column_stride};
+        Index unit = 0;
+        for (; unit + 8 <= op.outputs; unit += 8) weigh<8>(inputs, own, unit, results);
+        if (unit + 4 <= op.outputs) weigh<4>(inputs, own, unit, results), unit += 4;
+        for (; unit < op.outputs; ++unit) weigh<1>(inputs, own, unit, results);
+    }
+}
+
+Index scratch_bytes(const Stacked& op) {
+    return (op.input->columns + op.output->columns + 2 * LANES) * sizeof(Vec);
+}
+
+FASTNN_APART void run(const Stacked& op, const Context& context) {
+    const Matrix input = *op.input, output = *op.output;
+    Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
+    Vec* const results = values + input.columns + LANES;
+    for_my_examples(context.rows(input), context, [&](const Examples rows) {
+        rows.to_lanes(input, 1, {0, input.columns}, values);
+        with_view(*op.weights->home, op.transposed,
+                  [&](auto weights) { weigh_layers(op, weights, values, results); });
+        with_view(*op.bias->home, false, [&](const auto bias) {
+            with_kind(op.activation, [=](auto kind) {
+                for (Index c = 0; c < output.columns; ++c)
+                    results[c] = Unit<kind>::value(results[c] + Real(*bias.entry(0, c)));
+            });
+        });
+        rows.from_lanes(results, output, 1, {0, output.columns});
+    });
+}
+
+}  // namespace
+}  // namespace fastnn

@@ -1,0 +1,35 @@
+"""A fitted mixture within a step. Each layer is (networks, outputs, inputs + 1), bias last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastnn._base.types import Array
+from fastnn._engine.columns import softmax, stacked, take
+from fastnn._kernels.ops import Activation, Buffer
+
+
+def record_layers(x: Buffer, layers: Sequence[Array], hidden: Activation) -> Buffer:
+    for number, layer in enumerate(layers, 1):
+        activation = hidden if number < len(layers) else Activation.IDENTITY
+        x = stacked(x, layer[:, :, :-1].swapaxes(1, 2), layer[:, :, -1], activation)
+    return x
+
+
+def record_softmax(logits: Buffer, n_networks: int) -> Buffer:
+    """A choice between two has one logit, that of the second."""
+    if logits.columns == n_networks:
+        logits = take(logits, np.c_[np.full(n_networks, -1), np.arange(n_networks)])
+    return softmax(logits, logits.columns // n_networks)
+
+
+def record_gate(x: Buffer, levels: Sequence[Array]) -> Buffer | None:
+    """Each expert's share, or None if there is no choice to make."""
+    shares = None
+    for level in (level for level in levels if level.size):
+        choices = record_softmax(record_layers(x, [level], Activation.IDENTITY), len(level))
+        parents = np.arange(len(level)).repeat(choices.columns // len(level))
+        shares = take(shares, parents) * choices if shares else choices
+    return shares

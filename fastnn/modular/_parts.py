@@ -1,0 +1,68 @@
+"""Asking the parts of a modular network: within its recorded steps, or by their own methods."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
+
+from fastnn._base.types import Array
+from fastnn._engine.columns import take
+from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
+from fastnn._estimator.frames import NAMES
+from fastnn._estimator.kept import with_state
+from fastnn._estimator.labels import encode_labels
+from fastnn._kernels.ops import Buffer
+from fastnn.deep import DeepNetwork
+from fastnn.modular._foreign import aligned_probabilities
+
+
+def unrecordable(part: Any) -> Any:
+    """The part, or one within it, that has no steps to record; None if all have."""
+    if type(part) is FrozenEstimator:
+        return unrecordable(part.estimator)
+    if type(part) is DummyClassifier and len(part.classes_) == 1:
+        return None
+    # A user's subclass may predict in some other way.
+    if not (type(part).__module__.startswith("fastnn.") and hasattr(part, "_record_prediction")):
+        return part
+    found = map(unrecordable, getattr(part, "_parts", ()))
+    return next((inner for inner in found if inner is not None), None)
+
+
+def record_part(forward: Forward, feed: Feed, part: Any, classes: Array | None) -> Buffer:
+    """A part's probabilities for these classes, or with none its predictions."""
+    if type(part) is FrozenEstimator:
+        return record_part(forward, feed, part.estimator, classes)
+    is_sure = type(part) is DummyClassifier
+    own = forward.repeated([1]) if is_sure else part._record_prediction(forward, feed)
+    if classes is None or np.array_equal(part.classes_, classes):
+        return own
+    places = np.full(len(classes), -1)
+    places[encode_labels(part.classes_, classes)] = np.arange(own.columns)
+    return take(own, places)
+
+
+def ask(part: Any, rows: Any, classes: Array | None, placement: dict[str, Any]) -> Array:
+    """What `record_part` gives, from the part's own methods."""
+    if isinstance(part, DeepNetwork) or hasattr(type(part), "_is_wrapper"):
+        # It runs where the whole model now does, on rows whose names that has checked.
+        state = {name: value for name, value in vars(part).items() if name not in NAMES}
+        part = with_state(part, state | placement if "backend" in state else state)
+    if classes is None:
+        return np.reshape(part.predict(rows), (rows.shape[0], -1))
+    return aligned_probabilities(part, rows, classes)
+
+
+def checked(answers: Array, width: int) -> Array:
+    """Those of another library's estimator, for a step to read."""
+    if answers.shape[1] != width:
+        raise ValueError(
+            f"One of estimators predicts {answers.shape[1]} targets, but y has {width}."
+        )
+    if not np.isfinite(answers).all():
+        raise ValueError("A part's predictions contain NaN or infinity.")
+    return np.require(answers, np.float64, "A")
