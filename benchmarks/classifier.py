@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 import fastnn
+from fastnn._cli.bench.peers import jax_mlp, torch_mlp
 from fastnn._cli.bench.timing import Contender
 
 from . import datasets
-from .peers import jax_mlp, torch_mlp
 
 TITLE = "`DeepClassifier.fit`, 784-512-256-10, Adam, batch 128, MNIST"
 HIDDEN, N_ROWS, EPOCHS = (512, 256), 160 * 128, 3

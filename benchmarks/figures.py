@@ -4,7 +4,7 @@ import json
 import platform
 import re
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 import fastnn
@@ -13,12 +13,14 @@ from . import N_THREADS
 from .scoreboard import Figure, Measurement, Skipped, Speed
 
 FIGURES = Path(__file__).with_name("figures.json")
+CALLS = FIGURES.with_name("calls.json")
 KINDS = {kind.__name__: kind for kind in (Speed, Measurement, Skipped)}
 PACKAGES = {
     "NumPy": "numpy",
     "scikit-learn": "scikit-learn",
     "JAX": "jax",
     "PyTorch": "torch",
+    "ONNX Runtime": "onnxruntime",
     "SPAMS": "spams-bin",
     "genieclust": "genieclust",
 }
@@ -33,7 +35,11 @@ def processor() -> str:
 
 
 def this_machine() -> str:
-    versions = ", ".join(f"{name} {version(package)}" for name, package in PACKAGES.items())
+    versions = ", ".join(
+        f"{name} {version(package)}"
+        for name, package in PACKAGES.items()
+        if [*distributions(name=package)]
+    )
     instruction_set = fastnn.configuration()["instruction_set"]
     return f"{N_THREADS} threads of {processor()} ({instruction_set}), with {versions}"
 

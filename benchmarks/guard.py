@@ -18,7 +18,7 @@ from fastnn._cli.bench import ceilings, workloads
 from fastnn._cli.bench.timing import Contender, one_round, require, verify
 from fastnn._cli.bench.training import synthetic
 
-from . import N_THREADS, records
+from . import N_THREADS, figures, records
 
 ROUNDS = 12
 RETRIES = 4  # each is as many rounds again, of the suspects alone
@@ -135,8 +135,8 @@ def check(pairs: Mapping[str, Pair], instruction_set: str) -> None:
     slow = too_slow(speeds, recorded)
     print(f"{instruction_set:<40}{'speed':>8}{'record':>8}{'share':>7}")
     for name, speed in speeds.items():
-        figures = f"{speed:>8.3f}{recorded[name]:>8.3f}{speed / recorded[name]:>7.0%}"
-        print(f"{name:<40}{figures}{'  TOO SLOW' * (name in slow)}")
+        cells = f"{speed:>8.3f}{recorded[name]:>8.3f}{speed / recorded[name]:>7.0%}"
+        print(f"{name:<40}{cells}{'  TOO SLOW' * (name in slow)}")
     if slow:
         sys.exit(f"Under {records.LOWEST_SHARE:.0%} of the record: {'; '.join(slow)}.")
 
@@ -145,12 +145,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.guard")
     parser.add_argument("--record", action="store_true", help="write the speeds to recorded.json")
     arguments, instruction_set = parser.parse_args(), fastnn.configuration()["instruction_set"]
+    hardware = f"{instruction_set}, {figures.processor()}"
     if arguments.record:
         turns = take_turns(checked_pairs(), ROUNDS_TO_RECORD)
-        records.record(instruction_set, {name: relative_speed(t) for name, t in turns.items()})
-        print(f"Recorded {len(turns)} speeds for {instruction_set}.")
+        records.record(hardware, {name: relative_speed(t) for name, t in turns.items()})
+        print(f"Recorded {len(turns)} speeds for {hardware}.")
     else:
-        check(checked_pairs(), instruction_set)
+        check(checked_pairs(), hardware if records.recorded(hardware) else instruction_set)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .chart import draw
-from .figures import FIGURES, Figures, load
+from .figures import CALLS, FIGURES, Figures, load
 from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
 from .tables import markdown
 
@@ -23,7 +23,6 @@ TABLES = {
     "bf16": ["dense.py::test_bf16"],
     "threads": ["threads"],
     "fit": ["estimators.py::test_fit"],
-    "inference": ["estimators.py::test_inference"],
     "others": ["dictionaries", "encoders", "entropy", "min_max", "correlation", "legclust"],
     "numba": ["blocks.py::test_numba"],
     "limits": ["likelihood", "memory", "import", "hazards.py::test_subnormal"],
@@ -36,7 +35,7 @@ HEADLINES = [
     "min_max_network",
     "legclust.py::test_legclust_fit[blobs]",
 ]
-CHARTED = [*TABLES["training"], *TABLES["inference"]]
+CHARTED = TABLES["training"]
 
 
 def select(figures: Figures, starts: Sequence[str]) -> list[Figure]:
@@ -80,7 +79,7 @@ def tables(figures: Sequence[Figure]) -> list[str]:
     ]
 
 
-def grid(figures: Sequence[Figure]) -> list[str]:
+def grid(figures: Sequence[Figure], subject: str = "Layer") -> list[str]:
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     for speed in _of(Speed, figures):
         layer, batch = speed.work.rsplit(", ", 1)
@@ -88,7 +87,7 @@ def grid(figures: Sequence[Figure]) -> list[str]:
         cells[layer][batch] = lost if speed.ratio < 1 else speed.shown_ratio
     batches = sorted({b for row in cells.values() for b in row}, key=lambda b: int(b.split()[1]))
     rows = [(layer, *(row.get(batch, "") for batch in batches)) for layer, row in cells.items()]
-    return _table(("Layer", *batches), rows) + _omissions(figures)
+    return _table((subject, *batches), rows) + _omissions(figures)
 
 
 def quality(figures: Sequence[Figure]) -> list[str]:
@@ -123,13 +122,30 @@ def blocks(machine: str, figures: Figures) -> dict[str, str]:
     return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
 
 
+def call_blocks(machine: str, figures: Figures) -> dict[str, str]:
+    """Those of test_calls.py, whose figures have a file and so a machine of their own."""
+
+    def of(*names: str) -> list[Figure]:
+        return select(figures, [f"calls.py::test_{name}" for name in names])
+
+    others = [(s.work, s.shown_ratio, s.fastest_peer) for s in _of(Speed, of("streams", "fit"))]
+    paragraphs = {
+        "calls-machine": [f"These were measured on {machine}."],
+        "calls-networks": grid(of("networks", "transform", "modular"), "Model"),
+        "calls-few": grid(of("few_rows"), "Call"),
+        "calls-sparse": grid(of("sparse"), "Model"),
+        "calls-training": _table(("Call", "Ratio", "Against"), others),
+    }
+    return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
+
+
 def fill(page: str, contents: Mapping[str, str]) -> str:
     return BLOCK.sub(lambda block: f"{block[1]}\n\n{contents[block[2]]}\n\n{block[3]}", page)
 
 
 def main() -> None:
     machine, figures = load(FIGURES)
-    contents = blocks(machine, figures)
+    contents = blocks(machine, figures) | call_blocks(*load(CALLS))
     for page in PAGES:
         page.write_text(fill(page.read_text("utf-8"), contents), "utf-8")
     if speeds := _of(Speed, select(figures, CHARTED)):

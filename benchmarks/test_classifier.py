@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import fastnn
+from fastnn._cli.bench.peers import jax_mlp
 from fastnn._cli.bench.timing import Contender, Pace
 
 from . import NATIVE, classifier, datasets
-from .peers import jax_mlp
 
 
 @pytest.fixture

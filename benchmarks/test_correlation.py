@@ -7,10 +7,10 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import r2_score
 
 from fastnn import NegativeCorrelationRegressor
+from fastnn._cli.bench.peers import jax_correlation
 from fastnn._cli.bench.timing import Contender
 
 from . import NATIVE
-from .peers import jax_correlation
 
 N_HIDDEN, EPOCHS = 16, 300
 SETTINGS = {"n_estimators": 16, "penalty": 0.5, "learning_rate": 0.01, "batch_size": 32}

@@ -8,11 +8,11 @@ from scipy import sparse
 
 import fastnn
 from fastnn import kernels
+from fastnn._cli.bench.peers import spams_coding
 from fastnn._cli.bench.references import lasso_cost
 from fastnn._cli.bench.timing import Contender
 
 from . import N_THREADS, datasets
-from .peers import spams_coding
 
 N_ATOMS = 256
 ALPHA = 0.1

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import fastnn
+from fastnn._cli.bench.peers import spams_coding
 from fastnn._cli.bench.timing import Contender, Pace
 
 from . import NATIVE, datasets
-from .peers import spams_coding
 
 COMMON = {"random_state": 0, **NATIVE}
 

@@ -8,10 +8,9 @@ import jax
 import pytest
 
 from fastnn import kernels
-from fastnn._cli.bench.peers import jax_blocks, torch_blocks
+from fastnn._cli.bench.peers import jax_blocks, torch_blocks, torch_device
 from fastnn._cli.bench.references import initial_layer, reconstruction_error
 
-from ..peers import torch_device
 from . import synthetic
 from .card import Card, to_host
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from fastnn._cli.bench.peers import jax_mlp, jax_modules
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import Descent
@@ -21,7 +22,6 @@ from fastnn._kernels.contract import Job
 from fastnn._kernels.ops import Activation, Cost, Source
 from fastnn._rules.network import Backpropagation, Network, Targets
 
-from ..peers import jax_mlp, jax_modules
 from . import synthetic
 
 N_HIDDEN = 16

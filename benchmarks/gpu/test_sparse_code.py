@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fastnn import kernels
+from fastnn._cli.bench.peers import torch_coding
 
-from ..peers import torch_coding
 from . import synthetic
 
 ALPHA = 0.1

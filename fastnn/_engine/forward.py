@@ -19,7 +19,7 @@ from fastnn._engine.engine import Engine, not_finite
 from fastnn._engine.feed import Feed
 from fastnn._engine.run import Run
 from fastnn._engine.step import Step
-from fastnn._kernels.arrays import all_finite
+from fastnn._kernels.arrays import all_finite, clear_frames_on_memory_error
 from fastnn._kernels.contract import Batches, Routine
 from fastnn._kernels.ops import Buffer, Source
 
@@ -128,6 +128,7 @@ def _columns_of(rows: Table, places: Array) -> Table:
     return rows.take(places, axis=1) if isinstance(rows, np.ndarray) else as_table(rows[:, places])
 
 
+@clear_frames_on_memory_error()
 def run_routine(engine: Engine, routine: Routine, tables: list[Table], seed: int) -> Array:
     """The result, on a back end that cannot keep the routine assembled."""
     *blanks, last = routine.tables

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastnn._base.cached import cached_property
 from fastnn._base.tables import row_blocks
@@ -16,6 +17,7 @@ from fastnn._engine.feed import Feed
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
 TINY = 1e-300  # and so is one whose range is too small to divide by
+WIDE = 1024  # columns; with fewer, sparse rows are summed as dense ones are, to the same bits
 
 
 class Extent(NamedTuple):
@@ -53,8 +55,52 @@ class Columns:
             yield chunk, None if self._weights is None else self._weights[start:][: len(chunk)]
             start += len(chunk)
 
+    @property
+    def _is_sparse(self) -> bool:
+        feed = self.feed
+        if feed.scaler or feed.stages or feed.n_features < WIDE:
+            return False
+        return not any(isinstance(table, np.ndarray) for table in feed.tables)
+
+    def _entries(self) -> Iterator[tuple[Array, Array, Array]]:
+        """For sparse tables, some of the non-zeros at a time: columns, values and rows' weights."""
+        tables, rows = self.feed.tables, self.feed.rows
+        table = tables[0] if len(tables) == 1 else sparse.vstack(tables, "csr")
+        for some in row_blocks(self.feed.n_rows, table.nnz // table.shape[0] + 1):
+            block = table[some if rows is None else rows[some]]
+            weights = np.ones(block.shape[0]) if self._weights is None else self._weights[some]
+            is_set = block.data != 0
+            by_entry = weights.repeat(np.diff(block.indptr))
+            yield block.indices[is_set], block.data[is_set].astype(np.float64), by_entry[is_set]
+
+    def _sum_of_entries(self, function: Callable[[Array, Array], Any]) -> Array:
+        """For each column, the weighted sum of function(columns, values) over its non-zeros."""
+        width, entries = self.feed.n_features, self._entries()
+        return np.asarray(
+            sum(np.bincount(c, w * function(c, x), width) for c, x, w in entries), float
+        )
+
+    def _sparse_extent(self) -> Extent:
+        width = self.feed.n_features
+        low, high, counts = (
+            np.full(width, np.inf),
+            np.full(width, -np.inf),
+            np.zeros(width, np.int64),
+        )
+        for columns, values, _ in self._entries():
+            np.minimum.at(low, columns, values)
+            np.maximum.at(high, columns, values)
+            counts += np.bincount(columns, minlength=width)
+        has_zeros = counts < self.feed.n_rows
+        np.minimum(low, 0, out=low, where=has_zeros)
+        np.maximum(high, 0, out=high, where=has_zeros)
+        nonzeros = counts if self._weights is None else self._sum_of_entries(lambda c, x: 1)
+        return Extent(low, high, np.where(has_zeros, nonzeros / self._total_weight, 1))
+
     @cached_property
     def extent(self) -> Extent:
+        if self._is_sparse:
+            return self._sparse_extent()
         low, high = np.full(self.feed.n_features, np.inf), np.full(self.feed.n_features, -np.inf)
         nonzeros = np.zeros_like(low)
         for chunk, weights in self._with_weights(self.unconverted_chunks()):
@@ -65,6 +111,8 @@ class Columns:
 
     @cached_property
     def mean(self) -> Array:
+        if self._is_sparse:
+            return self._sum_of_entries(lambda _, values: values) / self._total_weight
         total = sum(_total(*part) for part in self._with_weights(self._chunks()))
         return np.asarray(total) / self._total_weight
 
@@ -82,15 +130,27 @@ class Columns:
     def moments(self) -> tuple[Array, Array]:
         """Mean and standard deviation, summed within [0, 1] where squares cannot overflow."""
         low, unit = self.extent.low, or_one(self.span)
+        sums, squares = self._sparse_sums(low, unit) if self._is_sparse else self._sums(low, unit)
+        mean = sums / self._total_weight
+        # Equal weights could give no less, and light rows must not end up far out of range.
+        variance = np.maximum(squares / self._total_weight - mean**2, 0.5 / self.feed.n_rows)
+        return low + unit * mean, self.span * np.sqrt(variance)
+
+    def _sums(self, low: Array, unit: Array) -> tuple[Array, Array]:
+        """Of (x - low) / unit, and of its square."""
         sums, squares = np.zeros_like(low), np.zeros_like(low)
         for chunk, weights in self._with_weights(self._chunks()):
             within = (chunk - low) / unit
             sums += _total(within, weights)
             squares += _total(np.square(within, out=within), weights)
-        mean = sums / self._total_weight
-        # Equal weights could give no less, and light rows must not end up far out of range.
-        variance = np.maximum(squares / self._total_weight - mean**2, 0.5 / self.feed.n_rows)
-        return low + unit * mean, self.span * np.sqrt(variance)
+        return sums, squares
+
+    def _sparse_sums(self, low: Array, unit: Array) -> tuple[Array, Array]:
+        zeros = self._total_weight * (1 - self.extent.density)
+        at_zero = np.where(zeros > 0, -low, 0) / unit
+        sums = self._sum_of_entries(lambda c, x: (x - low[c]) / unit[c])
+        squares = self._sum_of_entries(lambda c, x: np.square((x - low[c]) / unit[c]))
+        return sums + zeros * at_zero, squares + zeros * np.square(at_zero)
 
     @property
     def has_two_values(self) -> Array:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.frozen import FrozenEstimator
 
 from fastnn._base.tables import row_blocks
@@ -16,10 +18,11 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward, Input, run_routine
 from fastnn._estimator import frames
 from fastnn._kernels.contract import Routine, Watched
-from fastnn._kernels.host import csr_parts
 from fastnn._kernels.ops import Buffer
 
 INPUT_ATTRIBUTES = "n_features_in_", *frames.NAMES
+NAMED = "feature_names_in_"  # a model with these warns of any table that has none
+FEW_VALUES = 2**16
 
 
 class Question(NamedTuple):
@@ -49,14 +52,17 @@ class Keeper:
             result = self._kept[question].predict(self.__dict__, (X,), seed)
         except (AttributeError, KeyError):
             result = None
+        if result is None and type(X) in (csr_array, csr_matrix):
+            prediction = kept_by(self).get((question, False))
+            result = prediction and prediction.predict_sparse(self.__dict__, X, seed)
         if result is not None:
             return result
         model = with_state(self, self.__dict__)
         (table,) = getattr(model, question.read)(X).tables
         prediction = kept_prediction(model, question, table)
-        is_plain = isinstance(table, np.ndarray) and not hasattr(model, "feature_names_in_")
-        if is_plain and prediction.prepared and not prediction.inputs:
-            self._kept[question] = prediction.prepared
+        is_plain = isinstance(table, np.ndarray) and not hasattr(model, NAMED)
+        if is_plain and prediction.prepared and all(own.maker is None for own in prediction.inputs):
+            self._kept[question] = prediction if prediction.inputs else prediction.prepared
         return prediction(vars(model), table, X, seed)
 
 
@@ -104,6 +110,19 @@ class Prediction(NamedTuple):
             results.append(self._run(state, [block, *others], seed))
         return np.concatenate(results)
 
+    def predict(self, state: dict[str, Any], tables: tuple[Any], seed: int) -> Array | None:
+        """As `Prepared.predict`, where all the other inputs are columns of the first."""
+        (X,), width = tables, self.routine.tables[0].shape[1]
+        if type(X) is not np.ndarray or X.shape[1:] != (width,) or X.size > FEW_VALUES:
+            return None
+        return self.prepared.predict(state, (X, *[own.make(X, X) for own in self.inputs]), seed)
+
+    def predict_sparse(self, state: dict[str, Any], X: Table, seed: int) -> Array | None:
+        """Likewise for a CSR matrix that nothing has checked."""
+        if self.inputs or X.ndim != 2 or X.indices.dtype != np.int32 or NAMED in state:
+            return None
+        return self.prepared.predict(state, (for_call(X),), seed)
+
     def _run(self, state: dict[str, Any], tables: list[Table], seed: int) -> Array:
         if self.prepared is None:
             return run_routine(self.engine, self.routine, tables, seed)
@@ -145,4 +164,7 @@ def for_call(table: Table) -> Any:
         return np.asarray(table)
     from fastnn._kernels.native._core import Csr
 
-    return Csr(*csr_parts(table), table.shape[1])
+    if table.indices.dtype != np.int32:  # it has been checked that they fit
+        table = copy.copy(table)
+        table.indices = table.indices.astype(np.int32)
+    return Csr(table)

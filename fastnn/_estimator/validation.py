@@ -9,20 +9,45 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
-from fastnn._base.tables import as_numbers, as_table, dense, refuse_masked, refuse_text, table_dtype
+from fastnn._base.tables import (
+    as_numbers,
+    as_table,
+    dense,
+    refuse_masked,
+    refuse_text,
+    row_blocks,
+    table_dtype,
+)
+from fastnn._base.threads import over_rows
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
-from fastnn._estimator.frames import check_labels, column_names, label_as_text
+from fastnn._estimator.frames import check_labels, column_names, is_frame, label_as_text
 from fastnn._estimator.mapped import copy_to, map_behind
 from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.records import TABLE_DTYPES
+
+CACHED_ELEMENTS, COPY_WORK = 2**15, 128
 
 
 def read_feed(estimator: Any, X: Any, reset: bool, name: str = "X") -> Feed:
     """Finite rows with the estimator's features, which `reset` defines."""
     table = X if not reset and is_clean(estimator, X) else _as_table(estimator, X, reset, name)
     bounds = finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
+    if reset and is_frame(X) and isinstance(table, np.ndarray) and not table.flags.c_contiguous:
+        table = _in_row_order(table, estimator.n_threads)
     return Feed((table,), table.shape[1], bounds=bounds)
+
+
+def _in_row_order(table: Array, n_threads: int | None) -> Array:
+    """A frame lies a column at a time, where a shuffled row would miss the cache at each value."""
+    rows = np.empty(table.shape, table.dtype)
+
+    def copy(some: slice) -> None:
+        for block in row_blocks(len(rows[some]), table.shape[1], CACHED_ELEMENTS):
+            rows[some][block] = table[some][block]
+
+    over_rows(copy, len(table), table.shape[1] * COPY_WORK, n_threads)
+    return rows
 
 
 def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
@@ -31,19 +56,17 @@ def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
 
 def is_clean(estimator: Any, X: Any) -> bool:
     """Whether scikit-learn's checks, which cost more than predicting a row, would all pass."""
-    is_readable = type(X) is np.ndarray and X.dtype in TABLE_DTYPES and X.flags.aligned
-    return is_readable and _is_shaped(estimator, X)
-
-
-def _is_shaped(estimator: Any, X: Any) -> bool:
-    state = vars(estimator)
-    has_width = X.shape[1:] == (state.get("n_features_in_"),)
-    return has_width and X.shape[0] > 0 and "feature_names_in_" not in state
+    return (
+        type(X) is np.ndarray
+        and X.dtype in TABLE_DTYPES
+        and X.flags.aligned
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and X.size > 0
+        and not hasattr(estimator, "feature_names_in_")
+    )
 
 
 def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
-    if not reset and getattr(X, "format", None) == "csr" and _is_shaped(estimator, X):
-        return as_table(X, name)
     refuse_masked(X, name)
     if hasattr(X, "iloc") and any(dtype.kind not in "biufc" for dtype in np.ravel(X.dtypes)):
         refuse_text(X, name)

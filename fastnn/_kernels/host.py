@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastnn._base.threads import run_tasks, thread_count
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
 from fastnn._kernels.contract import Job
 from fastnn._kernels.ops import Buffer, Operation, Program, Source
 from fastnn._kernels.records import JOB, MATRIX, RECORDS, SOURCE, TABLE_DTYPES
@@ -32,15 +32,6 @@ def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
     if not is_fresh:
         aligned.fill(0)
     return aligned.view(dtype)
-
-
-def csr_parts(table: Table) -> tuple[Array, Array, Array]:
-    """Its data, indptr and indices, as the kernels read them."""
-    indptr, indices = (
-        np.require(table.indptr, np.int64, "C"),
-        np.require(table.indices, np.int32, "C"),
-    )
-    return np.ascontiguousarray(table.data), indptr, indices
 
 
 class PanelLayout(NamedTuple):
@@ -192,7 +183,9 @@ class HostMachine:
         if isinstance(table, np.ndarray):
             data, layout = table, (*(step // table.itemsize for step in table.strides), 0, 0)
         else:
-            data, indptr, indices = csr_parts(table)
+            data = np.ascontiguousarray(table.data)
+            indptr = np.ascontiguousarray(table.indptr, np.int64)
+            indices = np.ascontiguousarray(table.indices, np.int32)
             layout, columns = (0, 0, self._address(indptr), self._address(indices)), source.filled
             filled = np.r_[len(columns), columns].astype(np.int32)
         scaling = (self._address(source.shift), self._address(source.scale), source.clip)

@@ -6,8 +6,10 @@ from scipy import sparse
 from sklearn.base import clone, is_regressor
 
 from fastnn import RBM, AutoEncoder, DeepRegressor, StackedEncoder
+from fastnn._engine.feed import Feed
+from fastnn._estimator.columns import Columns
 
-from ..support import assert_same_bits
+from ..support import assert_same_bits, make_engine
 from .models import LEARNERS, MODELS, PREDICTORS, SHORT, by_default, outputs
 
 
@@ -90,3 +92,18 @@ def test_a_column_counts_once_a_stream_has_varied_it():
     for _ in range(60):
         model.partial_fit(X, X.sum(axis=1))
     assert model.score(X, X.sum(axis=1)) > 0.95
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_wide_sparse_columns_have_the_statistics_of_dense_ones(is_weighted):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 1100)) * (rng.random((60, 1100)) < 0.05)
+    X[:, :4] = np.c_[1e8 + rng.random(60), np.full(60, -2), rng.random(60) < 0.9, -rng.random(60)]
+    table, rows = sparse.csr_array(X), rng.permutation(60)[:40]
+    table.data[-1] = X[-1, table.indices[-1]] = 0  # a zero that is stored
+    weights, engine = rng.random(45) if is_weighted else None, make_engine("auto", np.float32)
+    found, expected = (
+        Columns(engine, Feed.of(own, rows).followed_by(own[-5:]), weights) for own in (table, X)
+    )
+    for name in "extent", "mean", "moments", "span":
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-9, 1e-15)

@@ -174,3 +174,17 @@ def test_sparse_rows_take_memory_by_their_non_zeros():
     rows = sparse.random_array((200, 100_000), density=1e-4, format="csr", rng=0)
     model = DeepClassifier(16, max_iter=1, batch_size=100).fit(rows, np.arange(200) % 2)
     assert peak_bytes(lambda: model.predict(rows)) < 8 * 2**20  # a dense batch would take 50 MB
+
+
+def test_a_later_call_checks_the_structure_of_sparse_rows():
+    rows = sparse.random_array((20, 2000), density=0.01, format="csr", rng=0)
+    model = DeepClassifier(3, max_iter=1).fit(rows, np.arange(20) % 2)
+    expected, shuffled = model.predict_proba(rows), rows.copy()
+    for array in shuffled.indices, shuffled.data:
+        array[[0, 1]] = array[[1, 0]]
+    assert_same_bits([model.predict_proba(shuffled)], [expected])
+    for name, place, value in ("indices", -1, 2000), ("indices", 0, -1), ("indptr", 3, 10**6):
+        broken = rows.copy()
+        getattr(broken, name)[place] = value
+        with pytest.raises(ValueError, match="ind"):
+            model.predict(broken)

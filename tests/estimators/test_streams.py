@@ -71,7 +71,7 @@ def test_ctrl_c_at_any_line_leaves_a_whole_model(model):
     def interrupt():
         raise KeyboardInterrupt
 
-    twin = copy.deepcopy(model)
+    twin = copy.copy(model)
     twin._kept = dict(getattr(model, "_kept", {}))
     _, n_lines = interleave(lambda: twin.partial_fit(X, y), None, lambda _: False)
     before = copy.deepcopy(model)

@@ -56,7 +56,10 @@ def lengthened(at_scale: Callable[[int], Contender], turn_seconds: float) -> Con
     """The contender whose turn lasts about that long, where rivals are far apart in speed."""
     once = at_scale(1)
     once.run()  # compiles
-    scale = round(turn_seconds / seconds(once.run))
+    least = seconds(once.run)
+    for _ in range(10 if least < turn_seconds / 10 else 0):  # the first few may be far slower
+        least = min(least, seconds(once.run))
+    scale = round(turn_seconds / least)
     return at_scale(scale) if scale > 1 else once
 
 

@@ -4,6 +4,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, uint64_t
 
 from collections import deque
+from time import monotonic
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -31,36 +32,52 @@ cdef extern from "call.hpp" namespace "fastnn" nogil:
         const Source* tables
         const Workspace** workspaces
         int n_threads
-        double work
+        double work, work_for_barriers
         bint unit_range
         const KernelTable* scanner
         uint64_t seed
 
-    Verdict predict(const Call&, int64_t, int64_t, int64_t)
+    Verdict predict(const Call&, int64_t, int64_t, int64_t, int64_t)
     Verdict train(const Call&, int64_t, int64_t, const double*, double*)
 
 
+cdef double RECOUNT_SECONDS = 0.01  # asking for the usable cores takes as long as a small call
 # In multiply-adds.
 cdef double WORK_TO_RELEASE = 2e5  # the GIL, which may take far longer to get back
 cdef double SLICE_WORK = 2e9  # for each thread, between two chances for Ctrl-C
-WORK_TO_SHARE = 1e6  # for each thread
+WORK_TO_SHARE = 2.5e5  # for each thread
 
 
 cdef class Csr:
-    """The contiguous arrays of a CSR matrix whose structure has been checked."""
+    """The arrays of a CSR matrix. A call checks the columns of each row as it comes to them."""
 
     cdef cnp.ndarray data, indptr, indices
     cdef int64_t width
+    cdef bint is_sound
 
-    def __init__(self, data, indptr, indices, width):
-        self.data, self.indptr, self.indices, self.width = data, indptr, indices, width
+    def __init__(self, matrix):
+        self.data = np.ascontiguousarray(matrix.data)
+        self.indptr = np.array(matrix.indptr, np.int64)
+        self.indices = np.ascontiguousarray(matrix.indices)
+        cdef int64_t n_rows, i
+        n_rows, self.width = matrix.shape
+        cdef const int64_t* ends = <int64_t*> self.indptr.data
+        self.is_sound = (
+            cnp.PyArray_TYPE(self.indices) == cnp.NPY_INT32
+            and cnp.PyArray_ISBEHAVED_RO(self.indices)
+            and self.indptr.size == len(self.indptr) == n_rows + 1
+            and ends[0] == 0
+            and ends[n_rows] <= min(self.data.size, self.indices.size)
+        )
+        for i in range(n_rows if self.is_sound else 0):
+            self.is_sound &= ends[i] <= ends[i + 1]
 
 
 cdef bint describe(table, Source* source) except -1:
     """False unless it has rows that the kernels can read."""
     cdef cnp.ndarray array
     cdef Csr csr
-    if type(table) is Csr:
+    if type(table) is Csr and (<Csr> table).is_sound:
         csr = table
         array, source.rows, source.columns = csr.data, len(csr.indptr) - 1, csr.width
         source.indptr, source.indices = <int64_t*> csr.indptr.data, <int32_t*> csr.indices.data
@@ -104,7 +121,8 @@ cdef class Prepared:
     cdef Py_ssize_t n_arrays, batch_rows, most_rooms
     cdef double row_work, fixed_work
     cdef int kind
-    cdef bint unit_range
+    cdef bint unit_range, may_cut, has_few_weights
+    cdef double most_threads, counted_at
 
     def __init__(self, plan, Same watch, Py_ssize_t n_arrays):
         self.plan, self.watch, self.n_arrays = plan, watch, n_arrays
@@ -112,6 +130,7 @@ cdef class Prepared:
         self.widths, self.batch_rows, self.kind = plan.widths, plan.batch_rows, plan.dtype.num
         self.row_work, self.fixed_work = plan.row_work, plan.fixed_work
         self.most_rooms, self.unit_range = plan.most_rooms, plan.unit_range
+        self.may_cut, self.has_few_weights = plan.may_cut, plan.has_few_weights
         self.idle = deque()  # so that calls at the same time have rooms of their own
 
     cdef list arrays_of(self, attributes):
@@ -133,9 +152,11 @@ cdef class Prepared:
         vector[const Workspace*]& workspaces,
     ):
         """Fill in the call, whose work is known, and take rooms for it."""
-        call.n_threads = 1
+        call.n_threads, call.work_for_barriers = 1, 6 * <double> WORK_TO_SHARE
         if call.work >= 2 * <double> WORK_TO_SHARE:
-            call.n_threads = self.plan.count_threads(int(call.work / WORK_TO_SHARE))
+            if monotonic() > self.counted_at + RECOUNT_SECONDS:
+                self.most_threads, self.counted_at = self.plan.count_threads(), monotonic()
+            call.n_threads = <int> min(call.work / <double> WORK_TO_SHARE, self.most_threads)
         cdef list rooms = []
         for _ in range(call.n_threads):
             try:
@@ -155,6 +176,12 @@ cdef class Prepared:
         """In the order in which they came, so that each returns to the core that has it cached."""
         for room in reversed(rooms[: self.most_rooms]):
             self.idle.append(room)
+
+    cdef int64_t batch_size(self, int64_t n_rows, int64_t n_batches):
+        cdef int64_t size = (n_rows - 1) // n_batches + 1
+        if size > 24 and n_batches > 1:  # whole blocks of the dense pass
+            size = min((size + 5) // 6 * 6, self.batch_rows)
+        return size
 
     def holds(self, attributes):
         return self.arrays_of(attributes) is not None
@@ -180,18 +207,22 @@ cdef class Prepared:
         call.unit_range, call.seed = self.unit_range and not is_checked, seed
         cdef list rooms = self.begin(&call, arrays, sources, addresses, workspaces)
 
-        # An even number of equal batches suits two threads.
         cdef int64_t n_batches = (n_rows - 1) // self.batch_rows + 1, begin = 0, end
-        cdef int64_t size = (n_rows - 1) // (n_batches + (n_batches > 1) * (n_batches % 2)) + 1
+        cdef int64_t lone_size = self.batch_size(n_rows, n_batches)
+        # With rows of its own a thread needs no barriers, but must read all the weights.
+        cdef int fewest = 2 if self.has_few_weights else min(2 * call.n_threads, 32)
+        if self.may_cut and n_rows >= fewest * call.n_threads:
+            n_batches = ((n_batches - 1) // call.n_threads + 1) * call.n_threads
+        cdef int64_t size = self.batch_size(n_rows, n_batches)
         cdef int64_t at_once = size * call.n_threads * <int64_t> (SLICE_WORK / size / row_work + 1)
         cdef Verdict verdict = Verdict.done
         while begin < n_rows and verdict == Verdict.done:
             end = min(begin + at_once, n_rows)
             if call.work < WORK_TO_RELEASE:
-                verdict = predict(call, begin, end, size)
+                verdict = predict(call, begin, end, size, lone_size)
             else:
                 with nogil:
-                    verdict = predict(call, begin, end, size)
+                    verdict = predict(call, begin, end, size, lone_size)
                 PyErr_CheckSignals()
             begin = end
         if verdict != Verdict.not_finite:  # which may leave NaN even in their padding

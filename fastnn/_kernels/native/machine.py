@@ -14,6 +14,7 @@ from fastnn._kernels.ops import (
     Buffer,
     Descend,
     Gather,
+    Operation,
     Program,
     Source,
     Stacked,
@@ -35,47 +36,60 @@ def is_float(buffer: Buffer) -> bool:
 
 
 class Placement:
-    """The buffers that take no room: weights that stay at home, and batches in their tables."""
+    """The buffers that take no room, at home or in their tables, and those that need no masks."""
 
     def __init__(self, program: Program, predicts: bool) -> None:
+        operations = program.operations
         self.at_home = {
-            buffer
-            for op in program.operations
-            if isinstance(op, Stacked)
-            for buffer in (op.weights, op.bias)
+            b for op in operations if isinstance(op, Stacked) for b in (op.weights, op.bias)
         }
         self.in_tables = {
             op.output: op.source
-            for op in program.operations
+            for op in operations
             if isinstance(op, Gather) and _is_wide_and_sparse(op.source)
         }
+        self._unmasked: set[Buffer] = set()
         if not (predicts or self.in_tables):
             return
-        uses = defaultdict(list)
-        for op in program.operations:
+        self._uses: dict[Buffer, list[tuple[Operation, str]]] = defaultdict(list)
+        for op in operations:
             for name, buffer in op.buffers():
-                uses[buffer].append((op, name))
-        may_stay = {
-            buffer
-            for buffer, own in uses.items()
-            if predicts
-            and is_float(buffer)
-            and all(type(op) is Affine and name == "weights" for op, name in own)
-        }
+                self._uses[buffer].append((op, name))
+        weights = set(filter(self._is_only_weights, self._uses)) if predicts else set()
+        self.at_home |= {b for b in weights if b.rows * b.columns > COPIED_WEIGHTS}
         for batch in [*self.in_tables]:
-            _, *readers = uses[batch]
-            products = [op for op, name in readers if type(op) is Affine and name == "input"]
-            n_terms = sum(name == "left" for _, name in readers)
-            if len(products) + n_terms < len(readers) or any(
-                op.transposed and op.weights not in may_stay for op in products
-            ):
-                del self.in_tables[batch]
+            if self._may_stay_in_table(batch, weights):
+                self.at_home |= weights.intersection(op.weights for op in self._products(batch))
             else:
-                self.at_home |= may_stay.intersection(op.weights for op in products)
-        self.at_home |= {b for b in may_stay if b.rows * b.columns > COPIED_WEIGHTS}
+                del self.in_tables[batch]
+        if predicts:
+            self._unmasked = {b for b in self._uses if b.sparse and not self._repays_masks(b)}
 
     def takes_room(self, buffer: Buffer) -> bool:
         return buffer not in self.at_home and buffer not in self.in_tables
+
+    def has_masks(self, buffer: Buffer) -> bool:
+        is_wide = buffer.columns > STRIP  # src/small.hpp would not renew those of a single strip
+        return (
+            buffer.sparse and is_wide and self.takes_room(buffer) and buffer not in self._unmasked
+        )
+
+    def _products(self, x: Buffer) -> list[Affine]:
+        return [op for op, name in self._uses[x] if isinstance(op, Affine) and name == "input"]
+
+    def _is_only_weights(self, buffer: Buffer) -> bool:
+        uses = self._uses[buffer]
+        return is_float(buffer) and all(type(op) is Affine and n == "weights" for op, n in uses)
+
+    def _may_stay_in_table(self, batch: Buffer, weights: set[Buffer]) -> bool:
+        """If one table fills it, and it is only ever a left factor, of rows that can be summed."""
+        products, (_, *readers) = self._products(batch), self._uses[batch]
+        is_left = len(products) + sum(name == "left" for _, name in readers) == len(readers)
+        return is_left and all(op.weights in weights or not op.transposed for op in products)
+
+    def _repays_masks(self, x: Buffer) -> bool:
+        sizes = (op.weights.rows * op.weights.columns for op in self._products(x))
+        return any(size > COPIED_WEIGHTS or size > 2 * STRIP * x.columns for size in sizes)
 
 
 def _is_wide_and_sparse(source: Source) -> bool:
@@ -108,8 +122,7 @@ class NativeMachine(HostMachine):
 
     def notes(self, buffer: Buffer) -> tuple[int, int, int, int]:
         masks = None
-        # Those of a single strip would not be renewed by src/small.hpp.
-        if buffer.sparse and buffer.columns > STRIP and self._placement.takes_room(buffer):
+        if self._placement.has_masks(buffer):
             masks = aligned_zeros(2 * buffer.rows * -(-buffer.columns // MASK_BITS), np.uint64)
         home, destination, table = (
             self.source_record(sources[buffer]) if buffer in sources else 0

@@ -40,37 +40,43 @@ class Plan:
         self.kernels, self.dtype = kernels, routine.tables[-1].dtype
         self.unit_range = routine.unit_range
         self.widths = tuple(table.shape[1] for table in routine.tables)
-        self.row_work = self.fixed_work = self.entry_work = 0.0
-        """In multiply-adds: for a row, for a step, and for a non-zero that stays in its table."""
+        self.entry_work = 0.0
+        """The multiply-adds for a non-zero that stays in its table."""
         self._row_bytes = self._fixed_bytes = self._weight_bytes = 0
-        for program in routine.programs:
-            self._measure(program)
+        self._works = [self._measure(program) for program in routine.programs]
+        self.row_work, self.fixed_work = map(sum, zip(*self._works, strict=True))
         self.batch_rows = routine.programs[0].batch_rows
-        if not any(learns(program) or program.draws for program in routine.programs):
+        self.may_cut = not any(learns(own) or own.draws for own in routine.programs)
+        """Whether batches may begin anywhere, and change nothing."""
+        if self.may_cut:
             self._fit_batch_to_cache()
+        self.has_few_weights = self._weight_bytes <= CACHED_BYTES
         self._bytes = self._fixed_bytes + self.batch_rows * self._row_bytes
         self.most_rooms = KEPT_BYTES // self._bytes
 
-    def _measure(self, program: Program) -> None:
+    def _measure(self, program: Program) -> tuple[int, int]:
+        """Count its memory, and return its multiply-adds for each row and for each step."""
+        row_work = fixed_work = 0
         placement, itemsize = Placement(program, not learns(program)), program.dtype.itemsize
         for buffer in program.buffers:
             if buffer in placement.at_home:
                 self._weight_bytes += buffer.rows * buffer.columns * itemsize
             elif buffer.per_example and placement.takes_room(buffer):
                 self._row_bytes += buffer.per_example * _padded_width(buffer) * itemsize
-                self.row_work += ELEMENT_WORK * buffer.per_example * buffer.columns
+                row_work += ELEMENT_WORK * buffer.per_example * buffer.columns
             elif not buffer.per_example:
                 self._fixed_bytes += panel_layout(buffer).rows * _padded_width(buffer) * itemsize
-                self.fixed_work += READ_WORK * buffer.rows * buffer.columns * (1 + buffer.stored)
+                fixed_work += READ_WORK * buffer.rows * buffer.columns * (1 + buffer.stored)
         for op in program.operations:
             if isinstance(op, Affine) and op.input in placement.in_tables:
                 self.entry_work += (
                     ELEMENT_WORK * product_work(op) / op.input.rows / op.input.columns
                 )
             else:
-                self.row_work += product_work(op) / program.batch_rows
+                row_work += product_work(op) // program.batch_rows
                 if isinstance(op, Affine) and op.weights in placement.at_home:
-                    self.fixed_work += READ_WORK * op.weights.rows * op.weights.columns
+                    fixed_work += READ_WORK * op.weights.rows * op.weights.columns
+        return row_work, fixed_work
 
     def _fit_batch_to_cache(self) -> None:
         """A batch may be as large as the weights, since each batch reads them all."""
@@ -79,21 +85,21 @@ class Plan:
         for program in self._routine.programs:
             program.resize(self.batch_rows)
 
-    def count_threads(self, worthwhile: int) -> int:
-        return thread_count(self._n_threads, min(worthwhile, MOST_BYTES // self._bytes))
+    def count_threads(self) -> int:
+        return thread_count(self._n_threads, MOST_BYTES // self._bytes)
 
     def new_room(self) -> Room:
         routine, watch = self._routine, self._watch
         between = {id(t): np.empty((self.batch_rows, t.shape[1]), t.dtype) for t in routine.between}
         numbers = {id(table): number for number, table in enumerate(routine.tables)}
         jobs, passes, homes, tables, scratch_bytes = [], [], [], [], 0
-        for recorded in routine.programs:
+        for recorded, work in zip(routine.programs, self._works, strict=True):
             program = recorded.on_tables(between)
             live = [buffer for buffer in program.buffers if buffer in watch.live]
             machine = NativeMachine(program, 1, self._rounds, live)
             jobs.append(machine.describe(Job(machine, Batches(1, 1), 0, np.zeros(1), np.zeros(1))))
             kernels, job = self.kernels[program.dtype == np.float64], jobs[-1].fields.ctypes.data
-            passes.append((kernels.address, job))
+            passes.append((kernels.address, job, *work, 0, 0))
             scratch_bytes = max(scratch_bytes, kernels.scratch_bytes(job))
             for buffer in () if watch.overlaps else live:
                 number, offset = watch.live[buffer]
@@ -107,7 +113,7 @@ class Plan:
                 if id(source.table) in numbers
             ]
         lists, scratch = (
-            [_ended(passes, 2), _ended(homes, 3), _ended(tables, 3)],
+            [_ended(passes, 6), _ended(homes, 3), _ended(tables, 3)],
             Scratch(scratch_bytes),
         )
         workspace = np.array([*(own.ctypes.data for own in lists), scratch.address])

@@ -8,33 +8,38 @@
 namespace fastnn {
 namespace {
 
-constexpr double WORK_TO_START = 3e7, WORK_TO_WAIT = 1e8;  // multiply-adds
+constexpr double WORK_TO_WAIT = 2e7, LONG_WORK = 2e8;      // multiply-adds
 constexpr double SLOW_CORE = 5e9;                          // multiply-adds a second
+constexpr double BRIEF_SECONDS = 14e-6;
+constexpr int RETIMING = 128;  // runs
 constexpr int REST = 30;  // times what was lost
 
 // Whether a call of a few microseconds should have help. A process has one.
 class Pace {
   public:
-    // Calls that follow each other closely are worth a thread that none is worth alone.
-    Effort effort(double work, Clock::time_point now) const {
+    // Calls that follow each other closely are worth a thread that none is worth alone. It is
+    // seldom started anew, since on a busy machine it may never get a core of its own.
+    Effort effort(double work, Clock::time_point now) {
         if (work > WORK_TO_WAIT) return Effort::wait;
-        return work > WORK_TO_START || now < ended_.load() + LINGER ? Effort::start : Effort::none;
+        if (now > ended_.load() + LINGER || now < started_.load() + REST * LINGER) return Effort::none;
+        started_ = now;
+        return Effort::start;
     }
 
     bool is_resting(double work, Clock::time_point now) const {
-        return work <= WORK_TO_WAIT && now < rested_.load();
+        return work < LONG_WORK && now < rested_.load();
     }
 
     // A helper that loses its core keeps the call waiting for a whole slice of time.
     void record(double work, Clock::time_point began) {
         const auto now = Clock::now();
         const auto loss = now - began - std::chrono::nanoseconds(Index(1e9 * work / SLOW_CORE));
-        if (loss > 3 * LINGER) rested_ = now + std::min<Clock::duration>(REST * loss, 1000 * LINGER);
+        if (loss > LINGER / 2) rested_ = now + std::min<Clock::duration>(REST * loss, 1000 * LINGER);
         ended_ = now;
     }
 
   private:
-    std::atomic<Clock::time_point> ended_{}, rested_{};
+    std::atomic<Clock::time_point> started_{}, ended_{}, rested_{};
 } pace;
 
 // Calls body(n_threads, effort).
@@ -72,17 +77,27 @@ bool link(const Call& call, const Workspace& workspace, Index first, Index count
     return true;
 }
 
-Verdict run(const Pass& pass, const Workspace* const* team, int n_threads, Effort effort) {
+Verdict run(const Call& call, const Pass& pass, const Workspace* const* team, int n_threads,
+            Effort effort) {
+    const Index work = pass.fixed_work + pass.row_work * pass.job->n_rows / pass.job->n_steps;
+    n_threads = std::clamp<Index>(work / call.work_for_barriers, 1, n_threads);
+    // Shapes do not tell whether a brief step repays its barriers, so now and then it runs alone.
+    const bool is_brief = n_threads > 1 && work < 10 * call.work_for_barriers;
+    const bool is_timed = is_brief && pass.n_runs++ % RETIMING < 2;
+    if (is_timed || (is_brief && work * pass.pace < BRIEF_SECONDS)) n_threads = 1;
+    const auto began = is_timed ? Clock::now() : Clock::time_point();
     char* scratches[n_threads];
     for (int rank = 0; rank < n_threads; ++rank) scratches[rank] = team[rank]->scratch;
     pass.job->is_beyond = false;
     replay_on_team(pass.kernels, pass.job, n_threads, scratches, effort);
+    if (is_timed) pass.pace = std::chrono::duration<double>(Clock::now() - began).count() / work;
     return pass.job->is_beyond ? Verdict::not_finite : Verdict::done;
 }
 
 }  // namespace
 
-Verdict predict(const Call& call, Index begin, Index end, Index batch_rows) noexcept {
+Verdict predict(const Call& call, Index begin, Index end, Index batch_rows,
+                Index lone_rows) noexcept {
     std::atomic<Index> next = begin;
     std::atomic<Verdict> verdict = Verdict::done;
     // Takes batches until none is left, in the first of these workspaces.
@@ -94,17 +109,19 @@ Verdict predict(const Call& call, Index begin, Index end, Index batch_rows) noex
             for (const Pass* pass = (*team)->passes; pass->job; ++pass) {
                 Job& job = *pass->job;
                 job.n_rows = count, job.seed = call.seed, job.loads = is_first;
-                if (run(*pass, team, n_threads, effort) != Verdict::done)
+                if (run(call, *pass, team, n_threads, effort) != Verdict::done)
                     return verdict.store(Verdict::not_finite);
             }
         }
     };
     return at_pace(call, [&](int n_threads, Effort effort) {
         if (n_threads == 1 || end - begin <= (n_threads - 1) * batch_rows) {
+            batch_rows = lone_rows;
             work(call.workspaces, n_threads, effort);
         } else {  // whole batches need no barriers
             const auto alone = [&](int rank) { work(call.workspaces + rank, 1, Effort::none); };
             Helpers helpers(n_threads - 1, effort != Effort::none, alone);
+            if (!helpers.count()) batch_rows = lone_rows;
             alone(0);
             helpers.close();
         }
@@ -121,7 +138,7 @@ Verdict train(const Call& call, Index start, Index n_steps, const double* rates,
     job.rates = rates, job.losses = losses, job.shuffle = job.loads = true;
     if (!link(call, workspace, 0, job.n_rows)) return Verdict::bad_input;
     return at_pace(call, [&](int n_threads, Effort effort) {
-        return run(*workspace.passes, call.workspaces, n_threads, effort);
+        return run(call, *workspace.passes, call.workspaces, n_threads, effort);
     });
 }
 

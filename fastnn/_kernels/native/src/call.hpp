@@ -16,6 +16,9 @@ struct Link {
 struct Pass {
     const KernelTable* kernels;
     Job* job;
+    Index row_work, fixed_work;  // in multiply-adds
+    mutable Index n_runs;
+    mutable double pace;  // the seconds for one of those on one thread, given the zeros it skips
 };
 
 // What one thread needs. Each list ends with a null.
@@ -31,6 +34,7 @@ struct Call {
     const Workspace* const* workspaces;
     int n_threads;      // and so many of those
     double work;        // in multiply-adds
+    double work_for_barriers;  // the least of a step that repays one more thread in its team
     bool unit_range;    // whether the input must be in [0, 1], and not only finite
     const KernelTable* scanner;  // in the input's precision
     std::uint64_t seed;
@@ -38,8 +42,10 @@ struct Call {
 
 enum class Verdict { done, bad_input, not_finite };
 
-// Each pass on each batch of the rows from `begin` to `end`.
-Verdict predict(const Call& call, Index begin, Index end, Index batch_rows) noexcept;
+// Each pass on each batch of the rows from `begin` to `end`. Batches have `batch_rows`, or
+// `lone_rows` if no other thread helps.
+Verdict predict(const Call& call, Index begin, Index end, Index batch_rows,
+                Index lone_rows) noexcept;
 
 // An epoch of the one pass, from step number `start`.
 Verdict train(const Call& call, Index start, Index n_steps, const double* rates,

@@ -27,6 +27,13 @@ FASTNN_INLINE void for_each_entry(const Source& table, Index row, Range columns,
     const Columns filled_end = table.filled + 1 + *table.filled;
     Columns next = first_from(table.indices + table.indptr[row], end, columns.begin);
     Columns filled = first_from(table.filled + 1, filled_end, columns.begin);
+    if (!*table.filled && !table.clip) {  // then no shift has any effect
+        for (; next < end && *next < columns.end; ++next) {
+            const double raw = stored_value(table, next - table.indices);
+            visit(*next, Real(table.scale ? raw * table.scale[*next] : raw));
+        }
+        return;
+    }
     while (true) {
         const Index stored = next < end ? *next : columns.end;
         const Index other = filled < filled_end ? *filled : columns.end, c = min(stored, other);

@@ -22,6 +22,14 @@ void relax() {
 #endif
 }
 
+int this_core() {
+#ifdef __linux__
+    return sched_getcpu();
+#else
+    return -1;
+#endif
+}
+
 // After an idle spell, Linux starts a thread on its parent's core, and leaves it there for 10 ms.
 void move_off_this_core([[maybe_unused]] std::thread& thread) {
 #ifdef __linux__
@@ -38,6 +46,7 @@ void move_off_this_core([[maybe_unused]] std::thread& thread) {
 
 struct alignas(64) Helpers::Seat {
     std::atomic<std::uintptr_t> state{EMPTY};
+    std::atomic<int> inviters_core{-1};
 
     bool change(std::uintptr_t from, std::uintptr_t to) {
         return state.compare_exchange_strong(from, to);
@@ -55,9 +64,10 @@ void Helpers::serve(Seat* seat) {
             seat->state = IDLE;
             ++helpers.left_;  // after which they may be gone
             deadline = Clock::now() + LINGER;
-        } else if (Clock::now() > deadline && seat->change(IDLE, EMPTY)) {
-            return;
+            continue;
         }
+        const bool is_in_the_way = seat->inviters_core >= 0 && seat->inviters_core == this_core();
+        if ((is_in_the_way || Clock::now() > deadline) && seat->change(IDLE, EMPTY)) return;
     }
 }
 
@@ -76,6 +86,8 @@ Helpers::Helpers(int count, bool may_start, std::function<void(int)> work) : wor
     const auto me = reinterpret_cast<std::uintptr_t>(this);
     invited_.reserve(count);
     for (Seat* seat = seats_; count > 0 && seat < seats_ + MOST_HELPERS; ++seat) {
+        if (const int core = this_core(); seat->state != BUSY && seat->inviters_core != core)
+            seat->inviters_core = core;
         if (seat->change(IDLE, me)) {
             invited_.push_back(seat), --count;
         } else if (!may_start) {

@@ -14,6 +14,7 @@ struct Worker {
     int rank, size;
     Barrier* barrier;
     char* scratch;
+    char* const* scratches;  // those of all
     const Index* cuts;  // see balance.hpp
 };
 

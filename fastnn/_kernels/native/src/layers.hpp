@@ -43,7 +43,7 @@ template <Activation Kind>
 FASTNN_APART void sample_tile(const Tile tile, const Window bias, const Stream stream,
                               const Matrix* output, const Matrix& sample) {
     const Window sums = tile.sums(), states = tile.in(sample);
-    const Window means = output ? tile.in(*output) : sums;
+    const Window means = output ? tile.in(*output) : Window{tile.scratch.packed[0], 0};
     for (Index top = 0; top < tile.rows.size(); top += SAMPLE_ROWS) {
         const Index bottom = min(tile.rows.size(), top + SAMPLE_ROWS);
         for (int v = 0; v < tile.width(); ++v) {

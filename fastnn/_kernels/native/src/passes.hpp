@@ -20,6 +20,17 @@ struct Window {
     Vec* operator[](Index row) const { return corner + row * stride; }
 };
 
+// Rows that will soon be read. Unlike a window's, they may begin anywhere.
+struct Ahead {
+    const char* corner;
+    Index stride;  // in bytes
+
+    Ahead() = default;
+    Ahead(const char* corner, Index stride) : corner(corner), stride(stride) {}
+    Ahead(Window window)
+        : Ahead(reinterpret_cast<const char*>(window.corner), window.stride * VECTOR_BYTES) {}
+};
+
 // Some of a slab's depths.
 struct SlabMasks {
     MaskWord low, high;
@@ -41,7 +52,7 @@ struct Slab {
     Window sums;                     // they gain `gain` times the slab's share
     Real gain;
     bool is_first;    // whether they hold nothing yet
-    Window upcoming;  // to be fetched meanwhile, since it is needed next
+    Ahead upcoming;  // to be fetched meanwhile, since it is needed next
 
     SlabMasks masks_of(Index row) const { return {masks[0][row], masks[1][row]}; }
 
@@ -56,7 +67,7 @@ struct Slab {
     template <int Width>
     FASTNN_INLINE void fetch_row(Index row) const {
         constexpr int lines = ceil_div(Width * LANES, LINE);
-        FOR_UNROLLED (line, lines) fetch(upcoming[row] + line * (LINE / LANES));
+        FOR_UNROLLED (line, lines) fetch(upcoming.corner + row * upcoming.stride + line * 64);
     }
 };
 
@@ -80,7 +91,8 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
         const Real* column = left[0];
         // The first blocks each fetch a column of what is coming, and all the left's next part.
         const bool fetches = row < Rows * Width;
-        const Vec* ahead = fetches ? slab.upcoming[0] + vector + row / Rows : right;
+        const char* ahead = fetches ? slab.upcoming.corner + (vector + row / Rows) * VECTOR_BYTES
+                                    : reinterpret_cast<const char*>(right);
         const Index ahead_stride = fetches ? slab.upcoming.stride : 0;
         _Pragma("GCC unroll 2")
         for (Index k = 0; k < slab.depth; ++k) {

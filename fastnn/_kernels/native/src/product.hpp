@@ -5,6 +5,7 @@
 #pragma once
 
 #include "dots.hpp"
+#include "few_rows.hpp"
 #include "lookup.hpp"
 #include "row_sums.hpp"
 
@@ -21,7 +22,7 @@ struct Delivery {
     Window sums;
     Real gain;
     bool replaces;
-    Window upcoming;  // what the caller will need next
+    Ahead upcoming;  // what the caller will need next
 };
 
 class Product {
@@ -43,7 +44,7 @@ class Product {
         if (method_ == Method::dots)
             return take_dots(left, right, tile.rows, tile.columns, scratch.sums);
         if (method_ == Method::row_sums) return multiply_by_rows(tile);
-        deliver(tile, {tile.sums(), 1, true, right_block(0, tile.columns.begin + TILE_COLUMNS)});
+        deliver(tile, {tile.sums(), 1, true, right_ahead(0, tile.columns.begin + TILE_COLUMNS)});
     }
 
     // For any product that does not go by columns.
@@ -52,25 +53,30 @@ class Product {
             pass(cut(tile, {k, min(depth_, k + SLAB_DEPTH)}, delivery), tile, k);
     }
 
+    bool has_few_rows() const { return method_ == Method::few_rows; }
+
+    FewRows as_few_rows(const Context& context) const {
+        return {*left_.matrix, *right_.matrix->home, right_.transposed, context};
+    }
+
     // Whether its work goes a column at a time, so that narrow tiles cost no more than wide ones.
     bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
 
   private:
     // Those after bf16 read the left factor's masks.
     enum class Method {
-        dense, row_sums, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots
+        dense, few_rows, row_sums, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots
     };
 
-    FASTNN_INLINE Method choose(Index left_rows, bool may_round, bool is_prediction) const {
+    FASTNN_INLINE Method choose(Index left_rows, bool may_round, bool is_prediction) {
         const Matrix& left = *left_.matrix;
         const Index columns = right_.transposed ? right_.matrix->rows : right_.matrix->columns;
         const Index fewer = min(left_rows, columns);
         if (left.table) return left_.transposed ? Method::sparse : Method::row_sums;
         // Predictions keep to the methods that give a row the same bits in any company.
         const bool is_in_place = !right_.matrix->data;
-        if (is_in_place && left_rows <= 16 && has_whole_rows() &&
-            (left.masks ? count_masks(left, left_rows) : left_rows * depth_) <= 2 * depth_)
-            return Method::row_sums;
+        if (is_in_place && left_rows <= FEW_ROWS && has_whole_rows() && suits_few_rows(left_rows))
+            return Method::few_rows;
         if (left_.transposed && left.columns == 1 && is_binary(*right_.matrix, left_rows))
             return Method::binary_right;
         if (right_.transposed && !is_prediction && !is_in_place && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
@@ -83,18 +89,21 @@ class Product {
         if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows))
             return HAS_LOOKUP && right_.transposed && !is_in_place && 4 * nonzeros > entries ? Method::lookup
                                                                              : Method::binary;
-        // In tenths of a cycle: a word of masks pays for a mispredicted branch, and a non-zero for
-        // its loads or for the latency of one addition.
         const Index width = min<Index>(TILE_WIDTH, ceil_div(columns, LANES));
         const Index words = entries / min<Index>(depth_, MASK_BITS);
         // Neighbouring features are often zero together, as neighbouring rows are not.
         if (left_.transposed && width == TILE_WIDTH && depth_ >= MASK_BITS && loads_are_scarce() &&
             !rounds && 4 * nonzeros > entries && 5 * nonzeros < 3 * entries)
             return Method::sparse_blocks;
-        return 200 * words + nonzeros * max<Index>(40, 11 * width) <
-                       (rounds ? 3 : 6) * entries * width
-                   ? Method::sparse
-                   : dense;
+        // In tenths of a cycle: a word of masks pays for a mispredicted branch, and a non-zero for
+        // its loads or for the latency of one addition.
+        const auto skipping_pays = [&](Index vectors) {
+            return 200 * words + nonzeros * max<Index>(40, 11 * vectors) <
+                   (rounds ? 3 : 6) * entries * vectors;
+        };
+        if (!skipping_pays(width)) return dense;
+        while (!skipping_pays(narrowest_sparse_)) ++narrowest_sparse_;
+        return Method::sparse;
     }
 
     bool has_whole_rows() const {
@@ -102,23 +111,33 @@ class Product {
         return (right_.transposed ? home.row_stride : home.column_stride) == 1;
     }
 
+    // The passes are quicker, once they have repaid a copy of the weights.
+    bool suits_few_rows(Index rows) const {
+        const Matrix& left = *left_.matrix;
+        const Index nonzeros = left.masks ? count_masks(left, rows) : rows * depth_;
+        Index used = 0;
+        for (Index first = 0; first < depth_; first += MASK_BITS)
+            used += __builtin_popcountll(used_depths(left, rows, first));
+        return min(cost_by_rows(nonzeros), cost_by_depths(used, rows)) <
+               30 * depth_ + min(10 * nonzeros, 5 * rows * depth_);
+    }
+
     FASTNN_APART void multiply_by_rows(const Tile& tile) const {
         const Matrix &left = *left_.matrix, &right = *right_.matrix;
         const Index first = tile.columns.begin, width = tile.columns.size();
         if (right.data) {
             const View<Real> panel{right.entry(0, first), depth_, width, right.stride, 1};
-            return sum_rows(left, panel, tile, indices_);
+            return sum_rows(*left.table, indices_, panel, tile);
         }
         with_view(*right.home, right_.transposed, [&](auto view) {
             view.data = view.entry(0, first), view.columns = width;
-            if (view.column_stride == 1) return sum_rows(left, view, tile, indices_);
-            sum_spread_rows(*left.table, view, tile, indices_);
+            sum_rows(*left.table, indices_, view, tile);
         });
     }
 
     FASTNN_INLINE void pass(const Slab& slab, const Tile& tile, Index k) const {
         const int width = tile.width();
-        if (method_ == Method::dense) return dense_pass(slab, width);
+        if (method_ == Method::dense || width < narrowest_sparse_) return dense_pass(slab, width);
         if constexpr (MAY_HAVE_BF16)
             if (method_ == Method::bf16) return bf16_pass(slab, width, tile.scratch.pairs);
         with_constant<TILE_WIDTH>(width, [&](auto w) {
@@ -142,9 +161,19 @@ class Product {
 
     // The right factor from a depth and a column of the result on, as it is stored.
     Window right_block(Index depth, Index column) const {
-        if (!right_.matrix->data) return {nullptr, 0};
         return right_.transposed ? window(*right_.matrix, column, depth)
                                  : window(*right_.matrix, depth, column);
+    }
+
+    // Likewise, to be fetched.
+    Ahead right_ahead(Index depth, Index column) const {
+        if (right_.matrix->data) return right_block(depth, column);
+        const Source& home = *right_.matrix->home;
+        const Index size = home.dtype == Dtype::float32 ? 4 : 8;
+        const Index down = size * home.row_stride, along = size * home.column_stride;
+        const Index place = right_.transposed ? column * down + depth * along
+                                              : depth * down + column * along;
+        return {static_cast<const char*>(home.data) + place, max(down, along)};
     }
 
     FASTNN_INLINE Slab cut(const Tile& tile, Range depths, const Delivery& delivery) const {
@@ -171,8 +200,7 @@ class Product {
         slab.gain = delivery.gain;
         slab.is_first = delivery.replaces && depths.begin == 0;
         slab.upcoming =
-            depths.end == depth_ ? delivery.upcoming : right_block(depths.end, tile.columns.begin);
-        if (!slab.upcoming.corner) slab.upcoming = {slab.right.corner, 0};
+            depths.end == depth_ ? delivery.upcoming : right_ahead(depths.end, tile.columns.begin);
         return slab;
     }
 
@@ -219,6 +247,7 @@ class Product {
     Factor left_, right_;
     Index depth_;
     const Index* indices_;
+    int narrowest_sparse_ = 1;  // a narrower tile takes the dense pass, which has the same bits
     Method method_;
 };
 
@@ -226,6 +255,7 @@ class Product {
 template <class Finish>
 FASTNN_INLINE void for_my_part(const Product& product, const Matrix& result, const Context& context,
                                Finish finish) {
+    if (product.has_few_rows()) return product.as_few_rows(context).run(finish);
     const auto visit = [&](const Tile& tile) {
         product.multiply(tile);
         finish(tile);

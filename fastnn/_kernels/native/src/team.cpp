@@ -75,11 +75,12 @@ void wait_for_team(const Worker& worker) { worker.barrier->wait(worker.rank); }
 void replay_on_team(const KernelTable* kernels, const Job* job, int n_threads,
                     char* const* scratches, Effort effort) noexcept {
     static constexpr Index whole[] = {0, EVEN_SHARE};
-    if (n_threads == 1) return kernels->replay(job, {0, 1, nullptr, scratches[0], whole});
+    if (n_threads == 1) return kernels->replay(job, {0, 1, nullptr, scratches[0], scratches, whole});
     Barrier barrier(n_threads);
     const auto work = [&](int rank) {
         barrier.wait(rank);
-        kernels->replay(job, {rank, barrier.size(), &barrier, scratches[rank], barrier.cuts()});
+        kernels->replay(job, {rank, barrier.size(), &barrier, scratches[rank], scratches,
+                              barrier.cuts()});
     };
     Helpers helpers(n_threads - 1, effort != Effort::none, work);
     if (effort != Effort::wait) helpers.close(std::chrono::microseconds(2));

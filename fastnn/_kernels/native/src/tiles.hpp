@@ -15,7 +15,7 @@ struct ProductScratch {
     MaskWord masks[SLAB_WORDS][TILE_ROWS];
     union {
         PairScratch pairs;
-        Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
+        alignas(VECTOR_BYTES) Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
     };
 };
 
@@ -26,13 +26,14 @@ FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {
 struct Tile {
     Range rows, columns;
     ProductScratch& scratch;
+    Window own_sums = {scratch.sums[0], TILE_WIDTH};
 
     int width() const { return ceil_div(columns.size(), LANES); }
     Index column(int vector) const { return columns.begin + vector * LANES; }
 
     // Its place in a matrix, or in its own sums.
     Window in(const Matrix& matrix) const { return window(matrix, rows.begin, columns.begin); }
-    Window sums() const { return {scratch.sums[0], TILE_WIDTH}; }
+    Window sums() const { return own_sums; }
 
     // Likewise in a matrix that may be one row for all, or absent and so zero.
     Window part_of(const Matrix* matrix) const {
@@ -42,16 +43,19 @@ struct Tile {
     }
 };
 
+FASTNN_INLINE Range my_columns(const Context& context, Index columns) {
+    const auto first_column = [&](Index rank) {
+        const Index strips = ceil_div(columns, STRIP), all = EVEN_SHARE * context.worker.size;
+        return min(columns, (strips * context.cut(rank) + all / 2) / all * STRIP);
+    };
+    return {first_column(context.worker.rank), first_column(context.worker.rank + 1)};
+}
+
 // Visits this thread's tiles of a result, each with as many rows as can be.
 template <class Visit>
 FASTNN_INLINE void for_my_columns(const Context& context, Index rows, Index columns, Visit visit) {
-    const Worker& worker = context.worker;
-    auto& scratch = *reinterpret_cast<ProductScratch*>(worker.scratch);
-    const auto first_column = [&](Index rank) {
-        const Index strips = ceil_div(columns, STRIP), all = EVEN_SHARE * worker.size;
-        return min(columns, (strips * context.cut(rank) + all / 2) / all * STRIP);
-    };
-    const Range mine{first_column(worker.rank), first_column(worker.rank + 1)};
+    auto& scratch = *reinterpret_cast<ProductScratch*>(context.worker.scratch);
+    const Range mine = my_columns(context, columns);
     for (Index column = mine.begin; column < mine.end;) {
         const Range tile_columns{column, min(mine.end, round_up(column + 1, TILE_COLUMNS))};
         for (Index row = 0; row < rows; row += TILE_ROWS)

@@ -58,6 +58,9 @@ class Gatherer {
         const Index stride = source_.column_stride;
         if (is_in_order_ && stride != 1 && source_.row_stride == 1 && rows_.size() >= LANES)
             return from_columns();
+        if (is_in_order_ && stride == 1 && output_.columns <= PANEL && rows_.size() >= LANES &&
+            source_.row_stride > 0)
+            return from_narrow_rows();
         if (!is_in_order_ && output_.columns <= 2 * STRIP && source_.rows > CACHED_ROWS) fetch_later_rows();
         const Index whole = stride == 1 ? output_.columns / STRIP * STRIP : 0;
         if (whole)
@@ -73,6 +76,37 @@ class Gatherer {
         if (stride == 1 && column + 8 <= output_.columns) down_rows<8>(column), column += 8;
         if (stride == 1 && column + 4 <= output_.columns) down_rows<4>(column), column += 4;
         for (; column < output_.columns; ++column) down_rows<1>(column);
+    }
+
+    // Consecutive rows, a column of vectors at a time. A load may run on into the next row.
+    FASTNN_APART void from_narrow_rows() const {
+        using Doubles = typename Lanes<double>::Vector;
+        const Index step = source_.row_stride, first = indices_[rows_.begin], height = rows_.size();
+        for (Index c = 0; c < output_.columns; c += LANES) {
+            const Index count = min<Index>(LANES, output_.columns - c);
+            const Index beyond = max<Index>(c + LANES - source_.columns, 0);
+            const Index safe = min(height, source_.rows - first - ceil_div(beyond, step));
+            const Mask unpadded = LANE_NUMBERS < Real(count);
+            Doubles shift = {}, scale = {};
+            for (Index i = 0; Scaled && i < count; ++i)
+                shift[i] = source_.shift[c + i], scale[i] = source_.scale[c + i];
+            const Stored* from = data_ + first * step + c;
+            Vec* to = &output_.at(rows_.begin, c);
+            const Index down = output_.stride / LANES;
+            const auto move = [&](Index n_values) FASTNN_ALWAYS {
+                typename Lanes<Stored>::Vector stored = {};
+                std::memcpy(&stored, from, n_values * sizeof(Stored));
+                Vec x = __builtin_convertvector(stored, Vec);
+                if (Scaled)
+                    x = __builtin_convertvector(
+                        (__builtin_convertvector(stored, Doubles) - shift) * scale, Vec);
+                *to = unpadded ? x : Vec{};
+                from += step, to += down;
+            };
+            Index row = 0;
+            for (; row < safe; ++row) move(LANES);
+            for (; row < height; ++row) move(count);
+        }
     }
 
     // Consecutive rows of a table that lies a column at a time, as a frame's does.
@@ -158,16 +192,26 @@ FASTNN_APART void run(const Gather& op, const Context& context) {
 // Returns the largest magnitude. `to` begins at the matrix's first row.
 FASTNN_APART Real copy_out(const Matrix matrix, const Range rows, const View<Real> to) {
     Largest largest;
-    for (Index row = rows.begin; row < rows.end; ++row)
-        for (Index first = 0; first < matrix.columns; first += PANEL) {
-            const Vec* x = &matrix.at(row, first);
-            for (Index c = first; c < min(matrix.columns, first + PANEL); c += LANES, ++x) {
-                const Index left = matrix.columns - c;
-                largest.add(*x);
-                if (to.column_stride == 1) store_some(to.data + row * to.row_stride + c, *x, left);
-                else
-                    for (Index i = 0; i < min<Index>(LANES, left); ++i) *to.entry(row, c + i) = (*x)[i];
+    const Index columns = matrix.columns, n_vectors = ceil_div(columns, LANES);
+    Index row = rows.begin;
+    // A whole vector may run on into the next rows, which are written later.
+    const Index beyond = n_vectors * LANES - to.row_stride;
+    if (to.column_stride == 1 && columns <= PANEL && to.row_stride == to.columns)
+        for (const Index end = rows.end - ceil_div(max<Index>(beyond, 0), to.row_stride); row < end; ++row) {
+            const Vec* x = &matrix.at(row, 0);
+            Real* line = to.data + row * to.row_stride;
+            for (Index v = 0; v < n_vectors; ++v)
+                largest.add(x[v]), store_some(line + v * LANES, x[v], LANES);
+        }
+    for (; row < rows.end; ++row)
+        for (Index c = 0; c < columns; c += LANES) {
+            const Vec x = matrix.at(row, c);
+            largest.add(x);
+            if (to.column_stride == 1) {
+                store_some(to.data + row * to.row_stride + c, x, columns - c);
+                continue;
             }
+            for (Index i = 0; i < min<Index>(LANES, columns - c); ++i) *to.entry(row, c + i) = x[i];
         }
     return largest.value();
 }

@@ -52,7 +52,7 @@ FASTNN_APART void accumulate(const Matrix& target, Real keep, double scale, cons
         const Window values = tile.in(target);
         for (Index r = 0; keep != 0 && keep != 1 && r < tile.rows.size(); ++r)
             for (int v = 0; v < tile.width(); ++v) values[r][v] *= keep;
-        terms.deliver(tile, values, keep == 0, {values[tile.rows.size()], values.stride});
+        terms.deliver(tile, values, keep == 0, Window{values[tile.rows.size()], values.stride});
     });
 }
 

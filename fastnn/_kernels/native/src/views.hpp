@@ -139,6 +139,18 @@ bool is_within(View<Stored> view, bool unit_range) {
     return !unequal(is_beyond ? splat(1) : Vec{}, Vec{});
 }
 
+// Whether each row's columns rise, and exist. Python has checked `indptr`.
+bool is_canonical(const Source& table) {
+    int faults = 0;
+    for (Index row = 0; row < table.rows; ++row) {
+        const std::int32_t* columns = table.indices + table.indptr[row];
+        const Index count = table.indptr[row + 1] - table.indptr[row];
+        if (count) faults |= columns[0] < 0 || columns[count - 1] >= table.columns;
+        for (Index i = 1; i < count; ++i) faults |= columns[i] <= columns[i - 1];
+    }
+    return !faults;
+}
+
 // Whether a table of this precision, or of bytes, is finite or else in [0, 1].
 bool is_within(const Source& source, bool unit_range) {
     const auto scan = [&](auto view) {
@@ -146,6 +158,7 @@ bool is_within(const Source& source, bool unit_range) {
         const Index first = source.indptr[0], count = source.indptr[source.rows] - first;
         return is_within(decltype(view){view.data + first, 1, count, 0, 1}, unit_range);
     };
+    if (source.indptr && !is_canonical(source)) return false;
     if (source.dtype == Dtype::uint8) return !unit_range || scan(view_of<std::uint8_t>(source));
     return scan(view_of<Real>(source));
 }

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .jax_mlp import BETA_1, BETA_2, EPSILON, new_network
+from fastnn._cli.bench.peers.jax_mlp import BETA_1, BETA_2, EPSILON, new_network
 
 ADAM = {"beta1": BETA_1, "beta2": BETA_2, "eps": EPSILON, "weight_decay": 0.0}
 
@@ -31,7 +31,7 @@ def fit(
     units, errors = ([torch.empty(batch_size, n) for n in widths] for _ in range(2))
     data, targets = torch.from_numpy(X), torch.eye(widths[-1])[y]
     count, losses = torch.zeros(()), np.zeros(epochs)
-    state = [flat], [slope], [mean], [square], [], [count]
+    state: tuple[list[Tensor], ...] = [flat], [slope], [mean], [square], [], [count]
     for epoch in range(epochs):
         for rows in torch.from_numpy(rng.permutation(len(X))).split(batch_size):
             torch.index_select(data, 0, rows, out=units[0])

@@ -40,7 +40,7 @@ def fit(
 
 
 def new_network(rng: np.random.Generator, widths: Sequence[int]) -> tuple[np.ndarray, ...]:
-    network = []
+    network: list[np.ndarray] = []
     for n_in, n_out in pairwise(widths):
         weights = rng.standard_normal((n_in, n_out), np.float32) * np.float32(np.sqrt(2 / n_in))
         network += weights, np.zeros(n_out, np.float32)
@@ -60,7 +60,7 @@ def backward(
     network: Network, x: Array, hidden: list[Array], error: Array, dot: Product = jnp.matmul
 ) -> Network:
     """Return the gradient, given that of the logits."""
-    gradient = ()
+    gradient: Network = ()
     for h, W in zip(hidden[::-1], network[-2:0:-2], strict=True):
         gradient = dot(h.T, error), error.sum(0), *gradient
         error = jnp.where(h > 0, dot(error, W.T), 0)

@@ -8,8 +8,15 @@ from jax import Array, lax
 
 from fastnn._cli.bench.peers import UNROLLED_STEPS
 from fastnn._cli.bench.peers.jax_blocks import GENERATOR
-
-from .jax_mlp import Adam, Network, Product, adam, backward, forward, start_adam
+from fastnn._cli.bench.peers.jax_mlp import (
+    Adam,
+    Network,
+    Product,
+    adam,
+    backward,
+    forward,
+    start_adam,
+)
 
 
 def summed_product(left: Array, right: Array) -> Array:

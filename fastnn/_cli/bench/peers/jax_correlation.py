@@ -1,6 +1,8 @@
 """Negative correlation learning of one-output ReLU networks in JAX, all epochs in one call."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from fastnn._cli.bench.peers.jax_blocks import compiler_options
+from fastnn._cli.bench.peers.jax_mlp import Adam, Network, adam, backward, forward, start_adam
 
-from .jax_mlp import Adam, Network, adam, backward, forward, start_adam
+Gradient = Callable[[Network, Array, Array, Array], tuple[Network, Array]]
 
 
 def _errors(outputs: Array, y: Array, penalty: Array, axis: int) -> Array:
@@ -42,12 +45,23 @@ def as_one_layer(networks: Network, x: Array, y: Array, penalty: Array) -> tuple
     return gradient, outputs.T
 
 
-def fit(X, y, gradient, *, n_estimators, n_hidden, penalty, learning_rate, batch_size, epochs):
+def fit(
+    X: np.ndarray,
+    y: np.ndarray,
+    gradient: Gradient,
+    *,
+    n_estimators: int,
+    n_hidden: int,
+    penalty: float,
+    learning_rate: float,
+    batch_size: int,
+    epochs: int,
+) -> tuple[np.ndarray, np.ndarray]:
     """Z-score the data and train; return each epoch's mean loss and the predictions for X."""
     rng, n = np.random.default_rng(0), n_estimators
     X, targets = (X - X.mean(axis=0)) / X.std(axis=0), ((y - y.mean()) / y.std())[:, None]
     bound = np.sqrt(6 / (X.shape[1] + n_hidden))
-    shapes = (X.shape[1], n * n_hidden), n * n_hidden, (n_hidden, n), n
+    shapes: tuple[Any, ...] = (X.shape[1], n * n_hidden), n * n_hidden, (n_hidden, n), n
     if gradient is by_vmap:
         shapes = (n, X.shape[1], n_hidden), (n, n_hidden), (n, n_hidden, 1), (n, 1)
     networks = rng.uniform(-bound, bound, shapes[0]), *map(np.zeros, shapes[1:])
@@ -59,7 +73,14 @@ def fit(X, y, gradient, *, n_estimators, n_hidden, penalty, learning_rate, batch
 
 
 @partial(jax.jit, static_argnames="gradient", compiler_options=compiler_options(ynnpack=False))
-def _train(gradient, networks: Network, X: Array, targets: Array, batches, penalty: Array):
+def _train(
+    gradient: Gradient,
+    networks: Network,
+    X: Array,
+    targets: Array,
+    batches: tuple[Array, Array],
+    penalty: Array,
+) -> tuple[Array, Array]:
     def update(state: Adam, batch: tuple[Array, Array, Array]) -> tuple[Adam, Array]:
         x, y, rate = batch
         slopes, outputs = gradient(state[0], x, y, penalty)

@@ -1,4 +1,4 @@
-"""SPAMS's lasso and dictionary learning, with samples and atoms as rows."""
+"""SPAMS's lasso and dictionary learning, with samples and atoms as rows, on PyTorch's threads."""
 
 import os
 from types import ModuleType
@@ -8,8 +8,6 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's own OpenBLAS before the override below)
 import torch
 from scipy import sparse
-
-from .. import N_THREADS
 
 BATCH_SIZE = 512
 
@@ -32,7 +30,7 @@ spams = _import_spams()
 def lasso(X: np.ndarray, dictionary: np.ndarray, alpha: float) -> sparse.csr_matrix:
     """Return the exact codes (n, atoms), left sparse as SPAMS makes them."""
     atoms = np.asfortranarray(dictionary.T)
-    return spams.lasso(X.T, D=atoms, lambda1=alpha, numThreads=N_THREADS).T
+    return spams.lasso(X.T, D=atoms, lambda1=alpha, numThreads=torch.get_num_threads()).T
 
 
 def learn_dictionary(X: np.ndarray, n_atoms: int, alpha: float, epochs: int) -> np.ndarray:
@@ -43,6 +41,6 @@ def learn_dictionary(X: np.ndarray, n_atoms: int, alpha: float, epochs: int) -> 
         lambda1=alpha,
         batchsize=BATCH_SIZE,
         iter=epochs * len(X) // BATCH_SIZE,
-        numThreads=N_THREADS,
+        numThreads=torch.get_num_threads(),
         verbose=False,
     ).T

@@ -1,1 +1,0 @@
-"""The peers that ``python -m fastnn bench`` does not need. It has the rest."""
