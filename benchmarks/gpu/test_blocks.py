@@ -84,7 +84,7 @@ def trainers(card: Card, work: Work, shape: Shape, X) -> dict[str, Callable]:
     runs = {"fastnn": with_fastnn, "JAX": with_jax}
     for name, (compiled, graphed) in TORCH_FORMS.items():
         if card.is_real or not graphed:
-            trainer = torch_device.Trainer(
+            trainer = torch_device.TorchTrainer(
                 work.torch_rule, data, tensors, compiled=compiled, graphed=graphed, **settings
             )
             runs[name] = partial(trainer.train, EPOCHS)

@@ -25,7 +25,9 @@ CHUNK_ELEMENTS = 2**16
 
 
 def not_finite(dtype: np.dtype[Any]) -> ValueError:
-    return ValueError(f"The result is not finite: some value is too large for {dtype}.")
+    return ValueError(
+        f"The result is not finite: some value is too large for {dtype}, or a weight is NaN."
+    )
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,9 @@ class Scaler:
     def __post_init__(self) -> None:
         # Prepared calls rely on it that a scaler is only ever replaced.
         for name in "shift", "scale", "constant":
-            if isinstance(array := getattr(self, name), np.ndarray):
-                vars(self)[name] = array.view()
+            if isinstance(values := getattr(self, name), np.ndarray | list | tuple):
+                kind = None if isinstance(values, np.ndarray) or name == "constant" else np.float64
+                vars(self)[name] = np.asarray(values, kind).view()
                 vars(self)[name].flags.writeable = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,11 +14,9 @@ from sklearn.frozen import FrozenEstimator
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.engine import Engine
-from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward, Input, run_routine
 from fastnn._estimator import frames
 from fastnn._kernels.contract import Routine, Watched
-from fastnn._kernels.ops import Buffer
 
 INPUT_ATTRIBUTES = "n_features_in_", *frames.NAMES
 NAMED = "feature_names_in_"  # a model with these warns of any table that has none
@@ -63,7 +61,7 @@ class Keeper:
         is_plain = isinstance(table, np.ndarray) and not hasattr(model, NAMED)
         if is_plain and prediction.prepared and all(own.maker is None for own in prediction.inputs):
             self._kept[question] = prediction if prediction.inputs else prediction.prepared
-        return prediction(vars(model), table, X, seed)
+        return prediction(model, table, X, seed)
 
 
 def kept_by(model: Any) -> dict[Any, Any]:
@@ -80,35 +78,47 @@ def with_state(model: Any, state: dict[str, Any]) -> Any:
 
 
 class Prediction(NamedTuple):
+    question: Question
     engine: Engine
     routine: Routine
     inputs: list[Input]
     prepared: Any
-    """None on a back end that assembles it for each call."""
+    """None if it is assembled for each call. Otherwise only this may run the routine."""
 
     @classmethod
     def record(
-        cls, model: Any, record: Callable[[Forward, Feed], Buffer], example: Table
+        cls, model: Any, question: Question, example: Table, prepares: bool = True
     ) -> Prediction:
         engine, forward = model._engine(), Forward(example)
         watched = watch(model, model._predicts_from, [*model._settings, *INPUT_ATTRIBUTES])
-        routine = forward.routine(record(forward, forward.rows))
-        routine = replace(routine, unit_range=model._expects_unit_range)
-        prepared = engine.backend.prepare(routine, watched, engine.n_threads)
-        return cls(engine, routine, forward.inputs, prepared)
+        result = getattr(model, question.record)(forward, forward.rows, *question.arguments)
+        routine = replace(forward.routine(result), unit_range=model._expects_unit_range)
+        prepared = engine.backend.prepare(routine, watched, engine.n_threads) if prepares else None
+        return cls(question, engine, routine, forward.inputs, prepared)
 
-    def __call__(self, state: dict[str, Any], table: Table, given: Any, seed: int = 0) -> Array:
+    def __call__(self, model: Any, table: Table, given: Any = None, seed: int = 0) -> Array:
         """For checked rows, and those as they were `given` if that was a frame."""
+        results = []
+        for tables in self._blocks(table, given if frames.is_frame(given) else None):
+            if self.prepared is None:
+                result = run_routine(self.engine, self.routine, tables, seed)
+            else:
+                result = self.prepared.predict(vars(model), (*map(for_call, tables),), seed, True)
+            if result is None:  # this finds out why: an overflow, or an edit by another thread
+                afresh = self.record(model, self.question, table, prepares=False)
+                return afresh(model, table, given, seed)
+            results.append(result)
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def _blocks(self, table: Table, frame: Any) -> Iterator[list[Table]]:
         if not self.inputs:
-            return self._run(state, [table], seed)
-        given, results = given if frames.is_frame(given) else None, []
+            yield [table]
+            return
         width = sum(blank.shape[1] for blank in self.routine.tables)
         for rows in row_blocks(table.shape[0], width):
             block = table[rows]
-            shown = block if given is None else frames.take(given, rows)
-            others = [own.make(block, shown) for own in self.inputs]
-            results.append(self._run(state, [block, *others], seed))
-        return np.concatenate(results)
+            shown = block if frame is None else frames.take(frame, rows)
+            yield [block, *(own.make(block, shown) for own in self.inputs)]
 
     def predict(self, state: dict[str, Any], tables: tuple[Any], seed: int) -> Array | None:
         """As `Prepared.predict`, where all the other inputs are columns of the first."""
@@ -123,22 +133,13 @@ class Prediction(NamedTuple):
             return None
         return self.prepared.predict(state, (for_call(X),), seed)
 
-    def _run(self, state: dict[str, Any], tables: list[Table], seed: int) -> Array:
-        if self.prepared is None:
-            return run_routine(self.engine, self.routine, tables, seed)
-        result = self.prepared.predict(state, tuple(map(for_call, tables)), seed, True)
-        if result is None:  # this finds out why: an overflow, or an edit by another thread
-            return run_routine(self.engine, self.routine, tables, seed)
-        return result
-
 
 def kept_prediction(model: Any, question: Question, table: Table) -> Prediction:
     kept, key = kept_by(model), (question, isinstance(table, np.ndarray))
     if (old := kept.get(key)) and old.prepared.holds(vars(model)):
         return old
     kept.pop(question, None)
-    record = getattr(model, question.record)
-    prediction = Prediction.record(model, lambda *rows: record(*rows, *question.arguments), table)
+    prediction = Prediction.record(model, question, table)
     if prediction.prepared:
         kept[key] = prediction
     return prediction
@@ -152,8 +153,8 @@ def watch(model: Any, names: Iterable[str], fixed: Iterable[str], part: Any = No
 
 
 def _watchable(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(_watchable, value)]
+    if type(value) in (list, tuple):
+        return type(value)(map(_watchable, value))
     if isinstance(value, FrozenEstimator):
         return watch(value, ["estimator"], [], value)
     return watch(value, value._predicts_from, [], value) if isinstance(value, Keeper) else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -51,6 +52,7 @@ LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
 )
 SWEEP = Question("_record_sweep", "_read_start")
 FREE_ENERGY = Question("_record_free_energy", "_read_rows")
+DRAWS = "draws"
 ODD_STRIDE = 0x9E3779B97F4A7C15  # between the seeds of a model's calls
 METHODS = one_of("auto", "exact", "ais", "reverse_ais")
 
@@ -168,8 +170,13 @@ class BoltzmannBlock(TiedBlock):
         """Making a generator would take longer than a small sweep."""
         if random_state is not None or not self.__sklearn_is_fitted__():
             return draw_seed(np.random.default_rng(draw_seed(random_state)))
-        self.n_draws_ += 1
-        return (self.seed_ + self.n_draws_ * ODD_STRIDE) % 2**63
+        return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
+
+    def _count_draw(self) -> int:
+        """The counter is kept apart from `n_draws_`, which a `partial_fit` beside us puts back."""
+        counter = kept_by(self).setdefault(DRAWS, itertools.count(self.n_draws_ + 1))
+        self.n_draws_ = number = next(counter)
+        return number
 
     @on_snapshot
     def _run_sweeps(self, X: Any, n_steps: int, clamped: Any, random_state: Any) -> Array:
@@ -220,8 +227,7 @@ class BoltzmannBlock(TiedBlock):
     def _sampler(self, random_state: Any) -> np.random.Generator:
         if random_state is not None:
             return self._repeatable(random_state)
-        self.n_draws_ += 1
-        return np.random.default_rng([self.seed_, self.n_draws_])
+        return np.random.default_rng([self.seed_, self._count_draw()])
 
     def _repeatable(self, random_state: Any) -> np.random.Generator:
         return np.random.default_rng(
@@ -365,6 +371,7 @@ class BoltzmannBlock(TiedBlock):
         self.chains_ = None
         self.hot_chains_ = None
         self.n_draws_ = 0
+        kept_by(self).pop(DRAWS, None)
 
     def _rule(self, scaled: Feed) -> ContrastiveDivergence:
         return ContrastiveDivergence(

@@ -194,7 +194,7 @@ class Combiner(Estimator):
 
     def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
         question = Question("_record_alone", arguments=(flat.shape[1], *arguments))
-        return kept_prediction(self, question, flat)(self.__dict__, flat, None)
+        return kept_prediction(self, question, flat)(self, flat)
 
     def _record_alone(
         self, forward: Forward, feed: Feed, _: int, count: int, classifies: bool

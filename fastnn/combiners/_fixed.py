@@ -66,7 +66,10 @@ class MajorityVote(FixedRule):
     """Each class's share of the votes. A tie goes to the higher mean probability."""
 
     def _combine(self, outputs: Outputs, classifies: bool) -> Buffer:
-        # In float32, which only an export asks for, so small a part would be rounded away.
-        tie_break = max(TIE_BREAK, 64 * outputs.n_members * np.finfo(outputs.values.step.dtype).eps)
-        votes = outputs.reduce(Reduction.SUM, outputs.votes())
-        return share(tie_break * outputs.mean() + votes, Sharing.PROPORTION)
+        votes, mean = outputs.reduce(Reduction.SUM, outputs.votes()), outputs.mean()
+        if (dtype := votes.step.dtype) == np.float64:
+            return share(TIE_BREAK * mean + votes, Sharing.PROPORTION)
+        # Only an export is in float32, which would round that away. So the winner alone gains.
+        winner = share(0.5 * mean + votes, Sharing.WINNER)
+        least = 4 * outputs.n_members * float(np.finfo(dtype).eps)
+        return share(least * winner + votes, Sharing.PROPORTION)

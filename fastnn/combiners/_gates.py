@@ -69,7 +69,7 @@ class Gate(Combiner, RowReader):
 
     def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
         table = self._read_inputs(X, len(flat))
-        shares = kept_prediction(self, SHARES, table)(self.__dict__, table, None)
+        shares = kept_prediction(self, SHARES, table)(self, table)
         return np.einsum("nm,nmc->nc", shares, flat.reshape(*shares.shape, -1))
 
 

@@ -98,6 +98,7 @@ class DeepNetwork(FineTuner):
         "scaler_",
         "target_scaler_",
         "classes_",
+        "multilabel_",
     )
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
 

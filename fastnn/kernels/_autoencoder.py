@@ -12,7 +12,7 @@ from fastnn._rules.settings import check_settings
 from fastnn._rules.tied import TiedBackprop
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._trainer import Trainer
-from fastnn.kernels._training import Learner
+from fastnn.kernels._training import BoundRule
 
 
 def tied_backprop(
@@ -153,7 +153,7 @@ def _learner(
     check_input: bool,
     placement: Placement,
     in_place: bool = True,
-) -> Learner:
+) -> BoundRule:
     check_settings(loss=loss, noise=noise, noise_level=noise_level)
     if noise is None and noise_level:
         raise ValueError(f"noise_level is {noise_level} but noise is None: name a kind of noise.")
@@ -165,4 +165,4 @@ def _learner(
     require_shape(b_hidden, "b_hidden", (hidden,))
     require_shape(b_output, "b_output", (visible,))
     rule = TiedBackprop(W, b_hidden, b_output, loss, noise, noise_level, noise_range)
-    return Learner(placement, rule, arrays, visible, loss == "cross_entropy", check_input)
+    return BoundRule(placement, rule, arrays, visible, loss == "cross_entropy", check_input)

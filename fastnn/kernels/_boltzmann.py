@@ -13,7 +13,7 @@ from fastnn._rules.settings import check_settings
 from fastnn._rules.units import BinaryUnits
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._trainer import Trainer
-from fastnn.kernels._training import Learner
+from fastnn.kernels._training import BoundRule
 
 
 def cd_k(
@@ -144,7 +144,7 @@ def _learner(
     check_input: bool,
     placement: Placement,
     in_place: bool = True,
-) -> Learner:
+) -> BoundRule:
     check_settings(k=k)
     arrays = placement.parameters(in_place, W=W, b_hidden=b_hidden, b_visible=b_visible)
     hidden, visible = matrix_shape(arrays["W"], "W")
@@ -159,4 +159,4 @@ def _learner(
     rule = ContrastiveDivergence(
         lambda step: BinaryUnits(step, layer), k, [] if chains is None else [chains]
     )
-    return Learner(placement, rule, arrays, visible, binary=True, check_input=check_input)
+    return BoundRule(placement, rule, arrays, visible, binary=True, check_input=check_input)

@@ -20,7 +20,7 @@ from fastnn.kernels._arguments import (
     require_shape,
 )
 from fastnn.kernels._trainer import Trainer
-from fastnn.kernels._training import Learner
+from fastnn.kernels._training import BoundRule
 
 
 def sparse_code(
@@ -190,7 +190,7 @@ def _learner(
     check_input: bool,
     placement: Placement,
     in_place: bool = True,
-) -> Learner:
+) -> BoundRule:
     check_settings(alpha=alpha, beta=beta)
     arrays = placement.parameters(in_place, dictionary=dictionary, W=W, bias=bias, gain=gain)
     dictionary, W, bias, gain = arrays.values()
@@ -199,4 +199,4 @@ def _learner(
     require_shape(bias, "bias", (atoms,))
     require_shape(gain, "gain", (atoms,))
     rule = PredictiveSparseDecomposition(dictionary, W, bias, gain, alpha, beta, normalize=in_place)
-    return Learner(placement, rule, arrays, n_features, binary=False, check_input=check_input)
+    return BoundRule(placement, rule, arrays, n_features, binary=False, check_input=check_input)

@@ -15,7 +15,7 @@ from fastnn._engine.run import NOT_MADE, DivergenceError, refuse_explosion
 from fastnn._kernels.contract import Batches, Job
 from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import require_shape
-from fastnn.kernels._training import Learner
+from fastnn.kernels._training import BoundRule
 
 
 class Trainer:
@@ -33,7 +33,7 @@ class Trainer:
 
     def __init__(
         self,
-        make_learner: Callable[..., Learner],
+        make_learner: Callable[..., BoundRule],
         arrays: dict[str, Any],
         batch_size: int,
         seed: int,

@@ -25,7 +25,7 @@ from fastnn.kernels._arguments import Placement, require_features, require_repre
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Learner:
+class BoundRule:
     """A rule on checked arrays, and what it asks of its data."""
 
     placement: Placement

@@ -16,8 +16,14 @@ from fastnn._estimator.frames import NAMES
 from fastnn._estimator.kept import with_state
 from fastnn._estimator.labels import encode_labels
 from fastnn._kernels.ops import Buffer
+from fastnn.combiners import Combiner
 from fastnn.deep import DeepNetwork
 from fastnn.modular._foreign import aligned_probabilities
+
+
+def is_ours(part: Any) -> bool:
+    """A user's subclass may answer in some other way."""
+    return type(part).__module__.startswith("fastnn.")
 
 
 def unrecordable(part: Any) -> Any:
@@ -26,8 +32,7 @@ def unrecordable(part: Any) -> Any:
         return unrecordable(part.estimator)
     if type(part) is DummyClassifier and len(part.classes_) == 1:
         return None
-    # A user's subclass may predict in some other way.
-    if not (type(part).__module__.startswith("fastnn.") and hasattr(part, "_record_prediction")):
+    if not (is_ours(part) and (hasattr(part, "_record_prediction") or isinstance(part, Combiner))):
         return part
     found = map(unrecordable, getattr(part, "_parts", ()))
     return next((inner for inner in found if inner is not None), None)

@@ -8,13 +8,14 @@ import ctypes
 
 import numpy as np
 
-from fastnn._kernels import cpu, host, native
+from fastnn._kernels import cpu, host
+from fastnn._kernels.native import machine as native
 
 RED_ZONE = 2**14  # bytes: a strip of rows. NumPy recycles only smaller blocks, poison and all
 LOOKUP_OVERREAD = 16  # bytes; see lookup.hpp
 
 _runtime = ctypes.CDLL(None)
-_aligned_zeros, _assemble = host.aligned_zeros, native.NativeBackend.assemble
+_aligned_zeros, _assemble = host.aligned_zeros, native.NativeMachine.__init__
 
 
 def poison(array):
@@ -34,15 +35,13 @@ def aligned_zeros(size, dtype=np.uint8):
     return array
 
 
-def assemble(backend, program, n_threads=1):
-    machine = _assemble(backend, program, n_threads)
-    looks_up = backend.instruction_set == "avx512" and program.dtype == np.float32
+def assemble(machine, program, *arguments):
+    _assemble(machine, program, *arguments)
     poison(machine._block)
     for data in machine._buffers:
-        allow(data, looks_up * LOOKUP_OVERREAD)
-    return machine
+        allow(data, (program.dtype == np.float32) * LOOKUP_OVERREAD)
 
 
 host.GAP = RED_ZONE // 4
 host.aligned_zeros = cpu.aligned_zeros = native.aligned_zeros = aligned_zeros
-native.NativeBackend.assemble = assemble
+native.NativeMachine.__init__ = assemble

@@ -1,5 +1,7 @@
 """Prepared calls, which read weights and sparse rows where they lie."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -31,6 +33,14 @@ LAYOUTS = {
     "float32, F": lambda W: W.astype(np.float32, order="F"),
 }
 layouts = st.sampled_from(sorted(LAYOUTS))
+
+
+def assert_same_sums(found, dense, dtype):
+    """The sanitizers' builds do not fuse the dense pass's multiplications with its additions."""
+    if "-Og" in os.environ.get("FASTNN_CXXFLAGS", ""):
+        assert_close(found, dense, dtype, slack=10)
+    else:
+        assert_same_bits(found, dense)
 
 
 def predictor(engine, layer, example, scaler=None):
@@ -82,7 +92,7 @@ def test_wide_sparse_rows_get_what_dense_ones_do(
     found, dense = (predictor(engine, layer, t, scaler)(t) for t in (sparse.csr_array(X), X))
     assert_close([found], [scaler.transform(X) @ W], dtype)
     if backend == "native":
-        np.testing.assert_array_equal(found, dense)
+        assert_same_sums([found], [dense], dtype)
 
 
 @pytest.mark.native_only
@@ -102,8 +112,8 @@ def test_training_on_wide_sparse_rows(backend, dtype, descent, batch_size, hidde
         )
         program = engine.record(feed, rule, batches.largest, optimizer)
         Run(engine, program, batches, 2, optimizer).finish()
-        return [*coefs, *biases], bool(machine.Placement(program, False).in_tables)
+        return [*coefs, *biases], bool(machine.Storage(program, False).in_tables)
 
     (dense, _), (found, stayed_in_table) = train(np.asarray), train(sparse.csr_array)
     assert stayed_in_table
-    assert_same_bits(found, dense)
+    assert_same_sums(found, dense, dtype)

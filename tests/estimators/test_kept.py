@@ -18,11 +18,14 @@ from fastnn import (
     RBM,
     DeepClassifier,
     EnsembleClassifier,
+    EnsembleRegressor,
     MinMaxClassifier,
+    Scaler,
     SelfGeneratingRegressor,
+    to_onnx,
 )
 from fastnn._estimator import kept
-from fastnn.combiners import COMBINERS
+from fastnn.combiners import COMBINERS, Sum
 
 from ..support import BAD_ROWS, assert_close, assert_same_bits, peak_bytes
 from .models import MODELS, SHORT
@@ -121,6 +124,68 @@ def test_a_later_call_checks_all_else():
     for _ in range(2):
         with pytest.warns(UserWarning, match="feature names"):
             named.predict(X)
+
+
+@pytest.mark.parametrize("name", ["wide", "nested", "grown tree"])
+def test_a_call_that_overflows_leaves_room_for_a_larger_one(name):
+    model, many = clone(EVERY[name]).fit(X, y), np.tile(X, (4, 1))
+    expected = answers(model, many)
+    with pytest.raises(ValueError, match="too large"):
+        model.predict(1e300 * X[:1])
+    assert_same_bits(answers(model, many), expected)
+
+
+def test_an_overflow_is_judged_by_the_present_weights():
+    model = clone(EVERY["wide"]).fit(X, y)
+    model.predict(X)
+    model.coefs_ = [1e30 * weights for weights in model.coefs_]
+    with pytest.raises(ValueError, match="too large"):
+        model.predict(X)
+
+
+def test_rarer_edits_are_seen():
+    model = DeepClassifier(5, **SHORT).fit(X, y)
+    model.coefs_, model.scaler_ = tuple(model.coefs_), Scaler([0] * 70, [1] * 70)
+    first = model.predict_proba(X)
+    model.coefs_[0][:] *= 2
+    assert (model.predict_proba(X) != first).all()
+    assert_same_bits(answers(model), answers(copy.copy(model)))
+    model.multilabel_ = True
+    assert np.ptp(model.predict_proba(X).sum(axis=1)) > 1e-3
+    model.coefs_[0].resize((5, 70), refcheck=False)
+    with pytest.raises(ValueError, match="Shapes do not match"):
+        model.predict_proba(X)
+
+
+class FirstMember(Sum):
+    def combine(self, outputs, X=None):
+        return outputs[:, 0]
+
+
+@pytest.mark.parametrize("kind", [EnsembleClassifier, EnsembleRegressor])
+def test_a_users_combiner_is_asked(kind):
+    model = kind(n_estimators=2, combiner=FirstMember(), **SMALL).fit(X, 100 * y)
+    outer = kind([FrozenEstimator(model)]).fit(X, 100 * y)
+    for asked in model, model, outer:
+        found = getattr(asked, "predict_proba", asked.predict)(X)
+        assert_close([found], [model.member_outputs(X)[:, 0]], np.float64)
+    with pytest.raises(TypeError, match="FirstMember"):
+        to_onnx(outer)
+
+
+def test_draws_beside_partial_fit_are_not_made_again():
+    drawn, rows = [], np.tile(X, (3, 1))
+
+    def draw(_):
+        drawn.extend([model.gibbs(X), model.gibbs(rows)[:90]])
+
+    model = RBM(5, learning_rate=1e-30, callback=draw, random_state=0)
+    model.set_params(callback=None).partial_fit(X).set_params(callback=draw)
+    for _ in range(3):
+        model.partial_fit(X)
+    assert len({states.tobytes() for states in drawn}) == 6
+    again = [model.set_params(callback=None).fit(X).gibbs(X) for _ in range(2)]
+    assert_same_bits(again[:1], again[1:])
 
 
 def test_an_array_in_two_places_may_leave_one():

@@ -32,7 +32,7 @@ def rounded_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
-class Placed(NamedTuple):
+class LocatedTask(NamedTuple):
     """A task, and where its record is."""
 
     task: Task
@@ -82,7 +82,7 @@ class Layout:
         first, self._n_words = self._n_words, self._n_words + count * words_each
         return first
 
-    def _place_tasks(self, tasks: list[Task]) -> list[Placed]:
+    def _place_tasks(self, tasks: list[Task]) -> list[LocatedTask]:
         """Tiles come first, so that each has a whole block. Codes have kernels of their own."""
         tasks = sorted(tasks, key=lambda task: (task.kind == Kind.CODES, -task.tile))
         placed, end, first = [], 0, self._reserve(len(tasks), n_words(records.TaskRecord))
@@ -100,7 +100,7 @@ class Layout:
                 self.n_losses if has_loss else -1,
             )
             self.n_losses += has_loss * n_warps + (task.kind == Kind.CODES) * LEFTOVER_WARPS
-            placed.append(Placed(task, first + number * n_words(records.TaskRecord), record))
+            placed.append(LocatedTask(task, first + number * n_words(records.TaskRecord), record))
         return placed
 
     @np.errstate(over="ignore")
@@ -150,7 +150,7 @@ class Layout:
         return kind(op.code, *(encode(getattr(op, f)) for f in kind._fields[1:]))
 
 
-def stage_record(stage: list[Placed]) -> records.Stage:
+def stage_record(stage: list[LocatedTask]) -> records.Stage:
     return records.Stage(stage[0].word, stage[-1].record.end)
 
 

@@ -23,7 +23,7 @@ from fastnn._kernels.cuda.language import WARP
 from fastnn._kernels.cuda.layout import (
     LEFTOVER_WARPS,
     Layout,
-    Placed,
+    LocatedTask,
     rounded_up,
     stage_record,
 )
@@ -180,7 +180,7 @@ class CudaMachine:
         warps = min(shape.rows, LEFTOVER_WARPS, 4 * tables.chunk_rows(self.device, 8 * size))
         return arrays.carve(self.device, ((shape.rows,), np.uint8), ((warps, size), np.float64))
 
-    def _find_codes(self, placed: Placed, ahead: int) -> Iterator[Launch]:
+    def _find_codes(self, placed: LocatedTask, ahead: int) -> Iterator[Launch]:
         (_, word, task), (pending, scratch) = placed, self._scratch[placed.word]
         before, after = (self.memory.address, word), (pending.address, scratch.address, ahead)
         shared_bytes = lasso.WARPS * lasso.workspace_elements(lasso.FEW_ATOMS) * self.dtype.itemsize

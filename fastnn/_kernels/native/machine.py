@@ -35,7 +35,7 @@ def is_float(buffer: Buffer) -> bool:
     return home is not None and home.dtype in (np.float32, np.float64) and home.flags.aligned
 
 
-class Placement:
+class Storage:
     """The buffers that take no room, at home or in their tables, and those that need no masks."""
 
     def __init__(self, program: Program, predicts: bool) -> None:
@@ -112,21 +112,21 @@ class NativeMachine(HostMachine):
         self.bf16 = rounds and program.dtype == np.float32 and learns(program)
         is_prediction = live is not None and not learns(program)
         self.predicts = is_prediction and not program.draws
-        self._placement = Placement(program, is_prediction)
-        self.homes = {b: Source(b.home) for b in {*(live or ()), *self._placement.at_home}}
+        self._storage = Storage(program, is_prediction)
+        self.homes = {b: Source(b.home) for b in {*(live or ()), *self._storage.at_home}}
         self.destinations = {b: Source(b.home) for b in live or () if b.stored}
         super().__init__(program, n_threads)
 
     def layout(self, buffer: Buffer) -> PanelLayout | None:
-        return panel_layout(buffer) if self._placement.takes_room(buffer) else None
+        return panel_layout(buffer) if self._storage.takes_room(buffer) else None
 
     def notes(self, buffer: Buffer) -> tuple[int, int, int, int]:
         masks = None
-        if self._placement.has_masks(buffer):
+        if self._storage.has_masks(buffer):
             masks = aligned_zeros(2 * buffer.rows * -(-buffer.columns // MASK_BITS), np.uint64)
         home, destination, table = (
             self.source_record(sources[buffer]) if buffer in sources else 0
-            for sources in (self.homes, self.destinations, self._placement.in_tables)
+            for sources in (self.homes, self.destinations, self._storage.in_tables)
         )
         return self._address(masks), home, destination, table
 

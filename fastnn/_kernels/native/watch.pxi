@@ -45,14 +45,19 @@ cdef class Alike(Same):
     cdef Py_ssize_t number
 
     def __init__(self, array, number):
-        self.value, self.number = array, number
+        # A view keeps its shape and dtype, even if the array's own are changed.
+        self.value, self.number = array.view(np.ndarray), number
 
     cdef bint holds(self, value, list arrays) except -1:
         arrays[self.number] = value
-        return value is self.value or lies_alike(value, self.value)
+        return lies_alike(value, self.value)
 
     cdef object renewed(self, list arrays):
         return arrays[self.number]
+
+
+cdef tuple _contents(array):
+    return array.shape, array.dtype, array.tobytes()
 
 
 cdef class Unedited(Same):
@@ -68,30 +73,30 @@ cdef class Unedited(Same):
             return False
         cdef cnp.ndarray array = value
         if not (cnp.PyArray_ISONESEGMENT(array) and lies_alike(array, self.copy)):
-            return array.tobytes() == self.copy.tobytes()
+            return _contents(array) == _contents(self.copy)
         return not memcmp(array.data, self.copy.data, cnp.PyArray_NBYTES(array))
 
 
 cdef class Items(Same):
-    """A list."""
+    """A list or a tuple."""
 
     cdef tuple items
 
-    def __init__(self, items):
-        self.items = tuple(items)
+    def __init__(self, kind, items):
+        self.value, self.items = kind, tuple(items)
 
     cdef bint holds(self, value, list arrays) except -1:
-        if type(value) is not list or len(<list> value) != len(self.items):
+        if type(value) is not self.value or len(value) != len(self.items):
             return False
         cdef Py_ssize_t i = 0
-        for item in <list> value:
+        for item in value:
             if i == len(self.items) or not (<Same> self.items[i]).holds(item, arrays):
                 return False
             i += 1
         return i == len(self.items)
 
     cdef object renewed(self, list arrays):
-        return [(<Same> item).renewed(arrays) for item in self.items]
+        return self.value([(<Same> item).renewed(arrays) for item in self.items])
 
 
 cdef class Entries(Same):

@@ -43,8 +43,8 @@ class Watch:
                 return Entries(fixed | self._entries(value.values), value.absent, value.part)
             case dict():
                 return Entries(self._entries(value))
-            case list():
-                return Items([*map(self._expect, value)])
+            case list() | tuple() if type(value) in (list, tuple):
+                return Items(type(value), map(self._expect, value))
             case np.ndarray():
                 return self._expect_array(value)
         return Same(value)

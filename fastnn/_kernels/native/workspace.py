@@ -10,7 +10,7 @@ from fastnn._base.threads import thread_count
 from fastnn._base.types import Array
 from fastnn._kernels.contract import Batches, Job, Routine
 from fastnn._kernels.native._core import Kernels, Room, Scratch
-from fastnn._kernels.native.machine import STRIP, NativeMachine, Placement, learns, panel_layout
+from fastnn._kernels.native.machine import STRIP, NativeMachine, Storage, learns, panel_layout
 from fastnn._kernels.native.watching import Watch
 from fastnn._kernels.ops import Affine, Buffer, Program, product_work
 
@@ -57,24 +57,24 @@ class Plan:
     def _measure(self, program: Program) -> tuple[int, int]:
         """Count its memory, and return its multiply-adds for each row and for each step."""
         row_work = fixed_work = 0
-        placement, itemsize = Placement(program, not learns(program)), program.dtype.itemsize
+        storage, itemsize = Storage(program, not learns(program)), program.dtype.itemsize
         for buffer in program.buffers:
-            if buffer in placement.at_home:
+            if buffer in storage.at_home:
                 self._weight_bytes += buffer.rows * buffer.columns * itemsize
-            elif buffer.per_example and placement.takes_room(buffer):
+            elif buffer.per_example and storage.takes_room(buffer):
                 self._row_bytes += buffer.per_example * _padded_width(buffer) * itemsize
                 row_work += ELEMENT_WORK * buffer.per_example * buffer.columns
             elif not buffer.per_example:
                 self._fixed_bytes += panel_layout(buffer).rows * _padded_width(buffer) * itemsize
                 fixed_work += READ_WORK * buffer.rows * buffer.columns * (1 + buffer.stored)
         for op in program.operations:
-            if isinstance(op, Affine) and op.input in placement.in_tables:
+            if isinstance(op, Affine) and op.input in storage.in_tables:
                 self.entry_work += (
                     ELEMENT_WORK * product_work(op) / op.input.rows / op.input.columns
                 )
             else:
                 row_work += product_work(op) // program.batch_rows
-                if isinstance(op, Affine) and op.weights in placement.at_home:
+                if isinstance(op, Affine) and op.weights in storage.at_home:
                     fixed_work += READ_WORK * op.weights.rows * op.weights.columns
         return row_work, fixed_work
 

@@ -53,3 +53,6 @@ class EnsembleRegressor(Ensemble, ModularRegressor):
 
     def _in_common_units(self, outputs: Array) -> Array:
         return self.target_scaler_.transform(outputs)
+
+    def _in_own_units(self, merged: Array) -> Array:
+        return self.target_scaler_.inverse_transform(merged)

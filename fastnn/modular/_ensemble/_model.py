@@ -29,6 +29,7 @@ from fastnn._estimator.frames import column_names, is_frame, pass_names
 from fastnn._estimator.kept import (
     Prediction,
     Question,
+    kept_prediction,
 )
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
 from fastnn._estimator.weights import Weights
@@ -41,12 +42,15 @@ from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._foreign import seeded_clone
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
-from fastnn.modular._parts import record_part, unrecordable
+from fastnn.modular._parts import checked, is_ours, record_part, unrecordable
 from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import Shared
 
 USUAL_MEMBERS = 5
+
+
+OUTPUTS = Question("_record_outputs")
 
 
 class EnsembleData(NamedTuple):
@@ -139,7 +143,7 @@ class Ensemble(ModularEstimator):
         "is_scaled_": f.flags("members")
     }
 
-    _predicts_from = "estimators_", "views_", "combiner_", "classes_"
+    _predicts_from = "estimators_", "views_", "combiner_", "classes_", "target_scaler_"
     _auto_epochs: ClassVar[int] = 100
 
     def __sklearn_clone__(self) -> Self:
@@ -197,7 +201,7 @@ class Ensemble(ModularEstimator):
         -------
         ndarray of shape (n, n_members, n_classes)
         """
-        return self._by_member(self._answer(Question("_record_outputs"), X))
+        return self._by_member(self._answer(OUTPUTS, X))
 
     def _has_gate(self) -> bool:
         combiner = getattr(self, "combiner_", self.combiner)
@@ -351,15 +355,12 @@ class Ensemble(ModularEstimator):
         """On each team's outputs for its test rows."""
         outputs, rows = [], np.concatenate(tests)
         for team, held in zip(teams, tests, strict=True):
-            prediction = Prediction.record(
-                self, partial(self._record_outputs, team=team), data.table
-            )
+            question = OUTPUTS._replace(arguments=(team,))
+            prediction = Prediction.record(self, question, data.table)
             for block in row_blocks(len(held), self.n_features_in_):
                 places = data.places[held[block]]
                 given = foreign_members.take(data.given.value, places)
-                outputs.append(
-                    self._by_member(prediction(self.__dict__, data.table[places], given))
-                )
+                outputs.append(self._by_member(prediction(self, data.table[places], given)))
         inputs = data.table[data.places[rows]] if self.combiner_.reads_inputs else None
         answers, weights = data.examples.y[rows], data.examples.training_set().row_weights[rows]
         scaled = self._in_common_units(np.concatenate(outputs))
@@ -373,12 +374,15 @@ class Ensemble(ModularEstimator):
         """Those in which the combiner learns, where no target outweighs another."""
         return outputs
 
+    def _in_own_units(self, merged: Array) -> Array:
+        return merged
+
     def _by_member(self, outputs: Array) -> Array:
         return outputs.reshape(len(outputs), -1, self._width)
 
     @property
     def _parts(self) -> list[Any]:
-        return self.estimators_
+        return [*self.estimators_, self.combiner_]
 
     def _record_outputs(self, forward: Forward, feed: Feed, team: Any = None) -> Buffer:
         classes, width, outputs = self._classes, self._width, []
@@ -400,8 +404,16 @@ class Ensemble(ModularEstimator):
         return self.combiner_._record_shares(forward, feed)
 
     def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        if not is_ours(self.combiner_):  # a copy, since a model's steps must not keep it alive
+            return forward.outside(self.combiner_, copy.copy(self)._ask_combiner, self._width)
         # Every rule for real targets commutes with their scaling.
         return self.combiner_._record(forward, feed, self._record_outputs(forward, feed))
+
+    def _ask_combiner(self, rows: Table, given: Any) -> Array:
+        outputs = self._by_member(kept_prediction(self, OUTPUTS, rows)(self, rows, given))
+        inputs = given if self.combiner_.reads_inputs else None
+        merged = self.combiner_.combine(self._in_common_units(outputs), inputs)
+        return checked(self._in_own_units(merged), self._width)
 
     def _upgrade_fitted_format_1(self) -> None:
         members = self.estimators_, self.views_, self.__dict__.pop("is_scaled_")

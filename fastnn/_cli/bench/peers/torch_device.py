@@ -11,7 +11,7 @@ from fastnn._cli.bench.peers.torch_blocks import Rule
 WARM_UP_STEPS = 3
 
 
-class Trainer:
+class TorchTrainer:
     """Trains its own copy of a layer, and never waits for the device.
 
     With ``graphed``, a whole epoch is one CUDA graph, which is captured here and only replayed by
