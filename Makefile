@@ -74,25 +74,27 @@ define build-copy
 endef
 
 SANITIZED := -Og -g1 -fno-wrapv -fno-sanitize-recover=all
+# Not exported, or a rebuild of the working tree's own extension would get them too.
+WITH_FLAGS = FASTNN_CXXFLAGS="$(FLAGS)"
 # This build also runs the bfloat16 passes where the processor has AVX-512 but not their instruction.
-sanitize-address: export FASTNN_CXXFLAGS := $(SANITIZED) -DFASTNN_EMULATE_BF16 \
+sanitize-address: FLAGS := $(SANITIZED) -DFASTNN_EMULATE_BF16 \
 	-fsanitize=address,undefined,float-cast-overflow --param=asan-instrumentation-with-call-threshold=0
 sanitize-address: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1:redzone=256
 sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1
 sanitize-address: $(VENV)/.dev
-	$(call build-copy,CXX=g++ $(HERE))
+	$(call build-copy,$(WITH_FLAGS) CXX=g++ $(HERE))
 	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __asan_load
-	cd build/$@ && LD_PRELOAD="$(call runtime,libasan) $(call runtime,libstdc++)" \
+	cd build/$@ && $(WITH_FLAGS) LD_PRELOAD="$(call runtime,libasan) $(call runtime,libstdc++)" \
 		$(HERE) $(NATIVE_TESTS) -p tests.builds.any_shape -p tests.builds.red_zones
 
 # The entropies and min-max use no team.
-sanitize-thread: export FASTNN_CXXFLAGS := $(SANITIZED) -fsanitize=thread
+sanitize-thread: FLAGS := $(SANITIZED) -fsanitize=thread
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1:allocator_may_return_null=1
 sanitize-thread: SELECTED += and not (test_entropy or test_min_max or test_fits and float64)
 sanitize-thread: $(VENV)/.dev
-	$(call build-copy,CXX=g++ $(HERE))
+	$(call build-copy,$(WITH_FLAGS) CXX=g++ $(HERE))
 	cd build/$@ && nm -D $(NATIVE)/*.so | grep -q __tsan_write
-	cd build/$@ && LD_PRELOAD=$(call runtime,libtsan) \
+	cd build/$@ && $(WITH_FLAGS) LD_PRELOAD=$(call runtime,libtsan) \
 		$(HERE) $(NATIVE_TESTS) -p tests.builds.any_shape -p tests.builds.threaded --hypothesis-profile=brief
 
 test-clang: $(VENV)/.dev
