@@ -244,6 +244,7 @@ class Step:
         row_weights: Buffer | None = None,
         scale: float = 1.0,
         gradient: bool = True,
+        level: float = 0.0,
     ) -> Buffer:
         """Count a cost, and return its gradient (or, with `gradient` off, the prediction)."""
         assert prediction.per_example or prediction.rows <= self.batch_rows, (
@@ -251,7 +252,7 @@ class Step:
         )
         _require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
         delta = self.like(prediction) if gradient else None
-        self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta))
+        self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta, level))
         return delta or prediction
 
     def multiply_add(

@@ -207,19 +207,6 @@ class Seeded(Placed):
     )
 
 
-@declared
-class RealTargets(Estimator):
-    """One that learns the z-scores of y."""
-
-    n_outputs_ = fitted(f.size("outputs"))
-    flat_target_ = fitted(f.FLAG, "Whether y had one axis, and so predictions have.")
-    target_scaler_ = fitted(f.scaler("outputs"), "The map from y to its z-scores.")
-
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
-        f.need(self.n_outputs_ == 1 or not self.flat_target_, "flat_target_ needs a single output.")
-
-
 def _refuse_deep_nesting(estimator: BaseEstimator) -> None:
     level = [estimator]
     for _ in range(MOST_NESTING):

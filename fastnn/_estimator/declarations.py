@@ -70,6 +70,9 @@ def declared(kind: Class) -> Class:
     own._settings, own._attributes = _collect_settings(kind), {}
     for base in reversed(kind.__mro__):
         own._attributes |= _declared_by(base, Attribute)
+    for table in "_attributes_in_format_1", "_settings_new_in_format_2":
+        tables = (vars(base).get(table, {}) for base in reversed(kind.__mro__))
+        setattr(kind, table, {name: value for each in tables for name, value in each.items()})
     own.__init__ = _constructor(kind, own._settings)
     own.__doc__ = _document(inspect.cleandoc(kind.__doc__ or ""), own._settings, own._attributes)
     return kind

@@ -40,6 +40,6 @@ def first_layers(
     coefs = [glorot_uniform(rng, *shape, dtype) for shape in shapes]
     intercepts = [np.zeros(outputs, dtype) for _, outputs in shapes]
     intercepts[-1] += first_biases(cost, targets, weights, shapes[-1][1])
-    if cost == Cost.SQUARED_ERROR:
+    if not cost.is_for_classes:
         coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer
     return coefs, intercepts

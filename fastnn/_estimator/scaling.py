@@ -17,6 +17,7 @@ FEWEST_PIXELS = 32  # columns
 FEWEST_FLAGS = 5  # rows that are 1, to tell an indicator from such a pixel
 LEAST_ALIKE = 0.75  # the share of the columns that vary
 
+NORMAL_IQR = 1.349
 LEAST_FLAG_UNIT = 0.15  # of its range: the deviation of a flag that is on in 2.3% of the rows
 
 
@@ -34,6 +35,21 @@ def for_gaussian_units(columns: Columns) -> Scaler:
 def target_z_scores(columns: Columns) -> Scaler:
     """A target that has been constant so far must still be learned, if a stream changes it."""
     return replace(z_scores(columns), constant=None)
+
+
+def target_ratios(columns: Columns) -> Scaler:
+    """Over their means, for a model of their logarithms."""
+    return Scaler(np.zeros_like(columns.mean), 1 / or_one(columns.mean))
+
+
+def target_quartiles(y: Array, weights: Array | None, share: float) -> Scaler:
+    """From this quantile, in units that are the deviation of normal data but ignore outliers."""
+    y, shares = y.astype(np.float64), [share, 0.25, 0.75]
+    shift, low, high = np.quantile(y, shares, axis=0, method="inverted_cdf", weights=weights)
+    # Where most targets are equal, the others give the unit.
+    gaps = np.ma.masked_equal(np.abs(y - shift), 0)
+    unit = np.where(high > low, (high - low) / NORMAL_IQR, np.ma.median(gaps, axis=0).filled(0))
+    return Scaler(shift, 1 / or_one(np.where(unit > 0, unit, np.abs(shift))))
 
 
 def for_network(columns: Columns, standardize: bool | str, is_image: bool = False) -> Scaler:

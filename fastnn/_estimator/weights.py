@@ -111,7 +111,7 @@ def first_biases(cost: Cost, targets: Array, weights: Array | None, n_outputs: i
     From zero, a heavy class's first errors would set Adam's scale, and the light classes' steps
     would stay too short for thousands of updates.
     """
-    if weights is None or cost == Cost.SQUARED_ERROR:
+    if weights is None or not cost.is_for_classes:
         return np.zeros(n_outputs)
     if cost == Cost.SOFTMAX:
         return _log_means(targets[:, 0], weights, n_outputs)

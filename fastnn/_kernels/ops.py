@@ -52,6 +52,13 @@ class Cost(IntEnum):
     SQUARED_ERROR = 0  # half the squared distance
     CROSS_ENTROPY = 1  # independent sigmoid units, from their logits
     SOFTMAX = 2  # from logits; the target is one column of class numbers
+    POISSON = 3  # half the deviance, from the logarithm of the mean
+    HUBER = 4  # half the squared error up to an error of `level`, and straight from there
+    QUANTILE = 5  # the pinball loss, for the share `level`
+
+    @property
+    def is_for_classes(self) -> bool:
+        return self in (Cost.CROSS_ENTROPY, Cost.SOFTMAX)
 
 
 class Reduction(IntEnum):
@@ -285,6 +292,7 @@ class Loss(Operation):
     row_weights: Buffer | None
     scale: float
     delta: Written | None
+    level: float
 
 
 class MultiplyAdd(Operation):

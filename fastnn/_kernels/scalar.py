@@ -118,18 +118,44 @@ NOISES = _inline_all(
 """A value with noise, given a normal draw z or a uniform one u."""
 
 
-def _squared_error(output: Any, target: Any) -> Any:
+def _squared_error(output: Any, target: Any, _: Any) -> Any:
     real, error = type(output), output - target
     return real(0.5) * error * error, real(0), error
 
 
-def _cross_entropy(logit: Any, target: Any) -> Any:
+def _cross_entropy(logit: Any, target: Any, _: Any) -> Any:
     small, on = exp(-abs(logit)), _is_positive(logit)
     probability = (small if small > on else on) / (type(logit)(1) + small)
     return logit * (on - target), small, probability - target
 
 
-UNIT_COSTS = _inline_all({Cost.SQUARED_ERROR: _squared_error, Cost.CROSS_ENTROPY: _cross_entropy})
+def _poisson(log_mean: Any, count: Any, _: Any) -> Any:
+    real, error = type(log_mean), exp(log_mean) - count
+    log_count = real(math.log(count)) if count > real(0) else real(0)
+    return error + count * (log_count - log_mean), real(0), error
+
+
+def _huber(output: Any, target: Any, level: Any) -> Any:
+    real, error = type(output), output - target
+    slope = -level if error < -level else level if error > level else error
+    return slope * (error - real(0.5) * slope), real(0), slope
+
+
+def _quantile(output: Any, target: Any, level: Any) -> Any:
+    real, error = type(output), output - target
+    slope = (real(1) - level) * _is_positive(error) - level * _is_positive(-error)
+    return slope * error, real(0), slope
+
+
+UNIT_COSTS = _inline_all(
+    {
+        Cost.SQUARED_ERROR: _squared_error,
+        Cost.CROSS_ENTROPY: _cross_entropy,
+        Cost.POISSON: _poisson,
+        Cost.HUBER: _huber,
+        Cost.QUANTILE: _quantile,
+    }
+)
 """Each gives (a, b, slope), where a unit's cost is a + log(1 + b) and b lies in [0, 1]."""
 
 activate, slope = switch(Activation, ACTIVATIONS), switch(Activation, SLOPES)

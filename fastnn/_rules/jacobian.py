@@ -51,7 +51,8 @@ class Factors:
             step.emit(value, destination)
 
         outputs, (wanted, weights) = values[-1], self.targets.batch(step)
-        step.emit(step.loss(self.targets.cost, outputs, wanted, weights), self.errors)
+        errors = step.loss(self.targets.cost, outputs, wanted, weights, level=self.targets.level)
+        step.emit(errors, self.errors)
         if weights:
             step.emit(weights, self.weights)
         if len(layers) == 1:

@@ -45,13 +45,15 @@ class Targets:
     cost: Cost
     values: Source
     weights: Source | None = None
+    level: float = 0.0
+    """For a cost that has one."""
 
     def batch(self, step: Step) -> tuple[Buffer, Buffer | None]:
         weights = step.batch(self.weights) if self.weights else None
         return step.batch(self.values), weights
 
     def error(self, step: Step, outputs: Buffer, gradient: bool = True) -> Buffer:
-        return step.loss(self.cost, outputs, *self.batch(step), gradient=gradient)
+        return step.loss(self.cost, outputs, *self.batch(step), gradient=gradient, level=self.level)
 
 
 class ForwardPass:

@@ -239,7 +239,7 @@ class AssociativeSwitch(Gate, Placed):
         self.network_.fit(evidence.X, excess, sample_weight=evidence.weights)
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
-        return share(-self.network_._record_prediction(forward, feed), Sharing.WINNER)
+        return share(-self.network_._record_estimate(forward, feed), Sharing.WINNER)
 
     def _scale_first_by(self, scaler: Scaler) -> None:
         self.network_ = copy.copy(self.network_)

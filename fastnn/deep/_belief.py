@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.checks import (
@@ -36,6 +35,7 @@ from fastnn._estimator.kept import (
 )
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import clipped, shared_units, unit_range
+from fastnn._estimator.targets import Classifier
 from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
 from fastnn._estimator.validation import layer_sizes, read_feed, require_targets
 from fastnn._kernels.ops import Activation, Buffer, Function
@@ -71,7 +71,7 @@ class LabelledRBM(RBM):
 
 
 @declared
-class DeepBeliefNetwork(ClassifierMixin, Transformer, MiniBatchEstimator):
+class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
     """A generative stack: an RBM on top, and below it layers that pass its samples down.
 
     RBMs are trained one layer at a time, and then all together by the up-down form of wake-sleep.

@@ -7,7 +7,6 @@ import re
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from fastnn._base.checks import Allowed
 from fastnn._base.types import Array
@@ -22,12 +21,13 @@ from fastnn._estimator.kept import (
 )
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
 from fastnn._estimator.streaming import all_at_once
+from fastnn._estimator.targets import Classifier
 from fastnn._kernels.ops import Buffer, Cost, Function
 from fastnn.deep._network import DeepNetwork
 
 
 @declared
-class DeepClassifier(ClassifierMixin, DeepNetwork):
+class DeepClassifier(Classifier, DeepNetwork):
     """A multi-layer perceptron for classes or sets of labels, optionally pre-trained."""
 
     class_weight: Any = setting(

@@ -92,9 +92,11 @@ class NormalEquations:
 
 def _times_root(cost: Cost, outputs: Array, slopes: Array) -> Array:
     """R @ slopes along the outputs, for an R with RᵀR the Hessian of each row's cost."""
-    if cost == Cost.SQUARED_ERROR:
+    if cost in (Cost.SQUARED_ERROR, Cost.HUBER):  # whose curvature is at most 1
         return slopes
     logits = outputs.T[:, :, None]
+    if cost == Cost.POISSON:
+        return np.exp(logits / 2) * slopes
     if cost == Cost.CROSS_ENTROPY:
         return np.sqrt(expit(logits) * expit(-logits)) * slopes
     p = softmax(logits, axis=0)  # diag(p) - ppᵀ is the covariance under p

@@ -99,12 +99,20 @@ class DeepNetwork(FineTuner):
         "target_scaler_",
         "classes_",
         "multilabel_",
+        "out_activation_",
+        "never_negative_",
     )
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
 
     def _read_targets(self, y: Any, reset: bool, classes: Any = None) -> Array:
         """A table with a row per example. With `reset` this defines `n_outputs_`."""
         raise NotImplementedError
+
+    def _note_targets(self, targets: Array) -> None:
+        """Those of rows whose weight matters."""
+
+    def _as_learned(self, targets: Array) -> Array:
+        return targets
 
     def _class_weights(self, targets: Array, partial: bool, weights: Array) -> Array | None:
         return None
@@ -163,7 +171,8 @@ class DeepNetwork(FineTuner):
         if sample_weight is None and y is not None and self._is_unweighted_stream:
             targets = self._read_targets(y, False, classes)
             self.n_samples_seen_ += len(targets)
-            if self._streams(X, targets):
+            if self._streams(X, self._as_learned(targets)):
+                self._note_targets(targets)
                 return self
             self.n_samples_seen_ -= len(targets)
         resume = self._resumes(partial=True)
@@ -231,9 +240,10 @@ class DeepNetwork(FineTuner):
         if reset or not partial:  # a later chunk of a stream may be idle
             require_some_weight(weights)
         examples = Examples(feed, targets, weights)
-        if weights is None or weights.relative.all():
-            return examples
-        return examples.at_rows(np.flatnonzero(weights.relative))
+        if weights is not None and not weights.relative.all():
+            examples = examples.at_rows(np.flatnonzero(weights.relative))
+        self._note_targets(examples.own_targets)
+        return examples
 
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
         rows = (

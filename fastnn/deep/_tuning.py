@@ -75,6 +75,10 @@ class FineTuner(MiniBatchEstimator):
     def _cost(self) -> Cost:
         raise NotImplementedError
 
+    @property
+    def _cost_level(self) -> float:
+        return 0.0
+
     def _network(self) -> Network:
         raise NotImplementedError
 
@@ -88,7 +92,7 @@ class FineTuner(MiniBatchEstimator):
             weights = _column(examples.weights.relative, mean_weight / own.mean())
         elif mean_weight != 1:
             weights = _column(np.broadcast_to(1.0, len(examples.targets)), mean_weight)
-        return Targets(self._cost, self._target_source(examples.targets), weights)
+        return Targets(self._cost, self._target_source(examples.targets), weights, self._cost_level)
 
     def _check_tuning(self, shapes: Sequence[tuple[int, int]], partial: bool) -> None:
         """Refuse what cannot work, before any time goes into pre-training."""
@@ -104,6 +108,8 @@ class FineTuner(MiniBatchEstimator):
                     f"cannot use {'dropout' if self.dropout else 'distort'}. "
                     'Regularise with weight_decay, or use solver="adam".'
                 )
+            if self._cost == Cost.QUANTILE:
+                raise ValueError('solver="lm" needs a smooth loss, which loss="quantile" is not.')
             require_few_weights(shapes)
         if isinstance(self.distort, AffineDistortion):
             self.distort._check_settings(shapes[0][0])

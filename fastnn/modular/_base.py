@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, is_regressor
+from sklearn.base import RegressorMixin, is_regressor
 
 from fastnn._base.checks import (
     AUTO,
@@ -19,13 +19,14 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
-from fastnn._estimator.base import RealTargets, Seeded
+from fastnn._estimator.base import Seeded
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import (
     PREDICTION,
 )
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
+from fastnn._estimator.targets import Classifier, RealTargets
 from fastnn._estimator.validation import (
     draw_seed,
     layer_sizes,
@@ -70,7 +71,7 @@ class ScaledExamples(NamedTuple):
 
 @declared
 class ModularEstimator(Seeded):
-    """A subclass gives `_fit`, on scaled rows, and `_record_prediction`, on the user's."""
+    """A subclass gives `_fit`, on scaled rows, and `_record_estimate`, on the user's."""
 
     hidden_layer_sizes: Any = setting(default=(64,), help="Those of each network.")
     activation: str = setting(default="auto", help='"auto" is ReLU.')
@@ -119,9 +120,12 @@ class ModularEstimator(Seeded):
     ) -> None:
         raise NotImplementedError
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         """Probabilities in the order of `classes_`, or predictions as columns."""
         raise NotImplementedError
+
+    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+        return self._record_estimate(forward, feed)
 
     def _read_targets(self, y: Any, n_rows: int) -> Array:
         """A label or a row of real targets for each of the rows."""
@@ -309,7 +313,7 @@ class ModularEstimator(Seeded):
 
 
 @declared
-class ModularClassifier(ClassifierMixin, ModularEstimator):
+class ModularClassifier(Classifier, ModularEstimator):
     class_weight: Any = setting(default=None, help="Multiplies each row's `sample_weight`.")
 
     classes_ = fitted(f.labels("classes"))
@@ -386,5 +390,6 @@ class ModularRegressor(RegressorMixin, RealTargets, ModularEstimator):
         return targets
 
     def _scale_targets(self, y: Array, weights: Array | None) -> Array:
+        self.never_negative_ = y.min(axis=0) >= 0
         self.target_scaler_ = scaling.target_z_scores(Columns(self._engine(), Feed.of(y), weights))
         return self.target_scaler_.transform(y)

@@ -149,7 +149,7 @@ class ClusteredModularClassifier(ModularClassifier):
         (shares,) = self._record_parts(forward, feed, [self.gate_], np.arange(len(self.experts_)))
         return share(shares, Sharing.WINNER) if self.gating == "hard" else shares
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         outputs = join(self._record_parts(forward, feed, self.experts_, self.classes_))
         return weighted_sum(*forward.together(self._record_shares(forward, feed), outputs))
 

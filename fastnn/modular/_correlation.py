@@ -128,7 +128,7 @@ class NegativeCorrelationEstimator(ModularEstimator):
 
     _not_offered = *EARLY_STOPPING, "n_jobs"  # the members learn in one step
 
-    _predicts_from = "estimators_", "classes_"
+    _predicts_from = "estimators_", "classes_", "never_negative_"
     _auto_epochs = 50
 
     def member_outputs(self, X: Any) -> Array:
@@ -178,7 +178,7 @@ class NegativeCorrelationEstimator(ModularEstimator):
     def _record_outputs(self, forward: Forward, feed: Feed) -> Buffer:
         return join(self._record_parts(forward, feed, self.estimators_, self._classes))
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         first, *others = self._record_parts(forward, feed, self.estimators_, self._classes)
         return sum(others, first) / len(self.estimators_)
 

@@ -123,7 +123,8 @@ class Member:
         model = kind(standardize=False, **own | vars(self.network_settings) | placement)
         if training_set.classes is None:
             model.target_scaler_ = Scaler.identity(training_set.n_outputs)
-            model.flat_target_ = training_set.n_outputs == 1
+            model.flat_target_, model.out_activation_ = training_set.n_outputs == 1, "identity"
+            model.never_negative_ = np.zeros(training_set.n_outputs, bool)
         else:
             model.classes_, model.label_dtype_ = (
                 training_set.classes,

@@ -127,7 +127,7 @@ class MinMaxClassifier(ModularClassifier):
 
     # Predicting
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         is_known = self.parts_ > 0
         if not self.coefs_:
             return forward.repeated(is_known)

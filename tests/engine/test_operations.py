@@ -150,9 +150,9 @@ def loss(b, kind):
     shape = b.n, 1 if kind == Cost.SOFTMAX else b.width
     targets = b.rng.integers(b.width, size=shape) / (1 if kind == Cost.SOFTMAX else b.width)
     (u, U), (y, Y), (w, weights) = b.rows(), b.rows(values=targets), b.rows(1)
-    costs, slopes = rules.cost_and_gradient(kind.name.lower(), U, Y)
+    costs, slopes = rules.cost_and_gradient(kind.name.lower(), U, Y, 0.3)
     b.loss = 2 * costs @ weights[:, 0]
-    return b.step.loss(kind, u, y, w, scale=2), weights * slopes
+    return b.step.loss(kind, u, y, w, scale=2, level=0.3), weights * slopes
 
 
 @case()

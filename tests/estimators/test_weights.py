@@ -74,7 +74,7 @@ def test_light_classes_are_learned_where_a_heavy_one_does_not_compete(name):
     ("kind", "member"), [(EnsembleClassifier, LogisticRegression()), (EnsembleRegressor, Ridge())]
 )
 def test_a_member_gets_the_weights_as_they_were_given(kind, member, unit):
-    together, alone = (model.fit(X - 3, y, unit * UNEVEN) for model in (kind([member]), member))
+    together, alone = (m.fit(X - 3, y - 1, unit * UNEVEN) for m in (kind([member]), member))
     np.testing.assert_allclose(outputs(together, X - 3), outputs(alone, X - 3), atol=1e-12)
 
 

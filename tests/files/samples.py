@@ -32,6 +32,7 @@ OUTPUTS = _rng.dirichlet(np.ones(3), (48, 2)) + np.eye(3)[CODES, None]
 BRIEF = {"max_iter": 2, "random_state": 0}
 SMALL = {"hidden_layer_sizes": (3,), **BRIEF}
 MEMBERS = {"weight_decay": 1e-3, **SMALL}
+BAGGED = {"n_estimators": 2, "weights": [1, 3], "max_samples": 0.5, "oob_score": True, **MEMBERS}
 GROWN = {"max_depth": 2, "min_samples_leaf": 4, "prune": False, **MEMBERS}
 
 
@@ -117,6 +118,7 @@ RECIPES = {
     "DeepRegressor-constant": lambda: fastnn.DeepRegressor(**SMALL).fit(
         pd.DataFrame(X * [1, 1, 0, 1], columns=[2, 0, 1, 7]), Y
     ),
+    "DeepRegressor-poisson": lambda: fastnn.DeepRegressor(loss="poisson", **SMALL).fit(X, CODES),
     "DeepRegressor-lm": lambda: fastnn.DeepRegressor(solver="lm", **SMALL).fit(X, Y[:, 0]),
     "DeepBeliefNetwork": lambda: fastnn.DeepBeliefNetwork(
         (3, 2), pretrain=[GaussianRBM(max_iter=2, n_chains=2), RBM(max_iter=2)], **BRIEF
@@ -148,6 +150,8 @@ RECIPES = {
     "EnsembleClassifier": lambda: fastnn.EnsembleClassifier(
         diversity=[["a", "größe"], slice(1, None)], combiner="soft_competition", cv=2, **MEMBERS
     ).fit(FRAME, NAMES),
+    "EnsembleClassifier-bagged": lambda: fastnn.EnsembleClassifier(**BAGGED).fit(X, NAMES),
+    "EnsembleRegressor-bagged": lambda: fastnn.EnsembleRegressor(**BAGGED).fit(X, CODES),
     "EnsembleClassifier-prefit": _prefit,
     "EnsembleRegressor": lambda: fastnn.EnsembleRegressor(
         [2, ("own", fastnn.DeepRegressor(**SMALL))],

@@ -228,9 +228,9 @@ def test_a_refusal_never_prints_estimators(name, setting, tmp_path, monkeypatch)
     def misplace(records):
         holder = next(record for record in records if setting in record["settings"])
         holder["settings"][setting] = {"object": 0}
-        records.insert(0, {"class": "Sum", "settings": {}, "fitted": {}, "wiring": {}})
+        records.insert(0, {"class": "Min", "settings": {}, "fitted": {}, "wiring": {}})
 
-    monkeypatch.setattr(fastnn.combiners.Sum, "__repr__", lambda _: pytest.fail("printed"))
+    monkeypatch.setattr(fastnn.combiners.Min, "__repr__", lambda _: pytest.fail("printed"))
     with pytest.raises(ValueError, match=r"k must be|out of place"):
         load_edited(name, misplace, tmp_path)
 

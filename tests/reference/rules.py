@@ -1,7 +1,7 @@
 """Chen's learning rules. Each gives a batch's mean loss, and the gradients to subtract."""
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import expit, huber, kl_div, log_expit, log_softmax, softmax
 
 from . import boltzmann
 from .coding import lasso, lasso_cost
@@ -28,7 +28,14 @@ def corrupt(x, draws, noise, level, bounds):
     return np.where(u < level, replacement, x)
 
 
-def cost_and_gradient(cost, u, y):
+def cost_and_gradient(cost, u, y, level=None):
+    if cost == "poisson":
+        return kl_div(y, np.exp(u)).sum(axis=1), np.exp(u) - y
+    if cost == "huber":
+        return huber(level, u - y).sum(axis=1), (u - y).clip(-level, level)
+    if cost == "quantile":
+        pinball = np.maximum(level * (y - u), (1 - level) * (u - y))
+        return pinball.sum(axis=1), (u > y) * (1 - level) - (u < y) * level
     if cost == "squared_error":
         return np.square(u - y).sum(axis=1) / 2, u - y
     if cost == "cross_entropy":

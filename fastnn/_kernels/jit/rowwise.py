@@ -119,10 +119,10 @@ def corrupt(op: Any, context: Context) -> None:
 
 
 def _of_units(unit_cost: Any) -> Any:
-    def loop(outputs: Array, targets: Array, slopes: Array, terms: Array) -> None:
+    def loop(outputs: Array, targets: Array, slopes: Array, terms: Array, level: Any) -> None:
         plain, small = terms[0], terms[1]
         for c in range(len(outputs)):
-            plain[c], small[c], slopes[c] = unit_cost(outputs[c], targets[c])
+            plain[c], small[c], slopes[c] = unit_cost(outputs[c], targets[c], level)
 
     return loop
 
@@ -160,12 +160,13 @@ def loss(op: Any, context: Context) -> None:
     prediction, target = matrix(op.prediction, context), matrix(op.target, context)
     weights, delta = matrix(op.row_weights, context), matrix(op.delta, context)
     terms = np.empty((3, prediction.shape[1]), prediction.dtype)
+    level = terms.dtype.type(op.level)
     for row in range(*my_rows(len(prediction), context, DRAW_ROWS)):
         slopes = delta[row] if op.delta else terms[2]
         if op.cost == Cost.SOFTMAX:
             cost = _softmax(prediction[row], int(target[row, 0]), slopes)
         else:
-            _unit_costs(op.cost, (prediction[row], target[row], slopes, terms))
+            _unit_costs(op.cost, (prediction[row], target[row], slopes, terms, level))
             cost = _total_cost(terms[0], terms[1])
         if op.row_weights:
             cost *= weights[row, 0]

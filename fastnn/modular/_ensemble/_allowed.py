@@ -33,7 +33,7 @@ ESTIMATORS = (
 DIVERSITY = one_of("initialization", "bootstrap", "subspace") | _list_of(
     lambda v: isinstance(v, slice) or _is_sequence(v), "a list of views of the columns"
 )
-MAX_FEATURES = COUNT | number(lambda v: 0 < v <= 1, "a share in (0, 1]")
+COUNT_OR_SHARE = COUNT | number(lambda v: 0 < v <= 1, "a share in (0, 1]")
 CV = (
     integer(2)
     | FRACTION

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fastnn._base.types import Array
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
@@ -21,6 +23,20 @@ class EnsembleClassifier(Ensemble, ModularClassifier):
     """
 
     classes_ = fitted(f.labels("classes"), "Those of y, and any others that a frozen member knows.")
+    oob_decision_function_ = fitted(
+        f.reports(None, "classes"),
+        "With `oob_score`, each training row's probabilities; NaN if no member left it out.",
+        is_optional=True,
+    )
+
+    def _keep_out_of_bag(self, found: Array) -> None:
+        self.oob_decision_function_ = found
+
+
+@f.described("ndarray in the shape of y")
+def _predictions(value: Any, sizes: f.Sizes) -> None:
+    is_flat = getattr(value, "ndim", None) == 1
+    (f.reports(None) if is_flat else f.reports(None, "outputs"))(value, sizes)
 
 
 @declared
@@ -37,6 +53,12 @@ class EnsembleRegressor(Ensemble, ModularRegressor):
         help='"sum" and "median" are fixed rules, and the others are learned.',
     )
 
+    oob_prediction_ = fitted(
+        _predictions,
+        "With `oob_score`, each training row's prediction; NaN if no member left it out.",
+        is_optional=True,
+    )
+
     def member_outputs(self, X: Any) -> Array:
         """Each member's predictions, in the units of y.
 
@@ -50,6 +72,10 @@ class EnsembleRegressor(Ensemble, ModularRegressor):
         """
         predictions = super().member_outputs(X)
         return predictions[:, :, 0] if self.flat_target_ else predictions
+
+    def _keep_out_of_bag(self, found: Array) -> None:
+        np.maximum(found, 0, out=found, where=self.never_negative_)
+        self.oob_prediction_ = found[:, 0] if self.flat_target_ else found
 
     def _in_common_units(self, outputs: Array) -> Array:
         return self.target_scaler_.transform(outputs)

@@ -1,9 +1,9 @@
-"""What the two ensembles share: choosing, training and asking the members."""
+"""What the two ensembles share: training and asking the members."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,20 +12,15 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 
-from fastnn._base.checks import (
-    COUNT,
-    FLAG,
-    NONE,
-)
-from fastnn._base.tables import require_memory, row_blocks
+from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.columns import join
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
-from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fields import need
-from fastnn._estimator.frames import column_names, is_frame, pass_names
+from fastnn._estimator.frames import is_frame, pass_names
 from fastnn._estimator.kept import (
     Prediction,
     Question,
@@ -34,21 +29,18 @@ from fastnn._estimator.kept import (
 from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
 from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Buffer
-from fastnn.combiners import COMBINERS, Combiner
-from fastnn.modular._base import CHOSEN_PENALTY, ModularEstimator, ScaledExamples
-from fastnn.modular._ensemble import _allowed as allowed
+from fastnn.combiners import COMBINERS
+from fastnn.modular._base import CHOSEN_PENALTY, ScaledExamples
 from fastnn.modular._ensemble import _foreign_members as foreign_members
+from fastnn.modular._ensemble import _out_of_bag as out_of_bag
 from fastnn.modular._ensemble import _sampling as sampling
-from fastnn.modular._foreign import seeded_clone
+from fastnn.modular._ensemble._design import EnsembleDesign
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._parts import checked, is_ours, record_part, unrecordable
 from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import Shared
-
-USUAL_MEMBERS = 5
-
 
 OUTPUTS = Question("_record_outputs")
 
@@ -67,64 +59,7 @@ class EnsembleData(NamedTuple):
 
 
 @declared
-class Ensemble(ModularEstimator):
-    estimators: Any = setting(
-        default=None,
-        kw_only=False,
-        allowed=allowed.ESTIMATORS,
-        help="An estimator to clone for every member, or one entry per member: a network's "
-        "hidden layer sizes, an estimator, or a name and an estimator. A `FrozenEstimator` "
-        "is not fitted again. By default all are networks. The clones of one estimator get "
-        "new seeds, while the entries of a list keep any that they have.",
-    )
-    n_estimators: int | None = setting(
-        default=None,
-        allowed=COUNT | NONE,
-        help="By default as many as `estimators` or `diversity` lists, or else 5.",
-    )
-    diversity: Any = setting(
-        default="initialization",
-        allowed=allowed.DIVERSITY,
-        help="Every member has its own seed. It may also have its own sample of the rows, its "
-        "own random columns, or from a list its own view: column numbers, names, a mask or "
-        "a slice. If X is a frame that has all those numbers for names, they are names.",
-    )
-    combiner: Any = setting(
-        default="sum",
-        allowed=allowed.combiners(regresses=False),
-        help='The fixed rules are "sum", "product", "min", "max", "median" and "vote". The '
-        "others are learned.",
-    )
-    max_features: float = setting(
-        default=0.5,
-        allowed=allowed.MAX_FEATURES,
-        help="The number or the share of the columns in a subspace.",
-    )
-    cv: Any = setting(
-        default=5,
-        allowed=allowed.CV,
-        help="A learned combiner is fitted on what copies of the members output for rows kept "
-        "from them: in so many stratified folds, in one part of this share, or in these "
-        "splits.",
-    )
-    prefit: bool = setting(
-        default=False,
-        allowed=FLAG,
-        help="Treat every estimator in `estimators` as frozen. A learned combiner takes the rows"
-        " given to `fit` to be new to frozen members.",
-    )
-    hidden_layer_sizes: Sequence[int] | int = setting(
-        default=(256,), help="For the networks that `estimators` leaves open."
-    )
-    weight_decay: float | str = setting(
-        default="auto",
-        help='"auto" is `penalty_` divided by each network\'s rows, cross-validated on the first '
-        "network.",
-    )
-    max_iter: int | str = setting(
-        default="auto", help='"auto" gives each network at least 100 epochs and 500 steps.'
-    )
-
+class Ensemble(EnsembleDesign):
     estimators_ = fitted(
         f.list_of(MEMBER, "members"),
         "Fitted on all the rows, or on a bootstrap of them. A network is a `DeepClassifier`"
@@ -139,18 +74,22 @@ class Ensemble(ModularEstimator):
         "As fitted. It takes what `member_outputs` gives and, if it reads the input, X.",
     )
     penalty_ = CHOSEN_PENALTY
+    oob_score_ = fitted(
+        f.NUMBER, "With `oob_score`, the accuracy or R² of those predictions.", is_optional=True
+    )
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         "is_scaled_": f.flags("members")
     }
 
-    _predicts_from = "estimators_", "views_", "combiner_", "classes_", "target_scaler_"
+    _predicts_from = (
+        "estimators_",
+        "views_",
+        "combiner_",
+        "classes_",
+        "target_scaler_",
+        "never_negative_",
+    )
     _auto_epochs: ClassVar[int] = 100
-
-    def __sklearn_clone__(self) -> Self:
-        twin = super().__sklearn_clone__()
-        if FLAG.accepts(self.prefit) and self.prefit:
-            twin.estimators = copy.copy(self.estimators) if self._is_listed else self.estimators
-        return twin
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train the members that are not frozen, and then the combiner.
@@ -176,18 +115,23 @@ class Ensemble(ModularEstimator):
                 self.views_ = [self._own_view(design, rng) for design in designs]
             else:
                 self.views_ = sampling.read_views(self.diversity, self)
-            self.combiner_ = self._new_combiner(rng)
+            self.combiner_ = self._new_combiner(rng, len(designs))
+            if self.oob_score:
+                self._require_bags(self.combiner_, designs)
 
             everything, splits = np.arange(len(data.y)), []
             if self.combiner_.learns and not all(map(foreign_members.is_frozen, designs)):
                 splits = self._splits(X, y, data, rng)
             row_sets = [everything, *(train for train, _ in splits)]
-            self.estimators_, *copies = self._fit_teams(designs, row_sets, data, rng, trainer)
+            teams, samples = self._fit_teams(designs, row_sets, data, rng, trainer)
+            self.estimators_, *copies = teams
             # With no splits the members are all frozen, or a fixed rule needs only the shapes.
             tests = [held for _, held in splits] or [
                 everything if self.combiner_.learns else everything[:1]
             ]
             self._fit_combiner(copies or [self.estimators_], tests, data)
+            if self.oob_score:
+                self._score_out_of_bag(samples, data)
         return self
 
     def member_outputs(self, X: Any) -> Array:
@@ -222,11 +166,7 @@ class Ensemble(ModularEstimator):
         """
         return self._answer(Question("_record_shares"), X)
 
-    # Choosing
-
-    @property
-    def _is_listed(self) -> bool:
-        return isinstance(self.estimators, list | tuple)
+    # Reading
 
     def _n_dense_rows(self, y: Array) -> int:
         fits_foreign = any(
@@ -248,47 +188,6 @@ class Ensemble(ModularEstimator):
         table, given = given.value, Shared(X) if is_frame(X) else given
         return EnsembleData(examples, table, given, kept, targets, examples.training_set().strata)
 
-    def _designs(self) -> list[Any]:
-        counts = {
-            "n_estimators": self.n_estimators,
-            "estimators": len(self.estimators) if self._is_listed else None,
-            "diversity": None if isinstance(self.diversity, str) else len(self.diversity),
-        }
-        stated = {name: int(count) for name, count in counts.items() if count}
-        if len(set(stated.values())) > 1:
-            raise ValueError(f"These settings disagree on the number of members: {stated}.")
-        count = max(stated.values(), default=USUAL_MEMBERS)
-        require_memory(count * 2**16, f"n_estimators={count:,}")
-        entries = self.estimators if self._is_listed else [self.estimators] * count
-        if self.prefit and not any(
-            foreign_members.is_foreign(foreign_members.without_name(e)) for e in entries
-        ):
-            raise ValueError("prefit is set, but estimators holds no fitted estimator.")
-        designs = [
-            foreign_members.admit(
-                foreign_members.without_name(entry), self.prefit, is_classifier(self)
-            )
-            for entry in entries
-        ]
-        return designs if self._is_listed else [foreign_members.without_seeds(designs[0])] * count
-
-    def _own_view(self, design: Any, rng: np.random.Generator) -> Array:
-        n_features, names = self.n_features_in_, column_names(self)
-        if foreign_members.is_frozen(design):
-            own = column_names(design)
-            if names is not None and own is not None and set(own) <= set(names):
-                return sampling.read_view(own, n_features, names)
-        elif self.diversity == "subspace":
-            return sampling.subspace(self.max_features, n_features, rng)
-        return np.arange(n_features)
-
-    def _new_combiner(self, rng: np.random.Generator) -> Combiner:
-        is_named = isinstance(self.combiner, str)
-        combiner = COMBINERS[self.combiner]() if is_named else self.combiner
-        combiner._check_settings()  # before the members are trained for nothing
-        combiner = seeded_clone(combiner, rng)
-        return combiner.set_params(**self._placement) if "backend" in vars(combiner) else combiner
-
     def _splits(
         self, X: Any, y: Any, data: EnsembleData, rng: np.random.Generator
     ) -> list[tuple[Array, Array]]:
@@ -305,15 +204,21 @@ class Ensemble(ModularEstimator):
         data: EnsembleData,
         rng: np.random.Generator,
         trainer: MemberTrainer,
-    ) -> list[list[Any]]:
-        """All the members, for each set of rows. Every network is trained in the one call."""
+    ) -> tuple[list[list[Any]], list[Array]]:
+        """All the members for each set of rows, and the samples that the first team drew.
+
+        Every network is trained in the one call.
+        """
+        share, first_samples = sampling.row_share(self.max_samples, len(data.y)), []
+        repeats = isinstance(self.diversity, str) and self.diversity == "bootstrap"
         teams = [list(designs) for _ in row_sets]
         training_sets: dict[tuple[int, int], TrainingSet] = {}
         fits: dict[tuple[int, int], Callable[[], Any]] = {}
         for i, (design, view) in enumerate(zip(designs, self.views_, strict=True)):
             if foreign_members.is_frozen(design):
                 continue
-            samples = [self._sample(rows, data, rng) for rows in row_sets]
+            samples = [sampling.draw_rows(r, data.strata, share, repeats, rng) for r in row_sets]
+            first_samples.append(samples[0])
             if foreign_members.is_foreign(design):
                 for t, rows in enumerate(samples):
                     fits[t, i] = self._foreign_member_fit(design, view, rows, data, rng)
@@ -329,11 +234,7 @@ class Ensemble(ModularEstimator):
         members += [on_own_rows(net, self, view) for net, view in zip(networks, views, strict=True)]
         for (t, i), member in zip([*fits, *training_sets], members, strict=True):
             teams[t][i] = member
-        return teams
-
-    def _sample(self, rows: Array, data: EnsembleData, rng: np.random.Generator) -> Array:
-        is_drawn = isinstance(self.diversity, str) and self.diversity == "bootstrap"
-        return sampling.bootstrap(rows, data.strata, rng) if is_drawn else rows
+        return teams, first_samples
 
     def _foreign_member_fit(
         self, design: Any, view: Array, rows: Array, data: EnsembleData, rng: np.random.Generator
@@ -351,16 +252,32 @@ class Ensemble(ModularEstimator):
             weights,
         )
 
+    def _outputs_on(self, team: list[Any], rows: Array, data: EnsembleData) -> Iterator[Array]:
+        """For some of the training rows, a block at a time."""
+        prediction = Prediction.record(self, OUTPUTS._replace(arguments=(team,)), data.table)
+        for block in row_blocks(len(rows), self.n_features_in_):
+            places = data.places[rows[block]]
+            given = foreign_members.take(data.given.value, places)
+            yield self._by_member(prediction(self, data.table[places], given))
+
+    def _score_out_of_bag(self, samples: list[Array], data: EnsembleData) -> None:
+        n, is_kept = len(data.y), data.examples.is_kept
+        says = out_of_bag.says(samples, n, self.combiner_._member_weights(len(samples)))
+        found = np.full((len(is_kept), self._width), np.nan)
+        outputs = self._outputs_on(self.estimators_, np.arange(n), data)
+        found[is_kept] = out_of_bag.means(outputs, says)
+        self._keep_out_of_bag(found)
+        weights = data.examples.training_set().row_weights
+        self.oob_score_ = out_of_bag.score(found[is_kept], data.y, weights, self._classes)
+
+    def _keep_out_of_bag(self, found: Array) -> None:
+        """It may change them, as `predict` would."""
+        raise NotImplementedError
+
     def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: EnsembleData) -> None:
         """On each team's outputs for its test rows."""
-        outputs, rows = [], np.concatenate(tests)
-        for team, held in zip(teams, tests, strict=True):
-            question = OUTPUTS._replace(arguments=(team,))
-            prediction = Prediction.record(self, question, data.table)
-            for block in row_blocks(len(held), self.n_features_in_):
-                places = data.places[held[block]]
-                given = foreign_members.take(data.given.value, places)
-                outputs.append(self._by_member(prediction(self, data.table[places], given)))
+        pairs, rows = zip(teams, tests, strict=True), np.concatenate(tests)
+        outputs = [block for team, held in pairs for block in self._outputs_on(team, held, data)]
         inputs = data.table[data.places[rows]] if self.combiner_.reads_inputs else None
         answers, weights = data.examples.y[rows], data.examples.training_set().row_weights[rows]
         scaled = self._in_common_units(np.concatenate(outputs))
@@ -403,7 +320,7 @@ class Ensemble(ModularEstimator):
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
         return self.combiner_._record_shares(forward, feed)
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         if not is_ours(self.combiner_):  # a copy, since a model's steps must not keep it alive
             return forward.outside(self.combiner_, copy.copy(self)._ask_combiner, self._width)
         # Every rule for real targets commutes with their scaling.

@@ -48,11 +48,29 @@ def subspace(max_features: float, n_features: int, rng: np.random.Generator) -> 
     return np.sort(rng.choice(n_features, count, replace=False))
 
 
-def bootstrap(rows: Array, strata: Array, rng: np.random.Generator) -> Array:
-    """Drawn within each stratum, so that no member loses a rare class."""
+def row_share(max_samples: float | None, n_rows: int) -> float:
+    if not isinstance(max_samples, Integral):
+        return float(max_samples or 1)
+    if int(max_samples) > n_rows:
+        raise ValueError(f"max_samples is {max_samples}, but X has {n_rows} rows with any weight.")
+    return int(max_samples) / n_rows
+
+
+def draw_rows(
+    rows: Array, strata: Array, share: float, repeats: bool, rng: np.random.Generator
+) -> Array:
+    """That share of each stratum, and at least one row, so that no member loses a rare class."""
+    if share == 1 and not repeats:
+        return rows
+    rows = rows if repeats else rng.permutation(rows)
     rows = rows[np.argsort(strata[rows], kind="stable")]
     _, starts, sizes = np.unique(strata[rows], return_index=True, return_counts=True)
-    return np.sort(rows[np.repeat(starts, sizes) + rng.integers(np.repeat(sizes, sizes))])
+    counts = np.diff(np.round(share * sizes.cumsum()), prepend=0).astype(np.intp).clip(1)
+    if repeats:
+        places = rng.integers(np.repeat(sizes, counts))
+    else:
+        places = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    return np.sort(rows[np.repeat(starts, counts) + places])
 
 
 def own_splits(cv: Real, strata: Array, rng: np.random.Generator) -> list[tuple[Array, Array]]:

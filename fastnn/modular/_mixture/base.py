@@ -143,6 +143,7 @@ class MixtureOfExperts(ModularEstimator):
         "activation_",
         "scaler_",
         "target_scaler_",
+        "never_negative_",
         "classes_",
     )
     weight_decay = 0.0  # each M-step derives it from `alpha`
@@ -389,7 +390,7 @@ class MixtureOfExperts(ModularEstimator):
         shares = record_gate(forward.read(feed.scaled(self.scaler_), np.float64), self.gate_coefs_)
         return shares or forward.repeated([1])
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         if self._family.n_outputs == 0:  # a single class
             return forward.repeated([1])
         x = forward.read(feed.scaled(self.scaler_), np.float64)

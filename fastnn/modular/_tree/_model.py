@@ -160,6 +160,7 @@ class SelfGeneratingTree(ModularEstimator):
         "half_widths_",
         "scaler_",
         "classes_",
+        "never_negative_",
     )
     _auto_steps: ClassVar[int] = 1500  # a network that is cut short looks too small for its region
 
@@ -252,7 +253,7 @@ class SelfGeneratingTree(ModularEstimator):
             return super()._predict(X)
         return self._in_blocks(self._by_routing, X)
 
-    def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
+    def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         outputs = self._record_parts(forward, feed, self.leaves_, self._classes)
         if len(outputs) == 1:
             return outputs[0]
@@ -274,7 +275,7 @@ class SelfGeneratingTree(ModularEstimator):
         mixture = np.zeros((rows.shape[0], self._width))
         for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
             mixture[own] += credits[:, None] * self._ask(self.leaves_[leaf], rows[own], classes)
-        return mixture
+        return np.maximum(mixture, 0, out=mixture, where=vars(self).get("never_negative_", False))
 
     def _upgrade_fitted_format_1(self) -> None:
         self.leaves_ = [on_own_rows(part, self) for part in self.leaves_]

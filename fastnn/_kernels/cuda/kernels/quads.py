@@ -209,8 +209,8 @@ def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
 
 
 @fourfold
-def _cost_and_slope(cost: int, x: Any, target: Any, weight: Any) -> Any:
-    plain, small, error = unit_cost(cost, (x, target))
+def _cost_and_slope(op: Any, x: Any, target: Any, weight: Any) -> Any:
+    plain, small, error = unit_cost(op.cost, (x, target, op.level))
     return weight * (plain + math.log1p(small) if small else plain), weight * error
 
 
@@ -225,7 +225,7 @@ def _spread(default: Any, operand: Any, quad: Quad, context: StepContext) -> Any
 def loss(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     weights = _spread(type(context.zero)(1), op.row_weights, quad, context)
     pair = load(op.prediction, quad, context), load(op.target, quad, context)
-    costs, slopes = transposed(_cost_and_slope(op.cost, pair[0], pair[1], weights))
+    costs, slopes = transposed(_cost_and_slope(op, pair[0], pair[1], weights))
     if op.delta.start:
         store(op.delta, quad, slopes, context)
     return op.scale * total(live_only(costs, quad, context.zero))

@@ -6,6 +6,8 @@
 namespace fastnn {
 namespace {
 
+constexpr Real LEAST_COUNT = 1e-30;  // so that 0 log 0 is 0
+
 // A unit's cost is `plain` + log(`factor`). Factors lie in [1, 2], so one logarithm serves many.
 struct UnitCost {
     Vec plain, factor, slope;
@@ -109,8 +111,25 @@ FASTNN_APART void run(const Loss& op, const Context& context) {
             });
         case Cost::softmax:
             return softmax_loss(op, context);
+        case Cost::poisson:
+            return unit_loss<false>(op, context, [](Vec log_mean, Vec count) {
+                const Vec error = exp(log_mean) - count;
+                const Vec log_count = log(max(splat(LEAST_COUNT), count));
+                return UnitCost{error + count * (log_count - log_mean), splat(1), error};
+            });
+        case Cost::huber:
+            return unit_loss<false>(op, context, [level = Real(op.level)](Vec output, Vec target) {
+                const Vec error = output - target, slope = clamp(error, -level, level);
+                return UnitCost{slope * (error - Real(0.5) * slope), splat(1), slope};
+            });
+        case Cost::quantile:
+            return unit_loss<false>(op, context, [level = Real(op.level)](Vec output, Vec target) {
+                const Vec error = output - target;
+                const Vec slope = error > 0 ? splat(1 - level) : error < 0 ? splat(-level) : Vec{};
+                return UnitCost{slope * error, splat(1), slope};
+            });
         case Cost::count:
-            static_assert(int(Cost::count) == 3, "a cost has no case here");
+            static_assert(int(Cost::count) == 6, "a cost has no case here");
     }
 }
 
