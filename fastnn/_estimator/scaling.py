@@ -18,6 +18,7 @@ FEWEST_FLAGS = 5  # rows that are 1, to tell an indicator from such a pixel
 LEAST_ALIKE = 0.75  # the share of the columns that vary
 
 NORMAL_IQR = 1.349
+WIDEST_BULK = 6  # units, for the middle 90% of the targets, which a network must be able to reach
 LEAST_FLAG_UNIT = 0.15  # of its range: the deviation of a flag that is on in 2.3% of the rows
 
 
@@ -44,11 +45,14 @@ def target_ratios(columns: Columns) -> Scaler:
 
 def target_quartiles(y: Array, weights: Array | None, share: float) -> Scaler:
     """From this quantile, in units that are the deviation of normal data but ignore outliers."""
-    y, shares = y.astype(np.float64), [share, 0.25, 0.75]
-    shift, low, high = np.quantile(y, shares, axis=0, method="inverted_cdf", weights=weights)
-    # Where most targets are equal, the others give the unit.
+    y, shares = y.astype(np.float64), [share, 0.05, 0.25, 0.75, 0.95]
+    shift, lowest, low, high, highest = np.quantile(
+        y, shares, axis=0, method="inverted_cdf", weights=weights
+    )
+    spread = np.maximum((high - low) / NORMAL_IQR, (highest - lowest) / WIDEST_BULK)
+    # Where nearly all the targets are equal, the others give the unit.
     gaps = np.ma.masked_equal(np.abs(y - shift), 0)
-    unit = np.where(high > low, (high - low) / NORMAL_IQR, np.ma.median(gaps, axis=0).filled(0))
+    unit = np.where(spread > 0, spread, np.ma.median(gaps, axis=0).filled(0))
     return Scaler(shift, 1 / or_one(np.where(unit > 0, unit, np.abs(shift))))
 
 

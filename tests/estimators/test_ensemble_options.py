@@ -131,6 +131,18 @@ def test_a_search_reaches_members_by_name():
     assert given[3] == ("net", 2)
 
 
+def test_fitted_members_keep_their_names():
+    model = EnsembleClassifier([("net", 2), NAMED[0]], **QUICK).fit(X, y)
+    with pytest.raises(ValueError, match="net is only layer sizes"):
+        model.set_params(net__activation="tanh")
+    assert model.set_params(estimators=NAMED).named_estimators_.nb is model.estimators_[1]
+
+
+def test_class_weights_do_not_weigh_the_out_of_bag_score():
+    model = EnsembleClassifier(max_samples=0.01, oob_score=True, class_weight={2: 50}, **QUICK)
+    assert model.fit(X, y).oob_score_ == np.mean(model.oob_decision_function_.argmax(axis=1) == y)
+
+
 def test_a_name_that_could_mean_two_things_reaches_no_member():
     model = EnsembleClassifier([("a", 2), ("a", 3), ("cv", 4)], **QUICK).set_params(cv=7).fit(X, y)
     assert (model.cv, model.estimators[2], model.named_estimators_) == (7, ("cv", 4), {})

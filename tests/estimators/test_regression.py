@@ -54,6 +54,12 @@ def test_outliers_among_the_targets_do_little(loss, solver, outlier):
     assert_allclose(linear(loss, solver=solver).fit(X, y).predict(X), LINE, atol=0.08)
 
 
+@pytest.mark.parametrize("loss", ROBUST)
+def test_a_fifth_of_the_targets_far_from_a_narrow_band_are_no_outliers(loss):
+    y = np.where(X[:, 0] > 0.9, 5 + X[:, 0], 1e-9 * NOISY)
+    assert DeepRegressor(loss=loss, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
 @pytest.mark.parametrize("loss", [*ROBUST, "poisson"])
 def test_units_weights_files_and_graphs(loss, tmp_path):
     model = DeepRegressor(8, loss=loss, max_iter=3, random_state=0)

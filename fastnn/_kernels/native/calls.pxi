@@ -46,6 +46,7 @@ cdef double RECOUNT_SECONDS = 0.01  # asking for the usable cores takes as long 
 cdef double WORK_TO_RELEASE = 2e5  # the GIL, which may take far longer to get back
 cdef double SLICE_WORK = 2e9  # for each thread, between two chances for Ctrl-C
 WORK_TO_SHARE = 2.5e5  # for each thread
+cdef double FIRST_SHARES = 200  # so many times that repay a second room, if no other call follows
 
 
 cdef class Csr:
@@ -121,7 +122,7 @@ cdef class Prepared:
     cdef Py_ssize_t n_arrays, batch_rows, most_rooms
     cdef double row_work, fixed_work
     cdef int kind
-    cdef bint unit_range, may_cut, has_few_weights
+    cdef bint unit_range, may_cut, has_few_weights, has_run
     cdef double most_threads, counted_at
 
     def __init__(self, plan, Same watch, Py_ssize_t n_arrays):
@@ -153,10 +154,11 @@ cdef class Prepared:
     ):
         """Fill in the call, whose work is known, and take rooms for it."""
         call.n_threads, call.work_for_barriers = 1, 6 * <double> WORK_TO_SHARE
-        if call.work >= 2 * <double> WORK_TO_SHARE:
+        if call.work >= (2 if self.has_run else FIRST_SHARES) * <double> WORK_TO_SHARE:
             if monotonic() > self.counted_at + RECOUNT_SECONDS:
                 self.most_threads, self.counted_at = self.plan.count_threads(), monotonic()
             call.n_threads = <int> min(call.work / <double> WORK_TO_SHARE, self.most_threads)
+        self.has_run = True
         cdef list rooms = []
         for _ in range(call.n_threads):
             try:

@@ -27,7 +27,7 @@ def _is_sequence(value: Any) -> bool:
 
 ESTIMATORS = (
     Allowed(CLASSIFIER.accepts, "an estimator")
-    | _list_of(_is_design, "a list of estimators and layer sizes")
+    | _list_of(_is_design, "a list of estimators and layer sizes, alone or after a name in a pair")
     | NONE
 )
 DIVERSITY = one_of("initialization", "bootstrap", "subspace") | _list_of(

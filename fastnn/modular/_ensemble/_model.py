@@ -35,6 +35,7 @@ from fastnn.modular._ensemble import _foreign_members as foreign_members
 from fastnn.modular._ensemble import _out_of_bag as out_of_bag
 from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._ensemble._design import EnsembleDesign
+from fastnn.modular._ensemble._names import PLACES
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._parts import checked, is_ours, record_part, unrecordable
@@ -73,12 +74,14 @@ class Ensemble(EnsembleDesign):
         f.part(*COMBINERS.values()),
         "As fitted. It takes what `member_outputs` gives and, if it reads the input, X.",
     )
+    member_places_ = fitted(PLACES, "The place in `estimators_` of each member with a name.")
     penalty_ = CHOSEN_PENALTY
     oob_score_ = fitted(
         f.NUMBER, "With `oob_score`, the accuracy or R² of those predictions.", is_optional=True
     )
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
-        "is_scaled_": f.flags("members")
+        "is_scaled_": f.flags("members"),
+        "member_places_": None,
     }
 
     _predicts_from = (
@@ -125,6 +128,7 @@ class Ensemble(EnsembleDesign):
             row_sets = [everything, *(train for train, _ in splits)]
             teams, samples = self._fit_teams(designs, row_sets, data, rng, trainer)
             self.estimators_, *copies = teams
+            self.member_places_ = self._places()
             # With no splits the members are all frozen, or a fixed rule needs only the shapes.
             tests = [held for _, held in splits] or [
                 everything if self.combiner_.learns else everything[:1]
@@ -267,8 +271,7 @@ class Ensemble(EnsembleDesign):
         outputs = self._outputs_on(self.estimators_, np.arange(n), data)
         found[is_kept] = out_of_bag.means(outputs, says)
         self._keep_out_of_bag(found)
-        weights = data.examples.training_set().row_weights
-        self.oob_score_ = out_of_bag.score(found[is_kept], data.y, weights, self._classes)
+        self.oob_score_ = out_of_bag.score(found[is_kept], data.y, self._classes)
 
     def _keep_out_of_bag(self, found: Array) -> None:
         """It may change them, as `predict` would."""
@@ -333,6 +336,7 @@ class Ensemble(EnsembleDesign):
         return checked(self._in_own_units(merged), self._width)
 
     def _upgrade_fitted_format_1(self) -> None:
+        self.member_places_ = {n: i for n, i in self._places().items() if i < len(self.estimators_)}
         members = self.estimators_, self.views_, self.__dict__.pop("is_scaled_")
         self.estimators_ = [
             on_own_rows(member, self, view) if is_scaled else member

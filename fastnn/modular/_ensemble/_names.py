@@ -7,19 +7,30 @@ from typing import Any, Self
 
 from sklearn.utils import Bunch
 
+from fastnn._estimator import fields as f
 from fastnn._estimator.base import Estimator
-from fastnn.modular._ensemble._foreign_members import without_name
+from fastnn.modular._ensemble._foreign_members import is_foreign, without_name
+
+
+def _check_places(value: Any, sizes: f.Sizes) -> None:
+    f.need(type(value) is dict and all(isinstance(key, str) for key in value), "must be by name")
+    for place in value.values():
+        f.need(type(place) is int and 0 <= place < sizes["members"], "names no member")
+
+
+PLACES = f.Field(_check_places, "dict")
 
 
 class NamedMembers(Estimator):
     estimators: Any
     estimators_: Any
+    member_places_: Any
 
     @property
     def named_estimators_(self) -> Bunch:
         """The fitted members that have names."""
         fitted = self.estimators_
-        return Bunch(**{name: fitted[place] for name, place in self._places().items()})
+        return Bunch(**{name: fitted[place] for name, place in self.member_places_.items()})
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings. If `deep`, also each named member, and its own as ``name__setting``."""
@@ -37,6 +48,12 @@ class NamedMembers(Estimator):
             if name in settings:  # in a new list, since the old one is the caller's
                 self.estimators = [*self.estimators]
                 self.estimators[place] = name, settings.pop(name)
+            member = self.estimators[place][1]
+            if any(key.startswith(f"{name}__") for key in settings) and not is_foreign(member):
+                raise ValueError(
+                    f"{name} is only layer sizes, and its other settings are the ensemble's. To "
+                    "give it its own, pass a DeepClassifier or DeepRegressor."
+                )
         return super().set_params(**settings)
 
     def _places(self) -> dict[str, int]:

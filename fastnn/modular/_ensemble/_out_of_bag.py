@@ -33,10 +33,10 @@ def means(outputs: Iterable[Array], table: Array) -> Array:
     return np.concatenate(blocks)
 
 
-def score(found: Array, y: Array, weights: Array, classes: Array | None) -> float:
-    """Accuracy or R², over the rows that have a prediction."""
+def score(found: Array, y: Array, classes: Array | None) -> float:
+    """Accuracy or R², unweighted as scikit-learn's is, over the rows that have a prediction."""
     known = ~np.isnan(found[:, 0])
     if classes is None:
-        return float(r2_score(y[known], found[known], sample_weight=weights[known]))
+        return float(r2_score(y[known], found[known]))
     labels = classes[found[known].argmax(axis=1)]
-    return float(accuracy_score(y[known], labels, sample_weight=weights[known]))
+    return float(accuracy_score(y[known], labels))
