@@ -1,5 +1,7 @@
 """Models whose parts can be dealt out to workers, and a comparison of all that they learn."""
 
+import copy
+
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -12,8 +14,10 @@ from fastnn import (
     MinMaxClassifier,
     MixtureOfExpertsClassifier,
     MixtureOfExpertsRegressor,
+    Scaler,
     SelfGeneratingClassifier,
 )
+from fastnn._estimator.mapped import map_behind
 
 SMALL = {"hidden_layer_sizes": 5, "max_iter": 3, "random_state": 0}
 MODELS = {
@@ -53,6 +57,9 @@ def learned(value):
         assert value.flags.writeable
         contents = value.tolist() if value.dtype == object else value.tobytes()
         return type(value), value.dtype, value.shape, contents
+    if isinstance(value, Scaler):  # its arrays are read-only, but must still be its own
+        assert map_behind(value.shift) is None
+        return learned({name: copy.copy(item) for name, item in vars(value).items()})
     if isinstance(value, list | tuple):
         return [*map(learned, value)]
     if isinstance(value, dict):
