@@ -61,7 +61,7 @@ def test_the_sdist_holds_the_sources_and_nothing_built(built, sources):
 def test_the_wheel_holds_the_package_and_nothing_else(built, sources):
     with zipfile.ZipFile(built["wheel"]) as wheel:
         names = {re.sub(r"^.*\.dist-info/", "info/", name) for name in wheel.namelist()}
-    compiled = {name for name in sources if name.endswith((".pyx", ".cpp", ".hpp"))}
+    compiled = {name for name in sources if name.endswith((".pyx", ".pxi", ".cpp", ".hpp"))}
     extension = f"{NATIVE}/_core{sysconfig.get_config_var('EXT_SUFFIX')}"
     metadata = "METADATA", "RECORD", "WHEEL", "licenses/LICENSE", "top_level.txt"
     assert names == sources - compiled | {extension} | {f"info/{name}" for name in metadata}
