@@ -72,9 +72,6 @@ class Outputs(NamedTuple):
     def for_each_column(self, per_member: Array) -> Array:
         return per_member.repeat(self.width)
 
-    def mean(self) -> Buffer:
-        return self.reduce(Reduction.SUM) / self.n_members
-
     def votes(self) -> Buffer:
         return share(self.values, Sharing.WINNER, self.width * np.arange(self.n_members + 1))
 
