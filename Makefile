@@ -184,7 +184,7 @@ $(VENV)/.cuda13: $(SOURCES) | $(BIN)/python
 $(MINIMUM)/.installed: pyproject.toml tests/builds/minimum_versions.py
 	$(PYTHON) -m venv --clear $(MINIMUM)
 	$(MINIMUM)/bin/pip install --quiet --no-compile $$($(PYTHON) tests/builds/minimum_versions.py) \
-		pytest pytest-xdist hypothesis pandas onnxruntime "polars==1.30.*" "pyparsing<3.3"
+		pytest pytest-xdist hypothesis pandas pyarrow onnxruntime "polars==1.30.*" "pyparsing<3.3"
 	touch $@
 
 $(ARM): pyproject.toml tests/builds/aarch64-python.sh | $(BIN)/python

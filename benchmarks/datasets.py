@@ -70,14 +70,17 @@ def mnist_labels() -> tuple[np.ndarray, np.ndarray]:
     return _split(_mnist()[1])
 
 
-def table(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the features of a CSV file in ``FASTNN_DATA``, and its last column as text."""
-    path = _local_file(name)
-    if path is None:
+def path_of(name: str) -> Path:
+    if (path := _local_file(name)) is None:
         raise FileNotFoundError(
             f"Set FASTNN_DATA to a folder with {name}; see benchmarks/README.md."
         )
-    cells = np.loadtxt(path, delimiter=",", skiprows=1, dtype=str, encoding="utf-8")
+    return path
+
+
+def table(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features of a CSV file in ``FASTNN_DATA``, and its last column as text."""
+    cells = np.loadtxt(path_of(name), delimiter=",", skiprows=1, dtype=str, encoding="utf-8")
     return cells[:, :-1].astype(np.float64), cells[:, -1]
 
 

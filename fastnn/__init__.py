@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn import plot as plot
     from fastnn._cli.info import configuration, show_config
+    from fastnn._engine.encoder import Encoder
     from fastnn._engine.feed import Scaler
     from fastnn._engine.run import DivergenceError
     from fastnn._estimator.resuming import fit_with_checkpoints
@@ -49,6 +50,7 @@ __all__ = [
     "DeepClassifier",
     "DeepRegressor",
     "DivergenceError",
+    "Encoder",
     "EnsembleClassifier",
     "EnsembleRegressor",
     "GaussianRBM",
@@ -78,6 +80,7 @@ _MODULES = {
     "_estimator.resuming": ("fit_with_checkpoints",),
     "_io.onnx": ("to_onnx",),
     "_io": ("load", "save"),
+    "_engine.encoder": ("Encoder",),
     "_engine.feed": ("Scaler",),
     "_engine.run": ("DivergenceError",),
     "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),

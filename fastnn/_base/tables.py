@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from fastnn._base.types import Array, Table
 
 PREPARE = (
-    "Impute missing values and encode text first: docs/estimators.md has a ColumnTransformer "
-    "that does both."
+    "Only classifiers and regressors take text, dates and gaps, in a dense table. For other uses "
+    "docs/estimators.md has a ColumnTransformer."
 )
 BLOCK_ELEMENTS = 2**21
 SORTED_AT_ONCE = 8  # columns
@@ -39,6 +39,14 @@ def count_rows(X: Any) -> int:
 
 def dense(table: Table) -> Array:
     return table.toarray() if hasattr(table, "toarray") else table
+
+
+def stack_tables(tables: Sequence[Table]) -> Table:
+    if isinstance(tables[0], np.ndarray):
+        return np.vstack([*map(dense, tables)])
+    from scipy import sparse
+
+    return sparse.vstack([*map(sparse.csr_array, tables)], "csr")
 
 
 def row_blocks(n_rows: int, width: int, elements: int | None = None) -> Iterator[slice]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
+from fastnn._base.schema import Schema
 from fastnn._base.tables import dense
 from fastnn._base.types import Array, Table
 from fastnn._engine.step import Step
@@ -30,9 +31,13 @@ class Scaler:
     clip: bool = False
     constant: Array | None = None
 
+    _arrays: ClassVar[tuple[str, ...]] = "shift", "scale", "constant"
+    schema = cast(Schema, None)
+    """How it reads a table that is not all numbers."""
+
     def __post_init__(self) -> None:
         # Prepared calls rely on it that a scaler is only ever replaced.
-        for name in "shift", "scale", "constant":
+        for name in self._arrays:
             if isinstance(values := getattr(self, name), np.ndarray | list | tuple):
                 kind = None if isinstance(values, np.ndarray) or name == "constant" else np.float64
                 vars(self)[name] = np.asarray(values, kind).view()
@@ -51,8 +56,29 @@ class Scaler:
         """`scale`, with zeros for the constant columns."""
         return self.scale if self.constant is None else self.scale * ~self.constant
 
+    @property
+    def n_outputs(self) -> int:
+        return len(self.shift)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for maps that do the same."""
+        return self.shift.tobytes(), self.gain.tobytes(), self.clip
+
+    @property
+    def is_identity(self) -> bool:
+        return not (self.clip or self.shift.any() or (self.gain != 1).any())
+
+    @property
+    def as_affine(self) -> Scaler | None:
+        return self
+
     def transform(self, X: Any) -> Array:
-        scaled = np.asarray(dense(X), np.float64) - self.shift
+        return self.apply(X)
+
+    def apply(self, table: Table) -> Array:
+        """For a table that has been read as numbers."""
+        scaled = np.asarray(dense(table), np.float64) - self.shift
         scaled *= self.gain
         return scaled.clip(0, 1, scaled) if self.clip else scaled
 
@@ -76,9 +102,12 @@ class Scaler:
 
     def record(self, step: Step, x: Buffer) -> Buffer:
         scale, offset = step.constant(self.gain), step.constant(-self.shift * self.gain)
-        return step.multiply_add(
-            x, scale, offset, bounds=(0, 1) if self.clip else (-np.inf, np.inf)
-        )
+        bounds = (0, 1) if self.clip else (-np.inf, np.inf)
+        return self.expand(step, step.multiply_add(x, scale, offset, bounds=bounds))
+
+    def expand(self, step: Step, x: Buffer) -> Buffer:
+        """What follows the shift and the scale."""
+        return x
 
     def record_inverse(self, x: Buffer) -> Buffer:
         unit = 1 / self.scale
@@ -101,6 +130,9 @@ class Feed:
     stages: tuple[Stage, ...] = ()
     bounds: tuple[float, float] | None = None
     """The lowest and highest value in the tables, if a scan has found them."""
+    schema: Schema = None
+    """By which the tables were read."""
+    has_gaps: bool = False
 
     @classmethod
     def of(cls, table: Table, rows: Array | None = None) -> Feed:
@@ -114,18 +146,19 @@ class Feed:
         """Some of these rows."""
         return replace(self, rows=positions if self.rows is None else self.rows[positions])
 
-    def followed_by(self, table: Table) -> Feed:
-        """These rows, then all of another table's."""
-        first = sum(table.shape[0] for table in self.tables)
+    def followed_by(self, other: Feed) -> Feed:
+        """These rows, then all of another's table."""
+        first, (table,) = sum(table.shape[0] for table in self.tables), other.tables
         rows = None if self.rows is None else np.r_[self.rows, first : first + table.shape[0]]
-        return replace(self, tables=(*self.tables, table), rows=rows, bounds=None)
+        tables, has_gaps = (*self.tables, table), self.has_gaps or other.has_gaps
+        return replace(self, tables=tables, rows=rows, bounds=None, has_gaps=has_gaps)
 
     def scaled(self, scaler: Scaler | None) -> Feed:
         if scaler is None:
             return self
         if self.scaler or self.stages:
-            return self.through(scaler.record, self.n_features)
-        return replace(self, scaler=scaler)
+            return self.through(scaler.record, scaler.n_outputs)
+        return replace(self, scaler=scaler, n_features=scaler.n_outputs)
 
     def through(self, stage: Stage, n_features: int) -> Feed:
         return replace(self, stages=(*self.stages, stage), n_features=n_features)
@@ -138,6 +171,7 @@ class Feed:
 
     def record(self, step: Step) -> Buffer:
         x = step.batch(*map(self.scaler.source if self.scaler else Source, self.tables))
+        x = self.scaler.expand(step, x) if self.scaler else x
         for stage in self.stages:
             x = stage(step, x)
         return x

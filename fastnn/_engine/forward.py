@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._base.cells import take
+from fastnn._base.schema import Schema, as_codes, schema_at
 from fastnn._base.tables import as_table, row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine import columns
@@ -36,13 +38,16 @@ class Input(NamedTuple):
     """If it is only these columns of the rows."""
     maker: Any = None
     """Otherwise, the object that it comes from."""
+    schema: Schema = None
+    """By which those columns are read."""
+    needs_given: bool = False
 
 
 class Forward:
     """The recorder. `rows` stands for those of any call, if they are as sparse as `example`."""
 
-    def __init__(self, example: Table, widest: Any = np.float64) -> None:
-        self.rows = Feed.of(blank_like(example))
+    def __init__(self, example: Table, widest: Any = np.float64, schema: Schema = None) -> None:
+        self.rows = replace(Feed.of(blank_like(example)), schema=schema)
         self.widest = np.dtype(widest)
         self.inputs: list[Input] = []
         self._steps: list[Step] = []
@@ -52,8 +57,9 @@ class Forward:
     def read(self, feed: Feed, dtype: Any) -> Buffer:
         """A feed that began as `rows`. Parts that scale the same columns alike share a batch."""
         step, scaler = self._step(dtype, 0), feed.scaler
-        scaling = scaler and (scaler.shift.tobytes(), scaler.gain.tobytes(), scaler.clip)
-        if (key := (id(feed.tables[0]), scaling, step)) not in self._batches:
+        if scaler and scaler.schema != feed.schema:
+            feed = self._read_again(feed, scaler.schema)
+        if (key := (id(feed.tables[0]), scaler and scaler.key, step)) not in self._batches:
             self._batches[key] = replace(feed, stages=()).record(step)
         x = self._batches[key]
         for stage in feed.stages:
@@ -77,18 +83,33 @@ class Forward:
         """Some of a feed's columns."""
         if np.array_equal(places, np.arange(feed.n_features)):
             return feed
-        if feed.stages:
+        if feed.stages or (feed.scaler and feed.scaler.as_affine is not feed.scaler):
             return feed.through(lambda _, x: columns.take(x, places), len(places))
-        table = feed.tables[0]
-        outer = next((own.columns for own in self.inputs if own.blank is table), None)
-        chosen = places.copy() if outer is None else outer[places]
-        blank = table[:, places]
-        self.inputs.append(Input(blank, lambda rows, _: _columns_of(rows, chosen), chosen))
-        return Feed.of(blank).scaled(feed.scaler and feed.scaler.at(places))
+        chosen, blank = self._columns(feed)[places], feed.tables[0][:, places]
+        schema = schema_at(feed.schema, places)
+        self.inputs.append(
+            Input(blank, lambda rows, _: _columns_of(rows, chosen), chosen, None, schema)
+        )
+        return replace(Feed.of(blank), schema=schema).scaled(feed.scaler and feed.scaler.at(places))
+
+    def _columns(self, feed: Feed) -> Array:
+        """Which of the rows' columns its table has."""
+        found = (own.columns for own in self.inputs if own.blank is feed.tables[0])
+        return next((c for c in found if c is not None), np.arange(feed.tables[0].shape[1]))
+
+    def _read_again(self, feed: Feed, schema: Schema) -> Feed:
+        """For a part that was fitted apart from its owner, and knows other levels."""
+        chosen = self._columns(feed)
+
+        def make(_: Table, given: Any) -> Table:
+            return as_codes(take(given, columns=chosen), schema)
+
+        self.inputs.append(Input(np.empty((0, len(chosen))), make, chosen, None, schema, True))
+        return replace(feed, tables=(self.inputs[-1].blank,), schema=schema)
 
     def outside(self, maker: Any, make: Callable[[Table, Any], Array], width: int) -> Buffer:
         """Values that no step can compute, such as the answers of another library's estimator."""
-        self.inputs.append(Input(np.empty((0, width)), make, maker=maker))
+        self.inputs.append(Input(np.empty((0, width)), make, maker=maker, needs_given=True))
         return self.read(Feed.of(self.inputs[-1].blank), np.float64)
 
     def routine(self, *results: Buffer) -> Routine:

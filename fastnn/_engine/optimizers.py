@@ -20,7 +20,10 @@ INVERSE_SQRT_STEPS = 1000  # when that schedule has fallen by a factor of √2
 
 @dataclass
 class Descent:
-    """SGD, with or without momentum, or Adam, whose first moment decays by `momentum`."""
+    """SGD, with or without momentum, or Adam, whose first moment decays by `momentum`.
+
+    Adam's weight decay is decoupled (Loshchilov and Hutter, 2019).
+    """
 
     learning_rate: float
     solver: str = "sgd"
@@ -31,6 +34,8 @@ class Descent:
     """The moments by name. Missing ones start at zero."""
     epsilon: float = ADAM_EPSILON
     """Adam moves a weight whose gradients are smaller than this in proportion to them."""
+    is_penalty: bool = False
+    """Whether the decay is part of the gradient under Adam too, so that an objective has it."""
 
     def descend(
         self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
@@ -42,12 +47,16 @@ class Descent:
             return step.state(self.state[key])
 
         is_adam = self.solver == "adam"
+        decay, column_decay = self.weight_decay if is_weight else 0.0, gradient.column_decay
+        if decay and self.is_penalty:
+            assert column_decay is None
+            decay, column_decay = 0.0, step.filled(decay, parameter.columns)
         step.record(
             Descend(
                 gradient.terms,
                 parameter,
-                decay=self.weight_decay if is_weight else 0.0,
-                column_decay=gradient.column_decay,
+                decay=decay,
+                column_decay=column_decay,
                 velocity=moment("velocity") if is_adam or self.momentum else None,
                 momentum=self.momentum,
                 square=moment("square") if is_adam else None,

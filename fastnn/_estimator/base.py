@@ -25,6 +25,7 @@ from fastnn._estimator.kept import Keeper
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels import get_backend, has_cuda
 from fastnn._kernels.arrays import clear_frames_on_memory_error
+from fastnn._kernels.contract import Domain
 from fastnn._rules.settings import SETTINGS, check_settings
 
 MOST_NESTING = 16
@@ -63,8 +64,9 @@ class Estimator(Keeper, BaseEstimator):
     n_threads: int | None = 1
     dtype: Any = "float64"
     precision = "full"
-    _expects_unit_range: Any = False
-    """Whether rows that leave [0, 1] need a closer look."""
+    _domain: Any = Domain.FINITE
+    """Rows that leave it need a closer look."""
+    _schema: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -136,6 +138,9 @@ class Estimator(Keeper, BaseEstimator):
         if not self._predicts_from or self._predicts_from[0] not in vars(self):  # it is slow
             check_is_fitted(self)
         return read_feed(self, X, reset=False)
+
+    def _read_first(self, X: Any) -> Feed:
+        return read_feed(self, X, reset=True)
 
     def _fitted_attributes(self) -> list[str]:
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]

@@ -17,6 +17,7 @@ from fastnn._engine.feed import Feed
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
 TINY = 1e-300  # and so is one whose range is too small to divide by
+SAMPLE_ROWS, SAMPLE_ELEMENTS, FEWEST_SAMPLED = 2**15, 2**21, 2**10
 WIDE = 1024  # columns; with fewer, sparse rows are summed as dense ones are, to the same bits
 
 
@@ -34,7 +35,7 @@ class Columns:
     """
 
     def __init__(self, engine: Engine, feed: Feed, weights: Array | None = None) -> None:
-        self.feed, self._weights = feed, weights
+        self.engine, self.feed, self._weights = engine, feed, weights
         self._engine = engine if feed.stages else replace(engine, dtype=np.dtype(np.float64))
         self._total_weight = feed.n_rows if weights is None else weights.sum()
 
@@ -104,10 +105,45 @@ class Columns:
         low, high = np.full(self.feed.n_features, np.inf), np.full(self.feed.n_features, -np.inf)
         nonzeros = np.zeros_like(low)
         for chunk, weights in self._with_weights(self.unconverted_chunks()):
-            np.minimum(low, chunk.min(axis=0), out=low)
-            np.maximum(high, chunk.max(axis=0), out=high)
+            least, most = (
+                (np.fmin, np.fmax) if chunk.dtype.kind == "f" else (np.minimum, np.maximum)
+            )
+            np.fmin(low, least.reduce(chunk), out=low)
+            np.fmax(high, most.reduce(chunk), out=high)
             nonzeros += _total((chunk != 0).view(np.uint8), weights, np.uint32)
         return Extent(low, high, nonzeros / self._total_weight)
+
+    @cached_property
+    def sample(self) -> tuple[Array, Array | None]:
+        """Enough of the rows for quantiles, a column at a time, and their weights."""
+        feed, weights = self.feed, self._weights
+        count = min(max(SAMPLE_ELEMENTS // feed.n_features, FEWEST_SAMPLED), SAMPLE_ROWS)
+        if feed.n_rows > count:
+            chosen = np.sort(np.random.default_rng(0).choice(feed.n_rows, count, replace=False))
+            feed, weights = feed.only(chosen), None if weights is None else weights[chosen]
+        rows, start = np.empty((feed.n_rows, feed.n_features), order="F"), 0
+        for chunk in Columns(self.engine, feed).unconverted_chunks():
+            rows[start : (start := start + len(chunk))] = chunk
+        return rows, weights
+
+    @cached_property
+    def _census(self) -> tuple[Array, dict[int, Array]]:
+        kinds = enumerate(self.feed.schema or ())
+        counts = {place: np.zeros(len(own.levels) + 1, int) for place, own in kinds if own.levels}
+        has_gaps = np.zeros(self.feed.n_features, bool)
+        for chunk in self.unconverted_chunks() if counts or self.feed.has_gaps else ():
+            has_gaps |= np.isnan(chunk).any(axis=0)
+            for place, own in counts.items():
+                own += np.bincount(np.fmax(chunk[:, place] + 1, 0).astype(np.intp), None, len(own))
+        return has_gaps, counts
+
+    @property
+    def has_gaps(self) -> Array:
+        return self._census[0]
+
+    def level_counts(self, place: int) -> Array:
+        """The rows of each level of a category."""
+        return self._census[1].get(place, np.zeros(1, int))[1:]
 
     @cached_property
     def mean(self) -> Array:
@@ -165,7 +201,7 @@ def _total(chunk: Array, weights: Array | None, dtype: type = np.float64) -> Arr
 
 
 @np.errstate(over="ignore")
-def is_beyond_rounding(low: Array, high: Array) -> Array:
+def is_beyond_rounding(low: Any, high: Any) -> Any:
     return high - low > np.maximum(ROUNDING * np.maximum(-low, high), TINY)
 
 

@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnn._base import checks as allowed
+from fastnn._engine.encoder import Encoder, Recipe
 from fastnn._engine.feed import Scaler
 from fastnn._engine.step import ACTIVATIONS
+from fastnn._kernels.ops import Curve
 
 Axis: TypeAlias = str | int | None
 """A named length of at least 1, a fixed one, or one that a rule checks."""
@@ -185,6 +187,24 @@ def scaler(axis: str) -> Field:
         floats(axis)(value.shift, sizes)
         floats(axis, positive=True)(value.scale, sizes)
         maybe(flags(axis))(value.constant, sizes)
+
+    return check
+
+
+def encoder(axis: str, outputs: str) -> Field:
+    @described("Encoder or Scaler")
+    def check(value: Any, sizes: Sizes) -> None:
+        need(type(value) in (Scaler, Encoder), "must be an Encoder or a Scaler")
+        scaler(axis)(Scaler(value.shift, value.scale, value.clip, value.constant), sizes)
+        if type(value) is Encoder:
+            floats(len(Recipe._fields), outputs)(value.recipe, sizes)
+            sources, count = value.recipe[0], sizes[axis]
+            is_known = (
+                np.isin(sources, range(count)).all() and np.isin(value.recipe[1], [*Curve]).all()
+            )
+            need(is_known and np.array_equal(sources[:count], range(count)), "has a damaged recipe")
+            need(len(value.schema or value.shift) == count, "has other columns in its schema")
+        sizes.bind(outputs, value.n_outputs)
 
     return check
 

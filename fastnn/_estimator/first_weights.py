@@ -12,8 +12,10 @@ from fastnn._base.tables import require_memory, row_blocks
 from fastnn._base.types import Array
 from fastnn._estimator.weights import first_biases
 from fastnn._kernels.ops import Cost
+from fastnn._rules.network import Targets
 
 DRAWN_AT_ONCE = 2**15
+FEW_INPUTS = 32
 
 
 def require_room_to_train(n_weights: int, dtype: Any) -> None:
@@ -33,13 +35,29 @@ def first_layers(
     shapes: Sequence[tuple[int, int]],
     dtype: Any,
     cost: Cost,
-    targets: Array,
-    weights: Array | None,
 ) -> tuple[list[Array], list[Array]]:
-    """The weights and biases of layers, the last of which is to give these weighted targets."""
+    """The weights and biases of layers. The caller sets the last biases."""
     coefs = [glorot_uniform(rng, *shape, dtype) for shape in shapes]
     intercepts = [np.zeros(outputs, dtype) for _, outputs in shapes]
-    intercepts[-1] += first_biases(cost, targets, weights, shapes[-1][1])
+    if len(shapes) > 1 and shapes[0][0] <= FEW_INPUTS:  # or every unit would bend at the origin
+        intercepts[0][:] = rng.permutation(coefs[0][0])
     if not cost.is_for_classes:
         coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer
     return coefs, intercepts
+
+
+def best_constant(targets: Targets, rows: Array | None, n_outputs: int) -> Array:
+    """The outputs that suit these rows best, which a brief fit would be slow to reach."""
+    chosen = slice(None) if rows is None else rows
+    values = targets.values.scaled(targets.values.table[chosen])
+    weights = targets.weights.table[chosen, 0] if targets.weights else None
+    if targets.cost == Cost.SQUARED_ERROR:
+        return np.average(values, axis=0, weights=weights)
+    biases = first_biases(targets.cost, values, weights, n_outputs)
+    if targets.cost == Cost.SOFTMAX:
+        logs = np.log(np.bincount(values[:, 0].astype(np.intp), minlength=n_outputs) + 0.5)
+        return biases + logs - logs.mean()
+    if targets.cost == Cost.CROSS_ENTROPY:
+        on = values.sum(axis=0, dtype=np.float64)
+        return biases + np.log((on + 0.5) / (len(values) - on + 0.5))
+    return biases  # the targets of the other costs are scaled to make it zero

@@ -9,21 +9,25 @@ from typing import Any
 import narwhals.stable.v2 as narwhals
 import numpy as np
 
+from fastnn._base.cells import is_frame
 from fastnn._base.types import Array
 
 NAMES = "feature_names_in_", "column_labels_"
 """A model fitted on a frame has the first if all its names were text, and otherwise the second."""
 
 
-def is_frame(X: Any) -> bool:
-    return narwhals.dependencies.is_into_dataframe(X)
+def has_plain_numbers(X: Any) -> bool:
+    """Whether a frame becomes an array of numbers as it is."""
+    if hasattr(X, "iloc"):
+        return all(isinstance(own, np.dtype) and own.kind in "biufc" for own in X.dtypes.tolist())
+    dtypes = narwhals.from_native(X, eager_only=True).schema.dtypes()
+    return all(own.is_float() or own.is_integer() for own in dtypes)
 
 
-def take(X: Any, rows: Any = slice(None), columns: Any = slice(None)) -> Any:
-    """Rows and columns of a frame by their places, in the same kind of frame."""
-    if hasattr(X, "iloc"):  # which allows names that repeat
-        return X.iloc[rows].iloc[:, columns]
-    return narwhals.from_native(X, eager_only=True)[rows, columns].to_native()
+def labels_of(X: Any) -> list[Any] | None:
+    if not is_frame(X):
+        return None
+    return X.columns.tolist() if hasattr(X, "iloc") else narwhals.from_native(X).columns
 
 
 def column_names(model: Any) -> Array | None:
@@ -39,7 +43,7 @@ def check_labels(model: Any, X: Any, reset: bool) -> None:
     """scikit-learn neither keeps nor compares column names that are not text."""
     if not is_frame(X) or (reset and hasattr(model, NAMES[0])):
         return
-    found = [*map(label_as_text, (X if hasattr(X, "iloc") else narwhals.from_native(X)).columns)]
+    found = [*map(label_as_text, labels_of(X) or ())]
     if reset:
         model.column_labels_ = np.array(found, object)
     elif (names := column_names(model)) is not None:
@@ -54,6 +58,32 @@ def check_labels(model: Any, X: Any, reset: bool) -> None:
 def label_as_text(label: Any) -> str:
     """To a frame, 2.0 and 2 are one name."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def find_columns(views: Sequence[Any], model: Any, setting: str) -> list[Array]:
+    """The places of columns that are given by place, name, mask or slice, for each view.
+
+    Integers are names, as they are to pandas, if the model's columns have them all for names.
+    """
+    keys = [key for view in views if not isinstance(view, slice) for key in view]
+    are_labels = numbers_are_labels(keys, getattr(model, "column_labels_", None), setting)
+    names = column_names(model)
+    places = {} if names is None else {name: i for i, name in enumerate(names)}
+
+    def place(key: Any) -> Any:
+        return places[str(key)] if isinstance(key, str) or (are_labels and is_number(key)) else key
+
+    def find(view: Any) -> Array:
+        try:
+            return np.arange(model.n_features_in_)[
+                view if isinstance(view, slice) else [*map(place, view)]
+            ]
+        except (KeyError, IndexError) as error:
+            raise ValueError(f"{setting} has a column that X lacks: {error}.") from None
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{setting} cannot have {view!r}: {error}.") from None
+
+    return [*map(find, views)]
 
 
 def numbers_are_labels(keys: Sequence[Any], labels: Array | None, setting: str) -> bool:

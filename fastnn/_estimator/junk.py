@@ -37,10 +37,10 @@ def _distances(table: Table, rows: Array, others: Array) -> Array:
     """How many times their range each row lies beyond the others, in columns where those vary."""
     low, high = np.full(table.shape[1], np.inf), np.full(table.shape[1], -np.inf)
     for block in _blocks(table, others):
-        low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
     span = np.where(high > low, high - low, np.inf)
     gaps = (np.maximum(low - block, block - high) / span for block in _blocks(table, rows))
-    return np.concatenate([gap.max(axis=1) for gap in gaps])
+    return np.concatenate([np.fmax.reduce(gap, axis=1) for gap in gaps])
 
 
 def _blocks(table: Table, rows: Array) -> Iterator[Array]:

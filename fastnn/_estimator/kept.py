@@ -11,9 +11,12 @@ import numpy as np
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.frozen import FrozenEstimator
 
-from fastnn._base.tables import row_blocks
+from fastnn._base.cells import is_frame, take
+from fastnn._base.schema import Schema
+from fastnn._base.tables import dense, row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward, Input, run_routine
 from fastnn._estimator import frames
 from fastnn._kernels.contract import Routine, Watched
@@ -58,10 +61,20 @@ class Keeper:
         model = with_state(self, self.__dict__)
         (table,) = getattr(model, question.read)(X).tables
         prediction = kept_prediction(model, question, table)
-        is_plain = isinstance(table, np.ndarray) and not hasattr(model, NAMED)
+        is_plain = isinstance(table, np.ndarray) and not (hasattr(model, NAMED) or model._schema)
         if is_plain and prediction.prepared and all(own.maker is None for own in prediction.inputs):
             self._kept[question] = prediction if prediction.inputs else prediction.prepared
         return prediction(model, table, X, seed)
+
+
+def as_given(X: Any, table: Table, schema: Schema) -> Any:
+    """What other readers are shown: a frame or an array with categories, and else its table."""
+    if is_frame(X):
+        return X
+    schema = None if isinstance(X, Feed) else schema
+    return (
+        np.asarray(dense(X), object if isinstance(X, list | tuple) else None) if schema else table
+    )
 
 
 def kept_by(model: Any) -> dict[Any, Any]:
@@ -82,6 +95,7 @@ class Prediction(NamedTuple):
     engine: Engine
     routine: Routine
     inputs: list[Input]
+    schema: Schema
     prepared: Any
     """None if it is assembled for each call. Otherwise only this may run the routine."""
 
@@ -89,17 +103,17 @@ class Prediction(NamedTuple):
     def record(
         cls, model: Any, question: Question, example: Table, prepares: bool = True
     ) -> Prediction:
-        engine, forward = model._engine(), Forward(example)
+        engine, forward = model._engine(), Forward(example, schema=model._schema)
         watched = watch(model, model._predicts_from, [*model._settings, *INPUT_ATTRIBUTES])
         result = getattr(model, question.record)(forward, forward.rows, *question.arguments)
-        routine = replace(forward.routine(result), unit_range=model._expects_unit_range)
+        routine = replace(forward.routine(result), domain=model._domain)
         prepared = engine.backend.prepare(routine, watched, engine.n_threads) if prepares else None
-        return cls(question, engine, routine, forward.inputs, prepared)
+        return cls(question, engine, routine, forward.inputs, model._schema, prepared)
 
     def __call__(self, model: Any, table: Table, given: Any = None, seed: int = 0) -> Array:
-        """For checked rows, and those as they were `given` if that was a frame."""
+        """For checked rows, and those as they were `given`."""
         results = []
-        for tables in self._blocks(table, given if frames.is_frame(given) else None):
+        for tables in self._blocks(table, as_given(given, table, model._schema)):
             if self.prepared is None:
                 result = run_routine(self.engine, self.routine, tables, seed)
             else:
@@ -110,14 +124,15 @@ class Prediction(NamedTuple):
             results.append(result)
         return results[0] if len(results) == 1 else np.concatenate(results)
 
-    def _blocks(self, table: Table, frame: Any) -> Iterator[list[Table]]:
+    def _blocks(self, table: Table, given: Any) -> Iterator[list[Table]]:
         if not self.inputs:
             yield [table]
             return
         width = sum(blank.shape[1] for blank in self.routine.tables)
+        is_needed = given is not table and any(own.needs_given for own in self.inputs)
         for rows in row_blocks(table.shape[0], width):
             block = table[rows]
-            shown = block if frame is None else frames.take(frame, rows)
+            shown = take(given, rows) if is_needed else block
             yield [block, *(own.make(block, shown) for own in self.inputs)]
 
     def predict(self, state: dict[str, Any], tables: tuple[Any], seed: int) -> Array | None:
@@ -129,7 +144,13 @@ class Prediction(NamedTuple):
 
     def predict_sparse(self, state: dict[str, Any], X: Table, seed: int) -> Array | None:
         """Likewise for a CSR matrix that nothing has checked."""
-        if self.inputs or X.ndim != 2 or X.indices.dtype != np.int32 or NAMED in state:
+        if (
+            self.inputs
+            or self.schema
+            or X.ndim != 2
+            or X.indices.dtype != np.int32
+            or NAMED in state
+        ):
             return None
         return self.prepared.predict(state, (for_call(X),), seed)
 

@@ -56,10 +56,8 @@ def target_quartiles(y: Array, weights: Array | None, share: float) -> Scaler:
     return Scaler(shift, 1 / or_one(np.where(unit > 0, unit, np.abs(shift))))
 
 
-def for_network(columns: Columns, standardize: bool | str, is_image: bool = False) -> Scaler:
-    if standardize == "auto":
-        return _one_unit(columns) if is_image else automatic(columns)
-    return z_scores(columns) if standardize else Scaler.identity(columns.feed.n_features)
+def identity(columns: Columns) -> Scaler:
+    return Scaler.identity(columns.feed.n_features)
 
 
 def automatic(columns: Columns) -> Scaler:
@@ -150,8 +148,8 @@ def _size_of_nonzeros(columns: Columns) -> Array:
     return np.minimum(np.hypot(*columns.moments) / np.sqrt(or_one(density)), np.maximum(-low, high))
 
 
-def _one_unit(columns: Columns) -> Scaler:
-    """For images, whose values a distortion moves from one pixel to another."""
+def for_images(columns: Columns) -> Scaler:
+    """One unit, since a distortion moves values from one pixel to another."""
     low, high, _ = columns.extent
     has_zeros = (low <= 0) & (high >= 0)
     shift = np.zeros_like(low) if has_zeros.all() else np.where(has_zeros, 0, columns.moments[0])

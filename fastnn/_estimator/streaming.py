@@ -60,9 +60,7 @@ class Stream:
     def __init__(self, model: Any, engine: Engine, program: Program, descent: Descent) -> None:
         tables = [source.table for source in program.sources]
         blanks = {id(table): blank_like(table) for table in tables}
-        routine = Routine(
-            [program.on_tables(blanks)], [*blanks.values()], (), model._expects_unit_range
-        )
+        routine = Routine([program.on_tables(blanks)], [*blanks.values()], (), model._domain)
         fixed = [*model._settings, *INPUT_ATTRIBUTES]
         watched = watch(model, [*model._learns, "optimizer_state_", "scaler_"], fixed)
         self._prepared = engine.backend.prepare(routine, watched, engine.n_threads)
@@ -79,7 +77,7 @@ class Stream:
             return False
         if (
             self._still is not None
-            and (X[:, self._still] != model.scaler_.shift[self._still]).any()
+            and (np.abs(X[:, self._still] - model.scaler_.shift[self._still]) > 0).any()
         ):
             return False
         start, count = model.n_steps_, -(-n_rows // model._batch_size(n_rows))

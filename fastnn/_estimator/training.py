@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.cells import is_frame
 from fastnn._base.checks import (
     AUTO,
     NONE,
@@ -24,13 +25,12 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._estimator.first_weights import require_room_to_train
-from fastnn._estimator.frames import is_frame
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.learners import Learner, train
 from fastnn._estimator.scaling import following
 from fastnn._estimator.stopping import Judge, StoppingRules
 from fastnn._estimator.streaming import Stream
-from fastnn._estimator.validation import draw_seed, is_clean, read_rows
+from fastnn._estimator.validation import draw_seed, is_clean
 from fastnn._rules.settings import SETTINGS
 
 
@@ -56,9 +56,10 @@ class MiniBatchEstimator(Seeded):
         "1000). `partial_fit` reads the first as the second.",
     )
     momentum: float = setting(default=0.9, help="SGD's momentum, or Adam's β₁.")
-    weight_decay: float = setting(
+    weight_decay: Any = setting(
         default=0.0,
-        help="Half of this times the squared weights is added to the mean loss. Biases are free.",
+        help="Each step shrinks the weights by this times the rate. Under Adam that is apart from "
+        "the gradient, as in AdamW. Biases are free.",
     )
     batch_size: int | str = setting(
         default="auto", also=AUTO, help='"auto" is the rows over 128, held between 16 and 128.'
@@ -152,10 +153,13 @@ class MiniBatchEstimator(Seeded):
     def _rate(self) -> float:
         return self._auto_rate() if self.learning_rate == "auto" else float(self.learning_rate)
 
+    def _decay(self) -> float:
+        return float(self.weight_decay)
+
     def _descent(self, partial: bool) -> Descent:
         # A stream has no horizon for a linear schedule to aim at.
         schedule = "inverse_sqrt" if partial and self.schedule == "linear" else self.schedule
-        settings = self.solver, self.momentum, self.weight_decay, schedule
+        settings = self.solver, self.momentum, self._decay(), schedule
         return Descent(self._rate(), *settings, self.optimizer_state_)
 
     def _training_engine(self) -> Engine:
@@ -170,9 +174,11 @@ class MiniBatchEstimator(Seeded):
         partial: bool,
         judge: Judge | None = None,
         distort: Distort | None = None,
+        least_epsilon: float = 0.0,
     ) -> None:
         """Run `max_iter` epochs, or one if `partial`."""
         engine, descent = self._training_engine(), self._descent(partial)
+        descent.epsilon = max(descent.epsilon, least_epsilon)
         batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
         program = engine.record(feed, rule, batches.largest, descent)
         plan = engine, program, batches, 1 if partial else self._epochs(feed.n_rows), descent
@@ -187,8 +193,11 @@ class MiniBatchEstimator(Seeded):
         """Train for an epoch on the step that the last `partial_fit` kept, if that can be done."""
         if not self.__sklearn_is_fitted__() or (stream := self._kept.get(Stream)) is None:
             return False
-        rows = X if is_clean(self, X) else read_rows(self, X, reset=False) if is_frame(X) else None
-        return rows is not None and stream.go_on(self, rows, *others)
+        if is_clean(self, X) and not self._schema:
+            return stream.go_on(self, X, *others)
+        return bool(self._schema or is_frame(X)) and stream.go_on(
+            self, *self._read(X).tables, *others
+        )
 
     def _record_history(self, run: Run) -> None:
         recorded = (self.n_steps_ - run.steps.start) // run.batches.per_epoch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from typing import Any
 
@@ -21,7 +22,13 @@ from fastnn._base.tables import (
 from fastnn._base.threads import over_rows
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
-from fastnn._estimator.frames import check_labels, column_names, is_frame, label_as_text
+from fastnn._estimator.frames import (
+    check_labels,
+    column_names,
+    has_plain_numbers,
+    label_as_text,
+    labels_of,
+)
 from fastnn._estimator.mapped import copy_to, map_behind
 from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.records import TABLE_DTYPES
@@ -29,13 +36,48 @@ from fastnn._kernels.records import TABLE_DTYPES
 CACHED_ELEMENTS, COPY_WORK = 2**15, 128
 
 
-def read_feed(estimator: Any, X: Any, reset: bool, name: str = "X") -> Feed:
-    """Finite rows with the estimator's features, which `reset` defines."""
-    table = X if not reset and is_clean(estimator, X) else _as_table(estimator, X, reset, name)
-    bounds = finite_range(table, name, getattr(X, "columns", None), estimator.n_threads)
-    if reset and is_frame(X) and isinstance(table, np.ndarray) and not table.flags.c_contiguous:
-        table = _in_row_order(table, estimator.n_threads)
-    return Feed((table,), table.shape[1], bounds=bounds)
+def read_feed(
+    estimator: Any, X: Any, reset: bool, name: str = "X", allows_gaps: bool = False
+) -> Feed:
+    """Numeric rows with the estimator's features, which `reset` defines."""
+    if not reset and is_clean(estimator, X):
+        return checked_feed(X, name, None, estimator.n_threads, allows_gaps)
+    table, labels = _as_table(estimator, X, reset, name), labels_of(X)
+    in_row_order = reset and labels is not None
+    return checked_feed(table, name, labels, estimator.n_threads, allows_gaps, in_row_order)
+
+
+def checked_feed(
+    table: Table,
+    name: str,
+    labels: list[Any] | None,
+    n_threads: int | None,
+    allows_gaps: bool,
+    in_row_order: bool = False,
+) -> Feed:
+    is_dense = isinstance(table, np.ndarray)
+    bounds = finite_range(table, name, labels, n_threads, allows_gaps and is_dense)
+    if in_row_order and is_dense and not table.flags.c_contiguous:
+        table = _in_row_order(table, n_threads)
+    return Feed((table,), table.shape[1], bounds=bounds, has_gaps=math.isnan(bounds[0]))
+
+
+def check_columns(estimator: Any, X: Any, reset: bool, name: str = "X") -> None:
+    """Their number and names, which `reset` defines."""
+    if not reset and _has_fitted_names(estimator, X):
+        return
+    try:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    except ValueError as error:
+        if name != "X":
+            raise ValueError(f"In {name}: {error}") from error
+        raise
+    check_labels(estimator, X, reset)
+
+
+def _has_fitted_names(estimator: Any, X: Any) -> bool:
+    names = vars(estimator).get("feature_names_in_")
+    return names is not None and names.tolist() == labels_of(X)
 
 
 def _in_row_order(table: Array, n_threads: int | None) -> Array:
@@ -67,6 +109,8 @@ def is_clean(estimator: Any, X: Any) -> bool:
 
 
 def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
+    if not reset and _has_fitted_names(estimator, X) and has_plain_numbers(X):
+        return as_table(X.to_numpy() if hasattr(X, "to_numpy") else X, name)
     refuse_masked(X, name)
     if hasattr(X, "iloc") and any(dtype.kind not in "biufc" for dtype in np.ravel(X.dtypes)):
         refuse_text(X, name)
@@ -129,6 +173,12 @@ def read_real_targets(y: Any) -> tuple[Array, bool]:
     targets = as_table(values[:, None] if values.ndim == 1 else values, "y")
     finite_range(targets, "y", getattr(y, "columns", None))
     return targets, values.ndim == 1
+
+
+def has_validation(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
+    if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+        raise ValueError("X_val and y_val must be given together.")
+    return X_val is not None
 
 
 def require_targets(estimator: Any, y: Any) -> None:

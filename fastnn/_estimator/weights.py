@@ -10,6 +10,7 @@ import numpy as np
 
 from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array, Table
+from fastnn._engine.optimizers import ADAM_EPSILON
 from fastnn._estimator.junk import find_junk
 from fastnn._kernels.ops import Cost
 
@@ -95,6 +96,18 @@ def usual_weight(weights: Array, strata: Array) -> float:
     in_order = weights[np.lexsort((weights, strata))]
     _, sizes = np.unique(strata, return_counts=True)
     return float(in_order[np.cumsum(sizes) - 1 - sizes // 2].min())
+
+
+def usual_share(weights: Array | None, strata: Array) -> float:
+    """That weight over the mean, and at most 1. A penalty for the mean would keep it unlearned."""
+    return (
+        1.0 if weights is None else min(usual_weight(weights, strata) / float(weights.mean()), 1.0)
+    )
+
+
+def epsilon_for(share: float) -> float:
+    """Adam learns from any gradient above its epsilon, even of a class of next to no weight."""
+    return ADAM_EPSILON * min(max(1 / (WIDEST_ODDS * share), 1) ** 2, 1000)
 
 
 def for_statistics(weights: Array | None, strata: Array | None = None) -> Array | None:

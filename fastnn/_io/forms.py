@@ -18,11 +18,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastnn._base.schema import KINDS, Column
+from fastnn._engine.encoder import Encoder
 from fastnn._engine.feed import Scaler
 from fastnn._io import generators
 
-SHARED = (np.random.RandomState, np.random.Generator)
-"""Drawing changes these, so one that two estimators share must come back as one."""
+SHARED = (np.random.RandomState, np.random.Generator, Encoder)
+"""What two estimators share comes back as one. Drawing changes the first two; the last is large."""
 
 FLOAT_TYPES = {"float": float, "float32": np.float32, "float64": np.float64}
 TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as", "generic")
@@ -127,6 +129,14 @@ def _zone(name: str) -> zoneinfo.ZoneInfo:
 def _timestamp(utc: np.datetime64, zone: Any) -> Any:
     stamp = import_module("pandas").Timestamp(utc)
     return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(zone)
+
+
+def _encoder(shift: Array, scale: Array, constant: Any, recipe: Array, schema: Any) -> Encoder:
+    columns = tuple(Column(*column) for column in schema or ())
+    for kind, levels in columns:
+        if kind not in KINDS or type(levels) is not tuple or {*map(type, levels)} - {str}:
+            raise ValueError("an encoder has a damaged schema")
+    return Encoder(shift, scale, False, constant, recipe=recipe, schema=columns or None)
 
 
 def _csr(kind: type, shape: tuple[int, int], data: Array, indices: Array, starts: Array) -> Any:
@@ -236,6 +246,12 @@ FORMS = {
         attrgetter("shift", "scale", "clip", "constant"),
         Scaler,
         (Array, Array, bool, Array),
+    ),
+    "Encoder": Form(
+        _only(Encoder),
+        attrgetter("shift", "scale", "constant", "recipe", "schema"),
+        _encoder,
+        (Array, Array, Array | None, Array, tuple | None),
     ),
     **{
         tag: Form(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import traceback
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._base.tables import PREPARE
+from fastnn._base.tables import PREPARE, row_blocks
 from fastnn._base.threads import over_rows
 from fastnn._base.types import Table
 from fastnn._kernels.cuda.arrays import DeviceArray, empty, outline, scan, zeros_in_order
@@ -76,16 +77,23 @@ def finite_range(
     name: str = "X",
     labels: Sequence[Any] | None = None,
     n_threads: int | None = 1,
+    allows_gaps: bool = False,
 ) -> tuple[float, float]:
-    """The lowest and highest value, after refusing NaN and infinity by column."""
+    """The lowest and highest value, after refusing infinity by column. A gap makes both NaN."""
     low, high = extremes(table, n_threads)
     if math.isfinite(low) and math.isfinite(high):
         return low, high
 
-    found, is_bad = ("NaN (a missing value)", np.isnan) if np.isnan(low) else ("infinity", np.isinf)
+    is_gap = np.isnan(low) and not allows_gaps
+    found, is_bad = ("NaN (a missing value)", np.isnan) if is_gap else ("infinity", np.isinf)
     if isinstance(table, np.ndarray | DeviceArray):
-        column = int(is_bad(table).any(axis=0).argmax())
+        blocks = (is_bad(table[rows]).any(axis=0) for rows in row_blocks(*table.shape))
+        columns = np.flatnonzero(functools.reduce(np.logical_or, blocks))
     else:
-        column = int(table.indices[is_bad(table.data)].min())
-    label = column if labels is None else labels[column]
-    raise ValueError(f"{name} contains {found} in column {label!r}. {PREPARE}")
+        columns = table.indices[is_bad(table.data)]
+    if len(columns) == 0:
+        return low, high
+    label = int(columns.min()) if labels is None else labels[columns.min()]
+    raise ValueError(
+        f"{name} contains {found} in column {label!r}. {PREPARE * bool(is_gap)}".strip()
+    )

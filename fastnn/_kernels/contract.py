@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fastnn._base.types import Array, Table
@@ -74,6 +75,12 @@ class Job:
         return Job(self.machine, self.batches, self.start + begin, rates, losses)
 
 
+class Domain(IntEnum):
+    FINITE = 0
+    UNIT = 1  # from 0 to 1
+    GAPS = 2  # finite or NaN
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Routine:
     """Programs that run in turn on each batch. Tables with no rows stand for the real ones."""
@@ -83,8 +90,8 @@ class Routine:
     """Those of a call: the input, any others with its rows and, unless it trains, the result."""
     between: Sequence[Array] = ()
     """Those in which one program hands a batch to a later one."""
-    unit_range: bool = False
-    """Whether an input that leaves [0, 1] needs checks that only Python makes."""
+    domain: Domain = Domain.FINITE
+    """An input that leaves it needs checks that only Python makes."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -61,6 +61,13 @@ class Cost(IntEnum):
         return self in (Cost.CROSS_ENTROPY, Cost.SOFTMAX)
 
 
+class Curve(IntEnum):
+    LINE = 0
+    SOFT = 1  # t / √(1 + t²)
+    DISTANCE = 2  # from zero
+    CYCLE = 3  # the distance from the nearest integer
+
+
 class Reduction(IntEnum):
     SUM = 0
     MIN = 1
@@ -249,7 +256,8 @@ class Descend(Operation):
     """Move a parameter against the sum of the terms plus `decay` * itself, at the step's rate.
 
     With no state this is plain SGD, with `velocity` it has momentum, and with `square` too it is
-    Adam, whose bias correction is part of the rate. `column_decay` is a row to add to `decay`.
+    Adam, whose bias correction is part of the rate. Adam's `decay` bypasses both its moments and
+    that correction. `column_decay` is a row of decays that are always part of the gradient.
     """
 
     terms: tuple[Term, ...]
@@ -365,6 +373,18 @@ class Stacked(Operation):
     transposed: bool
     bias: Buffer
     activation: Activation
+    output: Written
+
+
+class Encode(Operation):
+    """Each output is clip(gain * curve(slope * x + offset) + bias, low, high), or for NaN `fill`.
+
+    `recipe` has a column for each: the number of the input x, and then curve, slope, offset, gain,
+    bias, low, high and fill.
+    """
+
+    input: Buffer
+    recipe: Buffer
     output: Written
 
 

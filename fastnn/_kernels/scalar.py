@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
-from fastnn._kernels.ops import Activation, Cost, Function, Noise
+from fastnn._kernels.ops import Activation, Cost, Curve, Function, Noise
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 DRAW_ROWS = 4  # one counter's four words serve four rows of a column
@@ -180,6 +180,46 @@ def adam(gradient: Any, velocity: Any, square: Any, pulls: Any, epsilon: Any) ->
     velocity += pulls[0] * (gradient - velocity)
     square += pulls[1] * (gradient * gradient - square)
     return velocity / (math.sqrt(square) + epsilon), velocity, square
+
+
+@inlined
+def adam_decay(decay: Any, step: int, momentum: Any, square_momentum: Any) -> Any:
+    """Over the bias correction, which the step's rate holds and a decay must not have."""
+    count = np.float64(step + 1)
+    warmth = 1 - math.pow(np.float64(momentum), count)
+    return decay * warmth / math.sqrt(1 - math.pow(np.float64(square_momentum), count))
+
+
+@inlined
+def _held(x: Any, low: Any, high: Any) -> Any:
+    return low if x < low else high if x > high else x
+
+
+def _soft(t: Any) -> Any:
+    t = _held(t, type(t)(-1e6), type(t)(1e6))
+    return t / type(t)(math.sqrt(t * t + type(t)(1)))
+
+
+def _cycle(t: Any) -> Any:
+    t = _held(t, type(t)(-1e6), type(t)(1e6))
+    return abs(t - type(t)(math.floor(t + type(t)(0.5)))) if t == t else t
+
+
+_CURVES = {
+    Curve.LINE: lambda t: t,
+    Curve.SOFT: _soft,
+    Curve.DISTANCE: lambda t: abs(t),
+    Curve.CYCLE: _cycle,
+}
+_bend = switch(Curve, _inline_all(_CURVES))
+
+
+@inlined
+def encoded(x: Any, formula: Any) -> Any:
+    """By a column of `Encode`'s recipe, less its first entry."""
+    curve, slope, offset, gain, bias, low, high, fill = formula
+    y = _bend(curve, (x * slope + offset,)) * gain + bias
+    return _held(y, low, high) if y == y else fill
 
 
 @inlined

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed
@@ -47,6 +49,13 @@ class Targets:
     weights: Source | None = None
     level: float = 0.0
     """For a cost that has one."""
+
+    def strata(self, rows: Array | None) -> Array:
+        """For these rows of the table, the class that a split should keep in proportion."""
+        values = self.values.table[slice(None) if rows is None else rows]
+        if not self.cost.is_for_classes or values.shape[1] > 1:
+            return np.zeros(len(values), np.intp)
+        return values[:, 0].astype(np.intp)
 
     def batch(self, step: Step) -> tuple[Buffer, Buffer | None]:
         weights = step.batch(self.weights) if self.weights else None

@@ -28,6 +28,7 @@ from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import read_feed
 from fastnn._kernels.arrays import finite_range
+from fastnn._kernels.contract import Domain
 from fastnn._kernels.ops import Activation, Buffer
 
 RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does.'
@@ -149,10 +150,15 @@ class Block(Transformer, MiniBatchEstimator):
             self._initialize(Columns(self._engine(), scaled), rng)
         self._train(scaled, self._rule(scaled), partial)
 
-    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
-        """Having been fitted on these columns of a model's scaled rows, read the model's own."""
-        self.scaler_ = owner.scaler_.at(columns).then(self.scaler_)
-        pass_names(owner, self, columns)
+    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> bool:
+        """Having been fitted on these columns of a model's scaled rows, read the model's own.
+
+        Returns whether it can: a block reads neither categories nor gaps.
+        """
+        if scaler := owner.scaler_.at(columns).as_affine:
+            self.scaler_ = scaler.then(self.scaler_)
+            pass_names(owner, self, columns)
+        return bool(scaler)
 
     def _scale(self, feed: Feed) -> Feed:
         """Rows to learn from, or to start chains at."""
@@ -184,10 +190,11 @@ class TiedBlock(Block):
     def _is_binary(self) -> bool:
         return True
 
-    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
-        super()._take_rows_of(owner, columns)
-        if "input_range" in vars(self):  # a clone must scale them too
+    def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> bool:
+        takes = super()._take_rows_of(owner, columns)
+        if takes and "input_range" in vars(self):  # a clone must scale them too
             self.input_range = "scale"
+        return takes
 
     def _fit_scaler(self, columns: Columns) -> Scaler | None:
         return unit_range(columns) if self.input_range == "scale" else None
@@ -199,8 +206,8 @@ class TiedBlock(Block):
         return super()._scale(feed)
 
     @property
-    def _expects_unit_range(self) -> bool:
-        return self.scaler_ is None
+    def _domain(self) -> Domain:
+        return Domain.UNIT if self.scaler_ is None else Domain.FINITE
 
     def _refuse_raw_pixels(self, feed: Feed) -> None:
         """New rows may leave [0, 1], as they do behind any scaler, but not as unscaled ones do."""

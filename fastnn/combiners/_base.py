@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
 from fastnn._engine.columns import across, apply, clip, reduce, share
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
@@ -23,7 +24,6 @@ from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import (
     read_real_targets,
-    read_rows,
     require_targets,
 )
 from fastnn._estimator.weights import read_weights, require_some_weight
@@ -40,6 +40,8 @@ class Evidence(NamedTuple):
     weights: Array
     """Their mean is 1."""
     X: Any
+    feed: Feed | None = None
+    """The same rows, with how they were read."""
 
     @property
     def errors(self) -> Array:
@@ -152,7 +154,8 @@ class Combiner(Estimator):
             if len(answers) != len(given):
                 raise ValueError(f"y has {len(answers)} rows, but outputs has {len(given)}.")
             table = self._as_table(given, self.classes_ is None)
-            X = self._read_inputs(X, len(given))
+            feed = self._read_inputs(X, len(given))
+            X = feed.tables[0] if feed else None
             tables = [answers, table.reshape(len(table), -1), *([] if X is None else [X])]
             read = read_weights(sample_weight, tables)
             require_some_weight(read)
@@ -160,7 +163,11 @@ class Combiner(Estimator):
             kept = weights > 0
             weights = weights[kept] / weights[kept].mean()
             X = X if X is None or kept.all() else X[np.flatnonzero(kept)]
-            self._learn(Evidence(table[kept], answers[kept], weights, X))
+            self._learn(
+                Evidence(
+                    table[kept], answers[kept], weights, X, feed and replace(feed, tables=(X,))
+                )
+            )
         return self
 
     def combine(self, outputs: Any, X: Any = None) -> Array:
@@ -250,15 +257,15 @@ class Combiner(Estimator):
             raise ValueError("outputs must be probabilities: none negative, and not all zero.")
         return given / totals
 
-    def _read_inputs(self, X: Any, n_rows: int) -> Table | None:
+    def _read_inputs(self, X: Any, n_rows: int) -> Feed | None:
         if not self.reads_inputs:
             return None
         if X is None:
             raise ValueError(f"{type(self).__name__} depends on the input, so it needs X.")
-        rows = read_rows(self, X, reset=not hasattr(self, "n_features_in_"))
-        if rows.shape != (shape := (n_rows, rows.shape[1])):
-            raise ValueError(f"X must have shape {shape}, not {rows.shape}.")
-        return rows
+        feed = self._read(X) if hasattr(self, "n_features_in_") else self._read_first(X)
+        if (found := feed.tables[0].shape) != (shape := (n_rows, feed.n_features)):
+            raise ValueError(f"X must have shape {shape}, not {found}.")
+        return feed
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

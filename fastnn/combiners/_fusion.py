@@ -92,7 +92,7 @@ class DempsterShafer(Combiner):
     _predicts_from = ("reliabilities_",)
 
     def _learn(self, evidence: Evidence) -> None:
-        outputs, answers, weights, _ = evidence
+        outputs, answers, weights, *_ = evidence
         claims = outputs - 1 / outputs.shape[2]
         borne_out = weights @ np.einsum("nmc,nc->nm", claims, answers)
         claimed = weights @ np.square(claims).sum(axis=2)

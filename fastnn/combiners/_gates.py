@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy.special import logsumexp
@@ -21,8 +21,9 @@ from fastnn._engine.columns import share, softmax, weighted_sum
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
+from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
-from fastnn._estimator.base import Placed, RowReader
+from fastnn._estimator.base import Placed
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
@@ -30,7 +31,9 @@ from fastnn._estimator.kept import (
     Question,
     kept_prediction,
 )
+from fastnn._estimator.penalty import decay_for
 from fastnn._estimator.scaling import z_scores
+from fastnn._estimator.tables import TableReader
 from fastnn._estimator.validation import draw_seed
 from fastnn._estimator.weights import relative
 from fastnn._kernels.ops import Buffer, Sharing
@@ -41,11 +44,11 @@ LEAST_VARIANCE = 0.01  # of a kernel, as a share of the column's
 FLOOR = 1e-12  # of a class's probability, and of the noise as a share of the best member's error
 WILD = 10.0  # times the error of the second best member
 ROWS_PER_KERNEL, MOST_KERNELS = 30, 16
-SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 5.0
+SWITCH_BATCH, SWITCH_STEPS, SWITCH_EPOCHS, SWITCH_PENALTY = 64, 500, 30, 100.0
 SHARES = Question("_record_shares")
 
 
-class Gate(Combiner, RowReader):
+class Gate(Combiner, TableReader):
     regresses = reads_inputs = True
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
@@ -68,7 +71,7 @@ class Gate(Combiner, RowReader):
         return weighted_sum(*forward.together(self._record_shares(forward, feed), outputs))
 
     def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
-        table = self._read_inputs(X, len(flat))
+        (table,) = cast(Feed, self._read_inputs(X, len(flat))).tables
         shares = kept_prediction(self, SHARES, table)(self, table)
         return np.einsum("nm,nmc->nc", shares, flat.reshape(*shares.shape, -1))
 
@@ -78,6 +81,7 @@ def _standard_scaler(value: Any, sizes: f.Sizes) -> None:
     f.part(StandardScaler)(value, sizes)
     f.floats("features")(value.mean_, sizes)
     f.floats("features")(value.scale_, sizes)
+    sizes.bind("inputs", sizes["features"])
 
 
 @declared
@@ -99,10 +103,10 @@ class SoftCompetition(Gate):
     tol: float = setting(default=1e-4, help="EM stops when the mean log-likelihood gains less.")
     random_state: Any = setting(default=None, help="Picks the rows on which the kernels start.")
 
-    scaler_ = fitted(f.scaler("features"), "The map from X to z-scores.")
+    scaler_ = fitted(f.encoder("features", "inputs"), "The map from X to z-scores.")
     priors_ = fitted(f.floats("kernels"), "The a_k.")
-    centers_ = fitted(f.floats("kernels", "features"), "The μ_k, in those z-scores.")
-    variances_ = fitted(f.floats("kernels", "features", positive=True), "The v_k, likewise.")
+    centers_ = fitted(f.floats("kernels", "inputs"), "The μ_k, in those z-scores.")
+    variances_ = fitted(f.floats("kernels", "inputs", positive=True), "The v_k, likewise.")
     mixtures_ = fitted(f.floats("kernels", "members"), "The π_km.")
     log_likelihoods_ = fitted(
         f.curve, "The mean at each iteration, up to a constant. It never falls."
@@ -114,8 +118,9 @@ class SoftCompetition(Gate):
         weights, n_columns = evidence.weights, evidence.outputs.shape[2]
         n, n_features = evidence.X.shape
         require_memory(32 * n * n_features, f"Soft competition on {n:,} dense rows")
-        self.scaler_ = z_scores(Columns(self._engine(), Feed.of(evidence.X), relative(weights)))
-        Z = self.scaler_.transform(evidence.X)
+        columns = Columns(self._engine(), cast(Feed, evidence.feed), relative(weights))
+        self.scaler_ = encoding.for_supervised(columns, "auto", encoding.Style(z_scores))
+        Z = self.scaler_.apply(evidence.X)
         self._start(Z, evidence)
         if self.classes_ is None:
             errors = evidence.squared_errors
@@ -219,6 +224,10 @@ class AssociativeSwitch(Gate, Placed):
 
     _predicts_from = ("network_",)
 
+    @property
+    def _input_scaler(self) -> Any:
+        return self.network_.scaler_ if "network_" in vars(self) else None
+
     def _learn(self, evidence: Evidence) -> None:
         errors, n = evidence.squared_errors, len(evidence.weights)
         settings = self.get_params()
@@ -227,7 +236,7 @@ class AssociativeSwitch(Gate, Placed):
         self.network_ = DeepRegressor(
             **settings,
             learning_rate=0.01,
-            weight_decay=SWITCH_PENALTY / n,
+            weight_decay=decay_for(SWITCH_PENALTY, n, SWITCH_BATCH, 0.01),
             batch_size=SWITCH_BATCH,
             early_stopping=False,
         )
@@ -236,7 +245,7 @@ class AssociativeSwitch(Gate, Placed):
         sizes = evidence.weights @ errors
         is_tame = sizes <= WILD * np.sort(sizes)[:2].max()
         excess = errors - errors[:, is_tame].mean(axis=1, keepdims=True)
-        self.network_.fit(evidence.X, excess, sample_weight=evidence.weights)
+        self.network_.fit(evidence.feed, excess, sample_weight=evidence.weights)
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
         return share(-self.network_._record_estimate(forward, feed), Sharing.WINNER)

@@ -23,6 +23,7 @@ from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
 from fastnn._engine.step import Step
+from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
@@ -34,10 +35,11 @@ from fastnn._estimator.kept import (
     TRANSFORM,
 )
 from fastnn._estimator.labels import encode_labels, read_labels
-from fastnn._estimator.scaling import clipped, shared_units, unit_range
+from fastnn._estimator.scaling import clipped, identity, shared_units, unit_range
+from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier
 from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
-from fastnn._estimator.validation import layer_sizes, read_feed, require_targets
+from fastnn._estimator.validation import layer_sizes, require_targets
 from fastnn._kernels.ops import Activation, Buffer, Function
 from fastnn._rules.belief import Labels, WakeSleep, class_scores
 from fastnn._rules.gibbs import run_chains
@@ -71,7 +73,7 @@ class LabelledRBM(RBM):
 
 
 @declared
-class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
+class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader):
     """A generative stack: an RBM on top, and below it layers that pass its samples down.
 
     RBMs are trained one layer at a time, and then all together by the up-down form of wake-sleep.
@@ -121,7 +123,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
     )
     generative_intercepts_ = fitted(VECTORS, "Their biases.")
     scaler_ = fitted(
-        f.scaler("features"),
+        f.encoder("features", "inputs"),
         "The map from X to the lowest units: into [0, 1] unless it is nearly binary, or for"
         " Gaussian units to a variance of 1 given the layer above.",
     )
@@ -141,18 +143,20 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
         """Model the rows of X, and with them their classes if `y` is given."""
         resume = self._resumes(partial=False)
         with self._fitting(resume, X, y):
-            feed = read_feed(self, X, reset=not resume)
-            labels = self._read_labels(y, feed.n_rows, resume)
+            feed = self._read(X) if resume else self._read_first(X)
+            codes = self._read_labels(y, feed.n_rows, resume)
             if resume:
                 fitted = [len(block.components_) for block in self.blocks_]
                 self._require_unchanged("hidden_layer_sizes", fitted, self._widths()[1:])
                 self._follow(feed)
             else:
-                self._pretrain(feed, labels)
+                self._pretrain(feed, codes)
             if self.max_iter:
                 feed = feed.scaled(self.scaler_)
                 top = self.top_._rule(feed)
-                rule = WakeSleep(self._ups(), self._downs(), top, labels, self._is_real)
+                rule = WakeSleep(
+                    self._ups(), self._downs(), top, self._labels(codes), self._is_real
+                )
                 self._train(feed, rule, partial=False)
         return self
 
@@ -263,16 +267,25 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
     def _downs(self) -> list[tuple[Array, Array]]:
         return list(zip(self.generative_coefs_, self.generative_intercepts_, strict=True))
 
-    def _pretrain(self, feed: Feed, labels: Labels | None) -> None:
+    def _pretrain(self, feed: Feed, codes: Array | None) -> None:
         rng = self._begin(2 * sum(a * b for a, b in pairwise(self._widths())))
         columns = Columns(self._engine(), feed)
-        *below, top = self._make_blocks(columns, rng)
-        if labels:
+        is_mixed = bool(feed.schema or feed.has_gaps)
+        unit = encoding.fit_encoder(columns, encoding.UNIT) if is_mixed else None
+        *below, top = self._make_blocks(
+            Columns(self._engine(), feed.scaled(unit)) if unit else columns, rng
+        )
+        is_real = bool(below) and not below[0]._is_binary
+        if is_real and (is_mixed or codes is not None):
+            self.scaler_ = encoding.for_supervised(columns, "auto", encoding.STRAIGHT)
+        else:
+            self.scaler_ = unit or (identity if is_real else _into_unit_range)(columns)
+        if labels := self._labels(codes):
             top = LabelledRBM(**top.get_params())
             top.n_classes_ = labels.n_classes
-        is_real = bool(below) and not below[0]._is_binary
-        scaler = None if is_real else _into_unit_range(columns)
-        feed = fit_blocks(below, feed.scaled(scaler))
+        feed = fit_blocks(
+            below, feed.scaled(None if is_real and self.scaler_.is_identity else self.scaler_)
+        )
         self.class_means_ = None
         if labels:
             feed = labels.after(feed)
@@ -283,14 +296,18 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
         self.blocks_, self.top_ = [*below, top], deepcopy(top)
         self.generative_coefs_ = [block.components_.copy() for block in below]
         self.generative_intercepts_ = [block.intercept_visible_.copy() for block in below]
-        self.scaler_ = scaler or self._divide_by_sigma(below[0])
+        scaler = self.scaler_.then(self._divide_by_sigma(below[0]) if is_real else None)
         self.coefs_ = [W.T.copy() for W in self.generative_coefs_]
         self.intercepts_ = [block.intercept_hidden_.copy() for block in below]
+        if is_real:
+            below[0]._take_rows_of(self)
         self._give_rows_to_first_block()
+        self.scaler_ = scaler
 
     def _give_rows_to_first_block(self) -> None:
-        if self._is_real:  # it has scaled them itself
-            pass_names(self, self.blocks_[0])
+        if self._is_real:  # it scales them itself
+            if self.scaler_.as_affine:
+                pass_names(self, self.blocks_[0])
         elif self.coefs_:
             self.blocks_[0]._take_rows_of(self)
         elif self.classes_ is None:
@@ -326,11 +343,11 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
 
     def _widths(self) -> list[int]:
         require_a_layer(self.hidden_layer_sizes)
-        return [self.n_features_in_, *layer_sizes(self.hidden_layer_sizes)]
+        return [self._n_inputs, *layer_sizes(self.hidden_layer_sizes)]
 
     @property
     def _width_below_top(self) -> int:
-        return len(self.intercepts_[-1]) if self.intercepts_ else self.n_features_in_
+        return len(self.intercepts_[-1]) if self.intercepts_ else self._n_inputs
 
     # Labels
 
@@ -339,7 +356,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
             raise ValueError("This network has no label units. Pass y to fit.")
         return self.classes_
 
-    def _read_labels(self, y: Any, n_rows: int, resume: bool) -> Labels | None:
+    def _read_labels(self, y: Any, n_rows: int, resume: bool) -> Array | None:
         given = None if y is None else read_labels(y)
         if given is not None and given.shape != (n_rows,):
             raise ValueError(f"y must have one class for each of {n_rows} rows, not {given.shape}.")
@@ -347,10 +364,14 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
             self.classes_ = None if given is None else np.unique(given)
         elif (given is None) != (self.classes_ is None):
             raise ValueError("With warm_start, pass y if and only if the first fit had it.")
-        if given is None:
+        return None if given is None else encode_labels(given, self._classes())
+
+    def _labels(self, codes: Array | None) -> Labels | None:
+        if codes is None:
             return None
-        one_hot = sparse.eye_array(len(self._classes()), format="csr")
-        return Labels(one_hot[encode_labels(given, self._classes())], self._widths()[-2])
+        return Labels(
+            sparse.eye_array(len(self._classes()), format="csr")[codes], self._widths()[-2]
+        )
 
     def _starting_classes(self, y: Any, count: int, rng: np.random.Generator) -> Array:
         classes = self._classes()
@@ -366,7 +387,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator):
         self._give_rows_to_first_block()
 
     def _check_fitted(self) -> None:
-        widths = [self.n_features_in_, *map(len, self.intercepts_)]
+        widths = [self._n_inputs, *map(len, self.intercepts_)]
         need_layers(self, widths)
         need_shapes("generative_coefs_", self.generative_coefs_, [W.T.shape for W in self.coefs_])
         need_shapes(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve
+from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack
 from scipy.special import expit, softmax
 
 from fastnn._base.types import Array
@@ -26,6 +26,9 @@ MOST_WEIGHTS = 5000  # biases included; two matrices of that order take 400 MB
 CHUNK_ELEMENTS = 2**20  # of the Jacobian
 # Both are shares of the curvature's largest entry.
 FIRST_DAMPING, LEAST_DAMPING = 1e-1, 1e-15
+# For an automatic decay. Far from a minimum the evidence says little, so it moves gradually.
+FIRST_PENALTY, SETTLING, LEAST_CHANGE, MOST_CHANGE = 0.1, 5, 0.05, 3.0
+LEAST_DECAY, MOST_DECAY = 1e-14, 1e3
 
 
 def require_few_weights(shapes: Sequence[tuple[int, int]]) -> None:
@@ -110,10 +113,14 @@ class Point(NamedTuple):
     """The loss and the weight penalty."""
     damping: float
     """What the next iteration tries first; 0 to let it choose."""
+    decay: float
 
 
 class Marquardt:
-    """Tries weights on a copy of the network. `point` only ever moves to a lower objective."""
+    """Tries weights on a copy of the network. `point` only ever moves to a lower objective.
+
+    After `adapts_from` moves, each iteration first sets the decay by the evidence (MacKay, 1992).
+    """
 
     checkpointed = "state", "losses", "n_moves"
 
@@ -125,15 +132,17 @@ class Marquardt:
         network: Network,
         weight_decay: float,
         damping: float = 0.0,
+        adapts_from: int | None = None,
     ) -> None:
         coefs, biases = [W.copy() for W in network.coefs], [b.copy() for b in network.intercepts]
         self._trial, self._dtype = replace(network, coefs=coefs, intercepts=biases), engine.dtype
         self._equations = NormalEquations(engine, feed, targets, self._trial)
         self._measure = LossMeter(engine, feed, targets, self._trial)
-        is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
-        self._decay = float(weight_decay) * is_weight
+        self._is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
+        self._adapts_from, self._n_rows, self._cost = adapts_from, feed.n_rows, targets.cost
+        decay = float(weight_decay) or (adapts_from is not None) * FIRST_PENALTY / feed.n_rows
         with one_thread():
-            self.point = self._visit(flatten(coefs, biases), damping)
+            self.point = self._visit(flatten(coefs, biases), damping, decay)
         self.losses: list[float] = []
         self.n_moves = 0
 
@@ -152,8 +161,10 @@ class Marquardt:
             here = self.point
             assign(self._trial, here.weights)
             gradient, matrix = self._equations()
-            gradient += self._decay * here.weights
-            matrix[np.diag_indices_from(matrix)] += self._decay
+            if self._adapts_from is not None and self.n_moves >= self._adapts_from:
+                here = self.point = self._with_likeliest_decay(matrix)
+            gradient += here.decay * self._is_weight * here.weights
+            matrix[np.diag_indices_from(matrix)] += here.decay * self._is_weight
             unit = float(matrix.diagonal().max()) or 1.0
             if not np.isfinite([here.objective, unit, *gradient]).all():
                 raise ValueError(
@@ -184,7 +195,7 @@ class Marquardt:
                 promised = float(step @ (damping * step - gradient)) / 2
                 if promised <= rounding * max(here.objective, rounding):
                     break
-                there = self._visit(here.weights + step, damping)
+                there = self._visit(here.weights + step, damping, here.decay)
                 if there.objective < here.objective:
                     # Nielsen's rule: the more of its promise a step keeps, the less damping.
                     kept = min((here.objective - there.objective) / promised, 1)
@@ -192,11 +203,36 @@ class Marquardt:
             damping, growth = damping * growth, 2 * growth
         return None
 
-    def _visit(self, weights: Array, damping: float) -> Point:
+    def _with_likeliest_decay(self, matrix: Array) -> Point:
+        """The prior's precision over the noise's, from the number of weights that the rows fix."""
+        here, work = self.point, matrix.copy(order="F")
+        work[np.diag_indices_from(work)] += here.decay
+        root, failed = lapack.dpotrf(work, overwrite_a=True)
+        size = float(self._is_weight @ here.weights**2)
+        if failed or not size:
+            return here
+        inverse = lapack.dtrtri(root, overwrite_c=True)[0]
+        n_fixed = float(
+            self._is_weight @ (1 - here.decay * np.einsum("ij,ij->i", inverse, inverse))
+        )
+        noise = 1.0
+        if not self._cost.is_for_classes:
+            n_free = self._n_rows * len(self._trial.intercepts[-1]) - n_fixed
+            noise = 2 * here.loss * self._n_rows / max(n_free, 1)
+        decay = n_fixed * noise / (self._n_rows * size)
+        decay = min(
+            max(decay, here.decay / MOST_CHANGE, LEAST_DECAY), here.decay * MOST_CHANGE, MOST_DECAY
+        )
+        if abs(decay / here.decay - 1) < LEAST_CHANGE:  # or the fit would never converge
+            return here
+        return here._replace(objective=here.loss + decay * size / 2, decay=decay)
+
+    def _visit(self, weights: Array, damping: float, decay: float) -> Point:
         weights = weights.astype(self._dtype).astype(np.float64)  # judge what would be kept
         assign(self._trial, weights)
         loss = self._measure()
-        return Point(weights, loss, loss + float(self._decay @ weights**2) / 2, damping)
+        objective = loss + decay * float(self._is_weight @ weights**2) / 2
+        return Point(weights, loss, objective, damping, decay)
 
 
 @dataclass

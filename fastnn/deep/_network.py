@@ -16,21 +16,23 @@ from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
 from fastnn._engine.optimizers import Descent
 from fastnn._engine.step import ACTIVATIONS
+from fastnn._estimator import encoding, scaling
 from fastnn._estimator import fields as f
-from fastnn._estimator import scaling
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
-from fastnn._estimator.first_weights import first_layers
+from fastnn._estimator.first_weights import best_constant, first_layers, require_room_to_train
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.penalty import choose_penalty, share_for
 from fastnn._estimator.splitting import split_rows
+from fastnn._estimator.tables import TableReader
 from fastnn._estimator.validation import (
+    has_validation,
     layer_sizes,
-    read_feed,
-    read_rows,
     require_targets,
 )
 from fastnn._estimator.weights import (
+    first_biases,
     for_statistics,
     read_weights,
     require_some_weight,
@@ -46,10 +48,13 @@ from fastnn.deep._tuning import FineTuner
 
 MANY_ROWS = 20_000
 UNLABELED_EPSILON = 1e-3
+TUNED_RATE, TUNED_WIDTH = 0.01, 128  # a wider layer gets less
+FEW_EPOCHS = 5  # too few to learn the noise
+SMALL_TABLE, GLANCE_ROWS = 2**20, 2000
 
 
 @declared
-class DeepNetwork(FineTuner):
+class DeepNetwork(FineTuner, TableReader):
     """A subclass says how `y` becomes targets, and what the outputs mean."""
 
     hidden_layer_sizes: Sequence[int] | int = setting(
@@ -65,19 +70,17 @@ class DeepNetwork(FineTuner):
     )
     standardize: bool | str = setting(
         default="auto",
-        help='True z-scores each column. So does "auto", except that pixels, counts and columns '
-        "that are mostly zeros keep their zeros, and that a binary block gets [0, 1]. See "
-        "docs/estimators.md.",
+        help='"auto" encodes each column robustly, with bins unless it pre-trains; see '
+        "docs/tables.md. True z-scores the numbers, and False leaves them alone.",
     )
     validation_fraction: float = setting(
         default=0.1, help="The share of rows held out for early stopping when there is no `X_val`."
     )
     learning_rate: float | str = setting(
         default="auto",
-        help='The first rate. "auto" is 0.003 for Adam, and up to ten times that for sigmoid '
-        "units on few rows.",
+        help='The first rate. "auto" is 0.003 for Adam, up to 0.01 for a narrow network with a '
+        "`penalty_`, and up to 0.03 for sigmoid units on few rows.",
     )
-    max_iter: int = setting(default=100)
 
     coefs_ = fitted(MATRICES, "Each layer's (inputs, outputs) weights. They act on scaled inputs.")
     intercepts_ = fitted(VECTORS, "Each layer's biases.")
@@ -141,8 +144,7 @@ class DeepNetwork(FineTuner):
         X_val, y_val, sample_weight_val : optional
             Rows to stop early on, in place of a share of X.
         """
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise ValueError("X_val and y_val must be given together.")
+        validates = has_validation(X_val, y_val, sample_weight_val)
         resume = self._resumes(partial=False)
         given = X, y, sample_weight, X_unlabeled, X_val, y_val, sample_weight_val
         with self._fitting(resume, *given):
@@ -152,18 +154,25 @@ class DeepNetwork(FineTuner):
                     "X_unlabeled is for pre-training, and this fit does none. Give the network a "
                     "hidden layer and a block in pretrain, and do not continue it by warm_start."
                 )
-            train, validation = self._read_examples(X, y, sample_weight, not resume), None
+            require_targets(self, y)
+            feed = self._read(X) if resume else self._read_first(X)
+            train, validation = self._read_examples(feed, y, sample_weight, not resume), None
             self._check_tuning(self._layer_shapes(), partial=False)
             if not resume:
                 rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
-            if X_val is not None:
-                validation = self._read_examples(X_val, y_val, sample_weight_val, False, "X_val")
+            if validates:
+                held = self._read_like(X_val, feed.schema, "X_val")
+                validation = self._read_examples(held, y_val, sample_weight_val, False, "X_val")
+                train = train._replace(
+                    feed=replace(train.feed, has_gaps=feed.has_gaps or held.has_gaps)
+                )
             elif self._must_stop_early:
                 train, validation = self._hold_out(train)
             if resume:
                 self._follow(train.feed)
             else:
                 self._initialize(train, X_unlabeled, rng)
+                self._choose_penalty(train, validation, rng)
             self._fine_tune(train, validation, partial=False)
         return self
 
@@ -179,13 +188,15 @@ class DeepNetwork(FineTuner):
         with self._fitting(resume, X, y, sample_weight, classes, partial=True):
             if self._must_stop_early:
                 raise ValueError("partial_fit makes one epoch, and cannot use early_stopping=True.")
+            require_targets(self, y)
+            feed = self._read(X) if resume else self._read_first(X, is_stream=True)
             train = self._read_examples(
-                X, y, sample_weight, not resume, classes=classes, partial=True
+                feed, y, sample_weight, not resume, classes=classes, partial=True
             )
             self._check_tuning(self._layer_shapes(), partial=True)
             if not resume:
                 rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
-                self._initialize(train, None, rng)
+                self._initialize(train, None, rng, is_stream=True)
             elif train.feed.n_rows:
                 self._follow(train.feed)
             if train.feed.n_rows:
@@ -210,7 +221,7 @@ class DeepNetwork(FineTuner):
 
     def _layer_shapes(self) -> list[tuple[int, int]]:
         hidden = layer_sizes(self.hidden_layer_sizes)
-        return list(pairwise([self.n_features_in_, *hidden, self.n_outputs_]))
+        return list(pairwise([self._n_inputs, *hidden, self.n_outputs_]))
 
     def _network(self) -> Network:
         hidden = [ACTIVATIONS[name] for name in self.activations_]
@@ -220,7 +231,7 @@ class DeepNetwork(FineTuner):
 
     def _read_examples(
         self,
-        X: Any,
+        feed: Feed,
         y: Any,
         sample_weight: Any,
         reset: bool,
@@ -228,8 +239,6 @@ class DeepNetwork(FineTuner):
         classes: Any = None,
         partial: bool = False,
     ) -> Examples:
-        require_targets(self, y)
-        feed = read_feed(self, X, reset, name)
         targets = self._read_targets(y, reset, classes)
         if len(targets) != feed.n_rows:
             raise ValueError(
@@ -256,7 +265,9 @@ class DeepNetwork(FineTuner):
 
     # First weights
 
-    def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
+    def _initialize(
+        self, train: Examples, X_unlabeled: Any, rng: np.random.Generator, is_stream: bool = False
+    ) -> None:
         blocks = [] if self.pretrain is None else make_blocks(self, self.pretrain, rng)
         for block in blocks:
             block._prepare_for_fine_tuning()
@@ -265,20 +276,22 @@ class DeepNetwork(FineTuner):
         strata = targets[:, 0] if self._cost == Cost.SOFTMAX else None
         weights = for_statistics(train.unequal_weights, strata)
         if X_unlabeled is not None:
-            feed = feed.followed_by(read_rows(self, X_unlabeled, False, "X_unlabeled"))
+            feed = feed.followed_by(self._read_like(X_unlabeled, feed.schema, "X_unlabeled"))
         self.n_unlabeled_ = feed.n_rows - train.feed.n_rows
         if weights is not None:
             weights = np.r_[weights, np.full(self.n_unlabeled_, weights.mean())]
         columns = Columns(self._engine(), feed, weights)
-        self.scaler_ = self._fit_scaler(columns, binary=bool(blocks) and blocks[0]._is_binary)
+        self.scaler_ = self._fit_scaler(columns, blocks, is_stream)
+        self.penalty_, self.weight_decay_ = None, 0.0
+        self._check_tuning(self._layer_shapes(), is_stream)
+        require_room_to_train(sum(a * b for a, b in self._layer_shapes()), self.dtype)
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
 
         trained, gain = _unroll(blocks)
         shapes = self._layer_shapes()[len(blocks) :]
-        coefs, biases = first_layers(
-            rng, shapes, self.dtype, self._cost, targets, train.unequal_weights
-        )
+        coefs, biases = first_layers(rng, shapes, self.dtype, self._cost)
+        biases[-1] += first_biases(self._cost, targets, train.unequal_weights, self.n_outputs_)
         self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in trained] + coefs
         self.intercepts_ = [np.array(b, self.dtype) for _, b in trained] + biases
         if gain is not None:
@@ -287,13 +300,42 @@ class DeepNetwork(FineTuner):
             blocks[0]._take_rows_of(self)
         # Should a constant column vary later, it starts with no influence. If all were to, the
         # hidden units could never come to differ.
-        if (constant := self.scaler_.constant) is not None and not constant.all():
-            self.coefs_[0][constant] = 0
+        is_idle = np.zeros(self._n_inputs, bool)
+        is_idle[: self.n_features_in_] = (
+            False if self.scaler_.constant is None else self.scaler_.constant
+        )
+        if is_stream and feed.schema:  # a level may be declared, and not yet seen
+            is_idle = Columns(self._engine(), feed.scaled(self.scaler_)).span == 0
+        if not is_idle.all():
+            self.coefs_[0][is_idle] = 0
+
+    def _choose_penalty(
+        self, train: Examples, validation: Examples | None, rng: np.random.Generator
+    ) -> None:
+        is_brief = self.max_iter != "auto" and int(self.max_iter) <= FEW_EPOCHS
+        if self.weight_decay != "auto" or self.solver == "lm" or is_brief or self.n_unlabeled_:
+            return
+        feed, is_helped = train.feed, self.blocks_ or self.distort is not None
+        if is_helped or feed.n_rows * feed.n_features > SMALL_TABLE:
+            glance = feed.only(np.arange(0, feed.n_rows, -(-feed.n_rows // GLANCE_ROWS)))
+            is_image = isinstance(self.distort, AffineDistortion)
+            if is_image or encoding.are_pixels(Columns(self._engine(), glance)):
+                return
+        problem = self._problem(train)._replace(validation=validation and self._problem(validation))
+        self.penalty_ = share_for(self.activations_) * choose_penalty(
+            self._engine(), [problem], rng
+        )
+        self.intercepts_[-1][:] = best_constant(problem.targets, feed.rows, self.n_outputs_)
+
+    def _can_take_rows_of(self, owner: Any) -> bool:
+        """Whether the owner's map and its own make one."""
+        are_plain = type(owner.scaler_) is type(self.scaler_) is Scaler
+        return are_plain or (self.scaler_.is_identity and not self.blocks_)
 
     def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
         """Having been fitted on these columns of a model's scaled rows, read the model's own."""
         scaler = owner.scaler_.at(columns)
-        self.scaler_ = scaler.then(self.scaler_)
+        self.scaler_, self.n_features_in_ = scaler.then(self.scaler_), len(scaler.shift)
         pass_names(owner, self, columns)
         if self.blocks_:
             self.blocks_ = with_own_first(self.blocks_)
@@ -309,22 +351,34 @@ class DeepNetwork(FineTuner):
         name = "relu" if self.activation == "auto" else self.activation
         return own or [name] * len(layer_sizes(self.hidden_layer_sizes))
 
-    def _fit_scaler(self, columns: Columns, binary: bool) -> Scaler:
-        if not (binary and self.standardize):
-            is_image = isinstance(self.distort, AffineDistortion)
-            return scaling.for_network(columns, self.standardize, is_image)
-        if self.standardize != "auto":
+    def _fit_scaler(self, columns: Columns, blocks: Sequence[Block], is_stream: bool) -> Scaler:
+        if self.distort is not None and (columns.feed.schema or columns.feed.has_gaps):
+            raise ValueError("distort needs a table of numbers, with no categories, dates or gaps.")
+        is_binary = bool(blocks) and blocks[0]._is_binary
+        if is_binary and self.standardize not in ("auto", False):
             raise ValueError(
                 'standardize=True leaves the [0, 1] that a binary block needs. Use "auto".'
             )
-        return scaling.unit_range(columns)
+        if isinstance(self.distort, AffineDistortion) and self.standardize == "auto":
+            return (scaling.unit_range if is_binary else scaling.for_images)(columns)
+        has_bins = layer_sizes(self.hidden_layer_sizes) and not blocks and self.solver != "lm"
+        style = encoding.UNIT if is_binary else encoding.BINNED if has_bins else encoding.STRAIGHT
+        return encoding.for_supervised(columns, self.standardize, style, is_stream)
 
     # Training
+
+    @property
+    def _follows_penalty(self) -> bool:
+        """Pre-trained sigmoids learn slowly, and keep their long schedule."""
+        return super()._follows_penalty and not self.blocks_
 
     def _auto_rate(self) -> float:
         """Sigmoids are flat, and need larger steps where the data gives them few."""
         boost = min(max(math.sqrt(MANY_ROWS / self.n_samples_seen_), 1), 10)
-        return super()._auto_rate() * (boost if "sigmoid" in self.activations_ else 1)
+        rate = super()._auto_rate() * (boost if "sigmoid" in self.activations_ else 1)
+        if not self._follows_penalty:
+            return rate
+        return max(rate, TUNED_RATE * min(TUNED_WIDTH / max(map(len, self.intercepts_)), 1))
 
     def _descent(self, partial: bool) -> Descent:
         """Plain Adam would rewrite, at full speed, what only the unlabelled rows could teach."""
@@ -342,6 +396,7 @@ class DeepNetwork(FineTuner):
         super()._fine_tune(train, validation, partial)
 
     def _upgrade_fitted_format_1(self) -> None:
+        self.penalty_, self.weight_decay_ = None, float(self.weight_decay)
         self.mean_weight_ = self.__dict__.pop("weight_seen_") / self.n_samples_seen_
         if self.blocks_:
             self.blocks_ = with_own_first(self.blocks_)
@@ -349,10 +404,10 @@ class DeepNetwork(FineTuner):
 
     def _check_fitted(self) -> None:
         hidden = [len(bias) for bias in self.intercepts_[:-1]]
-        need_layers(self, [self.n_features_in_, *hidden, self.n_outputs_])
+        need_layers(self, [self._n_inputs, *hidden, self.n_outputs_])
         need(len(self.activations_) == len(hidden), "activations_ must have one per hidden layer.")
         if self.blocks_:
-            need_stack(self.blocks_, [self.n_features_in_, *hidden])
+            need_stack(self.blocks_, [self._n_inputs, *hidden])
         super()._check_fitted()
 
 

@@ -20,6 +20,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import (
     PREDICTION,
 )
+from fastnn._estimator.penalty import Problem
 from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.targets import RealTargets
 from fastnn._estimator.validation import read_real_targets
@@ -34,6 +35,7 @@ LOSSES = {
 }
 HUBER_ERROR = 0.5  # in scaled units; see docs/fine-tuning.md
 FARTHEST = 1e3  # likewise. An outlier beyond pulls no harder, and would drown the reported loss
+TRIAL_REACH = 6.0
 LARGEST_LOG = 80.0  # of a prediction over the mean, which even a float32 graph can hold
 
 
@@ -86,7 +88,7 @@ class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
 
     def _auto_rate(self) -> float:
         """A squared error's gradient is unbounded, and sums over the inputs and the outputs."""
-        size = math.sqrt(self.n_outputs_ * max(self.n_features_in_ / 16, 1))
+        size = math.sqrt(self.n_outputs_ * max(self._n_inputs / 16, 1))
         return super()._auto_rate() / (size if self.solver == "sgd" else 1)
 
     @property
@@ -123,9 +125,16 @@ class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
                 self.never_negative_ = self.never_negative_ & ~is_new
 
     def _as_learned(self, targets: Array) -> Array:
-        if not self._is_robust:
-            return targets
-        return np.clip(targets, *self.target_scaler_.inverse_transform([[-FARTHEST], [FARTHEST]]))
+        return self._within(targets, FARTHEST) if self._is_robust else targets
+
+    def _within(self, targets: Array, units: float) -> Array:
+        return np.clip(targets, *self.target_scaler_.inverse_transform([[-units], [units]]))
+
+    def _problem(self, examples: Examples) -> Problem:
+        """The cost of outliers, which no model lowers, would make all else look like nothing."""
+        if self._is_robust:
+            examples = examples._replace(targets=self._within(examples.targets, TRIAL_REACH))
+        return super()._problem(examples)
 
     def _fit_target_scaler(self, y: Array, weights: Array | None) -> Scaler:
         if self._is_robust:
@@ -135,10 +144,12 @@ class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
         is_ratio = self.loss == "poisson"
         return scaling.target_ratios(columns) if is_ratio else scaling.target_z_scores(columns)
 
-    def _initialize(self, train: Examples, X_unlabeled: Any, rng: np.random.Generator) -> None:
+    def _initialize(
+        self, train: Examples, X_unlabeled: Any, rng: np.random.Generator, is_stream: bool = False
+    ) -> None:
         weights = for_statistics(train.unequal_weights)
         self.target_scaler_ = self._fit_target_scaler(train.own_targets, weights)
-        super()._initialize(train, X_unlabeled, rng)
+        super()._initialize(train, X_unlabeled, rng, is_stream)
 
     def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> None:
         super()._take_rows_of(owner, columns)

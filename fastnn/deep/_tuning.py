@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from fastnn._base.checks import (
+    AUTO,
     BELOW_ONE,
     COUNT,
     NONE,
@@ -18,17 +19,21 @@ from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
 from fastnn._engine.feed import Feed
 from fastnn._estimator import fields as f
+from fastnn._estimator import penalty
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.holdout import Holdout
 from fastnn._estimator.loop import drive
 from fastnn._estimator.stopping import Patience, StoppingRules
 from fastnn._estimator.training import MiniBatchEstimator
+from fastnn._estimator.weights import epsilon_for, usual_share
 from fastnn._kernels.ops import Cost, Source
 from fastnn._rules.network import Backpropagation, Network, Targets
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
-from fastnn.deep._marquardt import Marquardt, MarquardtSolver, assign, require_few_weights
+from fastnn.deep._marquardt import SETTLING, Marquardt, MarquardtSolver, assign, require_few_weights
 
+PLAIN_EPOCHS, PLAIN_STEPS = 100, 1500
+SGD_PENALTY = 0.004  # about the size of a gradient's noise, by which Adam would divide
 HOOK = Allowed(lambda v: callable(v) and not isinstance(v, type), "a function of (X, rng)")
 
 
@@ -60,6 +65,32 @@ class FineTuner(MiniBatchEstimator):
         "tuning.md.",
     )
 
+    weight_decay: float | str = setting(
+        default="auto",
+        also=AUTO,
+        help='"auto" chooses it on held-out rows, and is 0 for large images and sparse matrices '
+        "and for `partial_fit`; see docs/tables.md. Each step shrinks the weights by this "
+        "times the rate, and under Adam that is apart from the gradient, as in AdamW.",
+    )
+    batch_size: int | str = setting(
+        default="auto",
+        help='"auto" is the rows over 128, held between 16 and 128. With a `penalty_` it is '
+        "twice that, from 32.",
+    )
+    max_iter: int | str = setting(
+        default="auto",
+        also=AUTO,
+        help='Epochs. "auto" follows `penalty_`, and without one is at least 100 epochs and '
+        "1,500 steps.",
+    )
+
+    scaler_ = fitted(
+        f.encoder("features", "inputs"), "The map from X to the rows on which the weights act."
+    )
+    penalty_ = fitted(
+        f.maybe(f.POSITIVE), 'What the trials for ``weight_decay="auto"`` chose, if there were any.'
+    )
+    weight_decay_ = fitted(f.FINITE, "That of the latest fit.")
     validation_loss_curve_ = fitted(
         f.maybe(f.curve),
         "Each epoch's mean loss on the validation rows of the latest fit, if it had any.",
@@ -68,6 +99,8 @@ class FineTuner(MiniBatchEstimator):
     mean_weight_ = fitted(f.POSITIVE, "Their mean weight.")
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         "mean_weight_": None,
+        "penalty_": None,
+        "weight_decay_": None,
         "weight_seen_": f.POSITIVE,
     }
 
@@ -114,14 +147,53 @@ class FineTuner(MiniBatchEstimator):
         if isinstance(self.distort, AffineDistortion):
             self.distort._check_settings(shapes[0][0])
 
+    @property
+    def _follows_penalty(self) -> bool:
+        return self.penalty_ is not None and self.weight_decay == "auto" and self.solver == "adam"
+
+    def _batch_size(self, n_rows: int) -> int:
+        if self.batch_size == "auto" and self._follows_penalty:
+            return penalty.batch_size_for(n_rows)
+        return super()._batch_size(n_rows)
+
+    def _epochs(self, n_rows: int) -> int:
+        if self.max_iter != "auto":
+            return int(self.max_iter)
+        if self._follows_penalty:
+            return penalty.epochs_for(self.penalty_, n_rows, self._batch_size(n_rows))
+        return max(PLAIN_EPOCHS, -(-PLAIN_STEPS // -(-n_rows // self._batch_size(n_rows))))
+
+    def _decay(self) -> float:
+        return self.weight_decay_ if self.weight_decay == "auto" else float(self.weight_decay)
+
+    def _choose_decay(self, n_rows: int, share: float) -> float:
+        if self.weight_decay != "auto":
+            return float(self.weight_decay)
+        if self.solver == "lm" or self.penalty_ is None:
+            return self.weight_decay_ if self.solver == "lm" else 0.0
+        own = self.penalty_ * share
+        if self.solver == "sgd":
+            return SGD_PENALTY * own / n_rows
+        return penalty.decay_for(own, n_rows, self._batch_size(n_rows), self._rate())
+
+    def _problem(self, examples: Examples) -> penalty.Problem:
+        n_outputs = len(self._network().intercepts[-1])
+        return penalty.Problem(
+            examples.feed.scaled(self.scaler_), self._targets(examples), n_outputs
+        )
+
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
         # Weights count against their mean, which for a stream is the mean of all so far.
         if not (partial and self.n_steps_):
             self.mean_weight_, self.n_samples_seen_ = 0.0, 0
         self.n_samples_seen_ += train.feed.n_rows
-        mean, share = train.mean_weight, train.feed.n_rows / self.n_samples_seen_
-        self.mean_weight_ += share * (mean - self.mean_weight_)
+        mean, news = train.mean_weight, train.feed.n_rows / self.n_samples_seen_
+        self.mean_weight_ += news * (mean - self.mean_weight_)
         targets = self._targets(train, mean / self.mean_weight_)
+        weights = train.unequal_weights
+        share = 1.0 if weights is None else usual_share(weights, targets.strata(train.feed.rows))
+        if not partial:
+            self.weight_decay_ = self._choose_decay(train.feed.n_rows, share)
         feed = train.feed.scaled(self.scaler_)
         holdout = self._holdout(validation) if validation else None
         self.validation_loss_curve_ = holdout.losses if holdout else None
@@ -132,7 +204,7 @@ class FineTuner(MiniBatchEstimator):
                 self._train_by_marquardt(feed, targets, holdout)
             else:
                 rule = Backpropagation(self._network(), targets, self.dropout)
-                self._train(feed, rule, partial, holdout, self.distort)
+                self._train(feed, rule, partial, holdout, self.distort, epsilon_for(share))
         finally:
             if holdout:
                 holdout.restore_best()
@@ -146,18 +218,21 @@ class FineTuner(MiniBatchEstimator):
     def _train_by_marquardt(self, feed: Feed, targets: Targets, judge: Holdout | None) -> None:
         engine, network = self._training_engine(), self._network()
         damping = float(self.optimizer_state_.get("damping", 0.0))
-        method = Marquardt(engine, feed, targets, network, self.weight_decay, damping)
+        adapts_from = SETTLING - self.n_steps_ if self.weight_decay == "auto" else None
+        method = Marquardt(engine, feed, targets, network, self._decay(), damping, adapts_from)
         curve, n_steps = self.loss_curve_, self.n_steps_
 
         def catch_up() -> None:
             assign(network, method.point.weights)
             self.optimizer_state_["damping"] = np.array(method.point.damping)
+            self.weight_decay_ = method.point.decay
             self.loss_curve_ = curve + method.losses
             self.n_steps_, self.n_iter_ = n_steps + method.n_moves, len(self.loss_curve_)
 
         stopping = StoppingRules.of(self, judge)
+        most = PLAIN_EPOCHS if self.max_iter == "auto" else int(self.max_iter)
         try:
-            drive(MarquardtSolver(method, stopping, catch_up, self.max_iter), self._title, "it")
+            drive(MarquardtSolver(method, stopping, catch_up, most), self._title, "it")
         finally:  # Ctrl-C may have come between two layers
             catch_up()
 

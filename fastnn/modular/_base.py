@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import RegressorMixin, is_regressor
@@ -15,10 +15,11 @@ from fastnn._base.checks import (
     AUTO,
 )
 from fastnn._base.types import Array
+from fastnn._engine.encoder import Encoder
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
+from fastnn._estimator import encoding, scaling
 from fastnn._estimator import fields as f
-from fastnn._estimator import scaling
 from fastnn._estimator.base import Seeded
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
@@ -26,51 +27,42 @@ from fastnn._estimator.kept import (
     PREDICTION,
 )
 from fastnn._estimator.labels import class_weights, encode_labels, read_labels
+from fastnn._estimator.penalty import batch_size_for, decay_for, epochs_for, share_for
+from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier, RealTargets
 from fastnn._estimator.validation import (
     draw_seed,
+    has_validation,
     layer_sizes,
     read_real_targets,
-    read_rows,
     require_targets,
 )
 from fastnn._estimator.weights import Weights, for_statistics, read_weights, require_some_weight
-from fastnn._kernels.ops import Buffer, Cost
+from fastnn._kernels.ops import Buffer
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._foreign import seeded_clone
 from fastnn.modular._member_tasks import MemberTask, MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings
 from fastnn.modular._parts import ask, checked, record_part, unrecordable
-from fastnn.modular._penalty import USUAL_PENALTY, choose_penalty
 from fastnn.modular._rows import Rows, require_dense_rows
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, WorkerPool
 
 EARLY_STOPPING = "early_stopping", "validation_fraction", "n_iter_no_change"
+EASY_PENALTY = 1.0
+EXTRA_EFFORT = 1.4  # over a lone network's, on a table that has more to teach
 CHOSEN_PENALTY = fitted(
-    f.maybe(f.NUMBER),
-    'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
+    f.maybe(f.NUMBER), 'What the trials for ``weight_decay="auto"`` chose, if there were any.'
 )
 
 
-class ScaledExamples(NamedTuple):
-    """The rows whose weight matters."""
-
-    X: Rows
-    y: Array
-    """Labels as given, or z-scored targets of shape (n, n_outputs)."""
-    weights: Weights | None
-    is_kept: Array
-    """For each row that was given, whether it is here."""
-
-    def training_set(self, rows: Array | None = None) -> TrainingSet:
-        rows = np.arange(len(self.X)) if rows is None else rows
-        if self.y.ndim == 1:
-            return TrainingSet.of_classes(self.X, rows, self.y, self.weights)
-        return TrainingSet(self.X, rows, Cost.SQUARED_ERROR, self.y, self.weights)
+def is_network(design: Any) -> bool:
+    """Whether it asks for a built-in network with a hidden layer."""
+    return design is None or (not hasattr(design, "fit") and np.size(design) > 0)
 
 
 @declared
-class ModularEstimator(Seeded):
+class ModularEstimator(Seeded, TableReader):
     """A subclass gives `_fit`, on scaled rows, and `_record_estimate`, on the user's."""
 
     hidden_layer_sizes: Any = setting(default=(64,), help="Those of each network.")
@@ -79,7 +71,7 @@ class ModularEstimator(Seeded):
     weight_decay: float | str = setting(
         default="auto",
         also=AUTO,
-        help='"auto" is `penalty_` divided by each network\'s rows, chosen by cross-validation.',
+        help='As in `DeepClassifier`. "auto" follows `penalty_` and each network\'s rows.',
     )
     learning_rate: float = setting(
         default=0.01, help="Adam's first rate. It falls linearly to zero."
@@ -93,7 +85,9 @@ class ModularEstimator(Seeded):
         help='"auto" gives each network at least 30 epochs and 500 steps.',
     )
     early_stopping: Any = setting(
-        default=False, help="Each network holds out some of its rows, and ends on its best weights."
+        default="auto",
+        help="Each network ends on the weights that did best on `X_val`, or on some of its rows "
+        'that it holds out. "auto" does so when `fit` is given `X_val`.',
     )
     validation_fraction: float = setting(
         default=0.2,
@@ -108,12 +102,16 @@ class ModularEstimator(Seeded):
         help="The joblib workers among which the parts are dealt out; see docs/scaling-out.md.",
     )
 
-    scaler_ = fitted(f.scaler("features"), "The map from X to the scaled rows.")
+    scaler_ = fitted(f.encoder("features", "inputs"), "The map from X to the scaled rows.")
     n_iter_ = fitted(f.TALLY, "The most epochs that a network took.")
 
     _auto_steps: ClassVar[int] = 500
     _auto_epochs: ClassVar[int] = 30
     """With ``max_iter="auto"`` a network takes at least so many of both."""
+    _follows_penalty: ClassVar[bool] = False
+    """Whether, on a table, it takes only as many as its penalty calls for."""
+    _style = cast(Any, encoding.STRAIGHT)
+    """Of `scaler_`. Bins would bend distances and planes."""
 
     def _fit(
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
@@ -127,15 +125,15 @@ class ModularEstimator(Seeded):
     def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
         return self._record_estimate(forward, feed)
 
-    def _read_targets(self, y: Any, n_rows: int) -> Array:
+    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> Array:
         """A label or a row of real targets for each of the rows."""
         raise NotImplementedError
 
     def _class_weights(self, y: Array, weights: Array) -> Array | None:
         return None
 
-    def _scale_targets(self, y: Array, weights: Array | None) -> Array:
-        return y
+    def _fit_target_scaler(self, y: Array, weights: Array | None) -> None:
+        pass
 
     def _statistical_weights(self, weights: Array | None, y: Array) -> Array | None:
         strata = encode_labels(y, self.classes_) if y.ndim == 1 else None
@@ -145,7 +143,16 @@ class ModularEstimator(Seeded):
         """How many of the rows with these targets the fit must hold at once, as a dense array."""
         return len(y)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Train all the parts of the model.
 
         Parameters
@@ -154,14 +161,18 @@ class ModularEstimator(Seeded):
         y : array-like of shape (n,), or for a regressor (n, n_outputs)
         sample_weight : array-like of shape (n,), optional
             Only their ratios matter. Rows of no weight, or far out with almost none, are left out.
+        X_val, y_val, sample_weight_val : optional
+            Held-out rows, in place of a share of X. docs/tables.md says what each model chooses on
+            them.
 
         Returns
         -------
         self
         """
-        with self._fitting(False, X, y, sample_weight), self._trainer() as trainer:
+        held = X_val, y_val, sample_weight_val
+        with self._fitting(False, X, y, sample_weight, held), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
-            self._fit(self._read_examples(X, y, sample_weight), rng, trainer)
+            self._fit(self._read_examples(X, y, sample_weight, held), rng, trainer)
         return self
 
     @contextmanager
@@ -169,23 +180,54 @@ class ModularEstimator(Seeded):
         with WorkerPool(getattr(self, "n_jobs", 1), self.n_threads) as pool:
             yield MemberTrainer(pool, EngineSpec.of(self._engine()), self._title)
 
-    def _read_examples(self, X: Any, y: Any, sample_weight: Any) -> ScaledExamples:
-        table = read_rows(self, X, reset=True)
+    def _read_examples(self, X: Any, y: Any, sample_weight: Any, held: Any) -> ScaledExamples:
+        feed = self._read_first(X)
         require_targets(self, y)
-        n = table.shape[0]
-        targets = self._read_targets(y, n)
-        tables = [table, targets] if is_regressor(self) else [table]
-        weights = read_weights(sample_weight, tables, partial(self._class_weights, targets))
-        require_some_weight(weights)
-        is_kept = np.ones(n, bool) if weights is None else weights.relative > 0
-        kept = np.flatnonzero(is_kept)
-        require_dense_rows(self._n_dense_rows(targets[kept]), table.shape[1])  # before a long scan
-        weights = weights.at(kept) if weights else None
+        held_feed = (
+            self._read_like(held[0], feed.schema, "X_val") if has_validation(*held) else None
+        )
+        if held_feed and not self._uses_validation:
+            raise ValueError(f"With these settings, {type(self).__name__} has no use for X_val.")
+        targets = self._read_targets(y, feed.n_rows, reset=True)
+        weights, kept = self._weigh(feed, targets, sample_weight)
+        require_dense_rows(self._n_dense_rows(targets[kept]), feed.n_features)  # before a long scan
         says = self._statistical_weights(weights.unequal, targets[kept]) if weights else None
-        columns = Columns(self._engine(), Feed.of(table, kept), says)
-        self.scaler_ = scaling.for_network(columns, self.standardize)
-        targets = self._scale_targets(targets[kept], says)
-        return ScaledExamples(Rows.read(table, kept, self.scaler_), targets, weights, is_kept)
+        own = feed if len(kept) == feed.n_rows else feed.only(kept)
+        own = replace(own, has_gaps=feed.has_gaps or bool(held_feed and held_feed.has_gaps))
+        columns = Columns(self._engine(), own, says)
+        self.scaler_ = encoding.for_supervised(columns, self.standardize, self._style)
+        self._fit_target_scaler(targets[kept], says)
+        examples = self._scaled(feed, targets, weights, kept)._replace(columns=columns)
+        if held_feed is None:
+            return examples
+        targets = self._read_targets(held[1], held_feed.n_rows, reset=False)
+        validation = self._scaled(held_feed, targets, *self._weigh(held_feed, targets, held[2]))
+        return examples._replace(validation=validation)
+
+    def _with_bins(self, examples: ScaledExamples) -> ScaledExamples:
+        """For the networks of a model whose own `scaler_` has none."""
+        if self.standardize != "auto" or not isinstance(self.scaler_, Encoder):
+            return examples
+        return examples.under(encoding.fit_encoder(examples.columns, encoding.BINNED))
+
+    def _weigh(self, feed: Feed, y: Array, sample_weight: Any) -> tuple[Weights | None, Array]:
+        """The weights of the rows that have any, and their places."""
+        tables = [*feed.tables, y] if is_regressor(self) else feed.tables
+        weights = read_weights(sample_weight, tables, partial(self._class_weights, y))
+        require_some_weight(weights)
+        kept = np.arange(len(y)) if weights is None else np.flatnonzero(weights.relative)
+        return weights.at(kept) if weights else None, kept
+
+    def _scaled(self, feed: Feed, y: Array, weights: Weights | None, kept: Array) -> ScaledExamples:
+        (table,), is_kept = feed.tables, np.bincount(kept, minlength=len(y)) > 0
+        y = self.target_scaler_.transform(y[kept]) if is_regressor(self) else y[kept]
+        return ScaledExamples(
+            Rows.read(table, kept, self.scaler_), y, weights, is_kept, table, self.scaler_
+        )
+
+    @property
+    def _uses_validation(self) -> bool:
+        return self.weight_decay == "auto" or bool(getattr(self, "early_stopping", False))
 
     # Parts
 
@@ -218,12 +260,10 @@ class ModularEstimator(Seeded):
         self.penalty_ = None
         if self.weight_decay == "auto":
             places = [i for i in makers if i not in easy and (judges is None or i in judges)]
-            self.penalty_ = choose_penalty(
-                [(training_sets[i], makers[i]) for i in places], rng, trainer
-            )
+            self.penalty_ = trainer.choose_penalty((training_sets[i] for i in places), rng)
         as_estimator = partial(Member.as_estimator, **self._placement)
         tasks = [
-            make_task(training_sets[i], USUAL_PENALTY if i in easy else self.penalty_, as_estimator)
+            make_task(training_sets[i], EASY_PENALTY if i in easy else self.penalty_, as_estimator)
             for i, make_task in makers.items()
         ]
         parts |= zip(makers, trainer.train(tasks), strict=True)
@@ -245,9 +285,16 @@ class ModularEstimator(Seeded):
     def _network_settings_for(
         self, training_set: TrainingSet, sizes: Any, penalty: float | None
     ) -> NetworkSettings:
-        """Beside heavy rows, a penalty for the mean weight would keep the light ones unlearned."""
-        return self._network_settings(
-            sizes, len(training_set.rows), penalty and penalty * training_set.usual_share
+        penalty = penalty and penalty * training_set.usual_share
+        own = self._network_settings(sizes, len(training_set.rows), penalty)
+        stops = getattr(self, "early_stopping", False)
+        if not (training_set.validation if stops == "auto" else stops):
+            return own
+        return replace(
+            own,
+            early_stopping=True,
+            validation_fraction=self.validation_fraction,
+            n_iter_no_change=self.n_iter_no_change,
         )
 
     def _network_settings(self, sizes: Any, n_rows: int, penalty: Any) -> NetworkSettings:
@@ -256,23 +303,25 @@ class ModularEstimator(Seeded):
         def resolved(name: str, automatic: Callable[[], Any]) -> Any:
             return automatic() if getattr(self, name) == "auto" else getattr(self, name)
 
-        batch_size = int(resolved("batch_size", lambda: min(max(n_rows // 128, 32), 128)))
-        epochs = max(-(-self._auto_steps // -(-n_rows // batch_size)), self._auto_epochs)
-        network_settings = NetworkSettings(
-            tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes)),
-            resolved("activation", lambda: "relu"),
+        rate, batch_size = (
             float(self.learning_rate),
-            float(resolved("weight_decay", lambda: penalty / n_rows)),
+            int(resolved("batch_size", lambda: batch_size_for(n_rows))),
+        )
+        hidden = tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes))
+        activation = resolved("activation", lambda: "relu")
+        penalty = penalty and penalty * share_for([activation] * len(hidden))
+        epochs = max(-(-self._auto_steps // -(-n_rows // batch_size)), self._auto_epochs)
+        if penalty and self._follows_penalty and isinstance(self.scaler_, Encoder):
+            epochs = 0
+        if penalty:
+            epochs = max(epochs, epochs_for(penalty / EXTRA_EFFORT**2, n_rows, batch_size))
+        return NetworkSettings(
+            hidden,
+            activation,
+            rate,
+            float(resolved("weight_decay", lambda: decay_for(penalty, n_rows, batch_size, rate))),
             batch_size,
             int(resolved("max_iter", lambda: epochs)),
-        )
-        if getattr(self, "early_stopping", False) in ("auto", False):
-            return network_settings
-        return replace(
-            network_settings,
-            early_stopping=True,
-            validation_fraction=self.validation_fraction,
-            n_iter_no_change=self.n_iter_no_change,
         )
 
     # Predicting
@@ -306,7 +355,9 @@ class ModularEstimator(Seeded):
             if (maker := unrecordable(part)) is None:
                 return record_part(forward, feed, part, classes)
             return forward.outside(
-                maker, lambda rows, _: checked(ask(part, rows, classes, placement), width), width
+                maker,
+                lambda rows, _: checked(ask(part, Feed.of(rows), classes, placement), width),
+                width,
             )
 
         return forward.together(*map(record, parts))
@@ -345,14 +396,16 @@ class ModularClassifier(Classifier, ModularEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def _read_targets(self, y: Any, n_rows: int) -> Array:
+    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> Array:
         labels = read_labels(y)
         if labels.shape != (n_rows,):
             raise ValueError(
                 f"y must have one label for each of {n_rows} rows, not {labels.shape}."
             )
-        self.classes_ = np.unique(labels)
-        return labels
+        if reset:
+            self.classes_ = np.unique(labels)
+            return labels
+        return self.classes_[encode_labels(labels, self.classes_)]
 
     def _class_weights(self, y: Array, weights: Array) -> Array | None:
         if self.class_weight is None:
@@ -382,14 +435,16 @@ class ModularRegressor(RegressorMixin, RealTargets, ModularEstimator):
         predictions = self._predict(X)
         return predictions[:, 0] if self.flat_target_ else predictions
 
-    def _read_targets(self, y: Any, n_rows: int) -> Array:
-        targets, self.flat_target_ = read_real_targets(y)
+    def _read_targets(self, y: Any, n_rows: int, reset: bool) -> Array:
+        targets, is_flat = read_real_targets(y)
         if len(targets) != n_rows:
             raise ValueError(f"y must have a target for each of {n_rows} rows, not {len(targets)}.")
-        self.n_outputs_ = targets.shape[1]
+        if reset:
+            self.flat_target_, self.n_outputs_ = is_flat, targets.shape[1]
+        elif targets.shape[1] != self.n_outputs_:
+            raise ValueError(f"y_val has {targets.shape[1]} columns, but y has {self.n_outputs_}.")
         return targets
 
-    def _scale_targets(self, y: Array, weights: Array | None) -> Array:
+    def _fit_target_scaler(self, y: Array, weights: Array | None) -> None:
         self.never_negative_ = y.min(axis=0) >= 0
         self.target_scaler_ = scaling.target_z_scores(Columns(self._engine(), Feed.of(y), weights))
-        return self.target_scaler_.transform(y)

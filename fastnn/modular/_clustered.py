@@ -22,10 +22,11 @@ from fastnn._estimator.kept import (
 )
 from fastnn._kernels.ops import Buffer, Sharing
 from fastnn._rules.settings import CLASSIFIER, SIZES
-from fastnn.modular._base import CHOSEN_PENALTY, ModularClassifier, ScaledExamples
-from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members, thawed
+from fastnn.modular._base import CHOSEN_PENALTY, ModularClassifier, is_network
+from fastnn.modular._examples import ScaledExamples
+from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members
 from fastnn.modular._member_tasks import MemberTrainer
-from fastnn.modular._regions import find_regions, make_clusterer, rows_to_cluster
+from fastnn.modular._regions import find_regions, make_clusterer, nearest_rows, rows_to_cluster
 from fastnn.modular._rows import Rows
 from fastnn.modular._scaled import on_own_rows, wrapped_clusterer
 
@@ -118,17 +119,34 @@ class ClusteredModularClassifier(ModularClassifier):
         self.regions_[examples.is_kept] = regions
 
         count = regions.max() + 1  # a clusterer may find fewer than it is asked for
-        training_sets = [
-            examples.training_set(np.flatnonzero(regions == region)) for region in range(count)
-        ]
-        training_sets.append(examples._replace(y=regions).training_set())
         designs = [*(self.experts[:count] if is_listed else [self.experts] * count), self.gate]
         if any(hasattr(design, "fit") and is_regressor(design) for design in designs):
             raise ValueError("The experts and the gate must be classifiers, not regressors.")
+        held, nearest = examples.validation, self._nearest_regions(examples, regions)
+        binned = self._with_bins(examples)
+        sources = [binned if is_network(design) else examples for design in designs[:-1]]
+        training_sets = [
+            source.training_set(
+                np.flatnonzero(regions == region), np.flatnonzero(nearest == region)
+            )
+            for region, source in enumerate(sources)
+        ]
+        routes = examples._replace(y=regions, validation=held._replace(y=nearest) if held else None)
         # Clusters are clean classes, so the gate's penalty matters little.
-        parts = self._fit_parts(designs, training_sets, rng, trainer, easy=[count])
-        *self.experts_, self.gate_ = (on_own_rows(part, self) for part in parts)
+        *experts, gate = self._fit_parts(
+            designs, [*training_sets, routes.training_set()], rng, trainer, easy=[count]
+        )
+        pairs = zip(experts, sources, strict=True)
+        self.experts_ = [on_own_rows(part, self, scaler=source.scaler) for part, source in pairs]
+        self.gate_ = on_own_rows(gate, self)
         self.clusterer_ = on_own_rows(self.clusterer_, self)
+
+    def _nearest_regions(self, examples: ScaledExamples, regions: Array) -> Array:
+        """For each validation row, that of its nearest training row."""
+        held = examples.validation
+        if held is None or not regions.any():
+            return np.zeros(len(held.y) if held else 0, np.intp)
+        return regions[nearest_rows(held.X.dense(), examples.X.dense())]
 
     def _cluster(self, rows: Rows, n_experts: int | None, rng: np.random.Generator) -> Array:
         if n_experts == 1:
@@ -161,7 +179,7 @@ class ClusteredModularClassifier(ModularClassifier):
         super()._check_fitted()
         need_members(self, "experts_", self.experts_)
         places = set(range(len(self.experts_)))
-        need_member("gate_", thawed(self.gate_), self.n_features_in_, places, 0)
+        need_member("gate_", self.gate_, self.n_features_in_, places, 0)
         if self.clusterer_ is not None:
             fits = self.clusterer_.n_features_in_ == self.n_features_in_
             need(fits, "clusterer_ has other features.")

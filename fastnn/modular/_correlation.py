@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.encoding import BINNED
 from fastnn._estimator.first_weights import require_room_to_train
 from fastnn._estimator.kept import (
     Question,
@@ -28,19 +28,19 @@ from fastnn._kernels.ops import Buffer
 from fastnn._rules.correlation import negative_correlation
 from fastnn.deep import DeepNetwork
 from fastnn.modular._base import (
+    CHOSEN_PENALTY,
     EARLY_STOPPING,
     ModularClassifier,
     ModularEstimator,
     ModularRegressor,
-    ScaledExamples,
 )
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_checks import (
     MEMBER,
     need_members,
 )
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings, new_network, train_together
-from fastnn.modular._penalty import choose_penalty
 from fastnn.modular._scaled import on_own_rows
 from fastnn.modular._training_set import TrainingSet
 
@@ -108,12 +108,11 @@ class NegativeCorrelationEstimator(ModularEstimator):
     )
     hidden_layer_sizes: Sequence[int] | int = setting(default=(64,), help="Those of each member.")
     weight_decay: float | str = setting(
-        default="auto",
-        help='"auto" is `weight_penalty_` divided by the rows, cross-validated on one member '
-        "alone.",
+        help='As in `DeepClassifier`. "auto" follows `weight_penalty_` and the rows.'
     )
     max_iter: int | str = setting(
-        default="auto", help='"auto" is at least 50 epochs and 500 steps.'
+        help='"auto" follows `weight_penalty_`; without one or without bins it is at least 50 '
+        "epochs and 500 steps."
     )
 
     estimators_ = fitted(
@@ -121,15 +120,12 @@ class NegativeCorrelationEstimator(ModularEstimator):
         "Each is a deep network that takes X as the model does, and answers in the units of y.",
     )
     loss_curve_ = fitted(f.curve, "Each epoch's mean of the members' own losses.")
-    weight_penalty_ = fitted(
-        f.maybe(f.NUMBER),
-        'The penalty that cross-validation chose, or None unless `weight_decay` is "auto".',
-    )
+    weight_penalty_ = CHOSEN_PENALTY
 
     _not_offered = *EARLY_STOPPING, "n_jobs"  # the members learn in one step
 
     _predicts_from = "estimators_", "classes_", "never_negative_"
-    _auto_epochs = 50
+    _auto_epochs, _style, _follows_penalty = 50, BINNED, True
 
     def member_outputs(self, X: Any) -> Array:
         """Each member's probabilities, or its predictions in the units of y.
@@ -159,9 +155,7 @@ class NegativeCorrelationEstimator(ModularEstimator):
         )
         self.weight_penalty_ = None
         if self.weight_decay == "auto":
-            # One member stands for all, or the trials would take ten times as long as the fit.
-            alone = partial(self._task, None, seed)
-            self.weight_penalty_ = choose_penalty([(training_set, alone)], rng, trainer)
+            self.weight_penalty_ = trainer.choose_penalty([training_set], rng)
         network_settings = self._network_settings_for(training_set, None, self.weight_penalty_)
         committee = Committee(
             engine, training_set, network_settings, seed, int(self.n_estimators), self.penalty

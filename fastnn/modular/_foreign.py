@@ -36,16 +36,18 @@ def _weight_keyword(estimator: Any) -> str | None:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         return (keyword := _weight_keyword(last)) and f"{name}__{keyword}"
-    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV) or hasattr(
+        type(estimator), "_is_wrapper"
+    ):
         return _weight_keyword(estimator.estimator)
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 
-def aligned_probabilities(estimator: Any, X: Any, classes: Array) -> Array:
+def aligned_probabilities(estimator: Any, X: Any, n_rows: int, classes: Array) -> Array:
     """A column for each of `classes`. A classifier with no probabilities is taken to be sure."""
-    result = np.zeros((X.shape[0], len(classes)))
+    result = np.zeros((n_rows, len(classes)))
     if hasattr(estimator, "predict_proba"):
         result[:, encode_labels(estimator.classes_, classes)] = estimator.predict_proba(X)
     else:
-        result[np.arange(X.shape[0]), encode_labels(estimator.predict(X), classes)] = 1
+        result[np.arange(n_rows), encode_labels(estimator.predict(X), classes)] = 1
     return result / result.sum(axis=1, keepdims=True)

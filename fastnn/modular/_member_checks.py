@@ -44,16 +44,19 @@ def need_members(
 ) -> None:
     """Each takes so many features, by default all, and answers as the model does."""
     classes = set(model.classes_.tolist()) if is_classifier(model) else None
-    parts = [*map(thawed, parts)]
+    parts = [*parts]
     widths = [model.n_features_in_] * len(parts) if widths is None else widths
     for part, width in dict.fromkeys(zip(parts, widths, strict=True)):
         need_member(name, part, width, classes, getattr(model, "n_outputs_", 0))
 
 
 def need_member(name: str, part: Any, width: int, classes: set[Any] | None, outputs: int) -> None:
+    """A wrapper takes other columns than what it holds, and checks that itself."""
+    reader = part.estimator if type(part) is FrozenEstimator else part
+    part = thawed(part)
     is_radial = hasattr(part, "centers_")
-    if type(part) is not DummyClassifier:  # which never looks at its input
-        found = part.centers_.shape[1] if is_radial else part.n_features_in_
+    if type(reader) is not DummyClassifier:  # which never looks at its input
+        found = part.centers_.shape[1] if is_radial and reader is part else reader.n_features_in_
         need(found == width, f"{name} has a part for {found} features, not {width}.")
     if classes is None:
         need(is_regressor(part), f"{name} must hold regressors.")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastnn._estimator.penalty import choose_penalty
 from fastnn.modular._members import Member, NetworkSettings, train_together
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, WorkerPool
@@ -23,6 +26,10 @@ class MemberTrainer(NamedTuple):
     pool: WorkerPool
     engine_spec: EngineSpec
     title: str | None
+
+    def choose_penalty(self, judges: Iterable[TrainingSet], rng: np.random.Generator) -> float:
+        engine = self.engine_spec.engine(self.pool.n_threads)
+        return choose_penalty(engine, [judge.problem for judge in judges], rng)
 
     def train(self, tasks: Sequence[MemberTask]) -> list[Any]:
         """Each task's result. No member's bits depend on its company."""

@@ -17,11 +17,12 @@ from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.optimizers import Descent
 from fastnn._engine.run import Run
 from fastnn._engine.step import ACTIVATIONS
-from fastnn._estimator.first_weights import first_layers, require_room_to_train
+from fastnn._estimator.first_weights import best_constant, first_layers, require_room_to_train
 from fastnn._estimator.holdout import Holdout
 from fastnn._estimator.learners import Learner, train
 from fastnn._estimator.splitting import has_spare_rows, split_rows
 from fastnn._estimator.stopping import Patience, StoppingRules
+from fastnn._estimator.weights import epsilon_for
 from fastnn._kernels.ops import Activation, Cost
 from fastnn._rules.network import Backpropagation, Network
 from fastnn.deep import DeepClassifier, DeepNetwork, DeepRegressor
@@ -59,16 +60,16 @@ def new_network(
     sizes = network_settings.hidden_layer_sizes
     shapes = [*pairwise([training_set.table.shape[1], *sizes, training_set.n_outputs])]
     require_room_to_train(sum(a * b for a, b in shapes), dtype)
-    is_weighted = training_set.weights is not None
-    targets = training_set.values[training_set.rows if is_weighted else slice(0)]
-    weights = training_set.row_weights if is_weighted else None
-    layers = first_layers(rng, shapes, dtype, training_set.cost, targets, weights)
+    layers = first_layers(rng, shapes, dtype, training_set.cost)
+    layers[1][-1][:] = best_constant(training_set.targets, training_set.feed.rows, shapes[-1][1])
     hidden = [ACTIVATIONS[network_settings.activation]] * len(sizes)
     return Network(*layers, [*hidden, Activation.IDENTITY])
 
 
 class Member:
     """A network that is ready to be trained. It is far lighter than an estimator."""
+
+    _is_penalized = False
 
     def __init__(
         self,
@@ -86,8 +87,10 @@ class Member:
         rng = np.random.default_rng(seed)
         self.network = new_network(training_set, network_settings, rng, engine.dtype)
         self.holdout = self._hold_out(rng) if network_settings.early_stopping else None
+        rate, decay = network_settings.learning_rate, network_settings.weight_decay
+        epsilon = epsilon_for(1 if self._is_penalized else training_set.usual_share)
         self.descent = Descent(
-            network_settings.learning_rate, "adam", 0.9, network_settings.weight_decay, "linear"
+            rate, "adam", 0.9, decay, "linear", epsilon=epsilon, is_penalty=self._is_penalized
         )
         feed = self.training_set.feed
         batches = feed.batches(network_settings.batch_size, seed, shuffle=True)
@@ -102,11 +105,12 @@ class Member:
         return Backpropagation(self.network, self.training_set.targets)
 
     def _hold_out(self, rng: np.random.Generator) -> Holdout | None:
-        rows, strata = self.training_set.rows, self.training_set.strata
-        if not has_spare_rows(strata[rows]):
-            return None
-        parts = split_rows(rows, strata, self.network_settings.validation_fraction, rng)
-        self.training_set, held = map(self.training_set.at_rows, parts)
+        if (held := self.training_set.validation) is None:
+            rows, strata = self.training_set.rows, self.training_set.strata
+            if not has_spare_rows(strata[rows]):
+                return None
+            parts = split_rows(rows, strata, self.network_settings.validation_fraction, rng)
+            self.training_set, held = map(self.training_set.at_rows, parts)
         patience = Patience(self.network_settings.n_iter_no_change, 0.0)
         return Holdout(self._engine, held.feed, held.targets, self.network, patience)
 
@@ -146,6 +150,8 @@ class Member:
             n_iter_=len(self.run.losses),
             n_samples_seen_=len(training_set.rows),
             n_unlabeled_=0,
+            penalty_=None,
+            weight_decay_=self.network_settings.weight_decay,
             mean_weight_=1.0,
             loss_curve_=self.run.losses,
             validation_loss_curve_=self.holdout.losses if self.holdout else None,

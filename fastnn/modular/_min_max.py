@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, chain, combinations, pairwise, product
@@ -24,22 +25,22 @@ from fastnn._engine.forward import Forward
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.encoding import BINNED, STRAIGHT, Style
 from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.labels import encode_labels
-from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Buffer, Cost, Function, Reduction, Sharing
 from fastnn._rules.network import Network
 from fastnn._rules.settings import SETTINGS
-from fastnn.modular._base import CHOSEN_PENALTY, EARLY_STOPPING, ModularClassifier, ScaledExamples
+from fastnn.modular._base import CHOSEN_PENALTY, EARLY_STOPPING, ModularClassifier
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import Member
-from fastnn.modular._penalty import choose_penalty
-from fastnn.modular._rows import Rows
 from fastnn.modular._subsets import Splitter
 from fastnn.modular._training_set import TrainingSet
 
 MODULES_AT_ONCE = 1024  # for each job, so that memory for training does not grow with their number
 JUDGES = 8  # modules, on which the penalty is chosen
+PENALTY_SHARE = 0.25  # a class is only as sure as its least sure module
 MODULE_BYTES = 2000  # for the Python objects of each
 
 
@@ -148,10 +149,19 @@ class MinMaxClassifier(ModularClassifier):
 
     # Fitting
 
+    @property
+    def _cuts(self) -> bool:
+        return self.max_module_samples is not None or self.max_module_error is not None
+
+    @property
+    def _style(self) -> Style:
+        """Every module would have all the bins, so with many classes there are few."""
+        n_pairs = max(math.comb(len(self.classes_), 2), 1)
+        return STRAIGHT if self._cuts else Style(bins_in_all=BINNED.bins_in_all // n_pairs)
+
     def _n_dense_rows(self, y: Array) -> int:
         """A class at a time, to cut it."""
-        is_whole = self.max_module_samples is None and self.max_module_error is None
-        if is_whole or self.split == "random":
+        if not self._cuts or self.split == "random":
             return 0
         return int(np.unique(y, return_counts=True)[1].max())
 
@@ -165,7 +175,7 @@ class MinMaxClassifier(ModularClassifier):
         while True:
             pairs = self._pairs(classes, table.shape[1])
             new = [pair for pair in pairs if pair not in modules]
-            trained = self._train(new, table, examples.weights, rng, trainer)
+            trained = self._train(new, examples._replace(X=table), rng, trainer)
             modules |= zip(new, trained, strict=True)
             if not self._split_failures(classes, {pair: modules[pair] for pair in pairs}, splitter):
                 break
@@ -205,21 +215,32 @@ class MinMaxClassifier(ModularClassifier):
     def _train(
         self,
         pairs: list[Pair],
-        table: Rows,
-        weights: Weights | None,
+        examples: ScaledExamples,
         rng: np.random.Generator,
         trainer: MemberTrainer,
     ) -> list[Module]:
         def training_set(number: int) -> TrainingSet:
             first, second = pairs[number]
             rows = np.concatenate([first.rows, second.rows])
-            return TrainingSet(table, rows, Cost.CROSS_ENTROPY, first.is_member, weights)
+            return TrainingSet(
+                examples.X, rows, Cost.CROSS_ENTROPY, first.is_member, examples.weights
+            )
+
+        def judge(number: int) -> TrainingSet:
+            own, held = training_set(number), examples.validation
+            if held is None:
+                return own
+            labels = examples.y[[subset.rows[0] for subset in pairs[number]]]
+            rows, is_first = np.flatnonzero(np.isin(held.y, labels)), held.y == labels[0]
+            values = is_first.view(np.uint8)[:, None]
+            return own.validated_on(TrainingSet(held.X, rows, own.cost, values, held.weights))
 
         seeds = rng.integers(2**63, size=len(pairs)).tolist()
         makers = [partial(self._task, None, seed) for seed in seeds]
         if self.weight_decay == "auto" and self.penalty_ is None:
-            judges = [(training_set(i), makers[i]) for i in rng.permutation(len(pairs))[:JUDGES]]
-            self.penalty_ = choose_penalty(judges, rng, trainer)
+            self.penalty_ = PENALTY_SHARE * trainer.choose_penalty(
+                map(judge, rng.permutation(len(pairs))[:JUDGES]), rng
+            )
         as_module = partial(Module.of, is_tested=self.max_module_error is not None)
         modules, at_once = [], MODULES_AT_ONCE * trainer.pool.n_jobs
         for start in range(0, len(pairs), at_once):
@@ -253,7 +274,7 @@ class MinMaxClassifier(ModularClassifier):
         need(self.subsets_.max() + 1 == max(parts) > 0, "subsets_ disagrees with parts_.")
         n = (sum(parts) ** 2 - sum(count**2 for count in parts)) // 2
         hidden = [bias.shape[1] for bias in self.intercepts_[:-1]]
-        layers = list(pairwise([self.n_features_in_, *hidden, 1])) if n else []
+        layers = list(pairwise([self._n_inputs, *hidden, 1])) if n else []
         need(all(hidden), "a layer has no units.")
         need_shapes("coefs_", self.coefs_, [(n, *layer) for layer in layers])
         need_shapes("intercepts_", self.intercepts_, [(n, outputs) for _, outputs in layers])

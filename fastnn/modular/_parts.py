@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 
+from fastnn._base.cells import is_frame
 from fastnn._base.types import Array
 from fastnn._engine.columns import take
 from fastnn._engine.feed import Feed
@@ -15,6 +16,7 @@ from fastnn._engine.forward import Forward
 from fastnn._estimator.frames import NAMES
 from fastnn._estimator.kept import with_state
 from fastnn._estimator.labels import encode_labels
+from fastnn._estimator.tables import TableReader
 from fastnn._kernels.ops import Buffer
 from fastnn.combiners import Combiner
 from fastnn.deep import DeepNetwork
@@ -52,14 +54,17 @@ def record_part(forward: Forward, feed: Feed, part: Any, classes: Array | None) 
 
 
 def ask(part: Any, rows: Any, classes: Array | None, placement: dict[str, Any]) -> Array:
-    """What `record_part` gives, from the part's own methods."""
+    """What `record_part` gives, from the part's own methods. A feed has been read by its owner."""
+    if isinstance(rows, Feed) and not (isinstance(part, TableReader) and part._schema):
+        (rows,) = rows.tables
+    n_rows = rows.n_rows if isinstance(rows, Feed) else rows.shape[0]
     if isinstance(part, DeepNetwork) or hasattr(type(part), "_is_wrapper"):
         # It runs where the whole model now does, on rows whose names that has checked.
-        state = {name: value for name, value in vars(part).items() if name not in NAMES}
+        state = {k: v for k, v in vars(part).items() if k not in NAMES or is_frame(rows)}
         part = with_state(part, state | placement if "backend" in state else state)
     if classes is None:
-        return np.reshape(part.predict(rows), (rows.shape[0], -1))
-    return aligned_probabilities(part, rows, classes)
+        return np.reshape(part.predict(rows), (n_rows, -1))
+    return aligned_probabilities(part, rows, n_rows, classes)
 
 
 def checked(answers: Array, width: int) -> Array:

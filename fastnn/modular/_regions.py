@@ -84,11 +84,12 @@ def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array
         labels[rows] = clusterer.fit_predict(X[rows])
         is_noise = labels < 0
         if is_noise.any() and not is_noise.all():
-            centred = X - np.median(X, axis=0)  # the distances come from dot products
-            known, their_labels = centred[~is_noise], labels[~is_noise]
-            asked = np.flatnonzero(is_noise)
-            for block in row_blocks(len(asked), 1, QUERIES):
-                some = asked[block]
-                labels[some] = their_labels[pairwise_distances_argmin(centred[some], known)]
+            labels[is_noise] = labels[~is_noise][nearest_rows(X[is_noise], X[~is_noise])]
     _, regions, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.argsort(np.argsort(-sizes, kind="stable"))[regions]
+
+
+def nearest_rows(asked: Array, known: Array) -> Array:
+    middle = np.median(known, axis=0)  # the distances come from dot products
+    known, blocks = known - middle, row_blocks(len(asked), 1, QUERIES)
+    return np.concatenate([pairwise_distances_argmin(asked[b] - middle, known) for b in blocks])

@@ -43,9 +43,9 @@ class Rows:
 
     @classmethod
     def read(cls, table: Table, places: Array, scaler: Scaler) -> Rows:
-        shape = len(places), table.shape[1]
-        if shape[0] * shape[1] <= COPIED_ELEMENTS:
-            return cls.of(scaler.transform(table[places]))
+        shape = len(places), scaler.n_outputs
+        if shape[0] * shape[1] <= COPIED_ELEMENTS and shape[1] == table.shape[1]:
+            return cls.of(scaler.apply(table[places]))
         return cls(Shared(table), shape, scaler, None if len(places) == table.shape[0] else places)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Rows:
         require_dense_rows(len(rows), self.shape[1])
         block = self.whole.value[self._in_whole(rows)]
         block = block if self.columns is None else block[:, self.columns]
-        return block if self.scaler is None else self.scaler.transform(block)
+        return block if self.scaler is None else self.scaler.apply(block)
 
     def dense(self) -> Array:
         return self[np.arange(len(self))]
@@ -74,10 +74,10 @@ class Rows:
 
     def view(self, columns: Array) -> Rows:
         """Members that see every column share the one table."""
-        if np.array_equal(columns, np.arange(self.shape[1])):
+        if np.array_equal(columns, np.arange(self.whole.value.shape[1])):
             return self
         scaler = self.scaler and self.scaler.at(columns)
-        shape = len(self), len(columns)
+        shape = len(self), scaler.n_outputs if scaler else len(columns)
         return replace(self, shape=shape, scaler=scaler, columns=columns, is_excerpt=True)
 
     # For the engine, which reads a batch's inputs and targets at the same row numbers
@@ -111,7 +111,7 @@ class Rows:
         return table
 
     def _cut(self, table: Table) -> Table:
-        n, width = self.shape
+        n, width = len(self), table.shape[1] if self.columns is None else len(self.columns)
         share = n * width / table.shape[0] / table.shape[1]
         size = share * (table.nbytes if isinstance(table, np.ndarray) else 24 * table.nnz)
         require_memory(int(size), f"Copying {width:,} columns of {n:,} rows")

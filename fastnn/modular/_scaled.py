@@ -15,16 +15,17 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from fastnn._base.types import Array
-from fastnn._engine.feed import Feed
+from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
+from fastnn._estimator import encoding, scaling
 from fastnn._estimator import fields as f
-from fastnn._estimator import scaling
-from fastnn._estimator.base import RowReader
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._estimator.frames import NAMES, pass_names
-from fastnn._estimator.validation import read_feed, read_real_targets
+from fastnn._estimator.kept import with_state
+from fastnn._estimator.tables import TableReader
+from fastnn._estimator.validation import read_real_targets
 from fastnn._kernels.ops import Buffer
 from fastnn.deep import DeepNetwork
 from fastnn.modular._member_checks import (
@@ -39,11 +40,17 @@ from fastnn.modular._parts import record_part
 WITHOUT_ROWS = "cut", "entropy_matrix", "get_feature_names_out"  # methods that need no scaling
 
 
-def on_own_rows(part: Any, owner: Any, columns: Any = slice(None)) -> Any:
-    """A part that saw these columns of the owner's scaled rows, and any z-scores of its targets."""
+def on_own_rows(
+    part: Any, owner: Any, columns: Any = slice(None), scaler: Scaler | None = None
+) -> Any:
+    """A part that saw these columns of the owner's scaled rows, and any z-scores of its targets.
+
+    `scaler` is the map that made those rows, if not the owner's own.
+    """
+    owner = with_state(owner, vars(owner) | {"scaler_": scaler}) if scaler else owner
     if part is None or type(part) is DummyClassifier:  # which never looks at its input
         return part
-    if isinstance(part, DeepNetwork):
+    if isinstance(part, DeepNetwork) and part._can_take_rows_of(owner):
         part = copy.copy(part)
         part._take_rows_of(owner, columns)
         if not part.standardize:  # a clone must scale as the owner did
@@ -70,10 +77,10 @@ def _offers(name: str) -> Callable[[Any], bool]:
 
 
 @declared
-class ScaledEstimator(RowReader):
+class ScaledEstimator(TableReader):
     """Any estimator behind a modular network's scaling, so that it takes the user's own rows."""
 
-    scaler_ = fitted(f.scaler("features"), "The map from X to the scaled rows.")
+    scaler_ = fitted(f.encoder("features", "inputs"), "The map from X to the scaled rows.")
     target_scaler_ = fitted(
         f.maybe(f.scaler("outputs")),
         "For a regressor, the map from y to the z-scores that it learned.",
@@ -103,14 +110,14 @@ class ScaledEstimator(RowReader):
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Scale the rows anew, as ``standardize="auto"`` does, and fit a clone of the estimator."""
         with self._fitting(False, X, y, options):
-            feed, engine = read_feed(self, X, reset=True), self._engine()
-            self.scaler_ = scaling.automatic(Columns(engine, feed))
+            feed, engine = self._read_first(X), self._engine()
+            self.scaler_ = encoding.for_supervised(Columns(engine, feed), "auto", encoding.STRAIGHT)
             self.target_scaler_ = None
             if is_regressor(self):
                 targets, is_flat = read_real_targets(y)
                 self.target_scaler_ = scaling.target_z_scores(Columns(engine, Feed.of(targets)))
                 y = self.target_scaler_.transform(targets[:, 0] if is_flat else targets)
-            rows = self.scaler_.transform(feed.tables[0])
+            rows = self.scaler_.apply(feed.tables[0])
             self.estimator_ = clone(self.estimator).fit(rows, y, **options)
         return self
 
@@ -146,7 +153,7 @@ class ScaledEstimator(RowReader):
 
     def _scaled(self, X: Any) -> Array:
         (table,) = self._read(X).tables
-        return np.asarray(self.scaler_.transform(table))
+        return np.asarray(self.scaler_.apply(table))
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
@@ -154,13 +161,13 @@ class ScaledEstimator(RowReader):
         need(type(self.estimator) is type(self.estimator_), "estimator_ is of another class.")
         need(is_regressor(inner) == bool(self.target_scaler_), "target_scaler_ is for a regressor.")
         if type(inner) in CLUSTERERS:
-            need(inner.n_features_in_ == self.n_features_in_, "estimator_ has other features.")
+            need(inner.n_features_in_ == self._n_inputs, "estimator_ has other features.")
         elif self.target_scaler_:
             outputs = len(self.target_scaler_.shift)
-            need_member("estimator_", inner, self.n_features_in_, None, outputs)
+            need_member("estimator_", inner, self._n_inputs, None, outputs)
         else:
             classes = set() if inner.classes_ is None else set(inner.classes_.tolist())
-            need_member("estimator_", inner, self.n_features_in_, classes, 0)
+            need_member("estimator_", inner, self._n_inputs, classes, 0)
 
 
 @f.described("ScaledEstimator")

@@ -9,7 +9,8 @@ from sklearn.dummy import DummyClassifier
 
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
-from fastnn._estimator.weights import Weights, usual_weight
+from fastnn._estimator.penalty import Problem
+from fastnn._estimator.weights import Weights, usual_share
 from fastnn._kernels.ops import Cost, Source
 from fastnn._rules.network import Targets
 from fastnn.modular._foreign import fit_weighted
@@ -26,16 +27,27 @@ class TrainingSet(NamedTuple):
     """Real targets, zeros and ones, or under softmax a column of places in `classes`."""
     weights: Weights | None = None
     classes: Array | None = None
+    validation: TrainingSet | None = None
+    """The user's own held-out rows, if any."""
 
     @classmethod
     def of_classes(
-        cls, table: Rows, rows: Array, labels: Array, weights: Weights | None
+        cls, table: Rows, rows: Array, labels: Array, weights: Weights | None, classes: Any = None
     ) -> TrainingSet:
-        """The classes are those found in the rows."""
-        classes, found = np.unique(labels[rows], return_inverse=True)
+        """Of the rows in these classes; by default, those that the rows have."""
+        classes = np.unique(labels[rows]) if classes is None else classes
+        rows = rows[np.isin(labels[rows], classes)]
         codes = np.zeros((len(table), 1), np.float32)
-        codes[rows, 0] = found
+        codes[rows, 0] = np.searchsorted(classes, labels[rows])
         return cls(table, rows, Cost.SOFTMAX, codes, weights, classes)
+
+    def validated_on(self, held: TrainingSet) -> TrainingSet:
+        return self._replace(validation=held if len(held.rows) else None)
+
+    @property
+    def problem(self) -> Problem:
+        held = self.validation.problem if self.validation else None
+        return Problem(self.feed, self.targets, self.n_outputs, held)
 
     def at_rows(self, rows: Array) -> TrainingSet:
         return self._replace(rows=rows)
@@ -71,12 +83,9 @@ class TrainingSet(NamedTuple):
 
     @property
     def usual_share(self) -> float:
-        """The weight of an ordinary row of the lightest class, over the mean; at most 1."""
         if self.weights is None:
             return 1.0
-        weights = self.row_weights
-        usual = usual_weight(weights, self._strata_of(self.values[self.rows]))
-        return min(usual / float(weights.mean()), 1.0)
+        return usual_share(self.row_weights, self._strata_of(self.values[self.rows]))
 
     @property
     def targets(self) -> Targets:

@@ -12,7 +12,17 @@ from fastnn._engine.optimizers import Descent
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels import ops
 from fastnn._kernels.contract import Batches, Job
-from fastnn._kernels.ops import Activation, Cost, Function, Noise, Reduction, Sharing, Source, Term
+from fastnn._kernels.ops import (
+    Activation,
+    Cost,
+    Curve,
+    Function,
+    Noise,
+    Reduction,
+    Sharing,
+    Source,
+    Term,
+)
 
 from ..reference import rules
 from ..reference.coding import lasso
@@ -231,6 +241,24 @@ def stacked(b, kind):
     result = columns.stacked(columns.stacked(x, first, biases, kind), weights, second[:, :, -1])
     expected = ACTIVATIONS[kind][0](X @ first + biases[:, None]) @ weights + second[:, None, :, -1]
     return result, np.hstack(expected)
+
+
+@case(*Curve)
+def encode(b, kind):
+    """Its own columns first, then runs of any length from others, among other curves."""
+    X = np.where(b.rng.random((b.n, b.width)) < 0.1, np.nan, b.normal(b.n, b.width))
+    sources = np.r_[
+        : b.width, b.rng.integers(b.width, size=9).repeat([40, 1, 1, 1, 2, 9, 70, 1, 5])
+    ]
+    curves = np.where(b.rng.random(len(sources)) < 0.8, kind, Curve.LINE)
+    slope, offset, gain, bias, fill = b.normal(5, len(sources))
+    low, high = -b.rng.random(len(sources)), 2 * b.rng.random(len(sources))
+    t = X[:, sources] * slope + offset
+    bent = np.choose(curves, [t, np.sin(np.arctan(t)), abs(t), np.minimum(t % 1, -t % 1)])
+    (x, _), recipe = b.rows(values=X), [sources, curves, slope, offset, gain, bias, low, high, fill]
+    output = b.step.like(x, len(sources), sparse=True)
+    b.step.record(ops.Encode(x, b.step.constant(np.array(recipe)), output))
+    return output, np.where(np.isnan(t), fill, (bent * gain + bias).clip(low, high))
 
 
 @case()

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.special import softmax
+from scipy.stats import zscore
 from sklearn.datasets import load_wine, make_friedman1, make_multilabel_classification
 from sklearn.metrics import log_loss
 
@@ -141,7 +142,9 @@ def test_early_stopping_restores_the_best_weights(backend):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 10))
     y = X[:, 0] + rng.normal(size=400) > 0
-    model = DeepClassifier(n_iter_no_change=5, random_state=0, backend=backend)
+    model = DeepClassifier(
+        max_iter=100, weight_decay=0, n_iter_no_change=5, random_state=0, backend=backend
+    )
     curve = model.fit(X[:100], y[:100], X_val=X[100:], y_val=y[100:]).validation_loss_curve_
     assert len(curve) == model.n_iter_ == np.argmin(curve) + 6
     assert log_loss(y[100:], model.predict_proba(X[100:])) == pytest.approx(min(curve), rel=1e-5)
@@ -221,7 +224,8 @@ def test_automatic_scaling(digits):
         return DeepRegressor(max_iter=1, **settings).fit(X, np.zeros(len(X))).scaler_.transform(X)
 
     dense = 3 + 10 * digits[0][:, 1:8]
-    np.testing.assert_allclose(scaled(dense), (dense - dense.mean(0)) / dense.std(0), atol=1e-12)
+    for settings in {"standardize": True}, {"hidden_layer_sizes": ()}:
+        np.testing.assert_allclose(scaled(dense, **settings), zscore(dense), atol=1e-12)
     np.testing.assert_allclose(
         scaled(dense, pretrain=RBM(max_iter=1)), (dense - 3) / np.ptp(dense, axis=0)
     )
@@ -231,7 +235,7 @@ def test_automatic_scaling(digits):
     np.testing.assert_allclose(scaled(pixels), pixels / 255)
     income = np.linspace(1e4, 1e5, 10)
     expected = np.c_[np.eye(10), (income - income.mean()) / income.std()]
-    np.testing.assert_allclose(scaled(np.c_[np.eye(10), income]), expected)
+    np.testing.assert_allclose(scaled(np.c_[np.eye(10), income], hidden_layer_sizes=()), expected)
 
 
 @pytest.mark.parametrize("settings", [{}, {"hidden_layer_sizes": (), "pretrain": RBM()}])

@@ -31,6 +31,7 @@ def jitter(X, rng):
 
 def regressor(distort=jitter, **settings):
     defaults = {"batch_size": 8, "max_iter": 2, "schedule": "constant", "random_state": 0}
+    defaults |= {"standardize": "auto" if settings.get("pretrain") else True, "weight_decay": 0}
     return DeepRegressor(5, distort=distort, **defaults | settings)
 
 

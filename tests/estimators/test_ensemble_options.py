@@ -126,7 +126,7 @@ def test_a_search_reaches_members_by_name():
     search = GridSearchCV(EnsembleClassifier(given, **QUICK), grid, cv=2).fit(X, y)
     members = search.best_estimator_.named_estimators_
     assert members.near.n_neighbors == search.best_params_["near__n_neighbors"]
-    assert (members.net.coefs_[0].shape, members.nb.var_smoothing) == ((4, 3), 0.5)
+    assert (members.net.coefs_[0].shape[1], members.nb.var_smoothing) == (3, 0.5)
     assert EnsembleClassifier(given).set_params(net=5).get_params()["net"] == 5
     assert given[3] == ("net", 2)
 

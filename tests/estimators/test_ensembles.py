@@ -236,7 +236,7 @@ def test_our_networks_work_inside_scikit_learns_ensembles(trees, line, name):
 def test_boosting_improves_on_a_weak_network():
     X = np.random.default_rng(0).normal(size=(300, 2))
     y = np.hypot(*X.T) > 1.2
-    weak = DeepClassifier(**SMALL | {"hidden_layer_sizes": 1})
+    weak = DeepClassifier(**SMALL | {"hidden_layer_sizes": 1, "standardize": True})
     first, *_, last = (
         ensemble.AdaBoostClassifier(weak, n_estimators=15, random_state=0)
         .fit(X, y)

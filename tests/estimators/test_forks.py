@@ -7,7 +7,7 @@ from ..support import run_python
 # `hold` is called by the other thread at the worst moment, and keeps it there during the fork.
 SCRIPT = """
 import os, signal, threading, time, numpy as np, fastnn
-from fastnn._engine.engine import Engine
+from fastnn._estimator.columns import Columns
 from numba.core.caching import Cache
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 X = np.random.default_rng(0).random((40, 3))
@@ -45,7 +45,7 @@ CASES = {
     "setting the limit of BLAS": PREDICTING + "hold_in(ThreadpoolController, 'limit')",
     "under that limit": PREDICTING + "hold_in(np, 'vstack')",
     "in a cached property": """
-hold_in(Engine, 'chunks')
+hold_in(Columns, 'unconverted_chunks')
 work = lambda: fastnn.DeepClassifier(max_iter=1).fit(X, y)
 """,
     "in a progress bar": """

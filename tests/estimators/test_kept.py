@@ -35,7 +35,7 @@ X = _rng.random((90, 70))
 y = (X[:, :3] + _rng.random((90, 3))).argmax(axis=1)
 SMALL = {"hidden_layer_sizes": 5, "weight_decay": 0.0, **SHORT}
 EVERY = MODELS | {
-    "wide": DeepClassifier(70, **SHORT),
+    "wide": DeepClassifier(70, standardize=False, **SHORT),
     "wide rbm": RBM(70, **SHORT),
     "grown tree": SelfGeneratingRegressor("mlp", max_depth=2, prune=False, **SMALL),
     "nested": EnsembleClassifier(
@@ -99,6 +99,7 @@ def test_a_later_call_records_nothing(model, monkeypatch):
 @pytest.mark.parametrize("name", BAD_ROWS)
 def test_a_later_call_checks_its_rows(name):
     model, (spoil, message) = clone(EVERY["wide"]).fit(X, y), BAD_ROWS[name]
+    message = {"masked": "NaN", "text": "Column 2.*numbers"}.get(name, message)
     first = answers(model)
     with pytest.raises(ValueError, match=message):
         model.predict(spoil(X))
@@ -128,7 +129,7 @@ def test_a_later_call_checks_all_else():
 
 @pytest.mark.parametrize("name", ["wide", "nested", "grown tree"])
 def test_a_call_that_overflows_leaves_room_for_a_larger_one(name):
-    model, many = clone(EVERY[name]).fit(X, y), np.tile(X, (4, 1))
+    model, many = clone(EVERY[name]).set_params(standardize=True).fit(X, y), np.tile(X, (4, 1))
     expected = answers(model, many)
     with pytest.raises(ValueError, match="too large"):
         model.predict(1e300 * X[:1])
@@ -144,7 +145,7 @@ def test_an_overflow_is_judged_by_the_present_weights():
 
 
 def test_rarer_edits_are_seen():
-    model = DeepClassifier(5, **SHORT).fit(X, y)
+    model = DeepClassifier(5, standardize=True, **SHORT).fit(X, y)
     model.coefs_, model.scaler_ = tuple(model.coefs_), Scaler([0] * 70, [1] * 70)
     first = model.predict_proba(X)
     model.coefs_[0][:] *= 2
@@ -189,7 +190,7 @@ def test_draws_beside_partial_fit_are_not_made_again():
 
 
 def test_an_array_in_two_places_may_leave_one():
-    model = DeepClassifier((70, 70), **SHORT).fit(X, y)
+    model = DeepClassifier((70, 70), standardize=True, **SHORT).fit(X, y)
     model.coefs_[1] = model.coefs_[0]
     answers(model)
     model.coefs_[0] = 2 * model.coefs_[0]

@@ -60,7 +60,7 @@ def test_wine_is_learned(pretrain):
     X, y = load_wine(return_X_y=True)
     model = DeepClassifier(5, pretrain=pretrain, solver="lm", random_state=0).fit(X[::2], y[::2])
     assert model.score(X[1::2], y[1::2]) > 0.9
-    assert model.n_iter_ < 100
+    assert model.set_params(weight_decay=0).fit(X[::2], y[::2]).n_iter_ < 100
 
 
 def test_the_callback_sees_an_objective_that_only_falls(backend):
@@ -79,7 +79,7 @@ def test_the_callback_sees_an_objective_that_only_falls(backend):
 
 
 def test_a_constant_target_has_converged_from_the_start():
-    model = regressor().fit(X, np.full(len(X), 7.0))
+    model = regressor(weight_decay=0).fit(X, np.full(len(X), 7.0))
     assert (model.n_iter_, model.n_steps_, model.loss_curve_) == (1, 0, [0])
 
 
@@ -172,14 +172,15 @@ def test_what_cannot_work_is_refused_before_pre_training(settings, method, match
 
 
 def test_a_warm_start_is_held_to_the_limit_too():
-    model = regressor(hidden_layer_sizes=715, solver="adam", max_iter=1, warm_start=True).fit(X, y)
+    model = regressor(hidden_layer_sizes=715, solver="adam", max_iter=1, warm_start=True)
+    model.set_params(standardize=True).fit(X, y)
     with pytest.raises(ValueError, match="5,006"):
         model.set_params(solver="lm").fit(X, y)
     assert model.n_iter_ == 1
 
 
 def test_overflow_is_an_error_that_keeps_the_model():
-    model = regressor(activation="relu", warm_start=True).fit(X, y)
+    model = regressor(activation="relu", standardize=True, warm_start=True).fit(X, y)
     before = model.predict(X)
     with pytest.raises(ValueError, match="too large for float32"):
         model.fit(1e39 * X, y)

@@ -12,7 +12,7 @@ from fastnn.modular import _min_max
 from ..reference.min_max import combine
 from ..support import assert_close, assert_same_bits, peak_bytes, watch_training
 
-QUICK = {"max_iter": 30, "weight_decay": 1e-4, "random_state": 0}
+QUICK = {"max_iter": 80, "weight_decay": 1e-4, "random_state": 0}
 SPLITS = ["hyperplane", "random", "legclust", "kmeans", KMeans(n_init=1)]
 
 

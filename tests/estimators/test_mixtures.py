@@ -152,7 +152,7 @@ def test_networks_share_a_call_and_threads_change_nothing(eager_threads, monkeyp
     expected = model.fit(X, y).predict_proba(X)
     calls = watch_training(monkeypatch, lambda jobs, _: len(jobs))
     assert_same_bits([model.set_params(n_threads=3).fit(X, y).predict_proba(X)], [expected])
-    assert calls == [2 * 3] * 3
+    assert calls[1:] == [2 * 3] * 3  # after the trials for alpha
 
 
 @pytest.mark.parametrize("hidden", [(), (3,)])

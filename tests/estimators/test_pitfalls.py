@@ -29,10 +29,13 @@ from fastnn import (
     MinMaxClassifier,
     StackedEncoder,
 )
+from fastnn._estimator.tables import TableReader
 from fastnn._kernels.native import NativeBackend
 
 from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, unit_rows
 from .models import LEARNERS, MODELS, SHORT, outputs
+
+TABLE_CELLS = "NaN", "masked", "text", "dates"
 
 
 @pytest.fixture(params=MODELS)
@@ -70,7 +73,10 @@ def typical_error(model, X, y, test):
 
 
 def test_one_row_past_a_whole_batch_does_no_harm(learner, digits):
-    (X, y), _ = digits, learner.set_params(batch_size=64, max_iter=20, schedule="constant")
+    (X, y), _ = (
+        digits,
+        learner.set_params(batch_size=64, max_iter=20, schedule="constant", weight_decay=0),
+    )
     even, odd = (typical_error(learner, X[:n], y[:n], digits) for n in (1280, 1281))
     assert odd < 1.1 * even
 
@@ -84,7 +90,7 @@ def test_rows_sorted_by_label_do_no_harm(learner, digits):
 
 def test_partial_fit_on_chunks_is_about_as_good_as_fit(learner, digits):
     X, y = digits
-    fitted = typical_error(clone(learner).set_params(max_iter=10), X, y, digits)
+    fitted = typical_error(clone(learner).set_params(max_iter=10, weight_decay=0), X, y, digits)
     streams = [clone(learner).set_params(random_state=seed) for seed in range(4)]
     for model, chunk in product(streams, 10 * np.array_split(np.arange(len(X)), 3)):
         stream(model, X[chunk], y[chunk])
@@ -200,6 +206,9 @@ def test_any_container_gives_the_same_bits(model, rows, container, tmp_path):
 @pytest.mark.parametrize("case", BAD_ROWS)
 def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
     (X, y), (spoil, match) = rows, BAD_ROWS[case]
+    if isinstance(model, TableReader) and case in TABLE_CELLS:
+        assert np.isfinite(outputs(model.fit(spoil(X), y), spoil(X))).all()
+        return
     with pytest.raises(ValueError, match=match):
         model.fit(spoil(X), y)
     with pytest.raises(NotFittedError):
@@ -222,9 +231,13 @@ def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
     ],
     ids=["text", "category", "nan", "na", "dates"],
 )
-def test_text_and_missing_values_are_refused_by_column_name(model, column):
+def test_text_and_missing_values_are_taken_or_refused_by_column_name(model, column):
+    frame = pd.DataFrame({"size": [0.1, 0.2], "colour": column})
+    if isinstance(model, TableReader):
+        assert np.isfinite(outputs(model.fit(frame, [0, 1]), frame)).all()
+        return
     with pytest.raises(ValueError, match=r"column 'colour'.*ColumnTransformer"):
-        model.fit(pd.DataFrame({"size": [0.1, 0.2], "colour": column}), [0, 1])
+        model.fit(frame, [0, 1])
 
 
 def test_wrong_feature_count(model, rows):

@@ -31,7 +31,7 @@ def linear(loss, **settings):
 
 @pytest.mark.parametrize("solver", ["adam", "lm"])
 def test_poisson_with_no_hidden_layer_is_a_poisson_regression(solver):
-    model = linear("poisson", solver=solver).fit(X, COUNTS)
+    model = linear("poisson", solver=solver, weight_decay=0).fit(X, COUNTS)
     assert_allclose(model.predict(X), PoissonRegressor(alpha=0).fit(X, COUNTS).predict(X), 0.02)
     deviance = mean_poisson_deviance(COUNTS, model.predict(X))
     assert_allclose(2 * COUNTS.mean() * model.loss_curve_[-1], deviance, 0.01)
@@ -39,7 +39,7 @@ def test_poisson_with_no_hidden_layer_is_a_poisson_regression(solver):
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.95])
 def test_quantile_with_no_hidden_layer_is_a_quantile_regression(share):
-    found = linear("quantile", quantile=share).fit(X, NOISY).predict(X)
+    found = linear("quantile", quantile=share, weight_decay=0).fit(X, NOISY).predict(X)
     expected = QuantileRegressor(quantile=share, alpha=0).fit(X, NOISY).predict(X)
     assert_allclose(found, expected, atol=0.03)
     assert abs(np.mean(found > NOISY) - share) < 0.01

@@ -25,6 +25,7 @@ CODES = np.arange(48) % 3
 X = (_rng.random((48, 4)) + 2 * np.eye(3, 4)[CODES]) / 3
 FRAME = pd.DataFrame(X, columns=["a", "größe", "$tensor", 'x "1"\n'])
 NAMES = np.array(["ash", "elm", "oak"])[CODES]
+MIXED = FRAME.astype({"a": "category"}).assign(größe=NAMES).mask(np.eye(48, 4) > 0)
 NOISY = np.where(X[:, 3] > 0.2, 3, CODES)  # no plane separates these
 Y = np.c_[np.sin(6 * X[:, 0]) + X[:, 1], 100 * X[:, 2]]
 OUTPUTS = _rng.dirichlet(np.ones(3), (48, 2)) + np.eye(3)[CODES, None]
@@ -118,6 +119,10 @@ RECIPES = {
     "DeepRegressor-constant": lambda: fastnn.DeepRegressor(**SMALL).fit(
         pd.DataFrame(X * [1, 1, 0, 1], columns=[2, 0, 1, 7]), Y
     ),
+    "DeepRegressor-mixed": lambda: fastnn.DeepRegressor(**SMALL).fit(MIXED, Y),
+    "EnsembleClassifier-mixed": lambda: fastnn.EnsembleClassifier(
+        n_estimators=2, combiner="soft_competition", cv=2, **MEMBERS
+    ).fit(MIXED, NAMES),
     "DeepRegressor-poisson": lambda: fastnn.DeepRegressor(loss="poisson", **SMALL).fit(X, CODES),
     "DeepRegressor-lm": lambda: fastnn.DeepRegressor(solver="lm", **SMALL).fit(X, Y[:, 0]),
     "DeepBeliefNetwork": lambda: fastnn.DeepBeliefNetwork(

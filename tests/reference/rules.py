@@ -138,8 +138,10 @@ def train(
         losses[epoch] += loss * len(rows) / n
         closest_call, t = min(closest_call, draws.closest_call), draws.step + 1
         for p, g, m, v in zip(parameters, gradients, first, second, strict=True):
-            g = g + weight_decay * p * (p.ndim == 2)
-            if solver == "adam":  # the form at the end of Kingma and Ba's section 2
+            decay = weight_decay * p * (p.ndim == 2)
+            g = g if solver == "adam" else g + decay
+            if solver == "adam":  # the form at the end of Kingma and Ba's section 2, as AdamW
+                p -= learning_rate * decay
                 m[...], v[...] = momentum * m + (1 - momentum) * g, 0.999 * v + 0.001 * g**2
                 p -= (
                     learning_rate

@@ -29,8 +29,9 @@ def to_onnx(
     Returns
     -------
     onnx.ModelProto
-        Its input "X" takes any number of rows. Its outputs are named after the methods
-        that they stand for: "predict", "predict_proba" and "transform".
+        Its input "X" takes any number of rows; after a fit on a mixed frame, each column is an
+        input of its own name. Its outputs are named after the methods that they stand for:
+        "predict", "predict_proba" and "transform".
 
     Raises
     ------

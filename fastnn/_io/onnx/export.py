@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
 from fastnn._engine.forward import Forward
-from fastnn._io.onnx.graph import Graph, Tensor
+from fastnn._io.onnx.graph import Tensor
+from fastnn._io.onnx.inputs import Inputs
 from fastnn._io.onnx.steps import translate
 
 
@@ -28,16 +29,16 @@ def export(model: Any, dtype: Any) -> ModelProto:
     check_is_fitted(model)
     model._check_settings()
     predicts = predicts and not (is_classifier(model) and model.classes_ is None)
-    forward = Forward(np.empty((0, model.n_features_in_)), widest=dtype)
+    forward = Forward(np.empty((0, model.n_features_in_)), dtype, model._schema)
     records = [model._record_prediction] if predicts else []
     records += [model._record_transform] if transforms else []
     routine = forward.routine(*(record(forward, forward.rows) for record in records))
-    graph = Graph(model.n_features_in_, np.dtype(dtype))
-    inputs = [graph.rows]
+    given = Inputs(model, np.dtype(dtype))
+    graph, inputs = given.graph, [given.table(None, model._schema)]
     for own in forward.inputs:
         if own.columns is None:
             raise _refusal(own.maker)
-        inputs.append(graph.rows.take(own.columns, axis=1))
+        inputs.append(given.table(own.columns, own.schema))
     results = translate(routine, inputs)
 
     if predicts and is_classifier(model):

@@ -12,14 +12,15 @@ from onnx import ModelProto, helper, numpy_helper
 from fastnn import __version__
 
 OPSET = 18  # the first in which every reduction takes its axes as an input
+ML_OPSET = 2
 MOST_BYTES = 2_000_000_000  # of constants; Protocol Buffers cannot hold 2 GiB
 ROWS = "n"
 
 
 class Graph:
-    """Nodes on one input, `rows`. Its names are numbers, and never a user's text."""
+    """Nodes on inputs, each given as a name, a dtype and a width. Other names are numbers."""
 
-    def __init__(self, n_features: int, dtype: np.dtype[Any]) -> None:
+    def __init__(self, inputs: Sequence[tuple[str, Any, int]]) -> None:
         self.model: ModelProto = helper.make_model_gen_version(
             helper.make_graph([], "fastnn", [], []),
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -27,15 +28,18 @@ class Graph:
             producer_version=__version__,
         )
         self._bytes = 0
-        self.rows = Tensor(self, "X", dtype)
-        self.model.graph.input.append(_describe("X", self.rows.dtype, (n_features,)))
+        self.inputs = [Tensor(self, name, np.dtype(dtype)) for name, dtype, _ in inputs]
+        self.model.graph.input.extend(_describe(n, np.dtype(d), (w,)) for n, d, w in inputs)
+        self._prefix = "_"
+        while any(own.name.startswith(self._prefix) for own in self.inputs):
+            self._prefix += "_"
 
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
         array, constants = np.asarray(values, dtype), self.model.graph.initializer
         self._bytes += array.nbytes
         if self._bytes > MOST_BYTES:
             raise ValueError(f"An ONNX model holds at most {MOST_BYTES:,} bytes of weights.")
-        constants.append(numpy_helper.from_array(array, f"c{len(constants)}"))
+        constants.append(numpy_helper.from_array(array, f"{self._prefix}c{len(constants)}"))
         return Tensor(self, constants[-1].name, array.dtype)
 
     def integers(self, values: Any) -> Tensor:
@@ -43,8 +47,10 @@ class Graph:
 
     def node(self, kind: str, inputs: Sequence[Tensor], n_outputs: int, **attributes: Any) -> str:
         """Add a node, and return the name of its first output."""
-        nodes = self.model.graph.node
-        outputs = [f"t{len(nodes)}_{i}" for i in range(n_outputs)]
+        nodes, imports = self.model.graph.node, self.model.opset_import
+        if "domain" in attributes and len(imports) == 1:
+            imports.append(helper.make_opsetid(attributes["domain"], ML_OPSET))
+        outputs = [f"{self._prefix}t{len(nodes)}_{i}" for i in range(n_outputs)]
         nodes.append(helper.make_node(kind, [x.name for x in inputs], outputs, **attributes))
         return outputs[0]
 
@@ -54,7 +60,7 @@ class Graph:
 
     def zeros(self, columns: int, dtype: Any) -> Tensor:
         """A row of them for each of the input."""
-        count = self.rows.apply("Shape", dtype=np.int64, end=1)
+        count = self.inputs[0].apply("Shape", dtype=np.int64, end=1)
         return self.constant(np.zeros(columns), dtype).apply(
             "Expand", count.apply("Concat", [1], axis=0)
         )

@@ -12,7 +12,7 @@ from fastnn._base.types import Array
 from fastnn._io.onnx.graph import Graph, Tensor, concatenate
 from fastnn._kernels import ops
 from fastnn._kernels.contract import Routine
-from fastnn._kernels.ops import Activation, Buffer, Function, Reduction, Sharing
+from fastnn._kernels.ops import Activation, Buffer, Curve, Function, Reduction, Sharing
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     Activation.IDENTITY: lambda x: x,
@@ -33,6 +33,12 @@ FUNCTIONS: dict[Function, Callable[[Tensor], Tensor]] = {
     Function.INVERSE_SQRT: lambda x: x.apply("Sqrt").apply("Reciprocal"),
     Function.LOG: lambda x: x.apply("Log"),
     Function.STEP: lambda x: x.compare("GreaterOrEqual", 0).astype(x.dtype),
+}
+CURVES: dict[Curve, Callable[[Tensor], Tensor]] = {
+    Curve.LINE: lambda t: t,
+    Curve.SOFT: lambda t: (near := t.clip(-1e6, 1e6)) / (near * near + 1).apply("Sqrt"),
+    Curve.DISTANCE: lambda t: t.apply("Abs"),
+    Curve.CYCLE: lambda t: (t - t.apply("Round")).apply("Abs"),
 }
 REDUCTIONS = {
     Reduction.SUM: "Sum",
@@ -115,6 +121,19 @@ class Translator:
         if op.columns < op.input.columns:
             x = x.take(op.first + np.arange(op.columns), axis=1)
         pieces.append((x, op.columns))
+
+    def encode(self, op: ops.Encode) -> Tensor:
+        """The outputs of one curve are made together."""
+        recipe, parts = cast(Array, op.recipe.home), []
+        for curve in np.unique(recipe[1]):
+            sources, _, *numbers = recipe[:, recipe[1] == curve]
+            slope, offset, gain, bias, low, high, fill = map(self._constant, numbers)
+            x = self._read(op.input).take(sources, axis=1)
+            y = CURVES[Curve(int(curve))](x * slope + offset) * gain + bias
+            held = y.apply("Max", low).apply("Min", high)
+            parts.append(x.compare("Equal", x).apply("Where", held, fill, dtype=self._dtype))
+        order = np.argsort(np.argsort(recipe[1], kind="stable"))
+        return parts[0] if len(parts) == 1 else concatenate(parts, axis=1).take(order, axis=1)
 
     def reduce(self, op: ops.Reduce) -> Tensor:
         """Groups of one size are reduced together."""

@@ -136,6 +136,8 @@ def _task_for(operation: Operation) -> Task:
     factors = {factor.buffer for product in products for factor in (product.left, product.right)}
     shape, reads = Shape.of((written or buffers)[0]), set(buffers)
     far_reads = factors | {buffer for buffer in reads if Shape.of(buffer) != shape}
+    if isinstance(operation, ops.Encode):
+        far_reads |= {operation.input, operation.recipe}
     return Task(_kind(operation), shape, products, [operation], set(written), reads, far_reads)
 
 

@@ -21,7 +21,7 @@ from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
 from fastnn._kernels.ops import Activation, Term
 from fastnn._kernels.records import RECORDS
-from fastnn._kernels.scalar import ACTIVATIONS, DRAW_ROWS, SLOPES, adam
+from fastnn._kernels.scalar import ACTIVATIONS, DRAW_ROWS, SLOPES, adam, adam_decay
 
 TERM = RECORDS[Term]
 
@@ -123,6 +123,8 @@ def descend(op: Any, context: Context) -> None:
     real = type(context.zero)
     rate, decay, momentum = real(context.rate), real(op.decay), real(op.momentum)
     pulls, epsilon = (real(1 - op.momentum), real(1 - op.square_momentum)), real(op.epsilon)
+    if op.square:
+        decay = real(adam_decay(op.decay, context.step, op.momentum, op.square_momentum))
     for place in my_tiles(*matrix(op.parameter, context).shape, context):
         tile = _sum_terms(op.terms, place, context)
         for r in range(len(tile.sums)):
@@ -137,11 +139,10 @@ def descend(op: Any, context: Context) -> None:
                     _part(op.square, tile, r, context),
                 )
                 for c in range(len(values)):
-                    gradient = g[c] + decay * values[c]
                     move, velocity[c], square[c] = adam(
-                        gradient, velocity[c], square[c], pulls, epsilon
+                        g[c], velocity[c], square[c], pulls, epsilon
                     )
-                    values[c] -= rate * move
+                    values[c] -= rate * (move + decay * values[c])
             elif op.velocity:
                 velocity = _part(op.velocity, tile, r, context)
                 for c in range(len(values)):

@@ -28,6 +28,7 @@ from fastnn._kernels.scalar import (
     FUNCTIONS,
     NOISES,
     UNIT_COSTS,
+    encoded,
     exp,
     random_words,
     softmax_cost,
@@ -209,6 +210,18 @@ def copy(op: Any, context: Context) -> None:
     for row in range(*my_rows(len(output), context, DRAW_ROWS)):
         for c in range(op.columns):
             output[row, op.place + c] = values[row, op.first + c]
+
+
+@compiled
+def encode(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    first, stop = my_rows(len(output), context, DRAW_ROWS)
+    r = matrix(op.recipe, context)
+    for c in range(output.shape[1]):
+        formula = r[1, c], r[2, c], r[3, c], r[4, c], r[5, c], r[6, c], r[7, c], r[8, c]
+        source = int(r[0, c])
+        for row in range(first, stop):
+            output[row, c] = encoded(values[row, source], formula)
 
 
 @compiled

@@ -14,6 +14,9 @@ cdef extern from "call.hpp" namespace "fastnn" nogil:
     cdef enum class Dtype:
         uint8, float32, float64
 
+    cdef enum class Domain:
+        finite, unit, gaps
+
     cdef enum class Verdict:
         done, bad_input, not_finite
 
@@ -33,7 +36,7 @@ cdef extern from "call.hpp" namespace "fastnn" nogil:
         const Workspace** workspaces
         int n_threads
         double work, work_for_barriers
-        bint unit_range
+        Domain domain
         const KernelTable* scanner
         uint64_t seed
 
@@ -122,7 +125,8 @@ cdef class Prepared:
     cdef Py_ssize_t n_arrays, batch_rows, most_rooms
     cdef double row_work, fixed_work
     cdef int kind
-    cdef bint unit_range, may_cut, has_few_weights, has_run
+    cdef Domain domain
+    cdef bint may_cut, has_few_weights, has_run
     cdef double most_threads, counted_at
 
     def __init__(self, plan, Same watch, Py_ssize_t n_arrays):
@@ -130,7 +134,7 @@ cdef class Prepared:
         self.single, self.double = plan.kernels
         self.widths, self.batch_rows, self.kind = plan.widths, plan.batch_rows, plan.dtype.num
         self.row_work, self.fixed_work = plan.row_work, plan.fixed_work
-        self.most_rooms, self.unit_range = plan.most_rooms, plan.unit_range
+        self.most_rooms, self.domain = plan.most_rooms, <Domain> <int> plan.domain
         self.may_cut, self.has_few_weights = plan.may_cut, plan.has_few_weights
         self.idle = deque()  # so that calls at the same time have rooms of their own
 
@@ -206,7 +210,7 @@ cdef class Prepared:
         cdef vector[char*] addresses
         cdef vector[const Workspace*] workspaces
         call.work = self.fixed_work + n_rows * row_work
-        call.unit_range, call.seed = self.unit_range and not is_checked, seed
+        call.domain, call.seed = Domain.gaps if is_checked else self.domain, seed
         cdef list rooms = self.begin(&call, arrays, sources, addresses, workspaces)
 
         cdef int64_t n_batches = (n_rows - 1) // self.batch_rows + 1, begin = 0, end
@@ -246,7 +250,7 @@ cdef class Prepared:
         cdef vector[char*] addresses
         cdef vector[const Workspace*] workspaces
         cdef vector[double] losses = vector[double](n_steps)
-        call.unit_range, call.seed = self.unit_range, seed
+        call.domain, call.seed = self.domain, seed
         cdef list rooms = self.begin(&call, arrays + fresh, sources, addresses, workspaces)
         cdef Verdict verdict
         with nogil:

@@ -38,7 +38,7 @@ class Plan:
             rounds,
         )
         self.kernels, self.dtype = kernels, routine.tables[-1].dtype
-        self.unit_range = routine.unit_range
+        self.domain = routine.domain
         self.widths = tuple(table.shape[1] for table in routine.tables)
         self.entry_work = 0.0
         """The multiply-adds for a non-zero that stays in its table."""

@@ -95,13 +95,9 @@ class EnsembleDesign(NamedMembers, ModularEstimator):
     hidden_layer_sizes: Sequence[int] | int = setting(
         default=(256,), help="For the networks that `estimators` leaves open."
     )
-    weight_decay: float | str = setting(
-        default="auto",
-        help='"auto" is `penalty_` divided by each network\'s rows, cross-validated on the first '
-        "network.",
-    )
     max_iter: int | str = setting(
-        default="auto", help='"auto" gives each network at least 100 epochs and 500 steps.'
+        help='"auto" follows `penalty_`; without one or without bins it gives each network at '
+        "least 100 epochs and 500 steps."
     )
 
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {
@@ -149,7 +145,7 @@ class EnsembleDesign(NamedMembers, ModularEstimator):
         if foreign_members.is_frozen(design):
             own = column_names(design)
             if names is not None and own is not None and set(own) <= set(names):
-                return sampling.read_view(own, n_features, names)
+                return sampling.read_views([own], self)[0]
         elif self.diversity == "subspace":
             return sampling.subspace(self.max_features, n_features, rng)
         return np.arange(n_features)

@@ -11,11 +11,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastnn._base.cells import is_frame, take
+from fastnn._base.schema import Schema, as_codes, category_flags
 from fastnn._base.types import Array
 from fastnn._estimator import frames
 from fastnn._estimator.pools import one_thread
 from fastnn.modular._foreign import fit_weighted, seeded_clone
 from fastnn.modular._parts import ask, checked
+from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._workers import Shared
 
 
@@ -71,19 +74,15 @@ def all_classes(classes: Array, designs: list[Any]) -> Array:
         raise ValueError(f"estimators know the classes {extra}, unlike y's {classes}.") from None
 
 
-def take(given: Any, rows: Array | slice) -> Any:
-    return frames.take(given, rows) if frames.is_frame(given) else given[rows]
-
-
 def shown(foreign_member: Any, given: Any, view: Array) -> Any:
     """Its columns of the rows, dense, and with names unless it was fitted without."""
-    if not frames.is_frame(given):
+    if not is_frame(given):
         # In the layout that indexing gives an array, since its rounding may depend on it.
         return given[:, view].toarray("F") if hasattr(given, "toarray") else given[:, view]
     is_nameless = (
         hasattr(foreign_member, "n_features_in_") and frames.column_names(foreign_member) is None
     )
-    columns = frames.take(given, columns=view)
+    columns = take(given, columns=view)
     return np.asarray(columns) if is_nameless else columns
 
 
@@ -114,5 +113,14 @@ def fit_foreign(
     view: Array,
     y: Array,
     weights: Array | None,
+    schema: Schema,
 ) -> Any:
-    return fit_weighted(foreign_member, shown(None, take(given.value, rows), view), y, weights)
+    """On the rows as they are or, if it refuses their text or gaps, behind an encoder."""
+    X = shown(None, take(given.value, rows), view)
+    try:
+        return fit_weighted(foreign_member, X, y, weights)
+    except (TypeError, ValueError):
+        if not (schema or np.isnan(as_codes(X, None)).any()):
+            raise
+        encoded = ScaledEstimator(foreign_member, categorical_features=category_flags(schema))
+        return fit_weighted(encoded, X, y, weights)

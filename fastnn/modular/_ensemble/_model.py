@@ -12,6 +12,8 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 
+from fastnn._base.cells import take
+from fastnn._base.schema import category_flags, schema_at
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.columns import join
@@ -19,23 +21,26 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted
+from fastnn._estimator.encoding import BINNED
 from fastnn._estimator.fields import need
-from fastnn._estimator.frames import is_frame, pass_names
+from fastnn._estimator.frames import pass_names
 from fastnn._estimator.kept import (
     Prediction,
     Question,
+    as_given,
     kept_prediction,
 )
-from fastnn._estimator.validation import draw_seed, read_real_targets, read_rows
+from fastnn._estimator.validation import draw_seed, read_real_targets
 from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Buffer
 from fastnn.combiners import COMBINERS
-from fastnn.modular._base import CHOSEN_PENALTY, ScaledExamples
+from fastnn.modular._base import CHOSEN_PENALTY
 from fastnn.modular._ensemble import _foreign_members as foreign_members
 from fastnn.modular._ensemble import _out_of_bag as out_of_bag
 from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._ensemble._design import EnsembleDesign
 from fastnn.modular._ensemble._names import PLACES
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._parts import checked, is_ours, record_part, unrecordable
@@ -92,9 +97,18 @@ class Ensemble(EnsembleDesign):
         "target_scaler_",
         "never_negative_",
     )
-    _auto_epochs: ClassVar[int] = 100
+    _auto_epochs, _style, _follows_penalty = 100, BINNED, True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Train the members that are not frozen, and then the combiner.
 
         Parameters
@@ -104,14 +118,18 @@ class Ensemble(EnsembleDesign):
         sample_weight : array-like of shape (n,), optional
             An estimator that you pass gets them unchanged. For the networks only their ratios
             matter. Rows of no weight, or far out with almost none, are left out.
+        X_val, y_val, sample_weight_val : optional
+            Held-out rows, in place of a share of X. docs/tables.md says what each model chooses on
+            them.
 
         Returns
         -------
         self
         """
-        with self._fitting(False, X, y, sample_weight), self._trainer() as trainer:
+        given = X, y, sample_weight, (X_val, y_val, sample_weight_val)
+        with self._fitting(False, *given), self._trainer() as trainer:
             rng = np.random.default_rng(draw_seed(self.random_state))
-            data, designs = self._read_data(X, y, sample_weight), self._designs()
+            data, designs = self._read_data(*given), self._designs()
             if is_classifier(self):
                 self.classes_: Any = foreign_members.all_classes(self.classes_, designs)
             if isinstance(self.diversity, str):
@@ -179,17 +197,24 @@ class Ensemble(EnsembleDesign):
         )
         return len(y) if fits_foreign or self._has_gate() else 0
 
-    def _read_data(self, X: Any, y: Any, sample_weight: Any) -> EnsembleData:
-        examples = self._read_examples(X, y, sample_weight)
-        kept = np.flatnonzero(examples.is_kept)
-        given = examples.X.whole
-        if examples.X.scaler is None:  # that table is a scaled copy
-            given = Shared(read_rows(self, X, reset=False))
+    @property
+    def _refuses_identifiers(self) -> bool:
+        """Another estimator may know what to do with free text."""
+        return not all(map(foreign_members.is_foreign, self._designs()))
+
+    @property
+    def _uses_validation(self) -> bool:
+        return self._refuses_identifiers and super()._uses_validation
+
+    def _read_data(self, X: Any, y: Any, sample_weight: Any, held: Any) -> EnsembleData:
+        examples = self._read_examples(X, y, sample_weight, held)
+        kept, table = np.flatnonzero(examples.is_kept), examples.table
+        shown = as_given(X, table, self._schema)
+        given = examples.X.whole if shown is examples.X.whole.value else Shared(shown)
         targets = examples.y
         if not is_classifier(self):
             targets = read_real_targets(y)[0][kept]
             targets = targets[:, 0] if targets.shape[1] == 1 else targets
-        table, given = given.value, Shared(X) if is_frame(X) else given
         return EnsembleData(examples, table, given, kept, targets, examples.training_set().strata)
 
     def _splits(
@@ -227,7 +252,7 @@ class Ensemble(EnsembleDesign):
                 for t, rows in enumerate(samples):
                     fits[t, i] = self._foreign_member_fit(design, view, rows, data, rng)
             else:
-                examples = data.examples._replace(X=data.examples.X.view(view))
+                examples = data.examples.view(view)
                 training_sets |= {
                     (t, i): _training_set(examples, rows) for t, rows in enumerate(samples)
                 }
@@ -254,6 +279,7 @@ class Ensemble(EnsembleDesign):
             view,
             y,
             weights,
+            schema_at(self._schema, view),
         )
 
     def _outputs_on(self, team: list[Any], rows: Array, data: EnsembleData) -> Iterator[Array]:
@@ -261,7 +287,7 @@ class Ensemble(EnsembleDesign):
         prediction = Prediction.record(self, OUTPUTS._replace(arguments=(team,)), data.table)
         for block in row_blocks(len(rows), self.n_features_in_):
             places = data.places[rows[block]]
-            given = foreign_members.take(data.given.value, places)
+            given = take(data.given.value, places)
             yield self._by_member(prediction(self, data.table[places], given))
 
     def _score_out_of_bag(self, samples: list[Array], data: EnsembleData) -> None:
@@ -281,7 +307,10 @@ class Ensemble(EnsembleDesign):
         """On each team's outputs for its test rows."""
         pairs, rows = zip(teams, tests, strict=True), np.concatenate(tests)
         outputs = [block for team, held in pairs for block in self._outputs_on(team, held, data)]
-        inputs = data.table[data.places[rows]] if self.combiner_.reads_inputs else None
+        source = data.given.value if self._schema else data.table
+        inputs = take(source, data.places[rows]) if self.combiner_.reads_inputs else None
+        if self._schema and "categorical_features" in vars(self.combiner_):
+            self.combiner_.set_params(categorical_features=category_flags(self._schema))
         answers, weights = data.examples.y[rows], data.examples.training_set().row_weights[rows]
         scaled = self._in_common_units(np.concatenate(outputs))
         self.combiner_.fit(scaled, answers, inputs, weights, classes=self._classes)

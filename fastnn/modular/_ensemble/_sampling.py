@@ -9,35 +9,16 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._estimator.frames import column_names, is_number, numbers_are_labels
+from fastnn._estimator.frames import find_columns
 from fastnn._estimator.splitting import deal_folds, has_spare_rows, split_rows
 
 
 def read_views(views: Sequence[Any], model: Any) -> list[Array]:
-    """Integers are names, as they are to pandas, if the model's columns have them all for names."""
-    listed = [view for view in views if not isinstance(view, slice)]
-    keys = [key for view in listed for key in view]
-    if numbers_are_labels(keys, getattr(model, "column_labels_", None), "diversity"):
-        views = [
-            v if isinstance(v, slice) else [str(k) if is_number(k) else k for k in v] for v in views
-        ]
-    return [read_view(view, model.n_features_in_, column_names(model)) for view in views]
-
-
-def read_view(view: Any, n_features: int, names: Array | None) -> Array:
-    """The places of columns that are given by place, name, mask or slice."""
-    try:
-        if not isinstance(view, slice):
-            places = {} if names is None else {name: i for i, name in enumerate(names)}
-            view = [places[column] if isinstance(column, str) else column for column in view]
-        columns = np.arange(n_features)[view]
-    except (KeyError, IndexError) as error:
-        raise ValueError(f"diversity has a view of a column that X lacks: {error}.") from None
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"diversity cannot have the view {view!r}: {error}.") from None
-    if columns.ndim != 1 or len(columns) == 0:
-        raise ValueError(f"Each view in diversity must list some columns, not {view!r}.")
-    return columns
+    found = find_columns(views, model, "diversity")
+    for view, columns in zip(views, found, strict=True):
+        if columns.ndim != 1 or len(columns) == 0:
+            raise ValueError(f"Each view in diversity must list some columns, not {view!r}.")
+    return found
 
 
 def subspace(max_features: float, n_features: int, rng: np.random.Generator) -> Array:

@@ -34,10 +34,11 @@ from fastnn._estimator.kept import (
 )
 from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import layer_sizes
-from fastnn._estimator.weights import usual_weight
+from fastnn._estimator.weights import Weights, usual_weight
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import SIZES
-from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._base import ModularEstimator
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.em import EMRun, MultiStart
 from fastnn.modular._mixture.experts import Expert, Family, MixtureData
@@ -46,6 +47,7 @@ from fastnn.modular._mixture.linear import n_logits, normalise, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep, NetworkMStep
 from fastnn.modular._mixture.starts import first_responsibilities
 from fastnn.modular._mixture.steps import record_gate, record_layers, record_softmax
+from fastnn.modular._rows import Rows
 from fastnn.modular._workers import Shared
 
 BRANCHING = Allowed(
@@ -55,6 +57,7 @@ BRANCHING = Allowed(
 RACE_ROWS = 8000  # with over twice as many, only the winning start sees them all
 MOST_EXPERTS, FEWEST_STARTS = 12, 3
 START_BUDGET = 20_000  # rows times features, over all the starts
+NOISY_PENALTY, MOST_FACTOR = 250.0, 1000.0
 LARGEST_COUNT = 2.0**53  # beyond it floats skip whole numbers
 MOST_COPIES = 1e100  # of a row; far beyond, the sums of EM overflow
 
@@ -172,7 +175,16 @@ class MixtureOfExperts(ModularEstimator):
         """What a log density gains in the units of y."""
         return 0.0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Run EM from each start, and keep the best.
 
         Parameters
@@ -182,12 +194,17 @@ class MixtureOfExperts(ModularEstimator):
         sample_weight : array-like of shape (n,), optional
             A weight counts as so many copies of its row. All are scaled up if a class's median is
             below 1, and down if they are too large to be counts.
+        X_val, y_val, sample_weight_val : optional
+            Held-out rows, in place of a share of X. docs/tables.md says what each model chooses on
+            them.
 
         Returns
         -------
         self
         """
-        return super().fit(X, y, sample_weight)
+        return super().fit(
+            X, y, sample_weight, X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val
+        )
 
     def gate_weights(self, X: Any) -> Array:
         """Each expert's share in each row's prediction.
@@ -251,21 +268,45 @@ class MixtureOfExperts(ModularEstimator):
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
     ) -> None:
         with one_thread():
-            counts, factor = _as_counts(examples)
+            counts, unit = _as_counts(examples)
             data = self._distinct(examples, counts)
             branching = self._branching(len(data.weights))
             self._require_room(branching, 1, data)
+            factor = (
+                self._noise_factor(data, examples.validation, trainer)
+                if self._uses_validation
+                else 1
+            )
             self.alpha_, self.gate_alpha_ = (
-                self._auto_alpha() if alpha == "auto" else float(alpha)
+                factor * self._auto_alpha() if alpha == "auto" else float(alpha)
                 for alpha in (self.alpha, self.gate_alpha)
             )
             multistart, best = self._run_em(data, branching, rng, trainer)
             self._keep(best)
             logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
-            self.log_likelihood_ = float(data.weights @ logs) * factor
+            self.log_likelihood_ = float(data.weights @ logs) * unit
             self._measure_errors(data, branching, rng, trainer)
         self.converged_ = multistart.has_converged(best)
         self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
+
+    @property
+    def _uses_validation(self) -> bool:
+        return "auto" in (self.alpha, self.gate_alpha)
+
+    def _noise_factor(
+        self, data: MixtureData, held: ScaledExamples | None, trainer: MemberTrainer
+    ) -> float:
+        """By how much to raise an automatic penalty, if a network would need a strong one."""
+        if self._family.n_outputs == 0:
+            return 1.0
+        y = data.y.T if self._classes is None else self._classes[data.y]
+        rows, is_kept = data.design[:-1].T, np.ones(len(y), bool)
+        own = ScaledExamples(
+            Rows.of(rows), y, Weights.of(data.weights), is_kept, rows, self.scaler_, held
+        )
+        # Its own seed, so that the starts do not depend on whether there were trials.
+        penalty = trainer.choose_penalty([own.training_set()], np.random.default_rng(0))
+        return min(max(penalty / NOISY_PENALTY, 1) ** 2, MOST_FACTOR)
 
     def _run_em(
         self,
@@ -363,7 +404,7 @@ class MixtureOfExperts(ModularEstimator):
         # A softmax has one free output fewer than classes, so any tree of gates has n_experts - 1.
         *hidden, last = experts[0].layers
         each = sum(W.size for W in hidden) + family.n_free_outputs * last.shape[1]
-        gates = (len(experts) - 1) * (self.n_features_in_ + 1)
+        gates = (len(experts) - 1) * (self._n_inputs + 1)
         self.n_parameters_ = len(experts) * (each + family.n_variances) + gates
 
     # Predicting
@@ -378,7 +419,7 @@ class MixtureOfExperts(ModularEstimator):
     def _designs(self, table: Table) -> Iterator[tuple[slice, Array]]:
         width = self.n_experts_ * max(layer.shape[1] + 1 for layer in self.expert_coefs_)
         for rows in row_blocks(table.shape[0], max(table.shape[1], width)):
-            yield rows, with_ones(self.scaler_.transform(table[rows]).T)
+            yield rows, with_ones(self.scaler_.apply(table[rows]).T)
 
     def _of_design(self, function: Callable[[Array], Array], X: Any) -> Array:
         """A function of the design, which returns a row for each example."""
@@ -428,13 +469,11 @@ class MixtureOfExperts(ModularEstimator):
         n, family, nodes = self.n_experts_, self._family, 1
         for level in self.gate_coefs_:
             branches = level.shape[1] + (level.shape[1] < 3)
-            need_shapes(
-                "gate_coefs_", [level], [(nodes, n_logits(branches), self.n_features_in_ + 1)]
-            )
+            need_shapes("gate_coefs_", [level], [(nodes, n_logits(branches), self._n_inputs + 1)])
             nodes *= branches
         need(nodes == n, f"gate_coefs_ leads to {nodes} experts, not {n}.")
         hidden = [layer.shape[1] for layer in self.expert_coefs_[:-1]]
-        layers = pairwise([self.n_features_in_, *hidden, family.n_outputs])
+        layers = pairwise([self._n_inputs, *hidden, family.n_outputs])
         need_shapes("expert_coefs_", self.expert_coefs_, [(n, b, a + 1) for a, b in layers])
         need_shapes("scaled_variances_", [self.scaled_variances_], [(n, family.n_variances)])
 

@@ -37,7 +37,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
 
     def _auto_alpha(self) -> float:
         # This keeps the prior spread of a logit the same for any number of z-scored features.
-        return min(self.n_features_in_ / 20, 2.0)
+        return min(self._n_inputs / 20, 2.0)
 
     def _numbered(self, targets: Array) -> Array:
         return np.searchsorted(self.classes_, targets)
@@ -177,12 +177,12 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
 
     def _auto_experts(self, n_rows: int) -> int:
         # A Gaussian expert that can pass through its few rows gains without bound by doing so.
-        supported = n_rows // (ROWS_PER_WEIGHT * (self.n_features_in_ + 2))
+        supported = n_rows // (ROWS_PER_WEIGHT * (self._n_inputs + 2))
         return min(super()._auto_experts(n_rows), max(supported, 1))
 
     def _auto_alpha(self) -> float:
         # A curve needs sharp gates and steep pieces; with many features those only fit noise.
-        alpha = min(0.0005 * self.n_features_in_**3, 1.0)
+        alpha = min(0.0005 * self._n_inputs**3, 1.0)
         # A network can interpolate its rows, and its variance then collapses.
         return 20 * alpha if layer_sizes(self.hidden_layer_sizes) else alpha
 

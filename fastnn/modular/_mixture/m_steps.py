@@ -48,6 +48,8 @@ def _layers(parameters: Sequence[Array]) -> list[Array]:
 class ExpertMember(Member):
     """A member that starts from an expert's weights, with its outputs multiplied by `gains`."""
 
+    _is_penalized = True  # EM keeps a step only if it improves the penalised likelihood
+
     def __init__(
         self,
         engine: Engine,

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._estimator.weights import relative
-from fastnn.modular._base import ScaledExamples
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._tree._credits import Cut, Tree
 from fastnn.modular._tree._partitions import Region, find_cut, high_targets
 
@@ -44,7 +44,8 @@ class Grower:
     classes: Array | None
     train: Callable[[Sequence[int], Sequence[Array]], list[Any]]
     """Given places in the repository and rows for each, the fitted parts."""
-    ask: Callable[[Any, Array, Array | None], Array]
+    ask: Callable[[Any, int, Array], Array]
+    """Given a part, its place in the repository and some rows, its outputs."""
     n_candidates: int
     partition: str
     overlap: float
@@ -54,7 +55,7 @@ class Grower:
     n_iter_no_change: int
     rng: np.random.Generator
 
-    def grow(self, rows: Array, held: Array) -> list[Node]:
+    def grow(self, rows: Array, held: Array, retrains: bool) -> list[Node]:
         """The nodes, level by level. With no held rows nothing is pruned."""
         root = Node(rows, held)
         for depth in count():
@@ -69,7 +70,8 @@ class Grower:
         if len(held):
             self._judge(root, prune=True)
         nodes = [node for level in range(depth + 1) for node in _level(root, level)]
-        self._retrain([node for node in nodes if len(node.held) and not node.children])
+        if retrains:
+            self._retrain([node for node in nodes if len(node.held) and not node.children])
         return nodes
 
     def _retrain(self, leaves: list[Node]) -> None:
@@ -79,7 +81,7 @@ class Grower:
         regions = [np.union1d(leaf.rows, leaf.held) for leaf in leaves]
         parts = self.train([leaf.candidate for leaf in leaves], regions)
         for leaf, part in zip(leaves, parts, strict=True):
-            outputs = self.ask(part, self.examples.X[leaf.held], self.classes)
+            outputs = self.ask(part, leaf.candidate, leaf.held)
             if self._gains(leaf, outputs).sum() >= 0:
                 leaf.part = part
 
@@ -97,7 +99,7 @@ class Grower:
     def _offer(self, node: Node, candidate: int, part: Any) -> bool:
         """Whether the part solves the node, which keeps it if so or if it is the best yet."""
         rows = np.concatenate([node.rows, node.held])
-        outputs, n = self.ask(part, self.examples.X[rows], self.classes), len(node.rows)
+        outputs, n = self.ask(part, candidate, rows), len(node.rows)
         errors, weights = self._errors(rows, outputs), self._weights(rows)
         samples = [slice(n), slice(n, None)] if len(node.held) else [slice(n)]
         # Beside very heavy rows, a part could get all the others wrong within the plain tolerance.

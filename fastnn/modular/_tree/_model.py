@@ -33,7 +33,8 @@ from fastnn._estimator.splitting import has_spare_rows, split_rows
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.deep import DeepClassifier, DeepRegressor
-from fastnn.modular._base import ModularEstimator, ScaledExamples
+from fastnn.modular._base import ModularEstimator, is_network
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._scaled import on_own_rows
@@ -120,15 +121,14 @@ class SelfGeneratingTree(ModularEstimator):
     )
     weight_decay: float | str = setting(
         default="auto",
-        help='"auto" is a penalty divided by each network\'s rows, cross-validated anew for each '
-        "level.",
+        help='As in `DeepClassifier`. "auto" is chosen anew for each level.',
     )
     max_iter: int | str = setting(
         default="auto", help='"auto" gives each network at least 30 epochs and 1,500 steps.'
     )
 
     normals_ = fitted(
-        f.floats("nodes", "features"), "The unit normal of each node's cut, and zeros for a leaf."
+        f.floats("nodes", "inputs"), "The unit normal of each node's cut, and zeros for a leaf."
     )
     offsets_ = fitted(f.floats("nodes"))
     half_widths_ = fitted(
@@ -184,20 +184,40 @@ class SelfGeneratingTree(ModularEstimator):
     def _fit(
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
     ) -> None:
+        n_rows, given = len(examples.X), examples.validation
+        examples = examples.followed_by(given) if given else examples
         listed = self.estimator if _is_many(self.estimator) else [self.estimator]
-        train = partial(self._train, [*map(self._design, listed)], examples, rng, trainer)
+        repository, binned = [*map(self._design, listed)], self._with_bins(examples)
+        sources = [binned if is_network(design) else examples for design in repository]
+        train = partial(self._train, repository, sources, rng, trainer)
+
+        def ask(part: Any, candidate: int, rows: Array) -> Array:
+            return self._ask(part, sources[candidate].X[rows], self._classes)
+
         names = "partition", "overlap", "tol", "max_depth", "min_samples_leaf", "n_iter_no_change"
         settings = {name: getattr(self, name) for name in names}
-        grower = Grower(examples, self._classes, train, self._ask, len(listed), rng=rng, **settings)
-        rows, held = self._hold_out(examples, rng)
+        grower = Grower(examples, self._classes, train, ask, len(listed), rng=rng, **settings)
+        rows, held = (
+            np.split(np.arange(len(examples.X)), [n_rows])
+            if given
+            else self._hold_out(examples, rng)
+        )
         with one_thread():
-            nodes = grower.grow(rows, held)
+            nodes = grower.grow(rows, held, retrains=not given)
         tree = flatten(nodes, examples.X.shape[1])
         self.children_, self.normals_, self.offsets_, self.half_widths_ = tree
         leaves = [node for node in nodes if not node.children]
-        self.leaves_ = [on_own_rows(leaf.part, self) for leaf in leaves]
+        self.leaves_ = [
+            on_own_rows(leaf.part, self, scaler=sources[leaf.candidate].scaler) for leaf in leaves
+        ]
         self.leaf_candidates_ = np.array([leaf.candidate for leaf in leaves])
-        self.leaf_sizes_ = np.array([len(leaf.rows) + len(leaf.held) for leaf in leaves])
+        self.leaf_sizes_ = np.array(
+            [len(leaf.rows) + (0 if given else len(leaf.held)) for leaf in leaves]
+        )
+
+    @property
+    def _uses_validation(self) -> bool:
+        return self.prune
 
     def _design(self, candidate: Any) -> Any:
         """As `_fit_parts` takes it."""
@@ -220,26 +240,20 @@ class SelfGeneratingTree(ModularEstimator):
     def _train(
         self,
         repository: Sequence[Any],
-        examples: ScaledExamples,
+        sources: Sequence[ScaledExamples],
         rng: np.random.Generator,
         trainer: MemberTrainer,
         candidates: Sequence[int],
         regions: Sequence[Array],
     ) -> list[Any]:
-        X, y, weights, _ = examples
+        y, pairs = sources[0].y, zip(candidates, regions, strict=True)
         # A training set has targets for its whole table, so among many nodes a table of its own
         # takes less memory than a shared one.
-        training_sets = [
-            examples._replace(
-                X=X.excerpt(r), y=y[r], weights=weights.at(r) if weights else None
-            ).training_set()
-            for r in regions
-        ]
+        training_sets = [sources[own].excerpt(rows).training_set() for own, rows in pairs]
         designs = [repository[candidate] for candidate in candidates]
-        linear = {i for i, d in enumerate(designs) if isinstance(d, tuple) and not d}
-        hard = [i for i, r in enumerate(regions) if i not in linear and (y[r] != y[r[0]]).any()]
+        hard = [i for i, r in enumerate(regions) if (y[r] != y[r[0]]).any()]
         judges = sorted(hard, key=lambda i: -len(regions[i]))[:N_JUDGES]
-        return self._fit_parts(designs, training_sets, rng, trainer, judges, easy=linear)
+        return self._fit_parts(designs, training_sets, rng, trainer, judges)
 
     @property
     def _parts(self) -> list[Any]:
@@ -266,15 +280,17 @@ class SelfGeneratingTree(ModularEstimator):
 
     def _credits(self, rows: Table) -> Array:
         table = np.zeros((rows.shape[0], len(self.leaves_)))
-        for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
+        for leaf, own, credits in self._tree.reach(self.scaler_.apply(rows)):
             table[own, leaf] = credits
         return table
 
     def _by_routing(self, rows: Table) -> Array:
         classes = self._classes
         mixture = np.zeros((rows.shape[0], self._width))
-        for leaf, own, credits in self._tree.reach(self.scaler_.transform(rows)):
-            mixture[own] += credits[:, None] * self._ask(self.leaves_[leaf], rows[own], classes)
+        for leaf, own, credits in self._tree.reach(self.scaler_.apply(rows)):
+            mixture[own] += credits[:, None] * self._ask(
+                self.leaves_[leaf], Feed.of(rows[own]), classes
+            )
         return np.maximum(mixture, 0, out=mixture, where=vars(self).get("never_negative_", False))
 
     def _upgrade_fitted_format_1(self) -> None:

@@ -34,7 +34,9 @@ from fastnn._kernels.ops import Noise
 from fastnn._kernels.scalar import (
     activate,
     adam,
+    adam_decay,
     add_noise,
+    encoded,
     evaluate,
     random_words,
     slope,
@@ -174,13 +176,16 @@ def _adam(op: Any, gradient: Any, velocity: Any, square: Any) -> Any:
 @device
 def descend(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.parameter, quad, context)
-    decay = op.decay + load_or(context.zero, op.column_decay, quad, context)[0]
-    moves = add_scaled(decay, values, sums)
+    decay = load_or(context.zero, op.column_decay, quad, context)[0]
+    moves = add_scaled(decay if op.square.start else decay + op.decay, values, sums)
     if op.square.start:
         moments = load(op.velocity, quad, context), load(op.square, quad, context)
         moves, velocity, square = transposed(_adam(op, moves, *moments))
         store(op.velocity, quad, velocity, context)
         store(op.square, quad, square, context)
+        if op.decay != context.zero:
+            own = adam_decay(op.decay, context.step, op.momentum, op.square_momentum)
+            moves = add_scaled(type(context.zero)(own), values, moves)
     elif op.velocity.start:
         moves = add_scaled(op.momentum, load(op.velocity, quad, context), moves)
         store(op.velocity, quad, moves, context)
@@ -254,6 +259,22 @@ def copy(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     if 0 <= quad.column - op.place < op.columns:
         there = Quad(quad.row, quad.column - op.place + op.first, quad.n_live)
         store(op.output, quad, load(op.input, there, context), context)
+    return context.zero
+
+
+_encoded = fourfold(lambda formula, x: encoded(x, formula))
+
+
+@device
+def encode(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
+    source, curve, slope, offset = load(
+        op.recipe, Quad(int64(0), quad.column, quad.n_live), context
+    )
+    gain, bias, low, high = load(op.recipe, Quad(int64(4), quad.column, quad.n_live), context)
+    fill = context.memory[op.recipe.start + 8 * op.recipe.stride + quad.column]
+    x = load(op.input, Quad(quad.row, int64(source), quad.n_live), context)
+    formula = curve, slope, offset, gain, bias, low, high, fill
+    store(op.output, quad, _encoded(formula, x), context)
     return context.zero
 
 

@@ -64,7 +64,7 @@ Source rows_of(Source table, Index first, Index count) {
 
 // Points a workspace at the call's arrays, and at some rows of its tables.
 bool link(const Call& call, const Workspace& workspace, Index first, Index count) {
-    if (!call.scanner->is_within(rows_of(call.tables[0], first, count), call.unit_range)) return false;
+    if (!call.scanner->is_within(rows_of(call.tables[0], first, count), call.domain)) return false;
     for (const Link* link = workspace.homes; link->source; ++link)
         link->source->data = call.arrays[link->number] + link->offset;
     for (const Link* link = workspace.tables; link->source; ++link) {

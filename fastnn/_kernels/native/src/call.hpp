@@ -35,7 +35,7 @@ struct Call {
     int n_threads;      // and so many of those
     double work;        // in multiply-adds
     double work_for_barriers;  // the least of a step that repays one more thread in its team
-    bool unit_range;    // whether the input must be in [0, 1], and not only finite
+    Domain domain;      // of the input
     const KernelTable* scanner;  // in the input's precision
     std::uint64_t seed;
 };

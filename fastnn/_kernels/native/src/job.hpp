@@ -8,6 +8,7 @@ namespace fastnn {
 using Index = std::int64_t;
 using Flag = Index;
 enum class Dtype : Index { uint8, float32, float64 };
+enum class Domain { finite, unit, gaps };  // as in contract.py
 
 // A dense or CSR table in the caller's memory. Strides are in elements.
 struct Source {

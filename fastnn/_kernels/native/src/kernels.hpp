@@ -41,7 +41,7 @@ struct Pairs {
 
 struct KernelTable {
     bool (*has_bf16)();
-    bool (*is_within)(const Source&, bool unit_range);
+    bool (*is_within)(const Source&, Domain);
     std::size_t (*replay_scratch)(const Job*);
     void (*replay)(const Job*, const Worker&);
     std::size_t (*neighbor_scratch)(Index size);

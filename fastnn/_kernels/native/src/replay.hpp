@@ -2,6 +2,7 @@
 #pragma once
 
 #include "elementwise.hpp"
+#include "encode.hpp"
 #include "epochs.hpp"
 #include "groups.hpp"
 #include "lasso.hpp"

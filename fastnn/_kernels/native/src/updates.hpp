@@ -79,22 +79,32 @@ FASTNN_APART void run(const SumSquares& op, const Context& context) {
     }
 }
 
-// Calls descend(direction), where the parameter is to move against direction(place, gradient). The
-// place is the same in any matrix of its shape.
+// As in scalar.py.
+FASTNN_INLINE Real adam_decay(const Descend& op, Index step) {
+    if (op.decay == 0 || !op.square) return op.decay;
+    const auto warmth = [=](double momentum) { return 1 - __builtin_pow(momentum, step + 1); };
+    return op.decay * warmth(op.momentum) / __builtin_sqrt(warmth(op.square_momentum));
+}
+
+// Calls descend(direction), where the parameter is to move against direction(place, gradient,
+// value). The place is the same in any matrix of its shape.
 template <class Descent>
-FASTNN_INLINE void with_direction(const Descend& op, Descent descend) {
-    if (!op.velocity) return descend([](Index, Vec g) { return g; });
+FASTNN_INLINE void with_direction(const Descend& op, Real decay, Descent descend) {
+    if (!op.velocity) return descend([=](Index, Vec g, Vec value) { return g + decay * value; });
 
     Vec* const velocity = &op.velocity->at(0, 0);
     const Real momentum = op.momentum;
     if (!op.square)
-        return descend([=](Index i, Vec g) { return velocity[i] = momentum * velocity[i] + g; });
+        return descend([=](Index i, Vec g, Vec value) {
+            return velocity[i] = momentum * velocity[i] + (g + decay * value);
+        });
 
     Vec* const square = &op.square->at(0, 0);
     const Real pull = 1 - op.momentum, square_pull = 1 - op.square_momentum, epsilon = op.epsilon;
-    descend([=](Index i, Vec g) {
+    descend([=](Index i, Vec g, Vec value) {
         const Vec mean = velocity[i] += pull * (g - velocity[i]);
-        return mean / (sqrt(square[i] += square_pull * (g * g - square[i])) + epsilon);
+        return mean / (sqrt(square[i] += square_pull * (g * g - square[i])) + epsilon) +
+               decay * value;
     });
 }
 
@@ -107,9 +117,9 @@ FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
         return accumulate(target, 1, -context.rate, op.terms, context);
 
     const Terms terms(op.terms, 1, context);
-    const Real rate = context.rate, decay = op.decay;
+    const Real rate = context.rate;
     const Vec* const origin = &target.at(0, 0);
-    with_direction(op, [&](auto direction) FASTNN_ALWAYS {
+    with_direction(op, adam_decay(op, context.step), [&](auto direction) FASTNN_ALWAYS {
         for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
             const Window sums = tile.sums(), values = tile.in(target);
             const Vec* column_decay = tile.part_of(op.column_decay)[0];
@@ -117,8 +127,8 @@ FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
             for (Index r = 0; r < tile.rows.size(); ++r)
                 for (int v = 0; v < tile.width(); ++v) {
                     Vec& value = values[r][v];
-                    const Vec gradient = sums[r][v] + (decay + column_decay[v]) * value;
-                    value -= rate * direction(&value - origin, gradient);
+                    const Vec gradient = sums[r][v] + column_decay[v] * value;
+                    value -= rate * direction(&value - origin, gradient, value);
                 }
         });
     });
@@ -126,16 +136,17 @@ FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
 
 FASTNN_APART void run_small(const Descend& op, const Context& context) {
     const Matrix& target = *op.parameter;
-    const Real rate = context.rate;
+    const Real rate = context.rate, decay = adam_decay(op, context.step);
     const Vec* const origin = small_window(target, 0, 0)[0];
     const auto finish = [&](Index row, Index column, auto& sums, auto rows) FASTNN_ALWAYS {
         constexpr int height = rows;
         const Window values = small_window(target, row, column);
-        const Vec decay = Real(op.decay) +
-                          (op.column_decay ? *small_window(*op.column_decay, 0, column)[0] : Vec{});
-        with_direction(op, [&](auto direction) FASTNN_ALWAYS {
-            FOR_UNROLLED (r, height)
-                *values[r] -= rate * direction(values[r] - origin, sums[r] + decay * *values[r]);
+        const Vec own = op.column_decay ? *small_window(*op.column_decay, 0, column)[0] : Vec{};
+        with_direction(op, decay, [&](auto direction) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, height) {
+                Vec& value = *values[r];
+                value -= rate * direction(&value - origin, sums[r] + own * value, value);
+            }
         });
     };
     sum_small_terms(op.terms, target, context, finish);

@@ -127,14 +127,18 @@ class Largest {
 
 // As unsigned numbers, the bits of negative values are above those of all others.
 template <class Stored>
-bool is_within(View<Stored> view, bool unit_range) {
+bool is_within(View<Stored> view, Domain domain) {
     if (view.column_stride != 1 && view.row_stride == 1) view = view.transposed();
     if (view.column_stride == 1 && view.row_stride == view.columns)
         view = {view.data, 1, view.rows * view.columns, 0, 1};
+    const bool unit_range = domain == Domain::unit;
     const Bits kept = ~Bits{} >> !unit_range;
+    const Bits last = domain == Domain::gaps ? Bits(splat(INFINITE)) : ~Bits{};  // NaN lies above
     Bits most = {};
-    view.over({0, view.rows}, {0, view.columns},
-              [&](Index, Index, Vec x) FASTNN_ALWAYS { most = max(most, Bits(x) & kept); });
+    view.over({0, view.rows}, {0, view.columns}, [&](Index, Index, Vec x) FASTNN_ALWAYS {
+        const Bits bits = Bits(x) & kept;
+        most = bits <= last ? max(most, bits) : most;
+    });
     const Mask is_beyond = unit_range ? most > Bits(splat(1)) : most >= Bits(splat(INFINITE));
     return !unequal(is_beyond ? splat(1) : Vec{}, Vec{});
 }
@@ -151,15 +155,15 @@ bool is_canonical(const Source& table) {
     return !faults;
 }
 
-// Whether a table of this precision, or of bytes, is finite or else in [0, 1].
-bool is_within(const Source& source, bool unit_range) {
+// Whether a table of this precision, or of bytes, has no value outside the domain.
+bool is_within(const Source& source, Domain domain) {
     const auto scan = [&](auto view) {
-        if (!source.indptr) return is_within(view, unit_range);
+        if (!source.indptr) return is_within(view, domain);
         const Index first = source.indptr[0], count = source.indptr[source.rows] - first;
-        return is_within(decltype(view){view.data + first, 1, count, 0, 1}, unit_range);
+        return is_within(decltype(view){view.data + first, 1, count, 0, 1}, domain);
     };
     if (source.indptr && !is_canonical(source)) return false;
-    if (source.dtype == Dtype::uint8) return !unit_range || scan(view_of<std::uint8_t>(source));
+    if (source.dtype == Dtype::uint8) return domain != Domain::unit || scan(view_of<std::uint8_t>(source));
     return scan(view_of<Real>(source));
 }
 

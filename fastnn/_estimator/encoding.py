@@ -1,0 +1,187 @@
+"""Fits the map in front of a supervised model, column by column. docs/tables.md has the rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastnn._base.schema import DATE, NUMBER, Column
+from fastnn._base.types import Array
+from fastnn._engine.encoder import Encoder, Recipe
+from fastnn._engine.feed import Feed, Scaler
+from fastnn._estimator import scaling
+from fastnn._estimator.columns import Columns, or_one
+from fastnn._estimator.spread import Spread
+from fastnn._kernels.ops import Curve
+
+SOFT_LIMIT = 3.0  # robust units
+MARGIN = 0.25  # of a column's range, through which a straight input goes on beyond its ends
+MARGIN_ROWS = 4  # with so few it is a whole range more, since they show little of the column
+FEWEST_BINS, MOST_BINS = 4, 48
+NARROWEST_BIN = 1e-4  # in scaled units, since those may be float32
+UNBOUNDED = 1e30
+FLAT_TOP = 0.01  # of a peak, and of its foot, so that a date on the dot gives exact ones and zeros
+HOUR, DAY = 3600.0, 86400.0
+# Each has a period, an origin and a number of parts: hours, weekdays and months.
+CYCLES = (DAY, HOUR / 2, 24), (7 * DAY, 0.0, 7), (365.2425 * DAY, 15 * DAY, 12)
+
+
+class Style(NamedTuple):
+    """What becomes of a number."""
+
+    scale: Callable[[Columns], Scaler] | None = None
+    """None for robust units, a soft limit and bins."""
+    margin: float | None = MARGIN
+    """None to leave outliers as they are."""
+    bins_in_all: int = 1024
+
+
+BINNED, STRAIGHT, UNIT = Style(), Style(scaling.automatic), Style(scaling.unit_range, 0.0)
+
+
+def for_supervised(
+    columns: Columns, standardize: bool | str, style: Style, is_stream: bool = False
+) -> Scaler:
+    """The `style` is for "auto". A plain map serves where it can, since it costs nothing."""
+    if standardize != "auto":
+        style = Style(scaling.z_scores if standardize else scaling.identity, None)
+    if not (columns.feed.schema or columns.feed.has_gaps) and (
+        style.margin is None or are_pixels(columns)
+    ):
+        return (style.scale or scaling.automatic)(columns)
+    return fit_encoder(columns, style, is_stream)
+
+
+def are_pixels(columns: Columns) -> bool:
+    """Or many counts, or any sparse matrix."""
+    feed = columns.feed
+    if not isinstance(feed.tables[0], np.ndarray):
+        return True
+    if feed.schema or feed.has_gaps or feed.n_features < scaling.FEWEST_PIXELS:
+        return False
+    return bool(scaling.shared_units(columns)[columns.span > 0].all())
+
+
+def fit_encoder(columns: Columns, style: Style, is_stream: bool = False) -> Encoder:
+    feed, (rows, weights) = columns.feed, columns.sample
+    kinds = feed.schema or (Column(),) * feed.n_features
+    low, high, _ = columns.extent
+    spreads = {
+        place: Spread(rows[:, place], weights, low[place], high[place], style.margin is not None)
+        for place, column in enumerate(kinds)
+        if column.kind in (NUMBER, DATE)
+    }
+    tame = np.zeros_like(rows, order="F")
+    for place, spread in spreads.items():
+        tame[:, place] = spread.tame(rows[:, place])
+    scaler, is_binned = _scale(Columns(columns.engine, Feed.of(tame), weights), spreads, style)
+
+    # Few rows for each column cannot tell a bend from noise, so they get few bins, and faint ones.
+    root = math.sqrt(10 * feed.n_rows / max(is_binned.sum(), 1))
+    n_bins = min(
+        max(int(root / 3), FEWEST_BINS), MOST_BINS, style.bins_in_all // max(is_binned.sum(), 1)
+    )
+    length = min(max(root / 20, 0.5), 2)
+    outputs = []
+    for place, column in enumerate(kinds):
+        shift, scale = scaler.shift[place], scaler.scale[place]
+        if place in spreads:
+            spread = spreads[place]
+            own = [_number(place, spread, shift, scale, style, is_binned[place])]
+            if is_binned[place] and n_bins >= FEWEST_BINS:
+                own.append(_bins(place, spread, shift, scale, n_bins, length))
+            if column.kind == DATE:
+                own += _cycles(place, rows[:, place], shift, scale)
+        else:
+            counts = columns.level_counts(place)
+            own = [_levels(place, np.ones_like(counts) if is_stream else counts, feed.n_rows)]
+        if columns.has_gaps[place] and low[place] <= high[place]:
+            own.append(Recipe(place, fill=1.0).as_array())
+        outputs.append(np.hstack(own))
+    recipe = np.hstack([own[:, :1] for own in outputs] + [own[:, 1:] for own in outputs])
+    return Encoder(
+        scaler.shift, scaler.scale, False, scaler.constant, recipe=recipe, schema=feed.schema
+    )
+
+
+def _scale(tame: Columns, spreads: dict[int, Spread], style: Style) -> tuple[Scaler, Array]:
+    """The map of the numbers, which leaves a category's codes alone, and the columns to bin."""
+    count = tame.feed.n_features
+    shift, unit = np.zeros(count), np.ones(count)
+    is_constant, is_binned = np.zeros(count, bool), np.zeros(count, bool)
+    plain = style.scale(tame) if style.scale else None
+    shared = (
+        scaling.shared_units(tame) if plain is None and count >= scaling.FEWEST_PIXELS else None
+    )
+    for place, spread in spreads.items():
+        if plain and (tame.span[place] or not spread.span or style.scale is scaling.identity):
+            shift[place], unit[place] = plain.shift[place], 1 / plain.scale[place]
+        elif not spread.span:
+            shift[place], unit[place] = spread.low, abs(spread.low)
+        elif shared is not None and shared[place]:
+            unit[place] = shared[place]
+        elif len(spread.distinct) <= 2:
+            shift[place], unit[place] = spread.low, spread.span
+        else:
+            shift[place], unit[place], is_binned[place] = spread.median, spread.unit, True
+        is_constant[place] = not spread.span and style.scale is not scaling.identity
+    constant = is_constant if is_constant.any() else None
+    return Scaler(shift, 1 / or_one(unit), False, constant), is_binned
+
+
+def _number(
+    place: int, spread: Spread, shift: float, scale: float, style: Style, is_soft: bool
+) -> Array:
+    if is_soft:
+        limit = SOFT_LIMIT
+        return Recipe(place, Curve.SOFT, 1 / limit, 0, limit, 0, -limit, limit).as_array()
+    bounds: Any = -UNBOUNDED, UNBOUNDED
+    if style is UNIT:
+        bounds = 0, 1
+    elif style.margin is not None and len(spread.distinct) <= 2 and spread.is_whole:
+        bounds = -SOFT_LIMIT, SOFT_LIMIT  # a stream may have shown little of it yet
+    elif style.margin is not None:
+        margin = (style.margin + MARGIN_ROWS / spread.count) * spread.span
+        bounds = (np.array([spread.low - margin, spread.high + margin]) - shift) * scale
+    fill = (spread.median - shift) * scale
+    return Recipe(place, low=bounds[0], high=bounds[1], fill=fill).as_array()
+
+
+def _bins(
+    place: int, spread: Spread, shift: float, scale: float, count: int, length: float
+) -> Array:
+    """Ramps between quantiles (Gorishniy et al., 2022). Those between x and the median are on."""
+    edges = (spread.edges(count) - shift) * scale
+    edges = edges[np.diff(edges, prepend=-np.inf) > NARROWEST_BIN * (1 + np.abs(edges))]
+    if len(edges) < 3:
+        return np.empty((len(Recipe._fields), 0))
+    slope, gain = 1 / np.diff(edges), length / math.sqrt(len(edges) - 1)
+    at_median = np.clip(-edges[:-1] * slope, 0, 1)
+    offset = -edges[:-1] * slope - at_median
+    low, high = -gain * at_median, gain * (1 - at_median)
+    return Recipe(place, Curve.LINE, slope, offset, gain, 0, low, high).as_array()
+
+
+def _cycles(place: int, seconds: Array, shift: float, scale: float) -> list[Array]:
+    """For each part of a cycle that the dates go round twice, a peak that falls to the next."""
+    seconds, found = seconds[~np.isnan(seconds)], []
+    for period, origin, count in CYCLES:
+        parts = np.unique(np.round((seconds - origin) % period / period * count) % count)
+        if len(parts) > 1 and np.ptp(seconds) >= 2 * period:
+            slope, offset = 1 / (scale * period), ((shift - origin) / period - parts / count) % 1
+            gain = -count * (1 + 2 * FLAT_TOP)
+            found.append(
+                Recipe(place, Curve.CYCLE, slope, offset, gain, 1 + FLAT_TOP, 0, 1).as_array()
+            )
+    return found
+
+
+def _levels(place: int, counts: Array, n_rows: int) -> Array:
+    """An indicator for each. A rare or unseen level has none, and nor has the only one."""
+    codes = np.flatnonzero(counts)
+    if len(codes) == 0 or (counts.max() == n_rows > 1):
+        return Recipe(place, Curve.DISTANCE, gain=-1).as_array()
+    return Recipe(place, Curve.DISTANCE, 1, -codes, -1, 1, 0, 1).as_array()
