@@ -16,6 +16,7 @@ def measure(penalty: float, seed: int) -> tuple[float, float, float]:
     X, y = make_friedman1(1000, noise=1, random_state=seed)
     X_test, truth = make_friedman1(5000, noise=0, random_state=N_SEEDS + seed)
     settings = {"hidden_layer_sizes": N_HIDDEN, "max_iter": 200, "weight_decay": 0}
+    settings["standardize"] = True  # with bins, a member would not be too small
     model = NegativeCorrelationRegressor(N_MEMBERS, penalty=penalty, random_state=seed, **settings)
     errors = model.fit(X, y).member_outputs(X_test)[:, :, 0].T - truth
     correlations = np.corrcoef(errors)[np.triu_indices(N_MEMBERS, 1)]

@@ -98,7 +98,8 @@ def network(name):
         rows(ROWS[-1], width, density),
         fastnn.DeepClassifier if outputs > 1 else fastnn.DeepRegressor,
     )
-    model = kind(hidden, **BRIEF).fit(
+    # A table's bins would make it another network than the one that is named.
+    model = kind(hidden, standardize="auto" if density < 1 else True, **BRIEF).fit(
         X[:1000], labels(X[:1000], outputs) if outputs > 1 else X[:1000, 0]
     )
     layers = [[W, b, "Relu"] for W, b in zip(model.coefs_, model.intercepts_, strict=True)]
@@ -230,7 +231,8 @@ def is_finite(result):
 def test_streams_of_networks(race, name):
     (width, *hidden, count), _ = NETWORKS[name]
     X, y, classes = rows(32, width), np.arange(32) % count, np.arange(count)
-    model = fastnn.DeepClassifier(hidden, batch_size=32, **BRIEF).partial_fit(X, y, classes)
+    model = fastnn.DeepClassifier(hidden, batch_size=32, standardize=True, **BRIEF)
+    model.partial_fit(X, y, classes)
     peer = MLPClassifier(hidden).partial_fit(X, y, classes=classes)
     start = jax_mlp.start_adam(
         jax.tree.map(

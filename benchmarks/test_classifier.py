@@ -26,7 +26,9 @@ def test_tiny_network(race):
     hidden, epochs, settings = (15,), 2000, {"learning_rate": 1e-3, "batch_size": 32}
 
     def ours() -> fastnn.DeepClassifier:
-        options = settings | classifier.PLAIN_ADAM | NATIVE
+        options = (
+            settings | classifier.PLAIN_ADAM | NATIVE | {"standardize": True, "weight_decay": 0}
+        )
         return fastnn.DeepClassifier(hidden, max_iter=epochs, **options).fit(X, y)
 
     def z_scores() -> np.ndarray:

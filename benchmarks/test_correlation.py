@@ -18,7 +18,7 @@ SETTINGS = {"n_estimators": 16, "penalty": 0.5, "learning_rate": 0.01, "batch_si
 
 def test_negative_correlation(race):
     X, y = make_friedman1(768, noise=1, random_state=0)
-    own = {"weight_decay": 0, "random_state": 0, **NATIVE}
+    own = {"weight_decay": 0, "standardize": True, "random_state": 0, **NATIVE}
     model = NegativeCorrelationRegressor(
         hidden_layer_sizes=N_HIDDEN, max_iter=EPOCHS, **SETTINGS, **own
     )

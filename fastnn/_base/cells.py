@@ -81,7 +81,7 @@ def read_cells(X: Any, name: str) -> list[Cells]:
     for label, column in columns:
         try:
             table.append(_without_gaps(read(label, column)))
-        except TypeError as error:
+        except (TypeError, NotImplementedError) as error:
             raise TypeError(
                 f"Column {label!r} of {name} cannot be read ({error}). Each cell of this argument "
                 "must be a string, a number or a date."
@@ -129,13 +129,19 @@ def _of_narwhals(label: Any, column: Any) -> Cells:
     dtype = column.dtype
     if dtype.is_nested():
         raise TypeError(f"its dtype is {dtype}")
+    if dtype == narwhals.Enum:
+        levels = [*dtype.categories]
+        places = column.cast(narwhals.String).replace_strict(
+            levels, range(len(levels)), return_dtype=narwhals.Int64
+        )
+        return Cells(label, places.fill_null(-1).to_numpy(), levels, is_declared=True)
     if column.null_count() == len(column):
         return Cells(label, np.full(len(column), np.nan))
     if dtype.is_numeric() or dtype == narwhals.Boolean:
         return _of_array(label, column.cast(narwhals.Float64).to_numpy())
     if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):
         return _of_array(label, column.to_numpy())
-    is_declared = dtype in (narwhals.Categorical, narwhals.Enum)
+    is_declared = dtype == narwhals.Categorical
     if column.implementation.is_pyarrow():
         coded = column.to_arrow().dictionary_encode()
         places = coded.indices.cast("int64").fill_null(-1).to_numpy()
@@ -147,7 +153,7 @@ def _of_narwhals(label: Any, column: Any) -> Cells:
 
 
 def _without_gaps(cells: Cells) -> Cells:
-    """Values that stand for an empty cell are struck out, and durations become seconds."""
+    """Values that stand for an empty cell are struck out, and times become seconds."""
     if cells.values is None or all(type(value) is str and value for value in cells.values):
         return cells
     is_kept = np.array([not _is_gap(value) for value in cells.values])
@@ -163,4 +169,6 @@ def _is_gap(value: Any) -> bool:
 def _plain(value: Any) -> Any:
     if isinstance(value, dt.timedelta):
         return value.total_seconds()
+    if isinstance(value, dt.time):
+        return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+import warnings
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,12 +16,15 @@ import numpy as np
 from fastnn._base.cells import Cells, read_cells
 from fastnn._base.types import Array
 
-KINDS = NUMBER, DATE, TEXT, CODE = "number", "date", "text", "code"
-"""The last two are categories, which are named by text and by numbers."""
+KINDS = NUMBER, DATE, TEXT, CODE, EMPTY = "number", "date", "text", "code", "empty"
+"""Categories are named by text or by numbers. An empty column may later hold anything."""
 
 UNSEEN = -1.0
 FEW_LEVELS, MOST_LEVELS = 64, 4096
 IDENTIFIER_ROWS, IDENTIFIER_SHARE = 100, 0.95
+FEWEST_ALIKE, STRAY_SHARE = 20, 0.1  # of a column's different values
+PLACEHOLDERS = {"", "?", "-", ".", "na", "n/a", "nan", "nat", "null", "none", "<na>"}
+TRUTHS = {"true": 1.0, "false": 0.0}
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -31,13 +36,34 @@ class Column(NamedTuple):
     def read(self, cells: Cells) -> Array:
         """Numbers, seconds since 1970, or places among the levels; NaN where a cell is empty."""
         if self.kind in (TEXT, CODE):
-            cells, places = cells.listed(), _places(self.levels)
-            return cells.spread([places.get(_as_text(value), UNSEEN) for value in cells.values])
+            return self._read_levels(cells.listed())
+        if self.kind == EMPTY:
+            is_number = cells.values is None and not cells.is_date
+            return cells.data if is_number else np.full(len(cells.data), np.nan)
         if cells.values is None:
             if cells.is_date != (self.kind == DATE) and not np.isnan(cells.data).all():
                 raise ValueError(f"it has {'dates' if cells.is_date else 'numbers'}")
             return cells.data
-        return cells.spread([*map(_as_seconds if self.kind == DATE else float, cells.values)])
+        convert = _as_seconds if self.kind == DATE else float
+        return cells.spread([np.nan if _is_placeholder(v) else convert(v) for v in cells.values])
+
+    def _read_levels(self, cells: Cells) -> Array:
+        texts, places = [*map(_as_text, cells.values)], _places(self.levels)
+        codes = [places.get(text, UNSEEN) for text in texts]
+        if UNSEEN in codes and (keys := [*map(_meaning, texts)]) != texts:
+            places = _places(self.levels, _meaning)
+            codes = [
+                places.get(k, c) if c == UNSEEN else c for k, c in zip(keys, codes, strict=True)
+            ]
+        if (
+            len(cells.data) >= IDENTIFIER_ROWS
+            and min(len(codes), len(places)) > 2
+            and max(codes) < 0
+        ):
+            warnings.warn(
+                f"No value in column {cells.label!r} is a level of the fit.", stacklevel=2
+            )
+        return cells.spread(codes)
 
 
 Schema: TypeAlias = tuple[Column, ...] | None
@@ -82,13 +108,8 @@ def describe(cells: Cells, is_category: bool | None, is_stream: bool) -> Column:
     """By its dtype and values, unless `is_category` says. A stream's levels may all come again."""
     if is_category is None and cells.is_declared:
         is_category = True
-    if not is_category:
-        if cells.values is None:
-            return Column(DATE if cells.is_date else NUMBER)
-        if _are_numbers(cells.values, integers_too=cells.is_untyped or is_category is False):
-            return Column()
-        if _all_convert(_as_seconds, cells.values):
-            return Column(DATE)
+    if not is_category and (kind := _plain_kind(cells, is_category is False)):
+        return Column(kind)
     cells = cells.listed()
     names, kinds = np.unique(np.array([*map(_as_text, cells.values)], object), return_inverse=True)
     counts = np.bincount(kinds, cells.counts, len(names))
@@ -98,8 +119,35 @@ def describe(cells: Cells, is_category: bool | None, is_stream: bool) -> Column:
     return Column(kind, tuple(names[commonest[counts[commonest] >= least]]))
 
 
+def _plain_kind(cells: Cells, is_unlisted: bool) -> str | None:
+    """None for a category. Text that spells only integers is taken for codes."""
+    if cells.values is None:
+        return EMPTY if np.isnan(cells.data).all() else DATE if cells.is_date else NUMBER
+    values = [value for value in cells.values if not _is_placeholder(value)]
+    if not values:
+        return None if cells.values else EMPTY
+    for kind, convert in (NUMBER, float), (DATE, _as_seconds):
+        strays = [
+            *islice(
+                (v for v in values if not _converts(convert, v)), int(STRAY_SHARE * len(values)) + 1
+            )
+        ]
+        if len(strays) > STRAY_SHARE * len(values):
+            continue
+        is_measured = kind == DATE or any(_converts(float, v) and float(v) % 1 > 0 for v in values)
+        if strays and is_measured and len(values) >= FEWEST_ALIKE and not cells.is_declared:
+            raise ValueError(
+                f"most of it is {kind}s, but {strays[0]!r:.60} is not one. Correct or empty such "
+                "cells, or list the column in categorical_features"
+            )
+        is_text = all(isinstance(value, str) for value in values) and values == cells.values
+        if not strays and (is_measured or not is_text or cells.is_untyped or is_unlisted):
+            return kind
+    return None
+
+
 def refuse_identifiers(cells: Cells, name: str) -> None:
-    n_rows, n_distinct = len(cells.data), np.count_nonzero(cells.counts)
+    n_rows, n_distinct = int(cells.counts.sum()), np.count_nonzero(cells.counts)
     if n_rows >= IDENTIFIER_ROWS and n_distinct > IDENTIFIER_SHARE * n_rows:
         raise ValueError(
             f"Column {cells.label!r} of {name} has {n_distinct:,} different texts in {n_rows:,} "
@@ -108,8 +156,19 @@ def refuse_identifiers(cells: Cells, name: str) -> None:
         )
 
 
-def _places(levels: tuple[str, ...]) -> dict[str, int]:
-    return dict(zip(levels, range(len(levels)), strict=True))
+def _places(levels: tuple[str, ...], key: Any = None) -> dict[Any, int]:
+    return dict(zip(map(key, levels) if key else levels, range(len(levels)), strict=True))
+
+
+def _meaning(text: str) -> Any:
+    """What a level still is after a trip through a CSV file or another dtype."""
+    if _converts(float, text) and abs(number := float(text)) < 1e30:
+        return number if number.is_integer() else float(np.float32(number))
+    return _as_seconds(text) if _converts(_as_seconds, text) else TRUTHS.get(text.lower(), text)
+
+
+def _is_placeholder(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() in PLACEHOLDERS
 
 
 def _as_text(value: Any) -> str:
@@ -129,18 +188,9 @@ def _as_seconds(value: Any) -> float:
     return moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp()
 
 
-def _are_numbers(values: Sequence[Any], integers_too: bool) -> bool:
-    """Text that spells only integers is taken for codes, such as postal ones."""
-    if not _all_convert(float, values):
-        return False
-    is_text = any(isinstance(value, str) for value in values)
-    return integers_too or not is_text or any(float(value) % 1 > 0 for value in values)
-
-
-def _all_convert(convert: Any, values: Sequence[Any]) -> bool:
+def _converts(convert: Any, value: Any) -> bool:
     try:
-        for value in values:
-            convert(value)
+        convert(value)
     except (TypeError, ValueError):
         return False
     return True

@@ -10,8 +10,8 @@ import numpy as np
 from fastnn._base.types import Array, Table
 
 PREPARE = (
-    "Only classifiers and regressors take text, dates and gaps, in a dense table. For other uses "
-    "docs/estimators.md has a ColumnTransformer."
+    "Here they must all be numbers: drop those rows, or fill the gaps and encode the text as the "
+    "ColumnTransformer in docs/estimators.md does."
 )
 BLOCK_ELEMENTS = 2**21
 SORTED_AT_ONCE = 8  # columns

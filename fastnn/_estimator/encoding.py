@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._base.schema import DATE, NUMBER, Column
+from fastnn._base.schema import CODE, DATE, TEXT, Column
 from fastnn._base.types import Array
 from fastnn._engine.encoder import Encoder, Recipe
 from fastnn._engine.feed import Feed, Scaler
@@ -23,6 +23,10 @@ MARGIN_ROWS = 4  # with so few it is a whole range more, since they show little 
 FEWEST_BINS, MOST_BINS = 4, 48
 NARROWEST_BIN = 1e-4  # in scaled units, since those may be float32
 UNBOUNDED = 1e30
+# Pixels and counts are held to so many times their maximum, unless a pass over them would be slow.
+MOST_COUNT, FEWEST_UNBOUNDED = 2.0, 256
+FAINTEST = 0.02
+COMMON_LEVEL = 1 / 64  # of the rows
 FLAT_TOP = 0.01  # of a peak, and of its foot, so that a date on the dot gives exact ones and zeros
 HOUR, DAY = 3600.0, 86400.0
 # Each has a period, an origin and a number of parts: hours, weekdays and months.
@@ -48,11 +52,15 @@ def for_supervised(
     """The `style` is for "auto". A plain map serves where it can, since it costs nothing."""
     if standardize != "auto":
         style = Style(scaling.z_scores if standardize else scaling.identity, None)
-    if not (columns.feed.schema or columns.feed.has_gaps) and (
-        style.margin is None or are_pixels(columns)
-    ):
-        return (style.scale or scaling.automatic)(columns)
-    return fit_encoder(columns, style, is_stream)
+    feed = columns.feed
+    if feed.schema or feed.has_gaps or not (style.margin is None or are_pixels(columns)):
+        return fit_encoder(columns, style, is_stream)
+    plain = (style.scale or scaling.automatic)(columns)
+    is_narrow = isinstance(feed.tables[0], np.ndarray) and feed.n_features < FEWEST_UNBOUNDED
+    if not (is_narrow and style.margin and style.scale in (None, scaling.automatic)):
+        return plain
+    recipe = Recipe(np.arange(feed.n_features), low=-MOST_COUNT, high=MOST_COUNT).as_array()
+    return Encoder(plain.shift, plain.scale, False, plain.constant, recipe=recipe)
 
 
 def are_pixels(columns: Columns) -> bool:
@@ -62,7 +70,14 @@ def are_pixels(columns: Columns) -> bool:
         return True
     if feed.schema or feed.has_gaps or feed.n_features < scaling.FEWEST_PIXELS:
         return False
-    return bool(scaling.shared_units(columns)[columns.span > 0].all())
+    return bool(_shared_units(columns)[columns.span > 0].all())
+
+
+def _shared_units(columns: Columns) -> Array:
+    """None, if beside their maximum the usual count would be next to nothing."""
+    units, glance = scaling.shared_units(columns), next(columns.unconverted_chunks())
+    values = glance[(glance != 0) & (units > 0)]
+    return units * (len(values) == 0 or np.median(values) >= FAINTEST * units.max())
 
 
 def fit_encoder(columns: Columns, style: Style, is_stream: bool = False) -> Encoder:
@@ -72,7 +87,7 @@ def fit_encoder(columns: Columns, style: Style, is_stream: bool = False) -> Enco
     spreads = {
         place: Spread(rows[:, place], weights, low[place], high[place], style.margin is not None)
         for place, column in enumerate(kinds)
-        if column.kind in (NUMBER, DATE)
+        if column.kind not in (TEXT, CODE)
     }
     tame = np.zeros_like(rows, order="F")
     for place, spread in spreads.items():
@@ -97,7 +112,10 @@ def fit_encoder(columns: Columns, style: Style, is_stream: bool = False) -> Enco
                 own += _cycles(place, rows[:, place], shift, scale)
         else:
             counts = columns.level_counts(place)
-            own = [_levels(place, np.ones_like(counts) if is_stream else counts, feed.n_rows)]
+            shares = (
+                np.ones(len(counts)) / max(len(counts), 2) if is_stream else counts / feed.n_rows
+            )
+            own = [_levels(place, shares)]
         if columns.has_gaps[place] and low[place] <= high[place]:
             own.append(Recipe(place, fill=1.0).as_array())
         outputs.append(np.hstack(own))
@@ -113,9 +131,7 @@ def _scale(tame: Columns, spreads: dict[int, Spread], style: Style) -> tuple[Sca
     shift, unit = np.zeros(count), np.ones(count)
     is_constant, is_binned = np.zeros(count, bool), np.zeros(count, bool)
     plain = style.scale(tame) if style.scale else None
-    shared = (
-        scaling.shared_units(tame) if plain is None and count >= scaling.FEWEST_PIXELS else None
-    )
+    shared = _shared_units(tame) if plain is None and count >= scaling.FEWEST_PIXELS else None
     for place, spread in spreads.items():
         if plain and (tame.span[place] or not spread.span or style.scale is scaling.identity):
             shift[place], unit[place] = plain.shift[place], 1 / plain.scale[place]
@@ -179,9 +195,13 @@ def _cycles(place: int, seconds: Array, shift: float, scale: float) -> list[Arra
     return found
 
 
-def _levels(place: int, counts: Array, n_rows: int) -> Array:
-    """An indicator for each. A rare or unseen level has none, and nor has the only one."""
-    codes = np.flatnonzero(counts)
-    if len(codes) == 0 or (counts.max() == n_rows > 1):
+def _levels(place: int, shares: Array) -> Array:
+    """An indicator for each. An unseen level has none, and nor has the only one.
+
+    Adam would learn a rare level's noise as fast as a common one's effect, so its indicator is low.
+    """
+    codes = np.flatnonzero(shares)
+    if len(codes) == 0 or shares.max() == 1:
         return Recipe(place, Curve.DISTANCE, gain=-1).as_array()
-    return Recipe(place, Curve.DISTANCE, 1, -codes, -1, 1, 0, 1).as_array()
+    height = np.sqrt(np.minimum(shares[codes] / COMMON_LEVEL, 1))
+    return Recipe(place, Curve.DISTANCE, 1, -codes, -height, height, 0, height).as_array()

@@ -9,8 +9,10 @@ from types import FunctionType
 from typing import Any
 
 import joblib
+import narwhals.stable.v2 as narwhals
 import numpy as np
 
+from fastnn._base.cells import is_frame
 from fastnn._estimator.mapped import blocks
 
 FREE_SETTINGS = {"backend", "callback", "n_jobs", "n_threads", "verbose"}
@@ -42,7 +44,10 @@ def _parts(value: Any, fitted: bool) -> tuple[Any, ...]:
     if hasattr(value, "tocsr"):
         return value.shape, (rows := value.tocsr()).data, rows.indices, rows.indptr
     if hasattr(value, "iloc") and value.ndim == 2:
-        return (*((str(name), column) for name, column in value.items()),)
+        return (*((str(name), str(own.dtype), own) for name, own in value.items()),)
+    if is_frame(value):
+        columns = narwhals.from_native(value, eager_only=True).iter_columns()
+        return (*((own.name, str(own.dtype), own.to_numpy()) for own in columns),)
     if hasattr(value, "__array__"):
         return (np.asarray(value),)
     if isinstance(value, partial):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.encoder import Encoder
 from fastnn._engine.feed import Scaler
 from fastnn._estimator.columns import Columns, is_beyond_rounding, or_one
 
@@ -113,7 +114,15 @@ def following(scaler: Scaler, columns: Columns) -> Scaler:
     constant = scaler.constant & ~is_beyond_rounding(
         np.minimum(low, shift), np.maximum(high, shift)
     )
-    return replace(scaler, constant=constant if constant.any() else None)
+    new = replace(scaler, constant=constant if constant.any() else None)
+    if not isinstance(scaler, Encoder):
+        return new
+    # A bounded input must have a unit that suits it, and until now it has moved nothing.
+    is_new = scaler.constant & ~constant & is_beyond_rounding(low, high)
+    scale = 1 / or_one(np.where(is_new, high - low, 1))
+    return replace(
+        new, shift=np.where(is_new, low, shift), scale=np.where(is_new, scale, scaler.scale)
+    )
 
 
 def shared_units(columns: Columns) -> Array:

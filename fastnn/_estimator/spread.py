@@ -9,8 +9,10 @@ from fastnn._estimator.columns import is_beyond_rounding
 from fastnn._estimator.scaling import NORMAL_IQR, WIDEST_BULK
 
 TAIL = 0.05
-FENCE = 10  # times the span between the tails, from which a value beyond them is wild
+FENCE = 10  # times the span so far: a wider gap cuts off the values beyond it
+MOST_WILD, WILD_SHARE = 3, 0.005  # more different values than both are a real group
 FEWEST_TRIMMED = 8  # rows, from which each tail has at least one
+END_BIN, MANY_ROWS = 0.3, 5000  # with so many, this much of a long last bin is cut off
 SHARES = np.array([TAIL, 0.25, 0.5, 0.75, 1 - TAIL])
 
 
@@ -38,18 +40,18 @@ class Spread:
         bulk = last - first or self._usual_gap() or high - low
         self.unit = max((upper - lower) / NORMAL_IQR, bulk / WIDEST_BULK) if last > first else bulk
         self.low, self.high = low, high
-        if is_fenced and self._has_tails:
-            inner = self._sorted[
-                np.abs(self._sorted - self._sorted.clip(first, last)) <= FENCE * bulk
-            ]
-            self.low = low if low >= first - FENCE * bulk else inner[0]
-            self.high = high if high <= last + FENCE * bulk else inner[-1]
+        if is_fenced and len(self.distinct) > 1:
+            self.high = self._reach(self.distinct, high, last, bulk)
+            self.low = -self._reach(-self.distinct[::-1], -low, -first, bulk)
         self.is_whole = (self.low, self.high) == (low, high)
         self.span = (self.high - self.low) * bool(is_beyond_rounding(self.low, self.high))
 
-    @property
-    def _has_tails(self) -> bool:
-        return len(self.distinct) > 1
+    def _reach(self, distinct: Array, extreme: float, start: float, bulk: float) -> float:
+        """The highest value that is not wild. The bulk ends at `start`."""
+        tail = np.append(distinct[np.searchsorted(distinct, start) :], extreme)
+        tail = tail[-max(MOST_WILD, int(WILD_SHARE * self.count)) - 2 :]
+        is_cut = np.diff(tail) > FENCE * (tail[:-1] - start + bulk)
+        return float(tail[is_cut.argmax()]) if is_cut.any() else extreme
 
     def _places(self, shares: Array) -> Array:
         if self._totals is None:
@@ -68,7 +70,13 @@ class Spread:
         """Of about so many bins: every value if there are few, and otherwise quantiles."""
         edges = self.distinct
         if len(edges) > 2 * count:
-            edges = np.unique(self._sorted[self._places(np.arange(count + 1) / count)])
+            shares = np.arange(count + 1) / count
+            shares = (
+                np.r_[shares, END_BIN / count, 1 - END_BIN / count]
+                if self.count >= MANY_ROWS
+                else shares
+            )
+            edges = np.unique(self._sorted[self._places(shares)])
         if len(edges) <= count // 2:  # ties have taken most of the quantiles
             spare = np.linspace(0, len(self.distinct) - 1, 2 * count).round().astype(np.intp)
             edges = np.r_[edges, self.distinct[spare]]

@@ -75,9 +75,7 @@ class TableReader(RowReader):
             self.n_features_in_ = X.n_features
             return X
         listed = self.categorical_features
-        if _is_numeric(X) and (
-            listed is None or isinstance(listed, str) or not any(map(_names_one, listed))
-        ):
+        if _is_numeric(X) and (listed is None or isinstance(listed, str) or len(listed) == 0):
             return read_feed(self, _unmasked(X), reset=True, allows_gaps=True)
         if hasattr(X, "tocsr"):
             raise ValueError("categorical_features needs a dense X.")
@@ -136,10 +134,6 @@ class TableReader(RowReader):
         return column
 
 
-def _names_one(key: Any) -> bool:
-    return key is not False and key is not np.False_
-
-
 def _unmasked(X: Any) -> Any:
     is_masked = isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf" and np.ma.is_masked(X)
     return X.astype(np.float64).filled(np.nan) if is_masked else X
@@ -147,6 +141,8 @@ def _unmasked(X: Any) -> Any:
 
 def _is_numeric(X: Any) -> bool:
     """Or no table at all, which scikit-learn's checks then report."""
+    if hasattr(X, "collect"):
+        raise ValueError("X is a lazy frame. Call its collect() first.")
     if type(X) is not np.ndarray and is_frame(X):
         return has_plain_numbers(X)
     if not isinstance(X, np.ndarray | list | tuple):

@@ -48,7 +48,7 @@ from fastnn.deep._tuning import FineTuner
 
 MANY_ROWS = 20_000
 UNLABELED_EPSILON = 1e-3
-TUNED_RATE, TUNED_WIDTH = 0.01, 128  # a wider layer gets less
+TUNED_RATE, TUNED_WIDTH = 0.01, 128  # a wider layer or table gets less
 FEW_EPOCHS = 5  # too few to learn the noise
 SMALL_TABLE, GLANCE_ROWS = 2**20, 2000
 
@@ -378,7 +378,8 @@ class DeepNetwork(FineTuner, TableReader):
         rate = super()._auto_rate() * (boost if "sigmoid" in self.activations_ else 1)
         if not self._follows_penalty:
             return rate
-        return max(rate, TUNED_RATE * min(TUNED_WIDTH / max(map(len, self.intercepts_)), 1))
+        width = max(*map(len, self.intercepts_), math.sqrt(TUNED_WIDTH * self.n_features_in_))
+        return max(rate, TUNED_RATE * min(TUNED_WIDTH / width, 1))
 
     def _descent(self, partial: bool) -> Descent:
         """Plain Adam would rewrite, at full speed, what only the unlabelled rows could teach."""

@@ -132,3 +132,11 @@ def test_held_out_rows_that_cannot_be_used_are_refused():
     ]:
         with pytest.raises(ValueError, match=match):
             model.fit(X, y, **held)
+
+
+def test_a_category_of_thousands_of_levels_is_not_learned_by_heart():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=6000), rng.integers(2000, size=6000)]
+    y = X[:, 0] + rng.logistic(size=6000) > 0
+    model = DeepClassifier(categorical_features=[1], random_state=0).fit(X[:4000], y[:4000])
+    assert loss(model, X[4000:], y[4000:]) < 0.66  # 0.60 is the least, and the constant has 0.69

@@ -61,7 +61,7 @@ def test_a_date_has_a_peak_for_its_hour_weekday_and_month():
 
 
 def test_weights_count_as_copies():
-    X, counts = RNG.lognormal(size=(3000, 2)), RNG.integers(1, 4, size=3000)
+    X, counts = RNG.lognormal(size=(6000, 2)), RNG.integers(1, 4, size=6000)
     weighted, copied = encoder_of(X, counts), encoder_of(X.repeat(counts, axis=0))
     np.testing.assert_allclose(weighted.transform(X), copied.transform(X), atol=1e-12)
 
@@ -93,7 +93,7 @@ def test_columns_can_be_picked():
 def test_what_keeps_a_plain_map(digits):
     X = RNG.normal(size=(50, 3))
     plain = [
-        encoder_of(digits[0] * (digits[0] > 0.5)),
+        encoder_of(np.tile(digits[0] * (digits[0] > 0.5), 4)),
         encoder_of(sparse.csr_array(X)),
         encoder_of(X, standardize=True),
         encoder_of(X, standardize=False),
@@ -111,3 +111,22 @@ def test_a_large_table_is_sampled_but_keeps_what_is_rare():
     assert encoder.shift[0] == pytest.approx(100_000, 0.03)
     assert encoder.transform(X[7:8])[0, 1] == 1
     assert encoder.transform(X[9:10])[0, -1] == 1
+
+
+def test_a_far_group_of_many_values_is_not_wild():
+    x = np.r_[RNG.normal(size=960), RNG.uniform(100, 1000, 40)][:, None]
+    encoder = encoder_of(x, hidden_layer_sizes=())
+    np.testing.assert_allclose(encoder.transform(x), (x - x.mean()) / x.std(), atol=1e-12)
+
+
+def test_counts_share_a_unit_unless_their_tails_would_drown_them():
+    counts, skewed = RNG.poisson(0.5, (1000, 40)), RNG.poisson(RNG.lognormal(-1, 2, (3000, 40)))
+    encoder = encoder_of(counts)
+    np.testing.assert_allclose(encoder.transform(counts), counts / counts.max())
+    assert encoder.transform(np.full((1, 40), 99999)).max() == 2
+    assert encoder_of(skewed).n_outputs > 100
+
+
+def test_a_rare_level_s_indicator_is_low():
+    frame = pd.DataFrame({"a": ["x"] * 255 + ["y"]})
+    np.testing.assert_allclose(encoder_of(frame).transform(frame[-2:]), [[1, 0], [0, 0.5]])

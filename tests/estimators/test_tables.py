@@ -259,3 +259,72 @@ def test_a_frozen_member_keeps_its_own_levels():
     member, rows = fitted("regressor"), FRAME[FRAME["colour"] != "blue"].astype({"shop": float})
     model = EnsembleRegressor([FrozenEstimator(member), 3], **SHORT).fit(rows, Y[rows.index])
     np.testing.assert_allclose(model.member_outputs(LATER)[:, 0], member.predict(LATER), 1e-6)
+
+
+def test_a_member_is_ready_for_gaps_that_its_sample_lacks():
+    X = np.random.default_rng(0).normal(size=(240, 2))
+    X[7, 1] = np.nan
+    model = EnsembleRegressor(Ridge(), max_samples=20, random_state=0).fit(X, X[:, 0])
+    assert model.score(X, X[:, 0]) > 0.9
+    model = EnsembleRegressor([DeepRegressor(**SMALL)], categorical_features=[0]).fit(X.round(), Y)
+    assert model.estimators_[0].scaler_.schema == model.scaler_.schema
+
+
+@pytest.mark.parametrize(
+    ("levels", "later"),
+    [
+        (["5", "7"], ["5.0", "7.0"]),
+        (["01234", "02134", "A0501"], [1234, 2134]),
+        (["True", "False"], [True, False]),
+        ([0.1, 0.2], np.float32([0.1, 0.2])),
+        (pd.to_datetime(["2024-01-01", "2024-02-01"]), ["2024-01-01", "2024-02-01"]),
+    ],
+    ids=str,
+)
+def test_a_level_is_known_in_another_spelling(levels, later):
+    rows = pd.DataFrame({"c": pd.Series(levels).repeat(5)})
+    model = DeepRegressor(categorical_features=["c"], **SMALL).fit(rows, np.arange(len(rows)))
+    assert_same_bits([model.predict(pd.DataFrame({"c": later}))], [model.predict(rows[:10:5])])
+
+
+def test_a_column_of_nothing_but_unseen_levels_is_pointed_out():
+    with pytest.warns(UserWarning, match="'colour'"):
+        fitted("regressor").predict(LATER.assign(colour=np.arange(240) % 4 + 2))
+
+
+@pytest.mark.parametrize("label", ["size", "rooms", "sold"])
+def test_a_placeholder_among_numbers_or_dates_is_a_gap(label):
+    spelled = FRAME.assign(
+        **{label: FRAME[label].map(str, na_action="ignore").astype(object).fillna("?")}
+    )
+    found = answers(fit("regressor", spelled), spelled)
+    assert_same_bits([found], [answers(fitted("regressor"), FRAME)])
+
+
+def test_any_other_stray_text_is_named():
+    sizes = FRAME["size"].round(1).astype(object).mask(FRAME.index == 3, "1,5")
+    with pytest.raises(ValueError, match=r"'size'.*numbers, but '1,5'"):
+        fit("regressor", FRAME.assign(size=sizes))
+
+
+def test_a_column_that_was_empty_in_training_may_hold_anything():
+    model = fit("regressor", FRAME.assign(colour=None, sold=np.nan))
+    assert_same_bits([model.predict(LATER)], [model.predict(LATER.assign(colour=None, sold=None))])
+
+
+@pytest.mark.parametrize("first", [0, np.nan])
+def test_a_stream_learns_a_column_that_began_constant(first):
+    X = np.random.default_rng(0).normal([500, 0], [100, 1], (1000, 2))
+    y, model = X @ [0.02, 0.2], DeepRegressor(random_state=0)
+    model.partial_fit(X[:100] * [first, 1], y[:100])
+    for _ in range(20):
+        model.partial_fit(X, y)
+    assert model.score(X, y) > 0.98
+
+
+@pytest.mark.parametrize("form", ["polars", "arrow"])
+def test_a_fit_with_checkpoints_takes_any_frame(form, tmp_path):
+    model = fastnn.fit_with_checkpoints(
+        clone(EVERY["regressor"]), FORMS[form](FRAME), Y, folder=tmp_path
+    )
+    assert_same_bits([model.predict(LATER)], [fitted("regressor").predict(LATER)])

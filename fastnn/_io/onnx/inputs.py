@@ -52,7 +52,10 @@ class Inputs:
             )
             return found.astype(self._dtype)
         if column.kind == CODE and column.levels:
-            matches = cells.compare("Equal", np.array(column.levels, float)).astype(self._dtype)
+            values = np.array(column.levels, float).astype(self._dtype)
+            if len(np.unique(values)) < len(values):
+                raise ValueError(f"A category has codes that {self._dtype} cannot tell apart.")
+            matches = cells.compare("Equal", values).astype(self._dtype)
             numbers = np.arange(len(column.levels), dtype=float)[:, None] - UNSEEN
             return matches @ numbers + UNSEEN + cells * 0  # which keeps a NaN
         return cells

@@ -12,10 +12,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.cells import is_frame, take
-from fastnn._base.schema import Schema, as_codes, category_flags
+from fastnn._base.schema import Schema, category_flags
 from fastnn._base.types import Array
 from fastnn._estimator import frames
 from fastnn._estimator.pools import one_thread
+from fastnn._estimator.tables import TableReader
 from fastnn.modular._foreign import fit_weighted, seeded_clone
 from fastnn.modular._parts import ask, checked
 from fastnn.modular._scaled import ScaledEstimator
@@ -114,13 +115,26 @@ def fit_foreign(
     y: Array,
     weights: Array | None,
     schema: Schema,
+    gaps: Array,
 ) -> Any:
-    """On the rows as they are or, if it refuses their text or gaps, behind an encoder."""
-    X = shown(None, take(given.value, rows), view)
+    """On the rows as they are or, if it refuses their text or gaps, behind an encoder.
+
+    `gaps` has a row for each column that has any.
+    """
+    X, flags = shown(None, take(given.value, rows), view), category_flags(schema)
+    if (
+        isinstance(foreign_member, TableReader)
+        and flags
+        and isinstance(foreign_member.categorical_features, str)
+    ):
+        foreign_member.set_params(categorical_features=flags)
     try:
-        return fit_weighted(foreign_member, X, y, weights)
+        fit_weighted(foreign_member, X, y, weights)
+        if len(gaps):  # which its own sample may lack
+            foreign_member.predict(shown(None, take(given.value, gaps), view))
+        return foreign_member
     except (TypeError, ValueError):
-        if not (schema or np.isnan(as_codes(X, None)).any()):
+        if not (schema or len(gaps)):
             raise
-        encoded = ScaledEstimator(foreign_member, categorical_features=category_flags(schema))
+        encoded = ScaledEstimator(foreign_member, categorical_features=flags)
         return fit_weighted(encoded, X, y, weights)

@@ -268,7 +268,11 @@ class Ensemble(EnsembleDesign):
     def _foreign_member_fit(
         self, design: Any, view: Array, rows: Array, data: EnsembleData, rng: np.random.Generator
     ) -> Callable[[], Any]:
-        y, all_weights = data.y[rows], data.examples.weights
+        y, all_weights, has_gaps = (
+            data.y[rows],
+            data.examples.weights,
+            data.examples.columns.has_gaps,
+        )
         weights = all_weights.given[rows] if all_weights else None
         foreign_member = foreign_members.unfitted(design, y, is_classifier(self), rng)
         return partial(
@@ -280,6 +284,9 @@ class Ensemble(EnsembleDesign):
             y,
             weights,
             schema_at(self._schema, view),
+            np.unique([np.isnan(data.table[:, c]).argmax() for c in view if has_gaps[c]]).astype(
+                np.intp
+            ),
         )
 
     def _outputs_on(self, team: list[Any], rows: Array, data: EnsembleData) -> Iterator[Array]:
