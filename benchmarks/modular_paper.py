@@ -60,6 +60,7 @@ AS_IN_THE_PAPER = {
     "gating": "hard",
     "early_stopping": True,
     "weight_decay": 0.0,
+    "standardize": True,
 }
 # It gives no rate or limit. These leave it to early stopping to end the training.
 AS_IN_THE_PAPER |= {"learning_rate": 0.02, "max_iter": 300}

@@ -31,7 +31,7 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 class Column(NamedTuple):
     kind: str = NUMBER
     levels: tuple[str, ...] = ()
-    """Those of a category, sorted as text."""
+    """Those of a category, sorted as text. Among numbers or dates, a stray text, if any."""
 
     def read(self, cells: Cells) -> Array:
         """Numbers, seconds since 1970, or places among the levels; NaN where a cell is empty."""
@@ -45,7 +45,11 @@ class Column(NamedTuple):
                 raise ValueError(f"it has {'dates' if cells.is_date else 'numbers'}")
             return cells.data
         convert = _as_seconds if self.kind == DATE else float
-        return cells.spread([np.nan if _is_placeholder(v) else convert(v) for v in cells.values])
+
+        def is_gap(value: Any) -> bool:
+            return not _converts(convert, value) if self.levels else _is_placeholder(value)
+
+        return cells.spread([np.nan if is_gap(value) else convert(value) for value in cells.values])
 
     def _read_levels(self, cells: Cells) -> Array:
         texts, places = [*map(_as_text, cells.values)], _places(self.levels)
@@ -71,7 +75,7 @@ Schema: TypeAlias = tuple[Column, ...] | None
 
 
 def schema_of(columns: Sequence[Column]) -> Schema:
-    return tuple(columns) if any(column.kind != NUMBER for column in columns) else None
+    return tuple(columns) if any(column != Column() for column in columns) else None
 
 
 def schema_at(schema: Schema, places: Any) -> Schema:
@@ -108,8 +112,8 @@ def describe(cells: Cells, is_category: bool | None, is_stream: bool) -> Column:
     """By its dtype and values, unless `is_category` says. A stream's levels may all come again."""
     if is_category is None and cells.is_declared:
         is_category = True
-    if not is_category and (kind := _plain_kind(cells, is_category is False)):
-        return Column(kind)
+    if not is_category and (column := _as_plain(cells, is_category is False)):
+        return column
     cells = cells.listed()
     names, kinds = np.unique(np.array([*map(_as_text, cells.values)], object), return_inverse=True)
     counts = np.bincount(kinds, cells.counts, len(names))
@@ -119,13 +123,13 @@ def describe(cells: Cells, is_category: bool | None, is_stream: bool) -> Column:
     return Column(kind, tuple(names[commonest[counts[commonest] >= least]]))
 
 
-def _plain_kind(cells: Cells, is_unlisted: bool) -> str | None:
+def _as_plain(cells: Cells, is_unlisted: bool) -> Column | None:
     """None for a category. Text that spells only integers is taken for codes."""
     if cells.values is None:
-        return EMPTY if np.isnan(cells.data).all() else DATE if cells.is_date else NUMBER
+        return Column(EMPTY if np.isnan(cells.data).all() else DATE if cells.is_date else NUMBER)
     values = [value for value in cells.values if not _is_placeholder(value)]
     if not values:
-        return None if cells.values else EMPTY
+        return None if cells.values else Column(EMPTY)
     for kind, convert in (NUMBER, float), (DATE, _as_seconds):
         strays = [
             *islice(
@@ -136,13 +140,16 @@ def _plain_kind(cells: Cells, is_unlisted: bool) -> str | None:
             continue
         is_measured = kind == DATE or any(_converts(float, v) and float(v) % 1 > 0 for v in values)
         if strays and is_measured and len(values) >= FEWEST_ALIKE and not cells.is_declared:
-            raise ValueError(
-                f"most of it is {kind}s, but {strays[0]!r:.60} is not one. Correct or empty such "
-                "cells, or list the column in categorical_features"
+            example = min(str(value) for value in values if not _converts(convert, value))
+            warnings.warn(
+                f"Column {cells.label!r} is mostly {kind}s, so text such as {example!r:.60} "
+                "counts as missing. Correct it, or list the column in categorical_features.",
+                stacklevel=2,
             )
+            return Column(kind, (example,))
         is_text = all(isinstance(value, str) for value in values) and values == cells.values
         if not strays and (is_measured or not is_text or cells.is_untyped or is_unlisted):
-            return kind
+            return Column(kind)
     return None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._base.cached import cached_property
+from fastnn._base.schema import CODE, TEXT
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
 from fastnn._engine.engine import CHUNK_ELEMENTS, Engine
@@ -129,7 +130,11 @@ class Columns:
     @cached_property
     def _census(self) -> tuple[Array, dict[int, Array]]:
         kinds = enumerate(self.feed.schema or ())
-        counts = {place: np.zeros(len(own.levels) + 1, int) for place, own in kinds if own.levels}
+        counts = {
+            place: np.zeros(len(own.levels) + 1, int)
+            for place, own in kinds
+            if own.kind in (TEXT, CODE)
+        }
         has_gaps = np.zeros(self.feed.n_features, bool)
         for chunk in self.unconverted_chunks() if counts or self.feed.has_gaps else ():
             has_gaps |= np.isnan(chunk).any(axis=0)
@@ -143,7 +148,7 @@ class Columns:
 
     def level_counts(self, place: int) -> Array:
         """The rows of each level of a category."""
-        return self._census[1].get(place, np.zeros(1, int))[1:]
+        return self._census[1][place][1:]
 
     @cached_property
     def mean(self) -> Array:

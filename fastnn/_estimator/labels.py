@@ -49,6 +49,11 @@ def _of_one_type(labels: Array) -> Array:
     )
 
 
+def distinct_labels(labels: Array) -> Array:
+    """Sorted. Sorting all of a column of text objects would take longer than a small fit."""
+    return np.unique(np.fromiter(set(labels), object) if labels.dtype == object else labels)
+
+
 def encode_labels(labels: Array, classes: Array) -> Array:
     """Each label's place in `classes`."""
     if len(classes) > MOST_CLASSES:
@@ -57,11 +62,15 @@ def encode_labels(labels: Array, classes: Array) -> Array:
         codes = classes.searchsorted(labels)  # and they are right, if the classes are sorted
         if classes.take(codes, mode="clip").tobytes() == labels.tobytes():
             return codes
-    found, inverse = np.unique(labels, return_inverse=True)
+    found = distinct_labels(labels)
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in found.tolist() if label not in places]:
         raise ValueError(f"y has labels {unknown} that are not among the classes {classes}.")
-    return np.array([places[label] for label in found.tolist()])[inverse]
+    if labels.dtype == object:
+        return np.fromiter(map(places.__getitem__, labels), np.intp, len(labels))
+    return np.array([places[label] for label in found.tolist()], np.intp)[
+        found.searchsorted(labels)
+    ]
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:

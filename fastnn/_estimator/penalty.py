@@ -56,9 +56,10 @@ def decay_for(penalty: float, n_rows: int, batch_size: int, rate: float) -> floa
     return min(penalty * math.sqrt(min(batch_size, n_rows)) / n_rows, 0.5 / (rate or 1))
 
 
-def epochs_for(penalty: float, n_rows: int, batch_size: int) -> int:
-    """Rows that need little penalty have more to teach."""
+def epochs_for(penalty: float, n_rows: int, batch_size: int, n_outputs: int) -> int:
+    """Rows that need little penalty have more to teach, and so have those of many classes."""
     effort, per_epoch = min(max(math.sqrt(200 / penalty), 1), MOST_EFFORT), -(-n_rows // batch_size)
+    effort *= min(max(math.sqrt(n_outputs / 4), 1), 2.5)
     return math.ceil(effort * max(STEPS / per_epoch, min(EPOCHS, 2 + 2000 / per_epoch)))
 
 

@@ -19,7 +19,7 @@ from fastnn._estimator.fields import need
 from fastnn._estimator.kept import (
     PREDICTION,
 )
-from fastnn._estimator.labels import class_weights, encode_labels, read_labels
+from fastnn._estimator.labels import class_weights, distinct_labels, encode_labels, read_labels
 from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.targets import Classifier
 from fastnn._kernels.ops import Buffer, Cost, Function
@@ -91,7 +91,7 @@ class DeepClassifier(Classifier, DeepNetwork):
         named = None if classes is None or multilabel else np.unique(read_labels(list(classes)))
         if reset:
             self.multilabel_, self.label_dtype_ = multilabel, labels.dtype.name
-            found = np.arange(labels.shape[1]) if multilabel else np.unique(labels)
+            found = np.arange(labels.shape[1]) if multilabel else distinct_labels(labels)
             self.classes_ = found if named is None else named
             self.n_outputs_ = len(self.classes_)
         elif named is not None and not np.array_equal(named, self.classes_):

@@ -50,7 +50,7 @@ MANY_ROWS = 20_000
 UNLABELED_EPSILON = 1e-3
 TUNED_RATE, TUNED_WIDTH = 0.01, 128  # a wider layer or table gets less
 FEW_EPOCHS = 5  # too few to learn the noise
-SMALL_TABLE, GLANCE_ROWS = 2**20, 2000
+SMALL_TABLE, GLANCE_ROWS = 2**19, 2000
 
 
 @declared

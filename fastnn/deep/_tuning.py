@@ -160,7 +160,9 @@ class FineTuner(MiniBatchEstimator):
         if self.max_iter != "auto":
             return int(self.max_iter)
         if self._follows_penalty:
-            return penalty.epochs_for(self.penalty_, n_rows, self._batch_size(n_rows))
+            return penalty.epochs_for(
+                self.penalty_, n_rows, self._batch_size(n_rows), len(self._network().intercepts[-1])
+            )
         return max(PLAIN_EPOCHS, -(-PLAIN_STEPS // -(-n_rows // self._batch_size(n_rows))))
 
     def _decay(self) -> float:

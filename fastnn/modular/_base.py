@@ -26,7 +26,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import (
     PREDICTION,
 )
-from fastnn._estimator.labels import class_weights, encode_labels, read_labels
+from fastnn._estimator.labels import class_weights, distinct_labels, encode_labels, read_labels
 from fastnn._estimator.penalty import batch_size_for, decay_for, epochs_for, share_for
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier, RealTargets
@@ -286,7 +286,7 @@ class ModularEstimator(Seeded, TableReader):
         self, training_set: TrainingSet, sizes: Any, penalty: float | None
     ) -> NetworkSettings:
         penalty = penalty and penalty * training_set.usual_share
-        own = self._network_settings(sizes, len(training_set.rows), penalty)
+        own = self._network_settings(sizes, len(training_set.rows), penalty, training_set.n_outputs)
         stops = getattr(self, "early_stopping", False)
         if not (training_set.validation if stops == "auto" else stops):
             return own
@@ -297,7 +297,9 @@ class ModularEstimator(Seeded, TableReader):
             n_iter_no_change=self.n_iter_no_change,
         )
 
-    def _network_settings(self, sizes: Any, n_rows: int, penalty: Any) -> NetworkSettings:
+    def _network_settings(
+        self, sizes: Any, n_rows: int, penalty: Any, n_outputs: int = 1
+    ) -> NetworkSettings:
         """For a network of so many rows. The `penalty` stands in for an "auto" weight decay."""
 
         def resolved(name: str, automatic: Callable[[], Any]) -> Any:
@@ -314,7 +316,9 @@ class ModularEstimator(Seeded, TableReader):
         if penalty and self._follows_penalty and isinstance(self.scaler_, Encoder):
             epochs = 0
         if penalty:
-            epochs = max(epochs, epochs_for(penalty / EXTRA_EFFORT**2, n_rows, batch_size))
+            epochs = max(
+                epochs, epochs_for(penalty / EXTRA_EFFORT**2, n_rows, batch_size, n_outputs)
+            )
         return NetworkSettings(
             hidden,
             activation,
@@ -403,7 +407,7 @@ class ModularClassifier(Classifier, ModularEstimator):
                 f"y must have one label for each of {n_rows} rows, not {labels.shape}."
             )
         if reset:
-            self.classes_ = np.unique(labels)
+            self.classes_ = distinct_labels(labels)
             return labels
         return self.classes_[encode_labels(labels, self.classes_)]
 

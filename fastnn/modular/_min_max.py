@@ -41,6 +41,7 @@ from fastnn.modular._training_set import TrainingSet
 MODULES_AT_ONCE = 1024  # for each job, so that memory for training does not grow with their number
 JUDGES = 8  # modules, on which the penalty is chosen
 PENALTY_SHARE = 0.25  # a class is only as sure as its least sure module
+FEW_ROWS = 1000
 MODULE_BYTES = 2000  # for the Python objects of each
 
 
@@ -238,7 +239,9 @@ class MinMaxClassifier(ModularClassifier):
         seeds = rng.integers(2**63, size=len(pairs)).tolist()
         makers = [partial(self._task, None, seed) for seed in seeds]
         if self.weight_decay == "auto" and self.penalty_ is None:
-            self.penalty_ = PENALTY_SHARE * trainer.choose_penalty(
+            is_lone, is_small = len(self.classes_) == 2, len(examples.y) < FEW_ROWS
+            share = PENALTY_SHARE if not is_lone else 2 * PENALTY_SHARE if is_small else 1
+            self.penalty_ = share * trainer.choose_penalty(
                 map(judge, rng.permutation(len(pairs))[:JUDGES]), rng
             )
         as_module = partial(Module.of, is_tested=self.max_module_error is not None)

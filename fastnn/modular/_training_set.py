@@ -9,6 +9,7 @@ from sklearn.dummy import DummyClassifier
 
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
+from fastnn._estimator.labels import distinct_labels, encode_labels
 from fastnn._estimator.penalty import Problem
 from fastnn._estimator.weights import Weights, usual_share
 from fastnn._kernels.ops import Cost, Source
@@ -35,10 +36,12 @@ class TrainingSet(NamedTuple):
         cls, table: Rows, rows: Array, labels: Array, weights: Weights | None, classes: Any = None
     ) -> TrainingSet:
         """Of the rows in these classes; by default, those that the rows have."""
-        classes = np.unique(labels[rows]) if classes is None else classes
-        rows = rows[np.isin(labels[rows], classes)]
+        if classes is None:
+            classes = distinct_labels(labels[rows])
+        else:
+            rows = rows[np.isin(labels[rows], classes)]
         codes = np.zeros((len(table), 1), np.float32)
-        codes[rows, 0] = np.searchsorted(classes, labels[rows])
+        codes[rows, 0] = encode_labels(labels[rows], classes)
         return cls(table, rows, Cost.SOFTMAX, codes, weights, classes)
 
     def validated_on(self, held: TrainingSet) -> TrainingSet:

@@ -303,8 +303,9 @@ def test_a_placeholder_among_numbers_or_dates_is_a_gap(label):
 
 def test_any_other_stray_text_is_named():
     sizes = FRAME["size"].round(1).astype(object).mask(FRAME.index == 3, "1,5")
-    with pytest.raises(ValueError, match=r"'size'.*numbers, but '1,5'"):
-        fit("regressor", FRAME.assign(size=sizes))
+    with pytest.warns(UserWarning, match=r"'size'.*numbers.*'1,5'"):
+        model = fit("regressor", FRAME.assign(size=sizes))
+    assert_same_bits(*([model.predict(LATER.assign(size=own))] for own in ("2,5", None)))
 
 
 def test_a_column_that_was_empty_in_training_may_hold_anything():
