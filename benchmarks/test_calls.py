@@ -100,7 +100,7 @@ def network(name):
     )
     # A table's bins would make it another network than the one that is named.
     model = kind(hidden, standardize="auto" if density < 1 else True, **BRIEF).fit(
-        X[:1000], labels(X[:1000], outputs) if outputs > 1 else X[:1000, 0]
+        X[:1000], labels(X[:1000], outputs) if outputs > 1 else X[:1000, 0] - 0.5
     )
     layers = [[W, b, "Relu"] for W, b in zip(model.coefs_, model.intercepts_, strict=True)]
     # The peer gets the scaling for nothing, folded into its weights.
