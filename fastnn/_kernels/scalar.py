@@ -183,11 +183,11 @@ def adam(gradient: Any, velocity: Any, square: Any, pulls: Any, epsilon: Any) ->
 
 
 @inlined
-def adam_decay(decay: Any, step: int, momentum: Any, square_momentum: Any) -> Any:
+def adam_decay(decay: Any, step: int, pulls: Any) -> Any:
     """Over the bias correction, which the step's rate holds and a decay must not have."""
-    count = np.float64(step + 1)
-    warmth = 1 - math.pow(np.float64(momentum), count)
-    return decay * warmth / math.sqrt(1 - math.pow(np.float64(square_momentum), count))
+    count = type(decay)(step + 1)
+    warmth = -math.expm1(count * math.log1p(-pulls[0]))
+    return type(decay)(decay * warmth / math.sqrt(-math.expm1(count * math.log1p(-pulls[1]))))
 
 
 @inlined

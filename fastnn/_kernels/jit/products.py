@@ -124,7 +124,7 @@ def descend(op: Any, context: Context) -> None:
     rate, decay, momentum = real(context.rate), real(op.decay), real(op.momentum)
     pulls, epsilon = (real(1 - op.momentum), real(1 - op.square_momentum)), real(op.epsilon)
     if op.square:
-        decay = real(adam_decay(op.decay, context.step, op.momentum, op.square_momentum))
+        decay = adam_decay(decay, context.step, pulls)
     for place in my_tiles(*matrix(op.parameter, context).shape, context):
         tile = _sum_terms(op.terms, place, context)
         for r in range(len(tile.sums)):

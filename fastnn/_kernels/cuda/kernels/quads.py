@@ -184,8 +184,8 @@ def descend(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
         store(op.velocity, quad, velocity, context)
         store(op.square, quad, square, context)
         if op.decay != context.zero:
-            own = adam_decay(op.decay, context.step, op.momentum, op.square_momentum)
-            moves = add_scaled(type(context.zero)(own), values, moves)
+            own = adam_decay(op.decay, context.step, (op.pull, op.square_pull))
+            moves = add_scaled(own, values, moves)
     elif op.velocity.start:
         moves = add_scaled(op.momentum, load(op.velocity, quad, context), moves)
         store(op.velocity, quad, moves, context)
