@@ -125,6 +125,8 @@ def test_jobs_divide_the_threads(name, n_threads, each, monkeypatch):
     seen = watch_training(monkeypatch, lambda _, n_threads: n_threads)
     monkeypatch.setattr(_pool, "default_threads", lambda: 8)
     model = clone(MODELS[name]).set_params(max_iter=1, n_jobs=2, n_threads=n_threads)
+    # Trials for a penalty would stay in this process, and have all the threads.
+    model.set_params(**{"weight_decay": 0} if name == "min-max" else {"alpha": 1, "gate_alpha": 1})
     with parallel_config(backend="threading"):
         model.fit(*examples(model))
     assert set(seen) == {each}

@@ -44,7 +44,7 @@ HOLDING = {
     "gate": EnsembleClassifier([2, 2], combiner="soft_competition", cv=2, **BRIEF),
     "legclust": LEGClust(2),
 }
-N, WIDTH = 5000, 1000  # more elements than are ever copied for speed
+N, WIDTH = 6000, 1000  # more elements than are ever copied for speed
 
 
 @pytest.fixture(scope="module")
@@ -112,10 +112,11 @@ def test_rows_that_must_be_held_and_cannot_be_are_refused(name):
 SAME = MODELS | {"correlation": NegativeCorrelationRegressor(2, **TINY)}
 
 
-@pytest.mark.parametrize(("name", "container"), [*product(SAME, ["csr"]), ("subspaces", "fortran")])
+@pytest.mark.parametrize(("name", "container"), [*product(SAME, ["csr", "fortran"])])
 def test_reading_in_place_gives_the_same_bits_as_a_copy(name, container, monkeypatch):
     model = clone(SAME[name]).set_params(max_iter=2)
     X, y, weights = examples(model)
+    X = CONTAINERS[container](X, None)
     expected = learned(model.fit(X, y, weights))
     monkeypatch.setattr(_rows, "COPIED_ELEMENTS", 0)
-    assert learned(model.fit(CONTAINERS[container](X, None), y, weights)) == expected
+    assert learned(model.fit(X, y, weights)) == expected
