@@ -208,7 +208,8 @@ class ModularEstimator(Seeded, TableReader):
         """For the networks of a model whose own `scaler_` has none."""
         if self.standardize != "auto" or not isinstance(self.scaler_, Encoder):
             return examples
-        return examples.under(encoding.fit_encoder(examples.columns, encoding.BINNED))
+        binned = encoding.fit_encoder(examples.columns, encoding.BINNED)
+        return examples.under(binned) if binned.n_outputs > self._n_inputs else examples
 
     def _weigh(self, feed: Feed, y: Array, sample_weight: Any) -> tuple[Weights | None, Array]:
         """The weights of the rows that have any, and their places."""

@@ -67,13 +67,13 @@ WIDE = {
 def test_each_worker_receives_the_rows_once(client, name):
     X, y, _ = examples(WIDE[name], 600, 300)
     reports = watched(client, clone(WIDE[name]), X, y)
-    assert sum(report["tasks"] for report in reports) >= 6
+    assert sum(report["tasks"] for report in reports) >= 4
     for report in reports:
         assert X.nbytes <= report["received"] < 1.4 * X.nbytes
 
 
 def test_a_large_table_travels_in_pieces_and_in_its_own_dtype(client, monkeypatch):
-    model = clone(MODELS["ensemble"])
+    model = clone(MODELS["ensemble"]).set_params(standardize=True)  # each group carries its scaler
     X, y, weights = examples(model, 300, 4000)
     X = (X > 3).astype("uint8")
     expected = learned(model.fit(X, y, weights))
