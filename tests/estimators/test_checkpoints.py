@@ -163,8 +163,8 @@ def test_after_ctrl_c_the_same_call_on_the_same_objects_resumes(rows, tmp_path):
 
     seed = np.random.RandomState(0)
     model = DeepClassifier((5,), max_iter=4, warm_start=True, callback=watch, random_state=seed)
-    with pytest.raises(ValueError, match="NaN"):  # which does not keep the folder
-        fit_with_checkpoints(model, X * np.nan, y, folder=tmp_path, every=0)
+    with pytest.raises(ValueError, match="infinity"):  # which does not keep the folder
+        fit_with_checkpoints(model, X + np.inf, y, folder=tmp_path, every=0)
     with pytest.raises(KeyboardInterrupt):
         fit_with_checkpoints(model, X, y, folder=tmp_path, every=0)
     fit_with_checkpoints(model, X.copy(), y, folder=tmp_path, every=0)
