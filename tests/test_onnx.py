@@ -183,6 +183,7 @@ def test_a_float32_graph_breaks_tied_votes_by_the_mean():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(3000, 4)).astype(np.float32), rng.integers(2, size=3000)
     model = EnsembleClassifier(n_estimators=4, combiner="vote", max_iter=2, random_state=0)
+    model.set_params(weight_decay=0)  # or all the members would give the class frequencies
     outputs = model.fit(X[:100], y[:100]).member_outputs(X)[:, :, 1]
     gaps = np.abs(outputs.mean(axis=1) - 0.5)
     is_close = ((outputs > 0.5).sum(axis=1) == 2) & (gaps > 1e-5) & (gaps < 1e-3)

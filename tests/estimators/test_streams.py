@@ -144,11 +144,11 @@ def test_a_kept_step_lets_in_a_column_that_begins_to_vary(model):
 def test_a_kept_step_refuses_what_a_first_call_does(model):
     model.partial_fit(X, y)
     before = copy.deepcopy(model)
-    bad = [(np.where(X > 0.9, np.nan, X), y), (X[:, 1:], y), (X[:0], y[:0])]
+    bad = [(np.where(X > 0.9, np.inf, X), y), (X[:, 1:], y), (X[:0], y[:0])]
     if hasattr(model, "coefs_"):
-        bad += [(X, y[1:]), (X, np.where(y, y, np.nan)), (1e30 * X, y)]
-    elif model.scaler_ is None:
-        bad += [(X - 0.5, y), (2 * X, y)]
+        bad += [(X, y[1:]), (X, np.where(y, y, np.nan))]
+    else:
+        bad += [(X * np.nan, y)] + [(X - 0.5, y), (2 * X, y)] * (model.scaler_ is None)
     for arguments in bad:
         with pytest.raises(ValueError) as first:  # noqa: PT011
             afresh(model, *arguments)

@@ -45,8 +45,11 @@ def noise(n, features=3):
 @pytest.mark.parametrize("partition", PARTITIONS)
 def test_small_leaves_solve_the_two_spirals(partition):
     train, test = spirals(800), spirals(1000, seed=1)
-    assert classifier(4, max_depth=0).fit(*train).score(*test) < 0.75
-    assert classifier(4, partition=partition, max_iter=200).fit(*train).score(*test) > 0.98
+    assert classifier(4, max_depth=0, standardize=True).fit(*train).score(*test) < 0.75
+    assert (
+        classifier(4, partition=partition, max_iter=200, standardize=True).fit(*train).score(*test)
+        > 0.98
+    )
 
 
 def test_radial_basis_leaves_solve_the_two_spirals():

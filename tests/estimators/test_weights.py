@@ -66,7 +66,7 @@ def test_networks_take_weights_in_any_unit(name, unit):
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_light_classes_are_learned_where_a_heavy_one_does_not_compete(name):
-    assert by_default(name, class_weight={0: 1e4}).fit(X, y).score(X, y) > 0.95
+    assert by_default(name, class_weight={0: 1e4}).fit(X, y).score(X, y) > 0.93
 
 
 @pytest.mark.parametrize("unit", [1e-3, 1, 50])

@@ -116,7 +116,7 @@ RECIPES = {
     "DeepRegressor": lambda: fastnn.DeepRegressor(
         distort=fastnn.AffineDistortion((2, 2)), dtype=np.float64, **SMALL
     ).fit(X, Y),
-    "DeepRegressor-constant": lambda: fastnn.DeepRegressor(**SMALL).fit(
+    "DeepRegressor-constant": lambda: fastnn.DeepRegressor(standardize=True, **SMALL).fit(
         pd.DataFrame(X * [1, 1, 0, 1], columns=[2, 0, 1, 7]), Y
     ),
     "DeepRegressor-mixed": lambda: fastnn.DeepRegressor(**SMALL).fit(MIXED, Y),

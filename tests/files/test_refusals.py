@@ -226,7 +226,7 @@ def test_a_refusal_never_prints_estimators(name, setting, tmp_path, monkeypatch)
     """scikit-learn's printing takes twice as long for each level of nesting."""
 
     def misplace(records):
-        holder = next(record for record in records if setting in record["settings"])
+        holder = next(record for record in records if setting in record.get("settings", ()))
         holder["settings"][setting] = {"object": 0}
         records.insert(0, {"class": "Min", "settings": {}, "fitted": {}, "wiring": {}})
 
