@@ -75,7 +75,7 @@ def test_the_gate_mixes_or_picks(regions):
 
 def test_parts_are_sized_one_by_one_or_are_any_classifier(regions):
     X, y, _ = regions
-    model = modular(experts=[(5, 4), 3, None], gate=7).fit(X, y)
+    model = modular(experts=[(5, 4), 3, None], gate=7, standardize=True).fit(X, y)
     shapes = [[W.shape for W in part.coefs_] for part in (*model.experts_[:2], model.gate_)]
     assert shapes == [[(2, 5), (5, 4), (4, 3)], [(2, 3), (3, 2)], [(2, 7), (7, 3)]]
 
@@ -140,7 +140,7 @@ def test_members_follow_the_reference_together(backend):
 def test_all_the_networks_share_a_call(regions, monkeypatch):
     calls = watch_training(monkeypatch, lambda jobs, _: len(jobs))
     modular(3, weight_decay="auto", max_iter=5).fit(*regions[:2])
-    assert calls == [2 * 3 * 4, 3]  # experts, folds and penalties; then the model
+    assert calls == [2 * 5 * 2, 3]  # experts, folds and penalties; then the model
 
 
 def test_threads_and_slices_change_nothing(regions, eager_threads, monkeypatch):
@@ -160,7 +160,7 @@ def test_the_penalty_follows_the_noise():
     clean, noisy = X[:, 0] * X[:, 1] > 0, X[:, 0] + 3 * rng.normal(size=300) > 0
     light, heavy = (ClusteredModularClassifier(1, random_state=0).fit(X, y) for y in (clean, noisy))
     assert heavy.penalty_ >= 25 * light.penalty_
-    assert heavy.experts_[0].weight_decay == heavy.penalty_ / np.sum(heavy.regions_ == 0)
+    assert light.experts_[0].weight_decay == pytest.approx(light.penalty_ * 32**0.5 / 300)
 
 
 def test_each_network_stops_by_itself_on_its_best_weights(regions):
@@ -190,8 +190,10 @@ def test_weights(regions):
     linear = modular(experts=LogisticRegression()).fit(X, y, weights)
     rows = linear.scaler_.transform(X[region == 0]), y[region == 0], weights[region == 0]
     np.testing.assert_allclose(linear.experts_[0].coef_, LogisticRegression().fit(*rows).coef_)
-    favoured = modular(class_weight={"elm": 50}).fit(X, y).predict(X)
-    assert np.sum(favoured == "elm") > 1.2 * np.sum(modular().fit(X, y).predict(X) == "elm")
+    favoured = modular(class_weight={"elm": 50}, standardize=True).fit(X, y).predict(X)
+    assert np.sum(favoured == "elm") > 1.2 * np.sum(
+        modular(standardize=True).fit(X, y).predict(X) == "elm"
+    )
 
 
 def test_errors_name_the_cause_and_keep_the_model(regions, monkeypatch):

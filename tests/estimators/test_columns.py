@@ -33,7 +33,7 @@ def test_a_year_beside_indicators_is_learned(name):
 def test_any_full_column_beside_indicators_is_z_scored(start, width, hold):
     rng = np.random.default_rng(0)
     X = towns_and(start + width * rng.random(200), rng)
-    scaled = DeepRegressor(max_iter=1).fit(hold(X), X[:, 0]).scaler_.transform(X)
+    scaled = DeepRegressor((), max_iter=1).fit(hold(X), X[:, 0]).scaler_.transform(X)
     np.testing.assert_allclose(scaled[:, :8], X[:, :8])
     np.testing.assert_allclose(scaled[:, 8], (X[:, 8] - X[:, 8].mean()) / X[:, 8].std(), atol=1e-6)
 
@@ -103,7 +103,8 @@ def test_wide_sparse_columns_have_the_statistics_of_dense_ones(is_weighted):
     table.data[-1] = X[-1, table.indices[-1]] = 0  # a zero that is stored
     weights, engine = rng.random(45) if is_weighted else None, make_engine("auto", np.float32)
     found, expected = (
-        Columns(engine, Feed.of(own, rows).followed_by(own[-5:]), weights) for own in (table, X)
+        Columns(engine, Feed.of(own, rows).followed_by(Feed.of(own[-5:])), weights)
+        for own in (table, X)
     )
     for name in "extent", "mean", "moments", "span":
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-9, 1e-15)
