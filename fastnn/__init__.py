@@ -10,6 +10,7 @@ from fastnn._base.pickles import restore_moved_modules
 if TYPE_CHECKING:
     from fastnn import combiners, kernels
     from fastnn import plot as plot
+    from fastnn._base.schema import Column
     from fastnn._cli.info import configuration, show_config
     from fastnn._engine.encoder import Encoder
     from fastnn._engine.feed import Scaler
@@ -46,6 +47,7 @@ __all__ = [
     "AffineDistortion",
     "AutoEncoder",
     "ClusteredModularClassifier",
+    "Column",
     "DeepBeliefNetwork",
     "DeepClassifier",
     "DeepRegressor",
@@ -80,6 +82,7 @@ _MODULES = {
     "_estimator.resuming": ("fit_with_checkpoints",),
     "_io.onnx": ("to_onnx",),
     "_io": ("load", "save"),
+    "_base.schema": ("Column",),
     "_engine.encoder": ("Encoder",),
     "_engine.feed": ("Scaler",),
     "_engine.run": ("DivergenceError",),

@@ -29,6 +29,8 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Column(NamedTuple):
+    """How a model reads one column of a table. An encoder's ``schema`` has one for each."""
+
     kind: str = NUMBER
     levels: tuple[str, ...] = ()
     """Those of a category, sorted as text. Among numbers or dates, a stray text, if any."""
@@ -201,3 +203,6 @@ def _converts(convert: Any, value: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+Column.__module__ = "fastnn"  # for pickles

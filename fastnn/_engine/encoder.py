@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._base.schema import CODE, TEXT, Column, Schema, as_codes, schema_at
+from fastnn._base.schema import CODE, TEXT, Schema, as_codes, schema_at
 from fastnn._base.tables import as_table
 from fastnn._base.types import Array, Table
 from fastnn._engine.columns import MOST_PLACES
@@ -51,14 +51,6 @@ class Encoder(Scaler):
     schema: Schema = None
 
     _arrays = (*Scaler._arrays, "recipe")
-
-    def __getstate__(self) -> dict[str, Any]:
-        """With plain tuples, since a pickle names only public classes."""
-        return vars(self) | {"schema": self.schema and tuple(map(tuple, self.schema))}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        schema = state["schema"] and tuple(Column(*column) for column in state["schema"])
-        super().__setstate__(state | {"schema": schema})
 
     @property
     def n_outputs(self) -> int:
