@@ -43,7 +43,8 @@ def _recoded(frame):
 FORMS = {
     "polars": _polars,
     "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
-    "arrow dtypes": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    # On a copy, since pandas 2 overwrites the gaps among the original dates.
+    "arrow dtypes": lambda frame: frame.copy().convert_dtypes(dtype_backend="pyarrow"),
     "recoded": _recoded,
     "floats": lambda frame: frame.astype({"rooms": float, "new": float}).assign(
         shop=frame["shop"].astype(float).astype("category")
