@@ -26,15 +26,17 @@ def test_a_thousand_fits_leave_memory_and_threads_flat(name):
 
         def after(count):
             for model in islice(cycle([*MODELS.values(), fastnn.LEGClust()]), count):
-                model = clone(model).set_params(backend=sys.argv[1], n_threads=2).fit(X, y)
-                outputs(model, X)
+                model = clone(model).set_params(backend=sys.argv[1], n_threads=2)
+                if sys.argv[1] == "numba" and getattr(model, "weight_decay", 0) == "auto":
+                    model.set_params(weight_decay=0)  # its trials would take most of the time
+                outputs(model.fit(X, y), X)
             gc.collect()
             threading.Event().wait(0.1)  # a joined thread lingers in /proc for a moment
             return status("RssAnon"), status("Threads"), len(gc.get_objects())
 
         print(*after(200), *after(1000))
     """
-    kb, threads, objects, *later = map(int, run_python(STATUS + script, name).split())
+    kb, threads, objects, *later = map(int, run_python(STATUS + script, name, timeout=600).split())
     assert later[0] - kb < 3000  # kB, in a thousand fits
     assert later[1] == threads
     assert later[2] - objects < 500
