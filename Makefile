@@ -76,8 +76,7 @@ endef
 SANITIZED := -Og -g1 -fno-wrapv -fno-sanitize-recover=all
 # Not exported, or a rebuild of the working tree's own extension would get them too.
 WITH_FLAGS = FASTNN_CXXFLAGS="$(FLAGS)"
-# This build also runs the bfloat16 passes where the processor has AVX-512 but not their instruction.
-sanitize-address: FLAGS := $(SANITIZED) -DFASTNN_EMULATE_BF16 \
+sanitize-address: FLAGS := $(SANITIZED) \
 	-fsanitize=address,undefined,float-cast-overflow --param=asan-instrumentation-with-call-threshold=0
 sanitize-address: export ASAN_OPTIONS := detect_leaks=0:allocator_may_return_null=1:redzone=256
 sanitize-address: export UBSAN_OPTIONS := print_stacktrace=1

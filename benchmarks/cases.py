@@ -37,11 +37,11 @@ class Case:
 
 CASES = {
     "cd_k": Case(
-        "CD-1, 784 × 512, batch 128, binary MNIST", 4.5, "cd_k", datasets.binary_mnist, steps=468
+        "CD-1, 784 × 512, batch 128, binary MNIST", 7, "cd_k", datasets.binary_mnist, steps=468
     ),
     "tied_backprop": Case(
         "Denoising auto-encoder, 784 × 512, batch 128, grey MNIST",
-        1.5,
+        2.3,
         "tied_backprop",
         datasets.grey_mnist,
         steps=468,

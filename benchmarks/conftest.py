@@ -131,6 +131,7 @@ def race(take_turns: Callable[..., dict[str, float]], scoreboard: Scoreboard) ->
     """Check and time contenders that each process ``rows`` rows; post and return the speeds.
 
     ``target`` is the lead over the fastest peer. ``peer_targets`` adds a line for each named peer.
+    ``in_full`` is ours again, with ``precision="full"``.
     """
 
     def run(
@@ -141,15 +142,17 @@ def race(take_turns: Callable[..., dict[str, float]], scoreboard: Scoreboard) ->
         rows: float,
         target: float,
         peer_targets: Mapping[str, float] | None = None,
+        in_full: Contender | None = None,
         unit: str = "",
         check_first: bool = True,
     ) -> list[Speed]:
+        rivals = [*rivals, in_full] if in_full else rivals
         remarks = verify([ours, *rivals]) if check_first else {}
         rates = {name: rows / seconds for name, seconds in take_turns(ours, rivals).items()}
         if not rates:
             return []
-        rate = rates.pop(ours.name)
-        speeds = [Speed(work, rate, rates, target, unit, remarks)]
+        rate, full_rate = rates.pop(ours.name), in_full and rates.pop(in_full.name)
+        speeds = [Speed(work, rate, rates, target, unit, remarks, full_rate)]
         for name, lead in (peer_targets or {}).items():
             speeds.append(Speed(f"{work}, against {name}", rate, {name: rates[name]}, lead, unit))
         scoreboard.post(*speeds)

@@ -78,6 +78,12 @@ def path_of(name: str) -> Path:
     return path
 
 
+def genomes() -> tuple[np.ndarray, np.ndarray]:
+    """Return training and test haplotypes at 805 sites, about half of them on, as float32 rows."""
+    with np.load(path_of("generative/genomes_805.npz")) as archive:
+        return archive["x_train"].astype(np.float32), archive["x_test"].astype(np.float32)
+
+
 def table(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the features of a CSV file in ``FASTNN_DATA``, and its last column as text."""
     cells = np.loadtxt(path_of(name), delimiter=",", skiprows=1, dtype=str, encoding="utf-8")

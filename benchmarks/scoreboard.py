@@ -14,6 +14,11 @@ def rounded(rate: float) -> str:
     return f"{float(f'{rate:.3g}'):,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
+def _rounded_down(ratio: float) -> str:
+    """So that a near miss never reads as its target."""
+    return f"{math.floor(round(100 * ratio, 6)) / 100:.2f}"
+
+
 @dataclass(frozen=True)
 class Speed:
     """Rates for one piece of work, in rows per second or in `unit`, and the lead we aim for."""
@@ -24,6 +29,7 @@ class Speed:
     target: float
     unit: str = ""
     remarks: dict[str, str] = field(default_factory=dict)  # on each contender's quality
+    full_rate: float | None = None  # ours with precision="full"
 
     @property
     def ratio(self) -> float:
@@ -37,8 +43,7 @@ class Speed:
 
     @property
     def shown_ratio(self) -> str:
-        """Rounded down, so that a near miss never reads as its target."""
-        return f"{math.floor(round(100 * self.ratio, 6)) / 100:.2f}"
+        return _rounded_down(self.ratio)
 
     @property
     def verdict(self) -> str:
@@ -46,12 +51,14 @@ class Speed:
         return ", ".join(fault for fault, applies in faults.items() if applies)
 
     def cells(self) -> tuple[str, ...]:
-        rates = fastest_forms(self.peer_rates)
+        rates, ratios = fastest_forms(self.peer_rates), self.shown_ratio
+        if self.full_rate:
+            ratios += f" (full: {_rounded_down(self.full_rate / max(rates.values()))})"
         return (
             self.work,
             f"{rounded(self.rate)} {self.unit}".strip(),
             "; ".join(f"{name} {rounded(rate)}" for name, rate in rates.items()),
-            self.shown_ratio,
+            ratios,
             f"≥ {self.target:g}",
             self.verdict,
         )

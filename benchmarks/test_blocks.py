@@ -18,8 +18,8 @@ def pace() -> Pace:
 @pytest.mark.parametrize("name", CASES)
 def test_against_peers(race, name):
     case, task = CASES[name], CASES[name].training()
-    peers = [*task.jax_forms(), task.in_torch()]
-    race(case.title, task.in_fastnn(**NATIVE), peers, rows=task.rows, target=case.target)
+    ours, full = task.in_fastnn(**NATIVE), task.in_fastnn("full", precision="full", **NATIVE)
+    race(case.title, ours, task.peers(), in_full=full, rows=task.rows, target=case.target)
 
 
 @pytest.mark.parametrize("name", ["cd_k", "tied_backprop"])

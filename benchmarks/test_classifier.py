@@ -17,7 +17,8 @@ def pace() -> Pace:
 
 def test_mnist_network(race):
     digits = classifier.Digits()
-    race(classifier.TITLE, digits.in_fastnn(**NATIVE), digits.peers(), rows=digits.rows, target=1.4)
+    ours, full = digits.in_fastnn(**NATIVE), digits.in_fastnn("full", precision="full", **NATIVE)
+    race(classifier.TITLE, ours, digits.peers(), in_full=full, rows=digits.rows, target=2.5)
 
 
 def test_tiny_network(race):

@@ -23,5 +23,4 @@ def test_grid(race, kernel, width, batch_size):
     turn_seconds = 0.15 if width < 4096 else None  # where an epoch of a few steps is longer
     task = synthetic(kernel, (width, width), batch_size, DENSITY, turn_seconds=turn_seconds)
     work = f"{RULES[kernel]}, {width} × {width}, batch {batch_size}"
-    peers = [*task.jax_forms(), task.in_torch()]
-    race(work, task.in_fastnn(**NATIVE), peers, rows=task.rows, target=1)
+    race(work, task.in_fastnn(**NATIVE), task.peers(), rows=task.rows, target=1)

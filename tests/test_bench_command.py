@@ -62,7 +62,7 @@ def test_table(brief, capsys):
         ("--density nan", "above 0"),
         ("--density 2", "at most 1"),
         ("--kernel min_max_combine --shape 1x2", "(classes x parts) of 2x1 or more"),
-        ("--precision bf16 --backend numba", "needs the native back end"),
+        ("--precision bf16", "invalid choice"),
     ],
 )
 def test_bad_options(options, message, capsys):

@@ -25,7 +25,7 @@ def test_a_rerun_replaces_only_its_own_figures(tmp_path):
 
 
 def test_losses_misses_and_gaps_are_shown():
-    rows = [speed("won", 200), speed("near", 120), speed("lost", 90), Skipped("x", "no bf16")]
+    rows = [speed("won", 200), speed("near", 120), speed("lost", 90), Skipped("x", "no AVX-512")]
     results = {
         "benchmarks/test_classifier.py::t": rows,
         "benchmarks/test_grid.py::t": [speed("8, batch 16", 90), speed("8, batch 2", 300)],
@@ -37,7 +37,7 @@ def test_losses_misses_and_gaps_are_shown():
         "| near | 120 | JAX 100; PyTorch 80 | 1.20 | ≥ 1.5 | **missed** |",
         "| lost | 90 | JAX 100; PyTorch 80 | 0.90 | ≥ 1.5 | **slower, missed** |",
         "",
-        "No figure from `x`: no bf16.",
+        "No figure from `x`: no AVX-512.",
     ]
     assert "| 8 | 3.00 | **0.90, slower than JAX** |" in blocks["grid"]
     assert "| lost | 0.90× JAX, **slower** |" in blocks["headline"]

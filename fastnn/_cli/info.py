@@ -17,7 +17,6 @@ def configuration() -> dict[str, str | int]:
         "fastnn": fastnn.__version__,
         "backend": backend.name,
         "instruction_set": backend.instruction_set,
-        "bf16": backend.has_bf16,
         "threads": default_threads(),
         "platform": platform.platform(),
         "python": platform.python_version(),

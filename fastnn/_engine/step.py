@@ -37,6 +37,8 @@ class Layer:
     bias: Buffer | None = None
     activation: Activation = Activation.IDENTITY
     transposed: bool = False
+    exact: bool = False
+    """Whether its products stay in full precision, as those of a free energy must."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -207,7 +209,7 @@ class Step:
             _require_width(buffer, layer.shape[1])
         assert not layer.bias or layer.bias.rows in (1, x.rows)
         settings = layer.weights, layer.transposed, layer.bias, layer.activation
-        self.record(ops.Affine(x, *settings, output, sample, stream))
+        self.record(ops.Affine(x, *settings, output, sample, stream, layer.exact))
 
     def backward(
         self, delta: Buffer, layer: Layer, values: Buffer, activation: Activation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, ClassVar
@@ -32,8 +32,9 @@ MOST_NESTING = 16
 NEVER_TRAINED = ["blocks_", "classes_", "scaler_", "target_scaler_", *NAMES]
 FORMAT_KEY = "_fastnn_format"  # in a pickle; those of format 1 lack it
 PRECISION = setting(
-    default="full",
-    help='For faster products with fewer digits, "bf16" on a CPU or "tf32" on a GPU.',
+    default="auto",
+    help='"auto" lets float32 training and sampling round their products within a stated bound, '
+    'and "full" does not. "tf32" also uses the tensor cores of a GPU.',
 )
 
 
@@ -89,9 +90,15 @@ class Estimator(Keeper, BaseEstimator):
                 f"This model has format {version}, and fastnn reads {versions.FORMAT}: upgrade it."
             )
         if version == 1:
-            self.__dict__.update(self._settings_new_in_format_2)
+            self.__dict__.update(self._settings_from_format_1(vars(self)))
             if hasattr(self, "n_features_in_"):
                 self._upgrade_fitted_format_1()
+
+    @classmethod
+    def _settings_from_format_1(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that are new, and those whose value has another name."""
+        is_bf16 = isinstance(precision := settings.get("precision"), str) and precision == "bf16"
+        return cls._settings_new_in_format_2 | ({"precision": "auto"} if is_bf16 else {})
 
     def _upgrade_fitted_format_1(self) -> None:
         """Parts then worked in their owner's scaled units. They may be shared, so copy them."""

@@ -12,7 +12,7 @@ import numpy as np
 from fastnn._kernels.contract import Backend
 
 BACKENDS = ("auto", "native", "numba", "cuda")
-PRECISIONS = ("full", "tf32", "bf16")
+PRECISIONS = ("auto", "full", "tf32")
 
 
 def get_backend(name: str, precision: str = "full") -> Backend:

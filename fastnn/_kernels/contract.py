@@ -114,8 +114,8 @@ class Backend(Protocol):
 
     name: str
     instruction_set: str
+    precision: str
     on_host: bool
-    has_bf16: bool
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An array where this back end's steps read it fastest, and afresh in every run."""

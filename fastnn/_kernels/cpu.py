@@ -95,7 +95,7 @@ class CpuBackend(ABC):
     """Below this many multiply-adds in ten operations, barriers cost more than a thread gives."""
 
     on_host = True
-    has_bf16 = False
+    precision = "full"
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return np.empty(shape, dtype)

@@ -18,8 +18,7 @@ COPIES_TO_START_A_THREAD = 2**21
 CACHE_LINE = 64
 HUGE_PAGE = 2**21
 LARGEST_REUSED = 2**25  # bytes; malloc takes a larger block from the system, already zeroed
-# Elements after each buffer. A kernel may load four and ignore them, so no thread may write there.
-GAP = 16
+GAP = 16  # elements after each buffer, so that equal ones begin in different sets of the cache
 
 
 def aligned_zeros(size: int, dtype: Any = np.uint8) -> Array:
@@ -64,7 +63,7 @@ class JobRecord(NamedTuple):
 class HostMachine:
     """Owns a program's buffers and records. A back end subclasses it to pad or annotate them."""
 
-    bf16 = predicts = False
+    rounds = predicts = False
 
     def __init__(self, program: Program, n_threads: int | None) -> None:
         self.program, self._n_threads, self.work = program, n_threads, program.work
@@ -87,9 +86,9 @@ class HostMachine:
         """None for a buffer that takes no room."""
         return PanelLayout(buffer.columns, buffer.rows, buffer.columns)
 
-    def notes(self, buffer: Buffer) -> tuple[int, int, int, int]:
+    def notes(self, buffer: Buffer) -> tuple[int, ...]:
         """The last fields of its record, which are the back end's own."""
-        return 0, 0, 0, 0
+        return 0, 0, 0, 0, 0
 
     def load(self) -> None:
         for data in self._buffers:
@@ -127,7 +126,7 @@ class HostMachine:
             len(job.rates),
             job.rates.ctypes.data,
             job.losses.ctypes.data,
-            self.bf16,
+            self.rounds,
             self.predicts,
             *(0, 0, 0, 0),
         )

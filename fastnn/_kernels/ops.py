@@ -220,7 +220,7 @@ class Scatter(Operation):
 class Affine(Operation):
     """output = activation(input @ weights + bias), and sample ~ Bernoulli(output).
 
-    The bias is one row for all, or has the output's shape.
+    The bias is one row for all, or has the output's shape. No precision rounds an `exact` product.
     """
 
     input: Buffer
@@ -231,6 +231,7 @@ class Affine(Operation):
     output: Written | None
     sample: Written | None = None
     stream: int = 0
+    exact: bool = False
 
 
 class Backpropagate(Operation):

@@ -37,7 +37,7 @@ def _record(fields: dict[str, str]) -> np.dtype[Any]:
 
 # As in native/src/records.hpp and native/src/job.hpp, which describe the fields.
 MATRIX = _integers(
-    "data rows columns stride panel_stride per_example sparse masks home destination table"
+    "data rows columns stride panel_stride per_example sparse masks home destination table rounded"
 )
 SOURCE = _integers(
     "data dtype rows columns row_stride column_stride indptr indices shift scale clip filled"
@@ -45,7 +45,7 @@ SOURCE = _integers(
 JOB = _integers(
     "operations matrices indices row_losses losses_per_example "
     "n_rows per_epoch seed shuffle first_step rows start n_steps rates losses "
-    "bf16 predicts cancel stop_at loads is_beyond"
+    "rounds predicts cancel stop_at loads is_beyond"
 )
 RECORDS: dict[type, np.dtype[Any]] = {
     Term: _record(ops.field_types(Term)),

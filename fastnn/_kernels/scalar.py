@@ -14,6 +14,7 @@ from fastnn._kernels.ops import Activation, Cost, Curve, Function, Noise
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 DRAW_ROWS = 4  # one counter's four words serve four rows of a column
+COARSE_STEP, COARSE_COLUMNS = 2.0**-16, 2**31
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -251,6 +252,32 @@ def uniform(word: Any) -> Any:
 def uniform_of_row(words: Any, row: int) -> Any:
     even, odd = (words[2], words[3]) if row & 2 else (words[0], words[1])
     return uniform(odd if row & 1 else even)
+
+
+@inlined
+def coarse_words(seed: int, step: int, stream: int, row: int, column: int) -> Any:
+    """Each holds the first 16 bits of two draws: an even column's, and then the next one's."""
+    return random_words(seed, step, stream, row, COARSE_COLUMNS + (column >> 1))
+
+
+@inlined
+def coarse(word: Any, is_odd: Any) -> Any:
+    return f32(np.int32(word >> u32(16) if is_odd else word & u32(0xFFFF))) * f32(COARSE_STEP)
+
+
+@inlined
+def is_unsettled(noise: int, x: Any, u: Any, level: Any) -> Any:
+    """Whether the rest of a coarse draw could change what that noise does to x."""
+    half = type(u)(0.5) * level
+    is_pepper = (noise == Noise.SALT_PEPPER) & (u <= half)
+    gap = (x if noise == Noise.BERNOULLI else half if is_pepper else level) - u
+    return (gap >= type(u)(0)) & (gap < type(u)(COARSE_STEP))
+
+
+@inlined
+def settled(u: Any, words: Any, row: int) -> Any:
+    """A coarse draw with the rest, from the `random_words` of its own place."""
+    return u + type(u)(uniform_of_row(words, row)) * type(u)(COARSE_STEP)
 
 
 @inlined

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ from fastnn._engine.columns import apply, share
 from fastnn._engine.step import Step
 from fastnn._kernels.ops import Buffer, Function, Noise, Sharing
 from fastnn._rules.tied import TiedLayer
+
+LEAST_ROUNDED_VARIANCE = 0.01  # below this, a rounded mean would be a visible share of the noise
 
 
 class Phase(NamedTuple):
@@ -50,7 +53,7 @@ class BinaryUnits(TiedLayer):
         return self.step.forward(h, self.down)
 
     def hidden_inputs(self, v: Buffer) -> Buffer:
-        return self.step.forward(self.signal(v), self.up.linear)
+        return self.step.forward(self.signal(v), replace(self.up.linear, exact=True))
 
     def descend_own(self, data: Phase, model: Phase) -> None:
         """Move any parameter beyond the weights and biases, before those move."""
@@ -135,7 +138,9 @@ class GaussianUnits(BinaryUnits):
     ) -> None:
         *layer, log_variance = arrays
         super().__init__(step, layer, base)
-        self.down, self._bounds = self.down.linear, bounds
+        least = min(log_variance.min(), bounds[0] if bounds else math.inf)
+        self.down = replace(self.down.linear, exact=bool(least < math.log(LEAST_ROUNDED_VARIANCE)))
+        self._bounds = bounds
         self._log_variance = step.parameter("log_variance", log_variance)
         self._precision = step.multiply_add(self._log_variance, scale=-1, function=Function.EXP)
         self._signals: dict[Buffer, Buffer] = {}

@@ -5,9 +5,11 @@ limit that never changes a result), and gives float32 or float64 as its weights,
 are. Inputs may have any layout and be read-only. Shapes, dtypes and indices are always checked;
 ``check_input=False`` skips only the scan of the values.
 
-With ``backend="cuda"`` any array may be on the GPU, and ``precision="tf32"``, where it is offered,
-lets large float32 products round their factors to 11 bits for the tensor cores. With
-``precision="bf16"``, the native back end rounds them to 8 bits if the processor has AVX512-BF16.
+With ``backend="cuda"`` any array may be on the GPU.
+
+Where ``precision`` is offered, "auto" lets the native back end round the products of float32
+training within the bounds in docs/engine.md, and "full" does not. Neither rounds a gradient that is
+returned. "tf32" is "auto" that also lets a GPU round large float32 products for its tensor cores.
 """
 
 from fastnn._kernels.cuda.arrays import DeviceArray

@@ -35,7 +35,7 @@ def tied_backprop(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
-    precision: str = "full",
+    precision: str = "auto",
 ) -> Array:
     """Train an auto-encoder with tied weights and sigmoid hidden units in place, by plain SGD.
 
@@ -88,7 +88,7 @@ def tied_backprop_gradients(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
-    precision: str = "full",
+    precision: str = "auto",
 ) -> tuple[float, tuple[Array, Array, Array]]:
     """The loss of `tied_backprop` on one batch, and its gradients. No argument is changed.
 
@@ -123,7 +123,7 @@ def prepare_tied_backprop(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
-    precision: str = "full",
+    precision: str = "auto",
 ) -> Trainer:
     """A `Trainer` that makes the updates of `tied_backprop` one batch at a time.
 

@@ -34,7 +34,7 @@ def cd_k(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
-    precision: str = "full",
+    precision: str = "auto",
 ) -> Array:
     """Train a restricted Boltzmann machine in place by contrastive divergence.
 
@@ -87,7 +87,7 @@ def cd_k_gradients(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
-    precision: str = "full",
+    precision: str = "auto",
 ) -> tuple[float, tuple[Array, Array, Array]]:
     """The loss of `cd_k` on one batch, and the gradients that it would subtract.
 
@@ -121,7 +121,7 @@ def prepare_cd_k(
     check_input: bool = True,
     backend: str = "auto",
     n_threads: int | None = None,
-    precision: str = "full",
+    precision: str = "auto",
 ) -> Trainer:
     """A `Trainer` that makes the updates of `cd_k` one batch at a time.
 

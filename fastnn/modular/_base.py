@@ -20,7 +20,7 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import encoding, scaling
 from fastnn._estimator import fields as f
-from fastnn._estimator.base import Seeded
+from fastnn._estimator.base import PRECISION, Seeded
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import (
@@ -97,6 +97,7 @@ class ModularEstimator(Seeded, TableReader):
         default=20,
         help="With `early_stopping`, the epochs without a gain after which a network stops.",
     )
+    precision: str = PRECISION
     n_jobs: int | None = setting(
         default=None,
         help="The joblib workers among which the parts are dealt out; see docs/scaling-out.md.",
@@ -105,6 +106,7 @@ class ModularEstimator(Seeded, TableReader):
     scaler_ = fitted(f.encoder("features", "inputs"), "The map from X to the scaled rows.")
     n_iter_ = fitted(f.TALLY, "The most epochs that a network took.")
 
+    _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"precision": "full"}
     _auto_steps: ClassVar[int] = 500
     _auto_epochs: ClassVar[int] = 30
     """With ``max_iter="auto"`` a network takes at least so many of both."""

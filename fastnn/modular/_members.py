@@ -123,7 +123,11 @@ class Member:
         """A fitted estimator with these weights, for classes or for real targets."""
         training_set = self.training_set
         kind: Any = DeepRegressor if training_set.classes is None else DeepClassifier
-        own = {"dtype": self._engine.dtype.name, "random_state": self.seed % 2**32}
+        own = {
+            "dtype": self._engine.dtype.name,
+            "precision": self._engine.backend.precision,
+            "random_state": self.seed % 2**32,
+        }
         model = kind(standardize=False, **own | vars(self.network_settings) | placement)
         if training_set.classes is None:
             model.target_scaler_ = Scaler.identity(training_set.n_outputs)

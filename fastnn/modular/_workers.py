@@ -32,19 +32,22 @@ class EngineSpec(NamedTuple):
 
     backend: str
     instruction_set: str | None
+    precision: str
     dtype: np.dtype[Any]
 
     @classmethod
     def of(cls, engine: Engine) -> EngineSpec:
         backend = engine.backend
-        return cls(backend.name, getattr(backend, "instruction_set", None), engine.dtype)
+        return cls(
+            backend.name, getattr(backend, "instruction_set", None), backend.precision, engine.dtype
+        )
 
     def engine(self, n_threads: int | None) -> Engine:
         if self.backend != "native":
-            return Engine(get_backend(self.backend), n_threads, self.dtype)
+            return Engine(get_backend(self.backend, self.precision), n_threads, self.dtype)
         from fastnn._kernels.native import NativeBackend
 
-        return Engine(NativeBackend(self.instruction_set), n_threads, self.dtype)
+        return Engine(NativeBackend(self.instruction_set, self.precision), n_threads, self.dtype)
 
 
 class Shared(Generic[Item]):

@@ -10,9 +10,9 @@ import numpy as np
 
 from fastnn._kernels import cpu, host
 from fastnn._kernels.native import machine as native
+from fastnn._kernels.native import rounding
 
 RED_ZONE = 2**14  # bytes: a strip of rows. NumPy recycles only smaller blocks, poison and all
-LOOKUP_OVERREAD = 16  # bytes; see lookup.hpp
 
 _runtime = ctypes.CDLL(None)
 _aligned_zeros, _assemble = host.aligned_zeros, native.NativeMachine.__init__
@@ -22,8 +22,8 @@ def poison(array):
     _runtime.__asan_poison_memory_region(array.ctypes, ctypes.c_size_t(array.nbytes))
 
 
-def allow(array, extra_bytes=0):
-    size = ctypes.c_size_t(array.nbytes + extra_bytes)
+def allow(array):
+    size = ctypes.c_size_t(array.nbytes)
     _runtime.__asan_unpoison_memory_region(array.ctypes, size)
 
 
@@ -39,9 +39,11 @@ def assemble(machine, program, *arguments):
     _assemble(machine, program, *arguments)
     poison(machine._block)
     for data in machine._buffers:
-        allow(data, (program.dtype == np.float32) * LOOKUP_OVERREAD)
+        allow(data)
 
 
 host.GAP = RED_ZONE // 4
-host.aligned_zeros = cpu.aligned_zeros = native.aligned_zeros = aligned_zeros
+host.aligned_zeros = cpu.aligned_zeros = native.aligned_zeros = rounding.aligned_zeros = (
+    aligned_zeros
+)
 native.NativeMachine.__init__ = assemble

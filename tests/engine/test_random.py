@@ -1,11 +1,19 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import logit
 
+from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
-from fastnn._kernels.ops import Noise
+from fastnn._engine.run import Run
+from fastnn._engine.step import Layer, Step
+from fastnn._kernels import get_backend
+from fastnn._kernels.contract import Batches
+from fastnn._kernels.ops import Activation, Noise
 
 from ..reference import random
 from ..support import assert_close, make_engine, seeds, sizes
@@ -42,18 +50,61 @@ def test_reference_gives_the_known_answers_of_random123(counter, key, expected):
     assert tuple(map(int, random.philox(counter, key))) == expected
 
 
+def fires(engine, p, **plan):
+    return one_epoch(engine, p, lambda step, x: step.corrupt(x, Noise.BERNOULLI), len(p), **plan)
+
+
 @given(rows=sizes, columns=sizes, seed=seeds, step=steps)
 def test_uniforms_are_exactly_the_reference(backend, dtype, rows, columns, seed, step):
-    u = random.Draws(seed, step).uniform((rows, columns))
+    """Every threshold lies within its draw's first 16 bits, and needs the rest."""
+    u = random.Draws(seed, step).long_uniform((rows, columns)).astype(dtype)
+    engine, plan = make_engine(backend, dtype), {"seed": seed, "first_step": step}
+    assert not fires(engine, np.nextafter(u, 0), **plan).any()
+    assert fires(engine, np.nextafter(u, 2), **plan).all()
 
-    def below(thresholds):
-        draw = lambda step, x: step.corrupt(x, Noise.BERNOULLI)  # noqa: E731
-        return one_epoch(
-            make_engine(backend, dtype), thresholds, draw, rows, seed=seed, first_step=step
-        )
 
-    assert not below(u).any()
-    assert below(u + 2**-24).all()
+RARE = {
+    "bernoulli": lambda step, x, p: step.corrupt(x * p, Noise.BERNOULLI),
+    "masking": lambda step, x, p: 1 - step.corrupt(x, Noise.MASKING, p),
+    "dropout": lambda step, x, p: 1 - step.corrupt(x, Noise.DROPOUT, p) * (1 - p),
+    "salt_pepper": lambda step, x, p: step.corrupt(0 * x, Noise.SALT_PEPPER, p, (1, 2)),
+    "sample": lambda step, x, p: step.sample(
+        x,
+        Layer(
+            step.constant(np.zeros((x.columns, x.columns))),
+            step.filled(logit(p), x.columns),
+            Activation.SIGMOID,
+        ),
+    ),
+}
+SEED_WITH_RARE_DRAWS = 15077
+
+
+@pytest.mark.parametrize("width", [16, 40])
+@pytest.mark.parametrize("name", RARE)
+def test_rare_events_fall_where_the_reference_has_them(backend, dtype, name, width):
+    """Of the draws whose first 16 bits are zero, some are below p and some are not."""
+    shape, p, seed = (256, width), 0.6 * 2**-16, SEED_WITH_RARE_DRAWS
+    u = random.Draws(seed, 0).long_uniform(shape)
+    assert 0 < (u < p / 2).sum() < (u < p).sum() < (u < 2**-16).sum()
+    engine, stage = make_engine(backend, dtype), partial(RARE[name], p=p)
+    events = one_epoch(engine, np.ones(shape), stage, len(u), seed=seed).round()
+    expected = (u < p) * (1 + (u >= p / 2) * (name == "salt_pepper"))
+    np.testing.assert_array_equal(events, expected)
+
+
+@pytest.mark.parametrize("precision", ["auto", "full"])
+def test_a_unit_that_is_on_once_in_a_million_is(precision):
+    """From 205 million draws. With 16 bits alone it would never be, or 15 times too often."""
+    engine = Engine(get_backend("native", precision), 1, np.dtype(np.float32))
+    step, total = Step(engine.dtype, 1), np.zeros((200, 256), np.float32)
+    layer = Layer(
+        step.constant(np.zeros((20, 256))), step.filled(logit(1e-6), 256), Activation.SIGMOID
+    )
+    counts = step.state(total)
+    step.add(step.sample(step.state(np.ones((200, 20)), sparse=True), layer), counts, into=counts)
+    Run(engine, step.program(), Batches(1, 1, seed=0), 4000).finish()
+    assert total.sum() == pytest.approx(204.8, abs=4 * 204.8**0.5)
 
 
 @given(rows=sizes, columns=sizes, seed=seeds)

@@ -64,7 +64,14 @@ def test_cd_k(backend, dtype, shape, k, n_chains, texture, plan):
     losses, expected, closest_call = rules.train(rule, n, layer, 0.02, **plan)
     assume(closest_call > 1e-6)  # a draw within rounding of its probability may go either way
     ours = kernels.cd_k(
-        X, *layer, k=k, chains=our_chains, learning_rate=0.02, backend=backend, **plan
+        X,
+        *layer,
+        k=k,
+        chains=our_chains,
+        learning_rate=0.02,
+        backend=backend,
+        precision="full",
+        **plan,
     )
     assert_close([ours, *layer], [losses, *expected], dtype)
     np.testing.assert_array_equal(our_chains, chains)

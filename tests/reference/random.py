@@ -39,6 +39,13 @@ class Draws:
         word = np.choose(row % 4, words(self.seed, self.step, self.stream, row // 4, column))
         return ((word >> 9) + 0.5) / 2**23
 
+    def long_uniform(self, shape):
+        """What thresholds are compared with: 16 bits from half a word, and then a `uniform`."""
+        rest, (row, column) = self.uniform(shape), np.indices(shape)
+        four = words(self.seed, self.step, self.stream, row // 4, 2**31 + column // 2)
+        word = np.choose(row % 4, four)
+        return (np.where(column % 2, word >> 16, word & 0xFFFF) + rest) / 2**16
+
     def normal(self, shape):
         u = self.uniform((shape[0] + shape[0] % 2, shape[1]))
         radius, angle = np.sqrt(-2 * np.log(u[::2])), 2 * np.pi * u[1::2]
@@ -46,7 +53,7 @@ class Draws:
         return pairs.reshape(u.shape)[: shape[0]]
 
     def bernoulli(self, p):
-        u = self.uniform(p.shape)
+        u = self.long_uniform(p.shape)
         self.closest_call = min(self.closest_call, np.abs(u - p).min())
         return (u < p).astype(float)
 

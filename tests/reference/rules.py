@@ -23,7 +23,7 @@ def corrupt(x, draws, noise, level, bounds):
         return x
     if noise == "gaussian":
         return x + level * draws.normal(x.shape)
-    u = draws.uniform(x.shape)
+    u = draws.long_uniform(x.shape)
     replacement = 0 if noise == "masking" else np.where(u < level / 2, *bounds)
     return np.where(u < level, replacement, x)
 
@@ -96,7 +96,7 @@ def backpropagation(x, y, weights, parameters, draws, activation, cost, dropout=
     inputs, slopes = [x], []
     for W, b in zip(coefs[:-1], biases[:-1], strict=True):
         u = inputs[-1] @ W + b
-        kept = (draws.uniform(u.shape) >= dropout) / (1 - dropout)
+        kept = (draws.long_uniform(u.shape) >= dropout) / (1 - dropout)
         draws.closest_call = min(draws.closest_call, np.abs(u).min() if activation == "relu" else 1)
         inputs.append(f(u) * kept)
         slopes.append(slope(u) * kept)

@@ -27,11 +27,7 @@ Report = dict[str, Any]
 def bench(arguments: argparse.Namespace) -> None:
     shapes, backend = chosen_shapes(arguments), get_backend(arguments.backend)
     n_threads = arguments.threads or default_threads()
-    options: dict[str, Any] = {"backend": backend.name, "n_threads": n_threads}
-    if arguments.precision == "bf16":
-        if not backend.has_bf16:
-            raise ValueError("--precision bf16 needs the native back end and AVX512-BF16.")
-        options["precision"] = "bf16"
+    options = {"backend": backend.name, "n_threads": n_threads, "precision": arguments.precision}
     packages = [] if arguments.no_peers else peers.installed()
     peers.put_on_cpu(packages, n_threads)
     report: Report = {
@@ -39,7 +35,7 @@ def bench(arguments: argparse.Namespace) -> None:
         "backend": backend.name,
         "instruction_set": backend.instruction_set,
         "threads": n_threads,
-        "precision": options.get("precision", "full"),
+        "precision": arguments.precision,
         "peers": peers.versions(packages),
         "kernels": [],
     }

@@ -6,7 +6,7 @@ import argparse
 import re
 from typing import NamedTuple
 
-from fastnn._kernels import BACKENDS
+from fastnn._kernels import BACKENDS, PRECISIONS
 
 
 class ShapeOption(NamedTuple):
@@ -39,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--shape", type=_shape, metavar="AxB", help="two sizes, whose meaning is below")
     add("--batch-size", type=_count, default=128, metavar="N", help="default: 128")
     add("--density", type=_share, help=f"share of non-zero inputs to {blocks}; default: MNIST's")
-    add("--precision", choices=["full", "bf16"], help=f"of fastnn's products in {blocks}")
+    add("--precision", choices=PRECISIONS, default="auto", help=f"of fastnn's products in {blocks}")
     add("--backend", choices=BACKENDS, default="auto")
     add("--threads", type=_count, metavar="N", help="for everyone; default: the usable cores")
     add("--no-peers", action="store_true", help="leave out JAX, PyTorch and scikit-learn")

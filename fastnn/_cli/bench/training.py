@@ -61,13 +61,17 @@ class Training:
         from fastnn._cli.bench.peers import jax_blocks
 
         train = partial(self._rule_of(jax_blocks), ynnpack=ynnpack, **options)
-        name = "JAX" if ynnpack else "JAX without YNNPACK"
+        name = "JAX" + " in bf16" * options.get("bf16", 0) + " without YNNPACK" * (not ynnpack)
         return self._enter(name, train, jax.device_put(self.X))
 
     def jax_forms(self) -> list[Contender]:
         """YNNPACK wins on large products, and calls into it can cost more than small ones."""
         is_large = min(self.X.shape[1], self.n_hidden) >= 256 and self.batch_size >= 64
-        return [self.in_jax()] if is_large else [self.in_jax(), self.in_jax(ynnpack=False)]
+        forms = [self.in_jax()] if is_large else [self.in_jax(), self.in_jax(ynnpack=False)]
+        return [*forms, self.in_jax(bf16=True)] if self.kernel == "cd_k" else forms
+
+    def peers(self) -> list[Contender]:
+        return [*self.jax_forms(), self.in_torch()]
 
     def in_torch(self, **options: Any) -> Contender:
         from fastnn._cli.bench.peers import torch_blocks

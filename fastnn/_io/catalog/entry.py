@@ -66,7 +66,7 @@ class Entry:
     def build(self, settings: dict[str, Any], fitted: dict[str, Any], version: int) -> Any:
         """From the fields of that format, which are checked as they are before any is migrated."""
         if version == 1 and issubclass(self.kind, Estimator):
-            settings = settings | self.kind._settings_new_in_format_2
+            settings = settings | self.kind._settings_from_format_1(settings)
         _require_names(settings, self.settings)
         model = self.kind(**settings)
         if not fitted:  # `fit` checks the settings, some of which an owner overrides first

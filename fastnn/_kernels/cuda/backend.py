@@ -29,12 +29,12 @@ class CudaBackend:
     """Lives for one call of the library, during which the caller's tables do not change."""
 
     name = "cuda"
-    on_host = has_bf16 = False
+    on_host = False
 
     def __init__(self, precision: str = "full") -> None:
         self.device = current_device()
         self.instruction_set = "sm_{}{}".format(*self.device.capability)
-        self._precision = "tf32" if precision == "tf32" else "full"
+        self.precision = "tf32" if precision == "tf32" else "full"
         self._uploads: Any = weakref.WeakValueDictionary()  # machines share their tables
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -49,7 +49,7 @@ class CudaBackend:
 
     @clear_frames_on_memory_error()
     def assemble(self, program: Program, n_threads: int | None = 1) -> CudaMachine:
-        return CudaMachine(self.device, program, self._precision, self._uploads)
+        return CudaMachine(self.device, program, self.precision, self._uploads)
 
     def run(self, jobs: Sequence[Job], n_threads: int | None) -> None:
         run_jobs(jobs)

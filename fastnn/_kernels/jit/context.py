@@ -12,7 +12,7 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.records import JOB, MATRIX
-from fastnn._kernels.scalar import DRAW_ROWS, random_words, switch, uniform
+from fastnn._kernels.scalar import switch
 
 
 class Context(NamedTuple):
@@ -73,13 +73,3 @@ def cancelled(context: Context) -> bool:
 @compiled
 def add_loss(context: Context, row: int, loss: float) -> None:
     pointer(context.row_losses, np.float64)[row] += loss
-
-
-@compiled
-def draw_uniforms(context: Context, stream: int, row: int, column: int, draws: Array) -> None:
-    """Fill (DRAW_ROWS, columns) with the numbers from that row and column on."""
-    seed, step = context.seed, context.step
-    first, second, third, fourth = draws[0], draws[1], draws[2], draws[DRAW_ROWS - 1]
-    for i in range(len(first)):
-        a, b, c, d = random_words(seed, step, stream, row, column + i)
-        first[i], second[i], third[i], fourth[i] = uniform(a), uniform(b), uniform(c), uniform(d)

@@ -10,16 +10,16 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import (
     Context,
-    draw_uniforms,
     each_case,
     in_place,
     matrix,
     my_rows,
     record,
 )
+from fastnn._kernels.jit.draws import draw_coarse, settle
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
-from fastnn._kernels.ops import Activation, Term
+from fastnn._kernels.ops import Activation, Noise, Term
 from fastnn._kernels.records import RECORDS
 from fastnn._kernels.scalar import ACTIVATIONS, DRAW_ROWS, SLOPES, adam, adam_decay
 
@@ -49,7 +49,7 @@ def affine(op: Any, context: Context) -> None:
     result = matrix(op.output if op.output else op.sample, context)
     for top, left, height, width in my_tiles(*result.shape, context):
         tile = Tile(top, left, np.zeros((height, width), result.dtype))
-        draws = np.empty((DRAW_ROWS, width), result.dtype)
+        draws = np.empty((DRAW_ROWS, width + 1), result.dtype)
         multiply(tile, op.input, np.bool_(False), op.weights, op.transposed != 0, 1.0, context)
         for r in range(height):
             values = tile.sums[r]
@@ -66,8 +66,10 @@ def affine(op: Any, context: Context) -> None:
                     output[c] = values[c]
             if op.sample:
                 if r % DRAW_ROWS == 0:
-                    draw_uniforms(context, op.stream, top + r, left, draws)
+                    draw_coarse(context, op.stream, top + r, left, draws)
                 states, thresholds = _part(op.sample, tile, r, context), draws[r % DRAW_ROWS]
+                place, noise = (op.stream, top + r, left), np.int64(Noise.BERNOULLI.value)
+                settle(context, place, noise, context.zero, values, thresholds)
                 for c in range(width):
                     states[c] = thresholds[c] < values[c]
 

@@ -13,13 +13,13 @@ from fastnn._kernels.jit.compiler import compiled, summing
 from fastnn._kernels.jit.context import (
     Context,
     add_loss,
-    draw_uniforms,
     each_case,
     in_place,
     matrix,
     my_rows,
     record,
 )
+from fastnn._kernels.jit.draws import draw_coarse, draw_normal, settle
 from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.ops import Cost, Function, Noise
 from fastnn._kernels.records import MATRIX, SOURCE, TABLE_DTYPES
@@ -85,15 +85,6 @@ def scatter(op: Any, context: Context) -> None:
             data[first + c * destination.column_stride] = values[row, c]
 
 
-@compiled
-def _make_normal(draws: Array) -> None:
-    """Box and Muller's transform, on pairs of rows."""
-    for row in range(0, DRAW_ROWS, 2):
-        for c in range(draws.shape[1]):
-            radius, angle = math.sqrt(-2 * math.log(draws[row, c])), 2 * math.pi * draws[row + 1, c]
-            draws[row, c], draws[row + 1, c] = radius * math.cos(angle), radius * math.sin(angle)
-
-
 def _with_noise(add_noise: Any) -> Any:
     def loop(x: Array, draws: Array, output: Array, level: Any, low: Any, high: Any) -> None:
         for c in range(len(x)):
@@ -110,13 +101,17 @@ _evaluate = each_case(Function, FUNCTIONS, in_place)
 def corrupt(op: Any, context: Context) -> None:
     real, values, output = type(context.zero), matrix(op.input, context), matrix(op.output, context)
     level, low, high = real(op.level), real(op.low), real(op.high)
-    draws = np.empty((DRAW_ROWS, values.shape[1]), values.dtype)
+    draws, first = np.empty((DRAW_ROWS, values.shape[1] + 1), values.dtype), np.int64(0)
     for row in range(*my_rows(len(values), context, DRAW_ROWS)):
-        if row % DRAW_ROWS == 0:
-            draw_uniforms(context, op.stream, row, np.int64(0), draws)
-            if op.noise == Noise.GAUSSIAN:
-                _make_normal(draws)
-        _add_noise(op.noise, (values[row], draws[row % DRAW_ROWS], output[row], level, low, high))
+        own = draws[row % DRAW_ROWS]
+        if op.noise == Noise.GAUSSIAN:
+            if row % DRAW_ROWS == 0:
+                draw_normal(context, op.stream, row, draws)
+        else:
+            if row % DRAW_ROWS == 0:
+                draw_coarse(context, op.stream, row, first, draws)
+            settle(context, (op.stream, row, first), op.noise, level, values[row], own)
+        _add_noise(op.noise, (values[row], own, output[row], level, low, high))
 
 
 def _of_units(unit_cost: Any) -> Any:

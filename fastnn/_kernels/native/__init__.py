@@ -26,8 +26,7 @@ class NativeBackend(CpuBackend):
             raise ValueError(
                 f"FASTNN_INSTRUCTION_SET is {instruction_set!r}, but this machine runs {available}."
             )
-        self.has_bf16 = self._kernels(np.dtype(np.float32)).has_bf16()
-        self._rounds = self.has_bf16 and precision == "bf16"
+        self.precision, self._rounds = precision, precision != "full"
 
     def assemble(self, program: Program, n_threads: int | None = 1) -> HostMachine:
         return NativeMachine(program, n_threads, self._rounds)

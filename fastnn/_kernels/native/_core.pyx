@@ -27,7 +27,6 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         double precision
 
     cppclass KernelTable:
-        bint has_bf16()
         size_t replay_scratch(const Job*)
         size_t neighbor_scratch(int64_t)
         void neighbor_sums(const Neighborhoods&, void*)
@@ -75,9 +74,6 @@ cdef class Kernels:
         self.table = find_kernels(instruction_set.encode(), is_double)
         if not self.table:
             raise ValueError(f"This processor cannot run {instruction_set!r}.")
-
-    def has_bf16(self):
-        return self.table.has_bf16()
 
     @property
     def address(self):

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from fastnn._kernels.host import HostMachine, PanelLayout, aligned_zeros
+from fastnn._kernels.native.rounding import may_pair, rounded_copies
 from fastnn._kernels.ops import (
     Accumulate,
     Affine,
@@ -109,7 +110,9 @@ class NativeMachine(HostMachine):
         rounds: bool = False,
         live: Collection[Buffer] | None = None,
     ) -> None:
-        self.bf16 = rounds and program.dtype == np.float32 and learns(program)
+        rounds = rounds and program.dtype == np.float32
+        self.rounds = rounds and may_pair(program)
+        self._rounded = rounded_copies(program, live is not None) if rounds else {}
         is_prediction = live is not None and not learns(program)
         self.predicts = is_prediction and not program.draws
         self._storage = Storage(program, is_prediction)
@@ -120,7 +123,7 @@ class NativeMachine(HostMachine):
     def layout(self, buffer: Buffer) -> PanelLayout | None:
         return panel_layout(buffer) if self._storage.takes_room(buffer) else None
 
-    def notes(self, buffer: Buffer) -> tuple[int, int, int, int]:
+    def notes(self, buffer: Buffer) -> tuple[int, ...]:
         masks = None
         if self._storage.has_masks(buffer):
             masks = aligned_zeros(2 * buffer.rows * -(-buffer.columns // MASK_BITS), np.uint64)
@@ -128,7 +131,8 @@ class NativeMachine(HostMachine):
             self.source_record(sources[buffer]) if buffer in sources else 0
             for sources in (self.homes, self.destinations, self._storage.in_tables)
         )
-        return self._address(masks), home, destination, table
+        rounded = self._rounded.get(buffer)
+        return self._address(masks), home, destination, table, self._address(rounded)
 
 
 def panel_layout(buffer: Buffer) -> PanelLayout:

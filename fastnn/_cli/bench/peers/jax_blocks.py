@@ -4,7 +4,7 @@
 the same steps on a GPU.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from jax.nn import sigmoid
 
 from fastnn._cli.bench.peers import UNROLLED_STEPS
 
-Layer = tuple[Array, Array, Array]  # weights (hidden, visible), hidden biases, visible biases
+Layer = tuple[Array, ...]  # weights (hidden, visible), hidden biases, visible biases
 Step = Callable[..., tuple[Layer, Array]]  # returns the direction to move in and the summed loss
 
 GENERATOR = "philox2x32"  # the fastest of JAX's six on a CPU
@@ -28,51 +28,57 @@ def compiler_options(ynnpack: bool) -> dict[str, Any]:
     return options if ynnpack else options | {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
-def cd_1(X: Array, *layer: np.ndarray, **settings: Any) -> np.ndarray:
+def cd_1(X: Array, *layer: np.ndarray, bf16: bool = False, **settings: Any) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
-    return _train_in_place(cd_1_step, X, layer, **settings)
+    return train_in_place(_CD_1_IN_BF16 if bf16 else cd_1_step, X, layer, **settings)
 
 
 def masked_backprop(
-    X: Array, *layer: np.ndarray, noise_level: float, bf16: bool = False, **settings: Any
+    X: Array, *layer: np.ndarray, noise_level: float, **settings: Any
 ) -> np.ndarray:
     """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
-    return _train_in_place(masked_backprop_step(noise_level, bf16), X, layer, **settings)
+    return train_in_place(masked_backprop_step(noise_level), X, layer, **settings)
 
 
-def cd_1_step(layer: Layer, v0: Array, key: Array) -> tuple[Layer, Array]:
-    W, b_hidden, b_visible = layer
-    hidden_key, visible_key = jax.random.split(key)
-    p0 = sigmoid(v0 @ W.T + b_hidden)
-    reconstruction = sigmoid(_sample(hidden_key, p0) @ W + b_visible)
-    v1 = _sample(visible_key, reconstruction)
-    p1 = sigmoid(v1 @ W.T + b_hidden)
-    direction = (p0.T @ v0 - p1.T @ v1, (p0 - p1).sum(0), (v0 - v1).sum(0))
-    return direction, jnp.square(v0 - reconstruction).sum()
-
-
-@cache  # so that jit sees one function, and compiles it once
-def masked_backprop_step(noise_level: float, bf16: bool = False) -> Step:
-    return partial(_masked_backprop_step, noise_level, _bf16_product if bf16 else jnp.matmul)
-
-
-def _bf16_product(left: Array, right: Array) -> Array:
+def product(left: Array, right: Array, bf16: bool) -> Array:
+    """Beside binary states, bfloat16's 8 bits err about as much as fastnn's fixed point."""
+    if not bf16:
+        return left @ right
     factors = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
     return jnp.matmul(*factors, preferred_element_type=jnp.float32)
 
 
+def cd_1_step(layer: Layer, v0: Array, key: Array, bf16: bool = False) -> tuple[Layer, Array]:
+    (W, b_hidden, b_visible), dot = layer, partial(product, bf16=bf16)
+    hidden_key, visible_key = jax.random.split(key)
+    p0 = sigmoid(dot(v0, W.T) + b_hidden)
+    reconstruction = sigmoid(dot(sample(hidden_key, p0), W) + b_visible)
+    v1 = sample(visible_key, reconstruction)
+    p1 = sigmoid(dot(v1, W.T) + b_hidden)
+    direction = (dot(p0.T, v0) - dot(p1.T, v1), (p0 - p1).sum(0), (v0 - v1).sum(0))
+    return direction, jnp.square(v0 - reconstruction).sum()
+
+
+_CD_1_IN_BF16 = partial(cd_1_step, bf16=True)
+
+
+@cache  # so that jit sees one function, and compiles it once
+def masked_backprop_step(noise_level: float) -> Step:
+    return partial(_masked_backprop_step, noise_level)
+
+
 def _masked_backprop_step(
-    noise_level: float, dot: Callable[[Array, Array], Array], layer: Layer, x: Array, key: Array
+    noise_level: float, layer: Layer, x: Array, key: Array
 ) -> tuple[Layer, Array]:
     W, b_hidden, b_output = layer
     masked = jnp.where(jax.random.uniform(key, x.shape) < noise_level, 0, x) if noise_level else x
-    h = sigmoid(dot(masked, W.T) + b_hidden)
-    logits = dot(h, W) + b_output
+    h = sigmoid(masked @ W.T + b_hidden)
+    logits = h @ W + b_output
     output = sigmoid(logits)
     output_error = x - output
-    hidden_error = dot(output_error, W.T) * h * (1 - h)
+    hidden_error = (output_error @ W.T) * h * (1 - h)
     direction = (
-        dot(h.T, output_error) + dot(hidden_error.T, masked),
+        h.T @ output_error + hidden_error.T @ masked,
         hidden_error.sum(0),
         output_error.sum(0),
     )
@@ -80,24 +86,29 @@ def _masked_backprop_step(
     return direction, ((1 - x) * logits - jnp.log(output)).sum()
 
 
-def _sample(key: Array, probability: Array) -> Array:
+def sample(key: Array, probability: Array) -> Array:
     return jax.random.bernoulli(key, probability).astype(probability.dtype)
 
 
-def _train_in_place(
+def shuffled_batches(n_rows: int, batch_size: int, seed: int, epochs: int) -> tuple[Any, Array]:
+    """The rows and the key of each step of each epoch."""
+    rng = np.random.default_rng(seed)  # shuffles faster than JAX, which sorts random keys
+    batches = np.stack([rng.permutation(n_rows).reshape(-1, batch_size) for _ in range(epochs)])
+    return batches, jax.random.split(jax.random.key(seed, impl=GENERATOR), batches.shape[:2])
+
+
+def train_in_place(
     step: Step,
     X: Array,
-    layer: tuple[np.ndarray, ...],
+    layer: Sequence[np.ndarray],
     learning_rate: float,
     batch_size: int,
     seed: int,
     epochs: int,
     ynnpack: bool = True,
 ) -> np.ndarray:
-    rng = np.random.default_rng(seed)  # shuffles faster than JAX, which sorts random keys
-    batches = np.stack([rng.permutation(len(X)).reshape(-1, batch_size) for _ in range(epochs)])
-    keys = jax.random.split(jax.random.key(seed, impl=GENERATOR), batches.shape[:2])
-    trained, losses = _train_on_cpu(ynnpack)(step, X, layer, batches, keys, learning_rate)
+    batches, keys = shuffled_batches(len(X), batch_size, seed, epochs)
+    trained, losses = _train_on_cpu(ynnpack)(step, X, tuple(layer), batches, keys, learning_rate)
     for array, values in zip(layer, trained, strict=True):
         array[...] = values
     return np.asarray(losses)

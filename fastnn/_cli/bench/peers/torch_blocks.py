@@ -35,10 +35,10 @@ def cd_1(X: np.ndarray, *layer: np.ndarray, **settings: Any) -> np.ndarray:
 
 
 def masked_backprop(
-    X: np.ndarray, *layer: np.ndarray, noise_level: float, bf16: bool = False, **settings: Any
+    X: np.ndarray, *layer: np.ndarray, noise_level: float, **settings: Any
 ) -> np.ndarray:
     """Train a tied auto-encoder in place and return each epoch's mean cross-entropy."""
-    rule = partial(masked_backprop_rule, noise_level=noise_level, bf16=bf16)
+    rule = partial(masked_backprop_rule, noise_level=noise_level)
     return _train(rule, X, layer, **settings)
 
 
@@ -74,7 +74,6 @@ def masked_backprop_rule(
     learning_rate: float,
     batch_size: int,
     noise_level: float,
-    bf16: bool = False,
 ) -> Step:
     W, b_hidden, b_output = layer
     rate = learning_rate / batch_size
@@ -82,19 +81,17 @@ def masked_backprop_rule(
     (h, hidden_error), (output_error, masked) = hidden.chunk(2), visible.chunk(2)
     logits, output = torch.empty_like(masked), torch.empty_like(masked)
     x = torch.empty_like(masked) if noise_level else masked
-    mm, addmm, add_product = _BF16 if bf16 else (torch.mm, torch.addmm, _add_product)
 
     def step(rows: Tensor) -> Tensor:
         torch.index_select(data, 0, rows, out=x)
         if noise_level:
             draws.mask(x, noise_level, masked)
-        factor = W.bfloat16() if bf16 else W
-        addmm(b_hidden, masked, factor.T, out=h).sigmoid_()
-        addmm(b_output, h, factor, out=logits)
+        torch.addmm(b_hidden, masked, W.T, out=h).sigmoid_()
+        torch.addmm(b_output, h, W, out=logits)
         torch.sub(x, torch.sigmoid(logits, out=output), out=output_error)
-        mm(output_error, factor.T, out=hidden_error)
+        torch.mm(output_error, W.T, out=hidden_error)
         torch.ops.aten.sigmoid_backward(hidden_error, h, grad_input=hidden_error)
-        add_product(W, hidden.T, visible, rate)
+        _add_product(W, hidden.T, visible, rate)
         b_hidden.add_(hidden_error.sum(0), alpha=rate)
         b_output.add_(output_error.sum(0), alpha=rate)
         # The cross-entropy, in a form that needs one logarithm and no second exponential.
@@ -109,14 +106,6 @@ def _add_product(W: Tensor, left: Tensor, right: Tensor, rate: float) -> None:
         W.add_(rate * (left @ right))
     else:
         W.addmm_(left, right, alpha=rate)
-
-
-# The three kinds of product again, with bf16 factors and float32 results.
-_BF16: tuple[Any, Any, Any] = (
-    lambda left, right, out: out.copy_(left.bfloat16() @ right),
-    lambda bias, left, right, out: torch.add(bias, left.bfloat16() @ right, out=out),
-    lambda W, left, right, rate: W.add_(left.bfloat16() @ right.bfloat16(), alpha=rate),
-)
 
 
 class _NumpyDraws:

@@ -36,9 +36,13 @@ from fastnn._kernels.scalar import (
     adam,
     adam_decay,
     add_noise,
+    coarse,
+    coarse_words,
     encoded,
     evaluate,
+    is_unsettled,
     random_words,
+    settled,
     slope,
     uniform,
     unit_cost,
@@ -122,10 +126,33 @@ def _uniform(zero: Any, word: Any) -> Any:
     return type(zero)(uniform(word))
 
 
+@fourfold
+def _coarse(of: Any, word: Any) -> Any:
+    zero, column = of
+    return type(zero)(coarse(word, column & 1))
+
+
+@fourfold
+def _is_unsettled(of: Any, x: Any, u: Any) -> Any:
+    noise, level = of
+    return is_unsettled(noise, x, u, level)
+
+
+@fourfold
+def _settled(words: Any, row: int, u: Any, is_needed: Any) -> Any:
+    return settled(u, words, row) if is_needed else u
+
+
 @device
-def _draw(stream: int, quad: Quad, context: StepContext) -> Any:
-    words = random_words(context.seed, context.step, stream, quad.row, quad.column)
-    return _uniform(context.zero, words)
+def _draw(stream: int, noise: int, level: Any, x: Any, quad: Quad, context: StepContext) -> Any:
+    """Uniform draws, with as many bits as that noise on x needs."""
+    words = coarse_words(context.seed, context.step, stream, quad.row, quad.column)
+    u = _coarse((context.zero, quad.column), words)
+    needs = _is_unsettled((noise, level), x, u)
+    if needs[0] | needs[1] | needs[2] | needs[3]:
+        words = random_words(context.seed, context.step, stream, quad.row, quad.column)
+        return _settled(words, progression(0, 1), u, needs)
+    return u
 
 
 @fourfold
@@ -144,8 +171,8 @@ def affine(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     if op.output.start:
         store(op.output, quad, values, context)
     if op.sample.start:
-        states = _sample(context.zero, _draw(op.stream, quad, context), values)
-        store(op.sample, quad, states, context)
+        u = _draw(op.stream, Noise.BERNOULLI, context.zero, values, quad, context)
+        store(op.sample, quad, _sample(context.zero, u, values), context)
     return context.zero
 
 
@@ -206,9 +233,13 @@ def _with_noise(op: Any, x: Any, draw: Any) -> Any:
 
 @device
 def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
-    values, u = load(op.input, quad, context), _draw(op.stream, quad, context)
+    values = load(op.input, quad, context)
     if op.noise == Noise.GAUSSIAN:
+        words = random_words(context.seed, context.step, op.stream, quad.row, quad.column)
+        u = _uniform(context.zero, words)
         u = _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3])
+    else:
+        u = _draw(op.stream, op.noise, op.level, values, quad, context)
     store(op.output, quad, _with_noise(op, values, u), context)
     return context.zero
 

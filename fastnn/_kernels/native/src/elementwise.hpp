@@ -1,48 +1,67 @@
 // Operations that treat each row on its own.
 #pragma once
 
+#include "passes.hpp"
 #include "views.hpp"
 
 namespace fastnn {
 namespace {
 
-// output = apply(input, draw), with normal or uniform draws.
-template <bool Normal, class Apply>
-void corrupt(const Corrupt& op, const Context& context, Apply apply) {
+// output = apply(input, draw), where `draw` fills DRAW_ROWS rows of a panel at a time.
+template <class Draw, class Apply>
+void corrupt(const Corrupt& op, const Context& context, Draw draw, Apply apply) {
     const Matrix input = *op.input, output = *op.output;
     const Stream stream = context.stream(op.stream);
     const Range mine = context.my_rows(output);
     for (Index row = mine.begin; row < mine.end; row += DRAW_ROWS) {
         const Range rows{row, min(mine.end, row + DRAW_ROWS)};
-        for (Index column = 0; column < output.columns; column += LANES) {
-            Vec draws[DRAW_ROWS];
-            Normal ? stream.normal(row, column, draws)
-                   : stream.uniform(row, column, draws, output.columns - column);
+        for (Index first = 0; first < output.columns; first += PANEL) {
+            const int width = ceil_div(min<Index>(PANEL, output.columns - first), LANES);
+            const Window values = window(input, row, first), results = window(output, row, first);
+            Vec draws[PANEL / LANES][DRAW_ROWS];
+            draw(stream, row, first, width, values, draws);
             for (int r = 0; r < rows.size(); ++r)
-                output.at(row + r, column) =
-                    output.unpadded(apply(input.at(row + r, column), draws[r]), column);
+                for (int v = 0; v < width; ++v)
+                    results[r][v] = output.unpadded(apply(values[r][v], draws[v][r]), first + v * LANES);
         }
         renew_masks(output, rows);
     }
 }
 
+void draw_normal(const Stream& stream, Index row, Index column, int width, Window, Vec (*draws)[DRAW_ROWS]) {
+    for (int v = 0; v < width; ++v) stream.normal(row, column + v * LANES, draws[v]);
+}
+
+// Uniform draws, for comparison with next(input, draw): the first threshold from the draw on.
+template <class Next>
+auto draw_against(Next next) {
+    return [=](const Stream& stream, Index row, Index column, int width, Window values, Vec(*draws)[DRAW_ROWS]) {
+        stream.coarse(row, column, width, draws);
+        for (int v = 0; v < width; ++v) {
+            Vec thresholds[DRAW_ROWS];
+            FOR_UNROLLED (r, DRAW_ROWS) thresholds[r] = next(values[r][v], draws[v][r]);
+            stream.settle<DRAW_ROWS>(row, column + v * LANES, thresholds, draws[v]);
+        }
+    };
+}
+
 FASTNN_APART void run(const Corrupt& op, const Context& context) {
-    const Real level = op.level, gain = op.noise == Noise::dropout ? 1 / (1 - op.level) : 1;
-    const Vec low = splat(op.low), high = splat(op.high);
+    const Real gain = op.noise == Noise::dropout ? 1 / (1 - op.level) : 1;
+    const Vec level = splat(op.level), low = splat(op.low), high = splat(op.high);
     switch (op.noise) {
         case Noise::gaussian:
-            return corrupt<true>(op, context, [=](Vec x, Vec z) { return x + level * z; });
+            return corrupt(op, context, draw_normal, [=](Vec x, Vec z) { return x + level * z; });
         case Noise::masking:
         case Noise::dropout:
-            return corrupt<false>(op, context,
-                                  [=](Vec x, Vec u) { return u < level ? Vec{} : gain * x; });
+            return corrupt(op, context, draw_against([=](Vec, Vec) { return level; }),
+                           [=](Vec x, Vec u) { return u < level ? Vec{} : gain * x; });
         case Noise::salt_pepper:
-            return corrupt<false>(op, context, [=](Vec x, Vec u) {
-                return u < level / 2 ? low : u < level ? high : x;
-            });
+            return corrupt(op, context,
+                           draw_against([=](Vec, Vec u) { return u <= level / 2 ? level / 2 : level; }),
+                           [=](Vec x, Vec u) { return u < level / 2 ? low : u < level ? high : x; });
         case Noise::bernoulli:
-            return corrupt<false>(op, context,
-                                  [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
+            return corrupt(op, context, draw_against([](Vec x, Vec) { return x; }),
+                           [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
         case Noise::count:
             static_assert(int(Noise::count) == 5, "a noise has no case here");
     }

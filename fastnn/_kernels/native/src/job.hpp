@@ -36,7 +36,7 @@ struct Job {
     Index start, n_steps;
     const double* rates;
     double* losses;
-    Flag bf16;               // whether large dense products may round their factors
+    Flag rounds;             // whether large dense products may round their factors
     Flag predicts;           // whether a row must get the same bits in any company
     Flag cancel;             // set by another thread, to ask for an early end
     mutable Index stop_at;   // the barrier at which the team then leaves

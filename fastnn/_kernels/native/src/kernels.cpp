@@ -14,7 +14,6 @@ namespace fastnn {
 constexpr bool is_double = sizeof(Real) == sizeof(double);
 
 extern const KernelTable FASTNN_KERNELS = {
-    has_bf16,
     is_within,
     replay_scratch,
     replay,

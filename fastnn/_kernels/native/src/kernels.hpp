@@ -40,7 +40,6 @@ struct Pairs {
 };
 
 struct KernelTable {
-    bool (*has_bf16)();
     bool (*is_within)(const Source&, Domain);
     std::size_t (*replay_scratch)(const Job*);
     void (*replay)(const Job*, const Worker&);

@@ -2,80 +2,45 @@
 #pragma once
 
 #include "activations.hpp"
+#include "fixed_layer.hpp"
 #include "product.hpp"
+#include "sampling.hpp"
 #include "small.hpp"
 
 namespace fastnn {
 namespace {
 
-constexpr int SAMPLE_ROWS = 32;  // few enough to be still in L1 when they are marked
-
-// Writes finish(row, vector, sum) for each of the tile's sums to `output`.
+// Writes finish(row, vector, sum) for each of the tile's sums to `results`.
 template <class Finish>
-FASTNN_INLINE void finish_tile(const Tile& tile, const Matrix& output, Finish finish) {
-    const Window sums = tile.sums(), results = tile.in(output);
+FASTNN_INLINE void finish_tile(const Tile& tile, const Window results, Finish finish) {
+    const Window sums = tile.sums();
     const Index rows = tile.rows.size(), last = tile.width() - 1;
     const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - last * LANES);
     for (Index r = 0; r < rows; ++r) {
         for (int v = 0; v < last; ++v) results[r][v] = finish(r, v, sums[r][v]);
         results[r][last] = unpadded ? finish(r, last, sums[r][last]) : Vec{};
     }
-    renew_masks(output, tile.rows, tile.columns);
 }
 
-// Draws the states of a vector of columns, from a row that is a multiple of DRAW_ROWS on.
-template <int Rows>
-FASTNN_INLINE void draw_states(const Vec (&means)[Rows], const Stream& stream, Index row,
-                               Index column, Window states, Index needed = LANES) {
-    constexpr int height = Rows < DRAW_ROWS ? Rows : DRAW_ROWS;
-    FOR_UNROLLED (group, Rows / height) {
-        const int top = group * height;
-        Vec draws[DRAW_ROWS];
-        stream.uniform(row + top, column, draws, needed);
-        FOR_UNROLLED (r, height) *states[top + r] = draws[r] < means[top + r] ? splat(1) : Vec{};
-    }
-}
-
-// Draws states from activation(sum + bias), which also goes to `output` if there is one. Going down
-// the rows lets the generator's first rounds be made once per vector of columns. Rows past the end
-// fall in the padding or beyond the batch, where nobody reads them.
-template <Activation Kind>
-FASTNN_APART void sample_tile(const Tile tile, const Window bias, const Stream stream,
-                              const Matrix* output, const Matrix& sample) {
-    const Window sums = tile.sums(), states = tile.in(sample);
-    const Window means = output ? tile.in(*output) : Window{tile.scratch.packed[0], 0};
-    for (Index top = 0; top < tile.rows.size(); top += SAMPLE_ROWS) {
-        const Index bottom = min(tile.rows.size(), top + SAMPLE_ROWS);
-        for (int v = 0; v < tile.width(); ++v) {
-            const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - v * LANES);
-            for (Index row = top; row < bottom; row += DRAW_ROWS) {
-                Vec mean[DRAW_ROWS];
-                FOR_UNROLLED (r, DRAW_ROWS)
-                    mean[r] = unpadded ? Unit<Kind>::value(sums[row + r][v] + bias[row + r][v]) : Vec{};
-                FOR_UNROLLED (r, DRAW_ROWS) means[row + r][v] = mean[r];
-                draw_states(mean, stream, tile.rows.begin + row, tile.column(v),
-                            {states[row] + v, states.stride});
-            }
-        }
-        const Range rows{tile.rows.begin + top, tile.rows.begin + bottom};
-        renew_masks(sample, rows, tile.columns);
-        if (output) renew_masks(*output, rows, tile.columns);
-    }
+// Sampling is a pass of its own, since one long chain of operations would fill the scheduler.
+FASTNN_APART void activate(const Affine& op, const Context& context, const Tile& tile) {
+    const Window bias = tile.part_of(op.bias), means = op.output ? tile.in(*op.output) : tile.sums();
+    with_kind(op.activation, [&](auto kind) {
+        finish_tile(tile, means, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
+            return Unit<decltype(kind)::value>::value(sum + bias[r][v]);
+        });
+    });
+    if (op.output) renew_masks(*op.output, tile.rows, tile.columns);
+    if (op.sample) sample_tile(tile, means, context.stream(op.stream), *op.sample);
 }
 
 FASTNN_APART void run_in_tiles(const Affine& op, const Context& context) {
-    const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context);
-    for_my_part(product, op.output ? *op.output : *op.sample, context, [&](const Tile& tile) {
-        const Window bias = tile.part_of(op.bias);
-        with_kind(op.activation, [&](auto kind) {
-            if (op.sample)
-                return sample_tile<kind>(tile, bias, context.stream(op.stream), op.output,
-                                         *op.sample);
-            finish_tile(tile, *op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
-                return Unit<decltype(kind)::value>::value(sum + bias[r][v]);
-            });
-        });
-    });
+    const Matrix& result = op.output ? *op.output : *op.sample;
+    const auto finish = [&](const Tile& tile) { activate(op, context, tile); };
+    if (const FixedLayer fixed(op, context); fixed.applies())
+        return fixed.for_my_part(result.columns, finish);
+    const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context, op.exact);
+    for_my_part(product, result, context, finish);
 }
 
 FASTNN_APART void run_small(const Affine& op, const Context& context) {
@@ -90,7 +55,7 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
         if (op.output) write_block(sums, *op.output, row, column);
         if (op.sample)
             draw_states(sums, context.stream(op.stream), row, column,
-                        small_window(*op.sample, row, column), columns - column);
+                        small_window(*op.sample, row, column));
     };
     multiply_small(*op.input, *op.weights, op.transposed, context, finish);
 }
@@ -106,10 +71,11 @@ FASTNN_APART void run_in_tiles(const Backpropagate& op, const Context& context) 
     for_my_part(product, *op.output, context, [&](const Tile& tile) {
         const Window values = tile.in(*op.values);
         with_kind(op.activation, [&](auto kind) {
-            finish_tile(tile, *op.output, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
+            finish_tile(tile, tile.in(*op.output), [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
                 return Unit<decltype(kind)::value>::chain(sum, values[r][v]);
             });
         });
+        renew_masks(*op.output, tile.rows, tile.columns);
     });
 }
 

@@ -59,6 +59,18 @@ FASTNN_INLINE void renew_masks(const Matrix& matrix, Range rows) {
     renew_masks(matrix, rows, {0, matrix.columns});
 }
 
+// Marks some columns of a row as binary, with these ones. They begin on a strip, within one word.
+FASTNN_INLINE void set_binary(const Matrix& matrix, Index row, Range columns, MaskWord ones) {
+    if (columns.size() == MASK_BITS) {
+        nonzero_masks(matrix, columns.begin)[row] = ones;
+        // Left unwritten, the line stays in every core's cache.
+        if (MaskWord& grey = grey_masks(matrix, columns.begin)[row]) grey = 0;
+        return;
+    }
+    for (Index column = columns.begin; column < columns.end; column += STRIP, ones >>= STRIP)
+        StripMasks(matrix, column).set(row, ones, 0);
+}
+
 // Whether the first `rows` rows are known to hold only zeros and ones.
 bool is_binary(const Matrix& matrix, Index rows) {
     if (!matrix.masks) return false;

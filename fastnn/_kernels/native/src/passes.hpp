@@ -12,6 +12,11 @@ using SumRow = Vec[TILE_WIDTH];
 constexpr int LINE = 64 / sizeof(Real);  // the numbers in a line of the cache
 constexpr int SLAB_WORDS = 2, SLAB_DEPTH = SLAB_WORDS * MASK_BITS;
 
+struct Factor {
+    const Matrix* matrix;
+    bool transposed;
+};
+
 // Some vectors of each of some rows.
 struct Window {
     Vec* corner;
@@ -19,6 +24,10 @@ struct Window {
 
     Vec* operator[](Index row) const { return corner + row * stride; }
 };
+
+FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {
+    return {&matrix.at(row, column), matrix.stride / LANES};
+}
 
 // Rows that will soon be read. Unlike a window's, they may begin anywhere.
 struct Ahead {
@@ -53,6 +62,8 @@ struct Slab {
     Real gain;
     bool is_first;    // whether they hold nothing yet
     Ahead upcoming;  // to be fetched meanwhile, since it is needed next
+    const Real* row_units;    // see pairs.hpp
+    const Vec* column_units;
 
     SlabMasks masks_of(Index row) const { return {masks[0][row], masks[1][row]}; }
 
@@ -72,7 +83,11 @@ struct Slab {
 };
 
 struct Products {
+    using Sum = Vec;
+    static constexpr int DEPTHS = 1;  // in each number
+
     FASTNN_INLINE static void add(Vec& sum, Vec a, Vec b) { sum += a * b; }
+    FASTNN_INLINE static Vec total(Vec sum, const Slab&, Index, int) { return sum; }
 };
 
 // Makes blocks of `Rows` rows from `row` on while they fit before `end`, and returns the next row.
@@ -81,7 +96,7 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
     const Slab slab = shared;  // which no store can then be thought to change
     const Index left_stride = slab.left_stride;
     for (; row + Rows <= end; row += Rows) {
-        Vec block[Rows][Width] = {};
+        typename Adder::Sum block[Rows][Width] = {};
         const Real* left[Rows];
         FOR_UNROLLED (r, Rows) {
             left[r] = slab.left + (row + r) * (Transposed ? 1 : left_stride);
@@ -90,14 +105,15 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
         const Vec* right = slab.right[0] + vector;
         const Real* column = left[0];
         // The first blocks each fetch a column of what is coming, and all the left's next part.
-        const bool fetches = row < Rows * Width;
-        const char* ahead = fetches ? slab.upcoming.corner + (vector + row / Rows) * VECTOR_BYTES
+        const bool fetches = row < Rows * Width * Adder::DEPTHS;
+        const char* ahead = fetches ? slab.upcoming.corner + (vector + row / Rows % Width) * VECTOR_BYTES +
+                                          row / Rows / Width * slab.depth * slab.upcoming.stride
                                     : reinterpret_cast<const char*>(right);
         const Index ahead_stride = fetches ? slab.upcoming.stride : 0;
         _Pragma("GCC unroll 2")
         for (Index k = 0; k < slab.depth; ++k) {
             if (Width > 1) fetch(ahead), ahead += ahead_stride;
-            if (Width > 1)
+            if (Width > 1 && Adder::DEPTHS == 1)
                 fetch(Transposed ? column + SLAB_DEPTH * left_stride
                                  : left[0] + Rows * left_stride + k * (Rows + 1));
             FOR_UNROLLED (r, Rows) {
@@ -106,7 +122,11 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
             }
             right += slab.right.stride, column += Transposed ? left_stride : 0;
         }
-        FOR_UNROLLED (r, Rows) slab.deliver(block[r], slab.sums[row + r] + vector);
+        FOR_UNROLLED (r, Rows) {
+            Vec totals[Width];
+            FOR_UNROLLED (v, Width) totals[v] = Adder::total(block[r][v], slab, row + r, vector + v);
+            slab.deliver(totals, slab.sums[row + r] + vector);
+        }
     }
     return row;
 }

@@ -6,16 +6,10 @@
 
 #include "dots.hpp"
 #include "few_rows.hpp"
-#include "lookup.hpp"
 #include "row_sums.hpp"
 
 namespace fastnn {
 namespace {
-
-struct Factor {
-    const Matrix* matrix;
-    bool transposed;
-};
 
 // Where a tile of a product goes: `gain` times it is added to `sums`, or replaces them.
 struct Delivery {
@@ -28,19 +22,23 @@ struct Delivery {
 class Product {
   public:
     Product() = default;
-    FASTNN_INLINE Product(Factor left, Factor right, const Context& context)
+    FASTNN_INLINE Product(Factor left, Factor right, const Context& context, bool is_exact = false)
         : left_(left),
           right_(right),
           depth_(left.transposed ? context.rows(*left.matrix) : left.matrix->columns),
           indices_(context.indices),
-          method_(choose(context.rows(*left.matrix), context.job.bf16, context.job.predicts)) {}
+          method_(choose(context.rows(*left.matrix), context.job.rounds && !is_exact, context.job.predicts)) {
+        if (method_ != Method::paired) return;
+        PairScratch& pairs = reinterpret_cast<ProductScratch*>(context.worker.scratch)->pairs();
+        pairs.lefts.clear(), pairs.rights.clear();
+        meets_left_again_ = n_columns() > TILE_COLUMNS * context.worker.size;
+        meets_right_again_ = left.transposed || context.rows(*left.matrix) > TILE_ROWS;
+    }
 
     // Sets the tile's own sums to its part of the product.
     void multiply(const Tile& tile) const {
         const Matrix &left = *left_.matrix, &right = *right_.matrix;
         ProductScratch& scratch = tile.scratch;
-        if (method_ == Method::lookup)
-            return look_up(left, right, tile.rows, tile.columns, scratch.sums, scratch.packed);
         if (method_ == Method::dots)
             return take_dots(left, right, tile.rows, tile.columns, scratch.sums);
         if (method_ == Method::row_sums) return multiply_by_rows(tile);
@@ -60,17 +58,17 @@ class Product {
     }
 
     // Whether its work goes a column at a time, so that narrow tiles cost no more than wide ones.
-    bool goes_by_columns() const { return method_ == Method::lookup || method_ == Method::dots; }
+    bool goes_by_columns() const { return method_ == Method::dots; }
 
   private:
-    // Those after bf16 read the left factor's masks.
+    // Those after `paired` read the left factor's masks.
     enum class Method {
-        dense, few_rows, row_sums, binary_right, bf16, sparse, sparse_blocks, binary, lookup, dots
+        dense, few_rows, row_sums, binary_right, paired, sparse, sparse_blocks, binary, dots
     };
 
     FASTNN_INLINE Method choose(Index left_rows, bool may_round, bool is_prediction) {
         const Matrix& left = *left_.matrix;
-        const Index columns = right_.transposed ? right_.matrix->rows : right_.matrix->columns;
+        const Index columns = n_columns();
         const Index fewer = min(left_rows, columns);
         if (left.table) return left_.transposed ? Method::sparse : Method::row_sums;
         // Predictions keep to the methods that give a row the same bits in any company.
@@ -82,13 +80,16 @@ class Product {
         if (right_.transposed && !is_prediction && !is_in_place && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
             return Method::dots;
         // Rounding a factor pays only if it is then used many times.
-        const bool rounds = may_round && min(min(left_rows, left.columns), columns) >= 32;
-        const Method dense = rounds ? Method::bf16 : Method::dense;
-        if (!left.masks) return dense;
+        const bool rounds = may_round && pairs_are_faster() && !is_in_place &&
+                            min(min(left_rows, left.columns), columns) >= FEWEST_PAIRED;
+        const auto dense = [&] {
+            const Index rows = left_.transposed ? left.columns : left_rows;
+            const bool pairs = rounds && pairs_are_accurate(left_, right_, rows, columns, depth_);
+            return pairs ? Method::paired : Method::dense;
+        };
+        if (!left.masks) return dense();
         const Index entries = left_rows * left.columns, nonzeros = count_masks(left, left_rows);
-        if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows))
-            return HAS_LOOKUP && right_.transposed && !is_in_place && 4 * nonzeros > entries ? Method::lookup
-                                                                             : Method::binary;
+        if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows)) return Method::binary;
         const Index width = min<Index>(TILE_WIDTH, ceil_div(columns, LANES));
         const Index words = entries / min<Index>(depth_, MASK_BITS);
         // Neighbouring features are often zero together, as neighbouring rows are not.
@@ -99,12 +100,14 @@ class Product {
         // its loads or for the latency of one addition.
         const auto skipping_pays = [&](Index vectors) {
             return 200 * words + nonzeros * max<Index>(40, 11 * vectors) <
-                   (rounds ? 3 : 6) * entries * vectors;
+                   (rounds ? 7 : 12) * entries * vectors / 2;
         };
-        if (!skipping_pays(width)) return dense;
+        if (!skipping_pays(width)) return dense();
         while (!skipping_pays(narrowest_sparse_)) ++narrowest_sparse_;
         return Method::sparse;
     }
+
+    Index n_columns() const { return right_.transposed ? right_.matrix->rows : right_.matrix->columns; }
 
     bool has_whole_rows() const {
         const Source& home = *right_.matrix->home;
@@ -138,8 +141,7 @@ class Product {
     FASTNN_INLINE void pass(const Slab& slab, const Tile& tile, Index k) const {
         const int width = tile.width();
         if (method_ == Method::dense || width < narrowest_sparse_) return dense_pass(slab, width);
-        if constexpr (MAY_HAVE_BF16)
-            if (method_ == Method::bf16) return bf16_pass(slab, width, tile.scratch.pairs);
+        if (SINGLE && method_ == Method::paired) return dense_pass<PairProducts>(slab, width);
         with_constant<TILE_WIDTH>(width, [&](auto w) {
             if (method_ == Method::binary_right)
                 return binary_right_pass<w>(slab, *right_.matrix, k, tile.columns.begin);
@@ -177,31 +179,37 @@ class Product {
     }
 
     FASTNN_INLINE Slab cut(const Tile& tile, Range depths, const Delivery& delivery) const {
-        const Matrix& left = *left_.matrix;
         Slab slab;
         slab.left_transposed = left_.transposed;
-        slab.right = !right_.matrix->data ? pack_from_home(tile, depths)
-                     : right_.transposed  ? pack_transposed(*right_.matrix, tile, depths)
-                                          : right_block(depths.begin, tile.columns.begin);
         slab.rows = tile.rows.size();
-        slab.depth = depths.size();
-        if (left.table) {
-            spread_entries(tile, depths, slab);
-        } else {
-            slab.left = left_.transposed ? left.entry(depths.begin, tile.rows.begin)
-                                         : left.entry(tile.rows.begin, depths.begin);
-            slab.left_stride = left.stride;
-            for (int word = 0; method_ > Method::bf16 && word < SLAB_WORDS; ++word) {
-                const Index k = depths.begin + word * MASK_BITS;
-                slab.masks[word] = masks(tile, {k, min(depths.end, k + MASK_BITS)}, word);
-            }
-        }
+        if (SINGLE && method_ == Method::paired)
+            pair_factors(slab, {left_.matrix, left_.transposed, tile.rows, depths},
+                         {right_.matrix, !right_.transposed, tile.columns, depths}, meets_left_again_,
+                         meets_right_again_, tile.scratch.pairs());
+        else
+            place_factors(slab, tile, depths);
         slab.sums = delivery.sums;
         slab.gain = delivery.gain;
         slab.is_first = delivery.replaces && depths.begin == 0;
         slab.upcoming =
             depths.end == depth_ ? delivery.upcoming : right_ahead(depths.end, tile.columns.begin);
         return slab;
+    }
+
+    FASTNN_INLINE void place_factors(Slab& slab, const Tile& tile, Range depths) const {
+        const Matrix& left = *left_.matrix;
+        slab.right = !right_.matrix->data ? pack_from_home(tile, depths)
+                     : right_.transposed  ? pack_transposed(*right_.matrix, tile, depths)
+                                          : right_block(depths.begin, tile.columns.begin);
+        slab.depth = depths.size();
+        if (left.table) return spread_entries(tile, depths, slab);
+        slab.left = left_.transposed ? left.entry(depths.begin, tile.rows.begin)
+                                     : left.entry(tile.rows.begin, depths.begin);
+        slab.left_stride = left.stride;
+        for (int word = 0; method_ > Method::paired && word < SLAB_WORDS; ++word) {
+            const Index k = depths.begin + word * MASK_BITS;
+            slab.masks[word] = masks(tile, {k, min(depths.end, k + MASK_BITS)}, word);
+        }
     }
 
     // The sparse pass reads only what is marked, so the rest need not be cleared.
@@ -249,6 +257,7 @@ class Product {
     const Index* indices_;
     int narrowest_sparse_ = 1;  // a narrower tile takes the dense pass, which has the same bits
     Method method_;
+    bool meets_left_again_, meets_right_again_;  // in another of this thread's tiles
 };
 
 // Calls finish(tile) on each of this thread's tiles of a product, once it holds its sums.
@@ -262,7 +271,7 @@ FASTNN_INLINE void for_my_part(const Product& product, const Matrix& result, con
     };
     if (product.goes_by_columns() && result.columns >= 4 * STRIP * context.worker.size)
         return for_my_columns(context, context.rows(result), result.columns, visit);
-    for_my_tiles(context, context.rows(result), result.columns, TILE_ROWS, visit);
+    for_my_tiles(context, {0, context.rows(result)}, result.columns, {TILE_ROWS}, visit);
 }
 
 }  // namespace

@@ -9,18 +9,29 @@ namespace {
 constexpr int DRAW_ROWS = 4;  // one counter's four words serve four rows of a column
 
 // Philox4x32-10 (Salmon et al., 2011) on the low halves of 64-bit words; the high halves are junk.
-template <class Word>
-FASTNN_INLINE void philox(Word (&counter)[4], std::uint64_t key) {
+// Several counters go in step, since each alone would wait on its multiplications.
+template <int Count, class Word>
+FASTNN_INLINE void philox(Word (&counters)[Count][4], std::uint64_t key) {
     std::uint32_t key0 = key, key1 = key >> 32;
     FOR_UNROLLED (round, 10) {
-        const Word first = widening_multiply(counter[0], 0xD2511F53);
-        const Word second = widening_multiply(counter[2], 0xCD9E8D57);
-        counter[0] = (second >> 32) ^ counter[1] ^ std::uint64_t(key0);
-        counter[1] = second;
-        counter[2] = (first >> 32) ^ counter[3] ^ std::uint64_t(key1);
-        counter[3] = first;
+        FOR_UNROLLED (i, Count) {
+            Word(&counter)[4] = counters[i];
+            const Word first = widening_multiply(counter[0], 0xD2511F53);
+            const Word second = widening_multiply(counter[2], 0xCD9E8D57);
+            counter[0] = (second >> 32) ^ counter[1] ^ std::uint64_t(key0);
+            counter[1] = second;
+            counter[2] = (first >> 32) ^ counter[3] ^ std::uint64_t(key1);
+            counter[3] = first;
+        }
         key0 += 0x9E3779B9, key1 += 0xBB67AE85;
     }
+}
+
+// `base` with the last 16 bits of lane i from column i, where word j serves columns 2j and 2j + 1.
+template <int... I>
+FASTNN_INLINE Vec with_halves(Vec base, Words words, std::integer_sequence<int, I...>) {
+    constexpr int count = sizeof...(I), per_lane = count / LANES;
+    return Vec(shuffle<(I % per_lane ? count + I : I / per_lane / 2 * 4 + I / per_lane % 2)...>(Halves(words), Halves(base)));
 }
 
 // Lane i gets the low half of word i, for as many lanes as there are words.
@@ -41,20 +52,54 @@ struct Stream {
     // `needed` on may hold others.
     FASTNN_INLINE void uniform(Index row, Index column, Vec (&draws)[DRAW_ROWS],
                                Index needed = LANES) const {
-        Words numbers, first[4], second[4];
-        for (int i = 0; i < WORDS; ++i) numbers[i] = i;
+        const Words numbers = word_numbers();
         Bits bits[DRAW_ROWS];
         if (SINGLE && needed > WORDS) {
-            words(row, 2 * numbers + std::uint64_t(column), first);
-            words(row, 2 * numbers + std::uint64_t(column + 1), second);
-            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = Bits((first[i] & 0xFFFFFFFF) | second[i] << 32);
+            Words both[2][4] = {{2 * numbers + std::uint64_t(column)}, {2 * numbers + std::uint64_t(column + 1)}};
+            complete(row, both);
+            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = Bits((both[0][i] & 0xFFFFFFFF) | both[1][i] << 32);
         } else {
-            words(row, numbers + std::uint64_t(column), first);
-            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = low_halves(first[i], EACH_LANE);
+            Words one[1][4] = {{numbers + std::uint64_t(column)}};
+            complete(row, one);
+            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = low_halves(one[0][i], EACH_LANE);
         }
         FOR_UNROLLED (i, DRAW_ROWS)
             draws[i] =
                 Vec(bits[i] >> 9 << (MANTISSA_BITS - 23) | Bits(splat(1))) - Real(1 - 0x1p-24);
+    }
+
+    // Likewise the first 16 bits of others, for `Width` vectors. `settle` adds the rest where they matter.
+    template <int Width>
+    FASTNN_INLINE void coarse(Index row, Index column, Vec (*draws)[DRAW_ROWS]) const {
+        constexpr Real offset = COARSE_STEP / EPSILON;  // whose last bit is worth a step
+        Words words[Width][4];
+        FOR_UNROLLED (v, Width)
+            words[v][0] = word_numbers() + (COARSE_COLUMNS + std::uint64_t(column + v * LANES) / 2);
+        complete(row, words);
+        FOR_UNROLLED (v, Width)
+            FOR_UNROLLED (i, DRAW_ROWS)
+                draws[v][i] = with_halves(splat(offset), words[v][i], std::make_integer_sequence<int, VECTOR_BYTES / 2>()) - offset;
+    }
+
+    FASTNN_APART void coarse(Index row, Index column, int width, Vec (*draws)[DRAW_ROWS]) const {
+        constexpr int most = REGISTERS / 8;
+        for (int v = 0; v < width; v += most)
+            with_constant<most>(width - v, [&](auto count) FASTNN_ALWAYS {
+                coarse<count>(row, column + v * LANES, draws + v);
+            });
+    }
+
+    // Makes coarse draws fit to be compared with the thresholds, which one in 65,536 is not.
+    template <int Rows>
+    FASTNN_INLINE void settle(Index row, Index column, const Vec* thresholds, Vec (&draws)[DRAW_ROWS]) const {
+        // As unsigned numbers, the bits of negative values are above those of all others.
+        Bits least = ~Bits{};
+        FOR_UNROLLED (r, Rows) least = min(Bits(thresholds[r] - draws[r]), least);
+        if (__builtin_expect(!below(least, Bits(splat(COARSE_STEP))), true)) return;
+        Vec rest[DRAW_ROWS];
+        seldom_uniform(row, column, rest);
+        FOR_UNROLLED (r, Rows)
+            draws[r] += Bits(thresholds[r] - draws[r]) < Bits(splat(COARSE_STEP)) ? rest[r] * COARSE_STEP : Vec{};
     }
 
     // Box and Muller's transform, on pairs of rows.
@@ -67,13 +112,29 @@ struct Stream {
         }
     }
 
-    template <class Word>
-    FASTNN_INLINE void words(Index row, Word column, Word (&result)[4]) const {
-        result[0] = column;
-        result[1] = Word{} + std::uint64_t(row / DRAW_ROWS);
-        result[2] = Word{} + stream;
-        result[3] = Word{} + step;
-        philox(result, key);
+    // Turns each counter, of which only the column is set, into its four random words.
+    template <int Count, class Word>
+    FASTNN_INLINE void complete(Index row, Word (&counters)[Count][4]) const {
+        FOR_UNROLLED (i, Count) {
+            counters[i][1] = Word{} + std::uint64_t(row) / DRAW_ROWS;
+            counters[i][2] = Word{} + stream;
+            counters[i][3] = Word{} + step;
+        }
+        philox(counters, key);
+    }
+
+  private:
+    static constexpr Real COARSE_STEP = 0x1p-16;
+    static constexpr std::uint64_t COARSE_COLUMNS = 1u << 31;
+
+    FASTNN_INLINE static Words word_numbers() {
+        Words numbers;
+        for (int i = 0; i < WORDS; ++i) numbers[i] = i;
+        return numbers;
+    }
+
+    FASTNN_APART void seldom_uniform(Index row, Index column, Vec (&draws)[DRAW_ROWS]) const {
+        uniform(row, column, draws);
     }
 };
 
@@ -84,7 +145,7 @@ class Shuffle {
     Shuffle(Index size, const Stream& stream) : size_(size) {
         height_ = std::uint64_t(__builtin_sqrt(double(size))) + 1;
         width_ = ceil_div(size, height_);
-        stream.words(0, std::uint64_t(0), keys_);
+        stream.complete(0, keys_);
     }
 
     // The images of `count` positions from `first` on.
@@ -110,10 +171,10 @@ class Shuffle {
   private:
     template <class Word>
     FASTNN_INLINE Word scramble(Word y, Word x) const {
-        y = mix(y, x, keys_[0], height_);
-        x = mix(x, y, keys_[1], width_);
-        y = mix(y, x, keys_[2], height_);
-        x = mix(x, y, keys_[3], width_);
+        y = mix(y, x, keys_[0][0], height_);
+        x = mix(x, y, keys_[0][1], width_);
+        y = mix(y, x, keys_[0][2], height_);
+        x = mix(x, y, keys_[0][3], width_);
         return widening_multiply(y, width_) + x;
     }
 
@@ -126,7 +187,7 @@ class Shuffle {
         return min(value, value - modulus);  // the difference wraps around when value < modulus
     }
 
-    std::uint64_t size_, height_, width_, keys_[4];
+    std::uint64_t size_, height_, width_, keys_[1][4] = {};
 };
 
 }  // namespace

@@ -11,6 +11,10 @@ namespace {
 // columns are both padded to whole strips; the padding columns hold zeros.
 constexpr int PANEL = 128, STRIP = 16;
 
+constexpr int MOST_TERMS = 16;  // of one sum, as in step.py
+
+struct RoundedState;
+
 struct Matrix {
     Real* data;
     Index rows, columns, stride, panel_stride;
@@ -21,6 +25,7 @@ struct Matrix {
     const Source *home, *destination;
     // A matrix with no data is read where it lies: weights at home, or a batch in this CSR table.
     const Source* table;
+    RoundedState* rounded;  // see rounded.hpp
 
     Real* entry(Index row, std::uint64_t column) const {
         return data + column / PANEL * panel_stride + row * stride + column % PANEL;

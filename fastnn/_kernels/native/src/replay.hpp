@@ -33,7 +33,10 @@ FASTNN_INLINE void for_each_matrix(const Job& job, const Worker& worker, Visitor
     }
 }
 
-Index scratch_bytes(const Operation&) { return sizeof(ProductScratch); }
+// At most so much, beside the scratch of a product.
+Index scratch_bytes(const Operation&) { return 0; }
+Index scratch_bytes(const Affine& op) { return FixedLayer::scratch_bytes(op); }
+Index scratch_bytes(const Descend& op) { return FixedTerms::scratch_bytes(op); }
 Index scratch_bytes(const Gather& op) {
     return op.output->table ? 0 : op.output->columns * sizeof(double);
 }
@@ -45,7 +48,7 @@ Index scratch_bytes(const Loss& op) { return op.prediction->columns * sizeof(Vec
 std::size_t replay_scratch(const Job* job) {
     Index most = 0;
     for_each_operation(*job, [&](const auto& op) { most = max(most, scratch_bytes(op)); });
-    return round_up(most, 64);
+    return round_up(ProductScratch::bytes(*job) + most, 64);
 }
 
 double collect_loss(const Context& context) {
@@ -67,6 +70,8 @@ void replay(const Job* job, const Worker& worker) {
         if (job->loads && matrix.home) load(matrix, rows);
         renew_masks(matrix, rows);
     });
+    for (auto* next = job->matrices; *next && worker.rank == 0; ++next)
+        if (const Matrix& matrix = *static_cast<const Matrix*>(*next); matrix.rounded) Rounded(matrix).set_current(false);
     synchronize();
 
     Epochs epochs(*job);

@@ -44,17 +44,21 @@ typedef RealBits Bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef std::uint64_t Words __attribute__((vector_size(VECTOR_BYTES), may_alias));
 constexpr int WORDS = VECTOR_BYTES / 8;
 using Mask = decltype(Vec{} < Vec{});
+// For fixed point, which only float32 uses.
+typedef std::make_signed_t<RealBits> Ints __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef std::int16_t Shorts __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef std::uint16_t Halves __attribute__((vector_size(VECTOR_BYTES)));
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // For scalars and vectors alike. A NaN in `b` comes through.
 template <class T>
-FASTNN_INLINE T min(T a, T b) {
+FASTNN_INLINE constexpr T min(T a, T b) {
     return a < b ? a : b;
 }
 template <class T>
-FASTNN_INLINE T max(T a, T b) {
+FASTNN_INLINE constexpr T max(T a, T b) {
     return a > b ? a : b;
 }
 
@@ -114,7 +118,7 @@ FASTNN_INLINE Vec reciprocal(Vec x) {
 // Hides how an address was made, so that it stays in one register. As base plus index, it would
 // cost an operation at each use.
 template <class T>
-FASTNN_INLINE T* in_register(T* address) {
+FASTNN_INLINE T in_register(T address) {
     asm("" : "+r"(address));
     return address;
 }
@@ -125,6 +129,19 @@ FASTNN_INLINE Vec in_register(Vec x) {
     asm("" : "+v"(x));
 #endif
     return x;
+}
+
+FASTNN_INLINE Shorts in_register(Shorts x) { return Shorts(in_register(Vec(x))); }
+
+// The low half of each 32-bit word, with its sign.
+FASTNN_INLINE Ints low_shorts(Shorts x) {
+#if defined(__AVX512F__)
+    return Ints(_mm512_madd_epi16(__m512i(x), _mm512_set1_epi32(1)));
+#elif defined(__AVX2__)
+    return Ints(_mm256_madd_epi16(__m256i(x), _mm256_set1_epi32(1)));
+#else
+    return Ints(Bits(x) << 16) >> 16;
+#endif
 }
 
 // Asks for a line to be brought to L2. Any address will do.
@@ -196,20 +213,42 @@ FASTNN_INLINE Vec sums_of(Vec (&square)[LANES]) {
     return square[0];
 }
 
-// Bit i is set where a[i] != b[i].
-FASTNN_INLINE unsigned unequal(Vec a, Vec b) {
+// Bit i is set where lane i is.
+FASTNN_INLINE unsigned bits_of(Mask lanes) {
 #if defined(__AVX512F__)
-    return SINGLE ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_NEQ_UQ)
-                  : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_NEQ_UQ);
+    return SINGLE ? _mm512_movepi32_mask(__m512i(lanes)) : _mm512_movepi64_mask(__m512i(lanes));
 #elif defined(__AVX2__)
-    return SINGLE ? _mm256_movemask_ps(__m256(a != b)) : _mm256_movemask_pd(__m256d(a != b));
+    return SINGLE ? _mm256_movemask_ps(__m256(lanes)) : _mm256_movemask_pd(__m256d(lanes));
 #elif defined(__SSE2__)
-    return SINGLE ? _mm_movemask_ps(__m128(a != b)) : _mm_movemask_pd(__m128d(a != b));
+    return SINGLE ? _mm_movemask_ps(__m128(lanes)) : _mm_movemask_pd(__m128d(lanes));
 #else
     unsigned bits = 0;
-    for (int i = 0; i < LANES; ++i) bits |= unsigned(a[i] != b[i]) << i;
+    for (int i = 0; i < LANES; ++i) bits |= unsigned(lanes[i] < 0) << i;
     return bits;
 #endif
+}
+
+// The bits of a != b and of a < b, which AVX-512 has with no vector in between.
+FASTNN_INLINE unsigned unequal(Vec a, Vec b) {
+#ifdef __AVX512F__
+    return SINGLE ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_NEQ_UQ)
+                  : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_NEQ_UQ);
+#endif
+    return bits_of(a != b);
+}
+FASTNN_INLINE unsigned below(Vec a, Vec b) {
+#ifdef __AVX512F__
+    return SINGLE ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_LT_OS)
+                  : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_LT_OS);
+#endif
+    return bits_of(a < b);
+}
+FASTNN_INLINE unsigned below(Bits a, Bits b) {
+#ifdef __AVX512F__
+    return SINGLE ? _mm512_cmplt_epu32_mask(__m512i(a), __m512i(b))
+                  : _mm512_cmplt_epu64_mask(__m512i(a), __m512i(b));
+#endif
+    return bits_of(a < b);
 }
 
 // Lane i is set where bit i is.

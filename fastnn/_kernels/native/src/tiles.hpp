@@ -1,7 +1,7 @@
 // The tiles of a result, and how threads share them.
 #pragma once
 
-#include "bf16.hpp"
+#include "pairs.hpp"
 
 namespace fastnn {
 namespace {
@@ -13,15 +13,11 @@ struct ProductScratch {
     SumRow sums[TILE_ROWS];
     SumRow packed[SLAB_DEPTH];
     MaskWord masks[SLAB_WORDS][TILE_ROWS];
-    union {
-        PairScratch pairs;
-        alignas(VECTOR_BYTES) Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
-    };
-};
+    alignas(VECTOR_BYTES) Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
 
-FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {
-    return {&matrix.at(row, column), matrix.stride / LANES};
-}
+    PairScratch& pairs() { return *reinterpret_cast<PairScratch*>(this + 1); }
+    static Index bytes(const Job& job) { return sizeof(ProductScratch) + (job.rounds ? sizeof(PairScratch) : 0); }
+};
 
 struct Tile {
     Range rows, columns;
@@ -64,27 +60,33 @@ FASTNN_INLINE void for_my_columns(const Context& context, Index rows, Index colu
     }
 }
 
-// Visits this thread's tiles of a result. Laid end to end, the columns of tiles are cut into
-// shares, so a thread meets the same weights at every step. `height` is a power of two.
+// Tiles end on multiples of `height`, a power of two. A thread's rows begin on one of `grain`.
+struct Tiling {
+    Index height, width = TILE_COLUMNS, grain = DRAW_ROWS;
+};
+
+// Visits this thread's tiles of some rows of a result. Laid end to end, the columns of tiles are cut
+// into shares, so a thread meets the same weights at every step.
 template <class Visit>
-FASTNN_INLINE void for_my_tiles(const Context& context, Index rows, Index columns, Index height,
+FASTNN_INLINE void for_my_tiles(const Context& context, Range rows, Index columns, Tiling tiling,
                                 Visit visit) {
     const Worker& worker = context.worker;
     auto& scratch = *reinterpret_cast<ProductScratch*>(worker.scratch);
     // A narrow tile costs less than a full one, though not in proportion.
-    constexpr Index overhead = 2 * LANES;
-    const Index total = columns + overhead * ceil_div(columns, TILE_COLUMNS);
-    for (Index column = 0, before = 0; column < columns; column += TILE_COLUMNS) {
-        const Range tile_columns{column, min(columns, column + TILE_COLUMNS)};
+    const Index overhead = tiling.width / 4;
+    const Index total = columns + overhead * ceil_div(columns, tiling.width);
+    for (Index column = 0, before = 0; column < columns; column += tiling.width) {
+        const Range tile_columns{column, min(columns, column + tiling.width)};
         const Index cost = tile_columns.size() + overhead;
         const auto first_row = [&](Index rank) {
             const Index all = EVEN_SHARE * worker.size;
             const Index reach = total * context.cut(rank) - before * all, whole = cost * all;
-            if (reach <= 0 || reach >= whole) return reach <= 0 ? 0 : rows;
-            return min(rows, round_up(rows * reach / whole, DRAW_ROWS));
+            if (reach <= 0 || reach >= whole) return reach <= 0 ? rows.begin : rows.end;
+            const Index count = rows.size() * reach / whole + tiling.grain / 2;
+            return min(rows.end, rows.begin + count / tiling.grain * tiling.grain);
         };
         for (Index row = first_row(worker.rank), end = first_row(worker.rank + 1); row < end;) {
-            const Range tile_rows{row, min(end, (row | (height - 1)) + 1)};
+            const Range tile_rows{row, min(end, (row | (tiling.height - 1)) + 1)};
             visit(Tile{tile_rows, tile_columns, scratch});
             row = tile_rows.end;
         }

@@ -1,13 +1,12 @@
 // Sums down the rows. Those of outer products are applied to their target a tile at a time.
 #pragma once
 
+#include "fixed_terms.hpp"
 #include "product.hpp"
 #include "small.hpp"
 
 namespace fastnn {
 namespace {
-
-constexpr int MOST_TERMS = 16;  // as in step.py
 
 Index depth_of(const Term* const* terms, const Context& context) {
     Index depth = 0;
@@ -48,7 +47,7 @@ class Terms {
 FASTNN_APART void accumulate(const Matrix& target, Real keep, double scale, const Term* const* list,
                              const Context& context) {
     const Terms terms(list, scale, context);
-    for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
+    for_my_tiles(context, {0, target.rows}, target.columns, {terms.tile_rows()}, [&](const Tile tile) {
         const Window values = tile.in(target);
         for (Index r = 0; keep != 0 && keep != 1 && r < tile.rows.size(); ++r)
             for (int v = 0; v < tile.width(); ++v) values[r][v] *= keep;
@@ -108,30 +107,43 @@ FASTNN_INLINE void with_direction(const Descend& op, Real decay, Descent descend
     });
 }
 
+// Moves a tile of the parameter, given its gradient in the tile's own sums.
+FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real decay) {
+    const Window sums = tile.sums(), values = tile.in(*op.parameter);
+    const Vec *const origin = &op.parameter->at(0, 0), *const column_decay = tile.part_of(op.column_decay)[0];
+    with_direction(op, decay, [&](auto direction) FASTNN_ALWAYS {
+        for (Index r = 0; r < tile.rows.size(); ++r)
+            for (int v = 0; v < tile.width(); ++v) {
+                Vec& value = values[r][v];
+                fetch(&value + SQUARE * values.stride);
+                const Vec gradient = sums[r][v] + column_decay[v] * value;
+                value -= rate * direction(&value - origin, gradient, value);
+            }
+    });
+}
+
 FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
     const Matrix& target = *op.parameter;
+    const FixedTerms fixed(op, context);
+    const bool renews = fixed.any() && !context.is_last_step();
+    if (target.rounded && context.worker.rank == 0) Rounded(target).set_current(renews);
     // Adding straight to the weights rounds once per slab, which would lose a small decay, or the
     // small shares of a large batch.
-    if (!op.velocity && !op.column_decay && op.decay == 0 &&
+    if (!fixed.any() && !op.velocity && !op.column_decay && op.decay == 0 &&
         depth_of(op.terms, context) <= 4 * SLAB_DEPTH)
         return accumulate(target, 1, -context.rate, op.terms, context);
 
-    const Terms terms(op.terms, 1, context);
-    const Real rate = context.rate;
-    const Vec* const origin = &target.at(0, 0);
-    with_direction(op, adam_decay(op, context.step), [&](auto direction) FASTNN_ALWAYS {
-        for_my_tiles(context, target.rows, target.columns, terms.tile_rows(), [&](const Tile tile) {
-            const Window sums = tile.sums(), values = tile.in(target);
-            const Vec* column_decay = tile.part_of(op.column_decay)[0];
-            terms.deliver(tile, sums, true, values);
-            for (Index r = 0; r < tile.rows.size(); ++r)
-                for (int v = 0; v < tile.width(); ++v) {
-                    Vec& value = values[r][v];
-                    const Vec gradient = sums[r][v] + column_decay[v] * value;
-                    value -= rate * direction(&value - origin, gradient, value);
-                }
+    const Terms terms(fixed.others(), 1, context);
+    const Real decay = adam_decay(op, context.step);
+    const auto finish = [&](const Tile& tile) {
+        terms.deliver(tile, tile.sums(), !fixed.any(), tile.in(target));
+        move_tile(op, tile, context.rate, decay);
+    };
+    if (fixed.any())
+        return fixed.for_my_part(finish, [&](const Tile& square) {
+            if (renews) Rounded(target).renew(square);
         });
-    });
+    for_my_tiles(context, {0, target.rows}, target.columns, {terms.tile_rows()}, finish);
 }
 
 FASTNN_APART void run_small(const Descend& op, const Context& context) {
