@@ -75,6 +75,7 @@ class HostMachine:
         most_per_example = max(1, *(buffer.per_example for buffer in program.buffers))
         self._header = (
             self._list(map(self._encode, program.operations)),
+            self._address(np.array(self.waits(), np.uint8)),
             self._list(self._matrices.values()),
             self._address(np.zeros(program.batch_rows, np.int64)),
             self._address(np.zeros(program.batch_rows * most_per_example, np.float64)),
@@ -89,6 +90,10 @@ class HostMachine:
     def notes(self, buffer: Buffer) -> tuple[int, ...]:
         """The last fields of its record, which are the back end's own."""
         return 0, 0, 0, 0, 0
+
+    def waits(self) -> list[bool]:
+        """Whether a team waits after each operation."""
+        return [True] * len(self.program.operations)
 
     def load(self) -> None:
         for data in self._buffers:

@@ -43,7 +43,7 @@ SOURCE = _integers(
     "data dtype rows columns row_stride column_stride indptr indices shift scale clip filled"
 )
 JOB = _integers(
-    "operations matrices indices row_losses losses_per_example "
+    "operations waits matrices indices row_losses losses_per_example "
     "n_rows per_epoch seed shuffle first_step rows start n_steps rates losses "
     "rounds predicts cancel stop_at loads is_beyond"
 )

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from fastnn._kernels.host import HostMachine, PanelLayout, aligned_zeros
+from fastnn._kernels.native.barriers import waits_after
 from fastnn._kernels.native.rounding import may_pair, rounded_copies
 from fastnn._kernels.ops import (
     Accumulate,
@@ -122,6 +123,9 @@ class NativeMachine(HostMachine):
 
     def layout(self, buffer: Buffer) -> PanelLayout | None:
         return panel_layout(buffer) if self._storage.takes_room(buffer) else None
+
+    def waits(self) -> list[bool]:
+        return waits_after(self.program.operations, self._storage.at_home)
 
     def notes(self, buffer: Buffer) -> tuple[int, ...]:
         masks = None

@@ -124,13 +124,13 @@ FASTNN_APART void sum_by_tables(const BitRows bits, const Block* blocks, Table* 
             add_singly(block, bits.of_block(b), bits.rows, sums, b == 0);
             continue;
         }
-        // The last block may need only 4, 7 or 10 tables.
+        // The last block may need fewer tables.
         const int needed = ceil_div(min<Index>(BLOCK_DEPTH, bits.depth - b * BLOCK_DEPTH), KEY_BITS);
-        with_constant<N_TABLES / 3>(ceil_div(needed - 1, 3), [&](auto thirds) {
-            constexpr int count = 3 * thirds + 1;
+        with_constant<ceil_div(N_TABLES, 2)>(ceil_div(needed, 2), [&](auto pairs) {
+            constexpr int count = min(2 * pairs, N_TABLES);
             make_tables(block, count, tables);
             with_power_of_two<WHOLE_SPAN>(block.span, [&](auto span) {
-                look_up<count, min<int>(span, count)>(tables, bits.of_block(b), bits.rows, sums, b == 0, {&block + 1, 1});
+                look_up<count, min<int>(span, count)>(tables, bits.of_block(b), bits.rows, sums, b == 0, {&block + 3, 1});
             });
         });
     }

@@ -28,7 +28,7 @@ class FixedTerms {
     bool any() const { return count_; }
     const Term* const* others() const { return others_; }
 
-    // Calls finish(tile) on each of this thread's tiles, once it holds its sums, and then
+    // Calls finish(tile, its sums) on each of this thread's tiles, and then
     // finish_square(square) on each square of the parameter that they have covered.
     template <class Finish, class FinishSquare>
     FASTNN_INLINE void for_my_part(Finish finish, FinishSquare finish_square) const {

@@ -27,42 +27,41 @@ FASTNN_INLINE void for_my_tall_tiles(const Context& context, Index rows, Index c
     }
 }
 
+// Some rows of a tall tile's sums, from a column on, as numbers.
+struct FixedSums {
+    const WideRow* first;
+    Index band_stride;
+    const Vec* units;
+
+    FASTNN_INLINE Vec operator()(Index r, unsigned v) const {
+        constexpr unsigned width = 2 * BAND_WIDTH;
+        return units[v] * __builtin_convertvector(first[v / width * band_stride + r][v % width], Vec);
+    }
+};
+
 // A tall tile's sums, and what 1 stands for in each of its columns.
 class TallSums {
   public:
     Vec units[SQUARE / LANES];
 
-    TallSums(Arena& arena, Index rows) {
-        for (WideRow*& band : bands_) band = arena.take<WideRow>(rows);
-    }
+    TallSums(Arena& arena, Index rows) : rows_(rows), sums_(arena.take<WideRow>(SQUARE_BANDS * rows)) {}
 
-    WideRow* of_band(int band) const { return bands_[band]; }
+    WideRow* of_band(int band) const { return sums_ + band * rows_; }
 
-    // Calls finish(piece) on ordinary tiles that hold the sums of some of its rows.
+    // Calls finish(piece, its sums) on tiles of an ordinary size that cover some of its rows.
     template <class Finish>
     FASTNN_INLINE void in_pieces(const Tile& tile, Range rows, Finish finish) const {
         constexpr int widest = min(SQUARE, TILE_COLUMNS);
-        for (Index left = tile.columns.begin; left < tile.columns.end; left += widest) {
-            const Tile piece{rows, {left, min(tile.columns.end, left + widest)}, tile.scratch,
-                             {tile.scratch.sums[0], widest / LANES}};
-            for (Index c = 0; c < piece.columns.size(); c += BAND)
-                convert((left + c - tile.columns.begin) / BAND, rows.begin - tile.rows.begin, rows.size(),
-                        {piece.sums().corner + c / LANES, widest / LANES});
-            finish(piece);
+        for (Index c = 0; c < tile.columns.size(); c += widest) {
+            const Range columns{tile.columns.begin + c, min(tile.columns.end, tile.columns.begin + c + widest)};
+            finish(Tile{rows, columns, tile.scratch, {tile.scratch.sums[0], widest / LANES}},
+                   FixedSums{of_band(c / BAND) + (rows.begin - tile.rows.begin), rows_, units + c / LANES});
         }
     }
 
   private:
-    FASTNN_INLINE void convert(int band, Index first, Index count, const Window values) const {
-        constexpr int width = 2 * BAND_WIDTH;
-        const WideRow* const sums = bands_[band] + first;
-        Vec own[width];
-        FOR_UNROLLED (v, width) own[v] = units[band * width + v];
-        for (Index r = 0; r < count; ++r)
-            FOR_UNROLLED (v, width) values[r][v] = own[v] * __builtin_convertvector(sums[r][v], Vec);
-    }
-
-    WideRow* bands_[SQUARE_BANDS];
+    Index rows_;
+    WideRow* sums_;
 };
 
 }  // namespace

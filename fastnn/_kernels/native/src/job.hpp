@@ -25,6 +25,7 @@ struct Source {
 // Its lists end with a null. They are untyped because their records have internal linkage.
 struct Job {
     const void* const* operations;
+    const bool* waits;  // whether the team does, after each operation
     const void* const* matrices;
     Index* indices;
     double* row_losses;

@@ -10,24 +10,24 @@
 namespace fastnn {
 namespace {
 
-// Writes finish(row, vector, sum) for each of the tile's sums to `results`.
+// Writes finish(row, vector) all over a tile.
 template <class Finish>
 FASTNN_INLINE void finish_tile(const Tile& tile, const Window results, Finish finish) {
-    const Window sums = tile.sums();
     const Index rows = tile.rows.size(), last = tile.width() - 1;
     const Mask unpadded = LANE_NUMBERS < Real(tile.columns.size() - last * LANES);
     for (Index r = 0; r < rows; ++r) {
-        for (int v = 0; v < last; ++v) results[r][v] = finish(r, v, sums[r][v]);
-        results[r][last] = unpadded ? finish(r, last, sums[r][last]) : Vec{};
+        for (int v = 0; v < last; ++v) results[r][v] = finish(r, v);
+        results[r][last] = unpadded ? finish(r, last) : Vec{};
     }
 }
 
 // Sampling is a pass of its own, since one long chain of operations would fill the scheduler.
-FASTNN_APART void activate(const Affine& op, const Context& context, const Tile& tile) {
+template <class Sums>
+FASTNN_APART void activate(const Affine& op, const Context& context, const Tile& tile, const Sums sums) {
     const Window bias = tile.part_of(op.bias), means = op.output ? tile.in(*op.output) : tile.sums();
     with_kind(op.activation, [&](auto kind) {
-        finish_tile(tile, means, [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
-            return Unit<decltype(kind)::value>::value(sum + bias[r][v]);
+        finish_tile(tile, means, [=](Index r, int v) FASTNN_ALWAYS {
+            return Unit<decltype(kind)::value>::value(sums(r, v) + bias(r, v));
         });
     });
     if (op.output) renew_masks(*op.output, tile.rows, tile.columns);
@@ -36,11 +36,11 @@ FASTNN_APART void activate(const Affine& op, const Context& context, const Tile&
 
 FASTNN_APART void run_in_tiles(const Affine& op, const Context& context) {
     const Matrix& result = op.output ? *op.output : *op.sample;
-    const auto finish = [&](const Tile& tile) { activate(op, context, tile); };
+    if (context.worker.size > 1) fetch_masks(*op.input, context.rows(*op.input));
     if (const FixedLayer fixed(op, context); fixed.applies())
-        return fixed.for_my_part(result.columns, finish);
+        return fixed.for_my_part(result.columns, [&](const Tile& tile, FixedSums sums) { activate(op, context, tile, sums); });
     const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context, op.exact);
-    for_my_part(product, result, context, finish);
+    for_my_part(product, result, context, [&](const Tile& tile) { activate(op, context, tile, tile.sums()); });
 }
 
 FASTNN_APART void run_small(const Affine& op, const Context& context) {
@@ -69,10 +69,10 @@ FASTNN_INLINE void run(const Affine& op, const Context& context) {
 FASTNN_APART void run_in_tiles(const Backpropagate& op, const Context& context) {
     const Product product({op.delta, false}, {op.weights, bool(op.transposed)}, context);
     for_my_part(product, *op.output, context, [&](const Tile& tile) {
-        const Window values = tile.in(*op.values);
+        const Window sums = tile.sums(), values = tile.in(*op.values);
         with_kind(op.activation, [&](auto kind) {
-            finish_tile(tile, tile.in(*op.output), [=](Index r, int v, Vec sum) FASTNN_ALWAYS {
-                return Unit<decltype(kind)::value>::chain(sum, values[r][v]);
+            finish_tile(tile, tile.in(*op.output), [=](Index r, int v) FASTNN_ALWAYS {
+                return Unit<decltype(kind)::value>::chain(sums(r, v), values(r, v));
             });
         });
         renew_masks(*op.output, tile.rows, tile.columns);

@@ -19,56 +19,68 @@ FASTNN_INLINE MaskWord* grey_masks(const Matrix& matrix, Index column) {
     return nonzero_masks(matrix, column) + matrix.rows;
 }
 
-// One strip's part of both planes. Threads may share a word, but never a strip.
-class StripMasks {
-  public:
-    FASTNN_INLINE StripMasks(const Matrix& matrix, std::uint64_t column)
-        : nonzero_(reinterpret_cast<Part*>(nonzero_masks(matrix, column)) +
-                   column % MASK_BITS / STRIP),
-          grey_(nonzero_ + matrix.rows * PARTS) {}
-
-    FASTNN_INLINE void set(Index row, unsigned nonzero, unsigned grey) const {
-        nonzero_[row * PARTS] = nonzero, grey_[row * PARTS] = grey;
+// Sets the masks of some columns of a row. They begin on a strip, and lie within one word.
+FASTNN_INLINE void set_masks(const Matrix& matrix, Index row, Range columns, MaskWord nonzero, MaskWord grey) {
+    MaskWord *const nonzeros = nonzero_masks(matrix, columns.begin) + row, *const greys = nonzeros + matrix.rows;
+    if (columns.size() == MASK_BITS) {
+        *nonzeros = nonzero;
+        // For binary rows this line is then never written, and stays in every core's cache.
+        if (grey || *greys) *greys = grey;
+        return;
     }
-
-  private:
+    // Threads may share a word, but never a strip.
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
     typedef std::uint16_t Part __attribute__((may_alias));
-    static constexpr int PARTS = MASK_BITS / STRIP;
-    Part *nonzero_, *grey_;
-};
+    for (Index c = columns.begin; c < columns.end; c += STRIP, nonzero >>= STRIP, grey >>= STRIP) {
+        const int part = std::uint64_t(c) % MASK_BITS / STRIP;
+        reinterpret_cast<Part*>(nonzeros)[part] = nonzero;
+        if (Part& old = reinterpret_cast<Part*>(greys)[part]; grey || old) old = grey;
+    }
+}
+
+// Calls visit(part) on the parts of some columns that each lie within one word.
+template <class Visit>
+FASTNN_INLINE void for_each_word(Range columns, Visit visit) {
+    for (Index left = columns.begin, right; left < columns.end; left = right)
+        visit(Range{left, right = min(columns.end, round_up(left + 1, MASK_BITS))});
+}
 
 // `columns` begins on a strip.
-FASTNN_INLINE void renew_masks(const Matrix matrix, Range rows, Range columns) {
-    if (!matrix.masks) return;
-    for (Index column = columns.begin; column < columns.end; column += STRIP) {
-        const StripMasks masks(matrix, column);
-        for (Index row = rows.begin; row < rows.end; ++row) {
-            unsigned nonzero = 0, not_one = 0;
-            FOR_UNROLLED (v, STRIP / LANES) {
-                const Vec values = (&matrix.at(row, column))[v];
-                nonzero |= unequal(values, Vec{}) << v * LANES;
-                not_one |= unequal(values, splat(1)) << v * LANES;
+FASTNN_APART void find_masks(const Matrix matrix, Range rows, Range columns) {
+    for_each_word(columns, [&](Range part) FASTNN_ALWAYS {
+        with_constant<MASK_BITS / STRIP>(ceil_div(part.size(), STRIP), [&](auto strips) FASTNN_ALWAYS {
+            constexpr int count = strips * STRIP;
+            for (Index row = rows.begin; row < rows.end; ++row) {
+                const Vec* const values = &matrix.at(row, part.begin);
+                MaskWord nonzero = 0, not_one = 0;
+                FOR_UNROLLED (v, count / LANES) {
+                    nonzero |= MaskWord(unequal(values[v], Vec{})) << v * LANES;
+                    not_one |= MaskWord(unequal(values[v], splat(1))) << v * LANES;
+                }
+                set_masks(matrix, row, {part.begin, part.begin + count}, nonzero, nonzero & not_one);
             }
-            masks.set(row, nonzero, nonzero & not_one);
-        }
-    }
+        });
+    });
+}
+
+FASTNN_INLINE void renew_masks(const Matrix& matrix, Range rows, Range columns) {
+    if (matrix.masks) find_masks(matrix, rows, columns);
 }
 
 FASTNN_INLINE void renew_masks(const Matrix& matrix, Range rows) {
     renew_masks(matrix, rows, {0, matrix.columns});
 }
 
-// Marks some columns of a row as binary, with these ones. They begin on a strip, within one word.
-FASTNN_INLINE void set_binary(const Matrix& matrix, Index row, Range columns, MaskWord ones) {
-    if (columns.size() == MASK_BITS) {
-        nonzero_masks(matrix, columns.begin)[row] = ones;
-        // Left unwritten, the line stays in every core's cache.
-        if (MaskWord& grey = grey_masks(matrix, columns.begin)[row]) grey = 0;
-        return;
-    }
-    for (Index column = columns.begin; column < columns.end; column += STRIP, ones >>= STRIP)
-        StripMasks(matrix, column).set(row, ones, 0);
+// Before they are renewed.
+FASTNN_INLINE void claim_masks(const Matrix& matrix, Range rows, Range columns) {
+    for (Index column = columns.begin; matrix.masks && column < columns.end; column += MASK_BITS)
+        claim(nonzero_masks(matrix, column) + rows.begin, rows.size() * sizeof(MaskWord));
+}
+
+// Before they are read. Other cores have written some, which would come one line at a time.
+FASTNN_INLINE void fetch_masks(const Matrix& matrix, Index rows) {
+    for (Index column = 0; matrix.masks && column < matrix.columns; column += MASK_BITS)
+        for (Index row = 0; row < rows; row += 64 / sizeof(MaskWord)) fetch(nonzero_masks(matrix, column) + row);
 }
 
 // Whether the first `rows` rows are known to hold only zeros and ones.

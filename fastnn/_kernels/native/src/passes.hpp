@@ -23,6 +23,7 @@ struct Window {
     Index stride;
 
     Vec* operator[](Index row) const { return corner + row * stride; }
+    Vec operator()(Index row, int vector) const { return (*this)[row][vector]; }
 };
 
 FASTNN_INLINE Window window(const Matrix& matrix, Index row, Index column) {

@@ -266,6 +266,7 @@ FASTNN_INLINE void for_my_part(const Product& product, const Matrix& result, con
                                Finish finish) {
     if (product.has_few_rows()) return product.as_few_rows(context).run(finish);
     const auto visit = [&](const Tile& tile) {
+        if (context.worker.size > 1) tile.claim_in(&result);
         product.multiply(tile);
         finish(tile);
     };

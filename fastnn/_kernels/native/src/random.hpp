@@ -8,22 +8,32 @@ namespace {
 
 constexpr int DRAW_ROWS = 4;  // one counter's four words serve four rows of a column
 
+// The keys of each round. In memory, they cost no operations to spread over a vector.
+struct Keys {
+    std::uint64_t words[10][2];
+
+    explicit Keys(std::uint64_t key) {
+        for (std::uint32_t round = 0; round < 10; ++round) {
+            words[round][0] = std::uint32_t(key + round * 0x9E3779B9);
+            words[round][1] = std::uint32_t((key >> 32) + round * 0xBB67AE85);
+        }
+    }
+};
+
 // Philox4x32-10 (Salmon et al., 2011) on the low halves of 64-bit words; the high halves are junk.
 // Several counters go in step, since each alone would wait on its multiplications.
 template <int Count, class Word>
-FASTNN_INLINE void philox(Word (&counters)[Count][4], std::uint64_t key) {
-    std::uint32_t key0 = key, key1 = key >> 32;
+FASTNN_INLINE void philox(Word (&counters)[Count][4], const Keys& keys) {
     FOR_UNROLLED (round, 10) {
         FOR_UNROLLED (i, Count) {
             Word(&counter)[4] = counters[i];
             const Word first = widening_multiply(counter[0], 0xD2511F53);
             const Word second = widening_multiply(counter[2], 0xCD9E8D57);
-            counter[0] = (second >> 32) ^ counter[1] ^ std::uint64_t(key0);
+            counter[0] = (second >> 32) ^ counter[1] ^ keys.words[round][0];
             counter[1] = second;
-            counter[2] = (first >> 32) ^ counter[3] ^ std::uint64_t(key1);
+            counter[2] = (first >> 32) ^ counter[3] ^ keys.words[round][1];
             counter[3] = first;
         }
-        key0 += 0x9E3779B9, key1 += 0xBB67AE85;
     }
 }
 
@@ -43,10 +53,11 @@ FASTNN_INLINE Bits low_halves(Words words, std::integer_sequence<int, I...>) {
 
 // The numbers of one operation in one step.
 struct Stream {
-    std::uint64_t key, stream, step;
+    Keys keys;
+    std::uint64_t stream, step;
 
     Stream(std::uint64_t seed, Index stream, Index step)
-        : key(seed ^ (std::uint64_t(step) >> 32 << 32)), stream(stream), step(step) {}
+        : keys(seed ^ (std::uint64_t(step) >> 32 << 32)), stream(stream), step(step) {}
 
     // Uniforms in (0, 1) for a vector of columns in the DRAW_ROWS rows from `row` on. Lanes from
     // `needed` on may hold others.
@@ -120,7 +131,7 @@ struct Stream {
             counters[i][2] = Word{} + stream;
             counters[i][3] = Word{} + step;
         }
-        philox(counters, key);
+        philox(counters, keys);
     }
 
   private:

@@ -1,4 +1,4 @@
-// The loop that every thread of a team runs: each operation of each step, with a barrier between.
+// The loop that every thread of a team runs: each operation of each step.
 #pragma once
 
 #include "elementwise.hpp"
@@ -78,6 +78,7 @@ void replay(const Job* job, const Worker& worker) {
     Index barriers = 0;
     bool stopped = false;
     for (Index number = 0; number < job->n_steps; ++number) {
+        const bool* waits = job->waits;
         const Context context = epochs.begin_step(worker, number);
         for_each_operation(*job, [&](const auto& op) {
             if (stopped) return;
@@ -88,14 +89,14 @@ void replay(const Job* job, const Worker& worker) {
             barriers += may_stop;
             if (may_stop && context.cancelled())
                 __atomic_store_n(&job->stop_at, barriers, __ATOMIC_RELAXED);
-            synchronize();
+            if (*waits++) synchronize();
             stopped = may_stop && __atomic_load_n(&job->stop_at, __ATOMIC_RELAXED) == barriers;
         });
         if (stopped) {
             if (worker.rank == 0) collect_loss(context);
             return;
         }
-        // No step opens with a cost, so nobody adds to the losses before the next barrier.
+        // Nobody adds to the losses before the next barrier.
         if (worker.rank == 0) job->losses[number] = collect_loss(context);
     }
     for_each_matrix(*job, worker, [&](const Matrix& matrix, Range rows) {

@@ -57,6 +57,12 @@ class Rounded {
         return !__atomic_load_n(&state_.n_beyond, __ATOMIC_RELAXED);
     }
 
+    // The transposed blocks of a square, most of which other threads read.
+    void claim_square(Index top, Index left) const {
+        for (int b = 0; b < SQUARE_BANDS && top < weights_.rows; ++b)
+            claim(band(true, top + b * BAND) + left / SQUARE, sizeof(Block));
+    }
+
     FASTNN_APART void renew(const Tile& square) const {
         const Index top = square.rows.begin, left = square.columns.begin;
         const Index rows = square.rows.size(), columns = square.columns.size();
@@ -94,9 +100,10 @@ class Rounded {
         const bool is_beyond = !(most < MOST_SHORT), was_beyond = (*ups)->largest == MOST_SHORT;
         if (is_beyond != was_beyond) __atomic_fetch_add(&state_.n_beyond, is_beyond - was_beyond, __ATOMIC_RELAXED);
         if (is_beyond) return void((*ups)->largest = MOST_SHORT);
-        for (int i = 0; i < SQUARE_BANDS; ++i)
+        for (int i = 0; i < SQUARE_BANDS; ++i) {
             for (int j = 0; j < SQUARE_BANDS; ++j) transpose_band(ups[j]->rows + i * BAND, downs[i]->rows + j * BAND);
-        for (int b = 0; b < SQUARE_BANDS; ++b) set_limits(*ups[b], most), set_limits(*downs[b], most);
+            set_limits(*ups[i], most), set_limits(*downs[i], most);
+        }
     }
 
     const Matrix& weights_;

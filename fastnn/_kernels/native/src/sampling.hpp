@@ -39,12 +39,12 @@ FASTNN_INLINE void draw_block(const Window means, const Stream& stream, Index ro
 
 // Draws a tile of states from its `means`, which are zero in the padding. Rows past the end fall in
 // the padding or beyond the batch, where nobody reads them.
-FASTNN_APART void sample_tile(const Tile tile, const Window means, const Stream stream, const Matrix sample) {
+FASTNN_APART void sample_tile(const Tile tile, const Window means, const Stream& stream, const Matrix sample) {
     constexpr int most = REGISTERS / 8;
     const Window states = tile.in(sample);
-    for (Index left = tile.columns.begin, right; left < tile.columns.end; left = right) {
-        right = min(tile.columns.end, round_up(left + 1, MASK_BITS));
-        const int first = (left - tile.columns.begin) / LANES, width = ceil_div(right - left, LANES);
+    for_each_word(tile.columns, [&](Range part) FASTNN_ALWAYS {
+        const Index left = part.begin;
+        const int first = (left - tile.columns.begin) / LANES, width = ceil_div(part.size(), LANES);
         for (Index r = 0; r < tile.rows.size(); r += DRAW_ROWS) {
             const Index row = tile.rows.begin + r;
             MaskWord bits[DRAW_ROWS] = {};
@@ -54,9 +54,9 @@ FASTNN_APART void sample_tile(const Tile tile, const Window means, const Stream 
                                       {states[r] + first + v, states.stride}, bits, v * LANES);
                 });
             FOR_UNROLLED (i, DRAW_ROWS)
-                if (sample.masks && row + i < tile.rows.end) set_binary(sample, row + i, {left, right}, bits[i]);
+                if (sample.masks && row + i < tile.rows.end) set_masks(sample, row + i, part, bits[i], 0);
         }
-    }
+    });
 }
 
 }  // namespace

@@ -31,6 +31,13 @@ struct Tile {
     Window in(const Matrix& matrix) const { return window(matrix, rows.begin, columns.begin); }
     Window sums() const { return own_sums; }
 
+    // Its place in a matrix that other threads have read.
+    void claim_in(const Matrix* matrix) const {
+        if (!matrix) return;
+        claim_masks(*matrix, rows, columns);
+        for (Index r = 0; r < rows.size(); ++r) claim(in(*matrix)[r], columns.size() * sizeof(Real));
+    }
+
     // Likewise in a matrix that may be one row for all, or absent and so zero.
     Window part_of(const Matrix* matrix) const {
         static SumRow zeros = {};

@@ -34,6 +34,7 @@ class Gatherer {
                        context.batch_start + context.batch_rows <= source_.rows) {}
 
     FASTNN_INLINE void run(double* scratch) const {
+        claim_masks(output_, rows_, {0, output_.columns});
         source_.indptr ? from_sparse(scratch) : from_dense();
         if (source_.clip)
             for_my_rows([&](Index row, Index) {
