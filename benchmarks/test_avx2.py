@@ -1,4 +1,4 @@
-"""The headline benchmarks again, each in a process whose libraries are all held to AVX2."""
+"""The main training benchmarks again, each in a process whose libraries are all held to AVX2."""
 
 import subprocess
 import sys
@@ -15,6 +15,8 @@ HEADLINES = {
     "cd_k": "test_blocks.py::test_against_peers[cd_k]",
     "tied_backprop": "test_blocks.py::test_against_peers[tied_backprop]",
     "classifier": "test_classifier.py::test_mnist_network",
+    "chains": "test_chains.py",
+    "real": "test_real.py",
 }
 
 
@@ -27,6 +29,5 @@ def test_held_to_avx2(scoreboard, pytestconfig, tmp_path, name):
     command = [sys.executable, "-m", "pytest", f"benchmarks/{HEADLINES[name]}", *options]
     subprocess.run(command, cwd=pytestconfig.rootpath, check=True)
     if timed:
-        [[figure]] = figures.load(saved)[1].values()
-        is_speed = isinstance(figure, Speed)
-        scoreboard.post(replace(figure, target=1, remarks={}) if is_speed else figure)
+        posted = [figure for own in figures.load(saved)[1].values() for figure in own]
+        scoreboard.post(*(replace(f, remarks={}) if isinstance(f, Speed) else f for f in posted))

@@ -14,7 +14,9 @@ from scipy import sparse
 
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
+from fastnn._engine.optimizers import Descent
 from fastnn._kernels import get_backend
+from fastnn._kernels.contract import Job
 from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.ops import Source, Term
 
@@ -29,6 +31,19 @@ textures = st.sampled_from(["grey", "sparse", "binary"])
 
 def make_engine(backend, dtype, n_threads=1):
     return Engine(get_backend(backend), n_threads, np.dtype(dtype))
+
+
+def rounding_engine(n_threads=1):
+    return Engine(get_backend("native", "auto"), n_threads, np.dtype(np.float32))
+
+
+def step_once(engine, X, rule):
+    """One plain step at a rate of 1, which stores its state whether or not that is finite."""
+    feed = Feed.of(X)
+    machine = engine.backend.assemble(engine.record(feed, rule, len(X), Descent(1.0)))
+    job = Job(machine, feed.batches(len(X)), 0, np.ones(1), np.zeros(1))
+    engine.backend.run([job], engine.n_threads)
+    machine.store()
 
 
 def outer_products(engine, A, B):
