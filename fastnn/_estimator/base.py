@@ -135,6 +135,12 @@ class Estimator(Keeper, BaseEstimator):
         """The settings with which its parts and kernels run."""
         return {"backend": self._backend_here, "n_threads": self.n_threads}
 
+    def _lend_precision(self, part: Any) -> Any:
+        """To a new model of ours within this one, unless that has chosen its own."""
+        if isinstance(part, Estimator) and part.get_params(deep=False).get("precision") == "auto":
+            part.set_params(precision=self.precision)
+        return part
+
     @property
     def _title(self) -> str | None:
         """That of the progress bar, if there is to be one."""

@@ -233,13 +233,21 @@ def _philox_round(counter: Any, key0: Any, key1: Any, number: int) -> Any:
 
 
 @inlined
+def _five_rounds(counter: Any, key0: Any, key1: Any, first: int) -> Any:
+    """With a loop, NVVM 13.0 starts a second generator from some of the first one's results."""
+    counter = _philox_round(counter, key0, key1, first)
+    counter = _philox_round(counter, key0, key1, first + 1)
+    counter = _philox_round(counter, key0, key1, first + 2)
+    counter = _philox_round(counter, key0, key1, first + 3)
+    return _philox_round(counter, key0, key1, first + 4)
+
+
+@inlined
 def random_words(seed: int, step: int, stream: int, row: int, column: int) -> Any:
     """Philox4x32-10 at the counter that docs/engine.md defines."""
     key0, key1 = u32(seed), u32((seed ^ step) >> 32)
     counter = u32(column), u32(row // DRAW_ROWS), u32(stream), u32(step)
-    for number in range(10):
-        counter = _philox_round(counter, key0, key1, number)
-    return counter
+    return _five_rounds(_five_rounds(counter, key0, key1, 0), key0, key1, 5)
 
 
 @inlined

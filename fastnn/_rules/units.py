@@ -11,7 +11,7 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, share
-from fastnn._engine.step import Step
+from fastnn._engine.step import Layer, Step
 from fastnn._kernels.ops import Buffer, Function, Noise, Sharing
 from fastnn._rules.tied import TiedLayer
 
@@ -53,7 +53,10 @@ class BinaryUnits(TiedLayer):
         return self.step.forward(h, self.down)
 
     def hidden_inputs(self, v: Buffer) -> Buffer:
-        return self.step.forward(self.signal(v), replace(self.up.linear, exact=True))
+        return self._exact(self.signal(v), self.up)
+
+    def _exact(self, x: Buffer, layer: Layer) -> Buffer:
+        return self.step.forward(x, replace(layer.linear, exact=True))
 
     def descend_own(self, data: Phase, model: Phase) -> None:
         """Move any parameter beyond the weights and biases, before those move."""
@@ -83,7 +86,7 @@ class BinaryUnits(TiedLayer):
         return self.step.dot(v, self.visible_bias - self._base) + np.logaddexp(0, self._base).sum()
 
     def sample_tempered(self, h: Buffer, beta: Buffer, into: Buffer) -> None:
-        inputs = self.step.forward(h, self.down.linear)
+        inputs = self._exact(h, self.down)  # the same model as that of the swaps
         self._draw(self._blend(inputs, self._base, beta), None, into)
 
     def _blend(self, own: Buffer, base: Array, beta: Buffer) -> Buffer:
@@ -184,7 +187,7 @@ class GaussianUnits(BinaryUnits):
 
     def sample_tempered(self, h: Buffer, beta: Buffer, into: Buffer) -> None:
         precision = self._blend(self._precision, np.exp(-self._base), beta)
-        self._scatter(self.visible_means(h) * (self._precision * beta), precision, into)
+        self._scatter(self._exact(h, self.down) * (self._precision * beta), precision, into)
 
     def _scatter(self, pull: Buffer, precision: Buffer, into: Buffer | None) -> Buffer:
         """Normal draws about pull / precision."""

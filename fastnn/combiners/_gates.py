@@ -239,6 +239,7 @@ class AssociativeSwitch(Gate, Placed):
             weight_decay=decay_for(SWITCH_PENALTY, n, SWITCH_BATCH, 0.01),
             batch_size=SWITCH_BATCH,
             early_stopping=False,
+            precision="full",  # it has no such setting, and its owner may have asked for this
         )
         # What is hard for all the members says nothing about which to pick.
         # A wild member stays out of that mean, or its noise would drown the others' differences.

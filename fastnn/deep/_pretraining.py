@@ -39,8 +39,7 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
             verbose=template.verbose or owner.verbose,
             dtype=owner.dtype,
         )
-        if block.get_params().get("precision") == "auto":
-            block.set_params(precision=owner.precision)
+        owner._lend_precision(block)
         block._check_for_training()
         if block._is_binary and blocks and blocks[-1]._activation != "sigmoid":
             block.set_params(input_range="scale")

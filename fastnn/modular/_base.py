@@ -253,7 +253,8 @@ class ModularEstimator(Seeded, TableReader):
             if training_set.classes is not None and len(training_set.classes) == 1:
                 parts[i] = training_set.only_answer()
             elif hasattr(design, "fit"):
-                foreign[i] = partial(training_set.fit_foreign, seeded_clone(design, rng))
+                copy = self._lend_precision(seeded_clone(design, rng))
+                foreign[i] = partial(training_set.fit_foreign, copy)
             else:
                 makers[i] = partial(self._task, design, int(rng.integers(2**63)))
         tables = [training_sets[i].table.whole for i in foreign]

@@ -1,11 +1,10 @@
 """Dense products in 16-bit integers, against the error that TF32 would add."""
 
-import platform
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy._core._multiarray_umath import __cpu_features__
 
 from fastnn._engine.step import Layer
 from fastnn._kernels import get_backend
@@ -70,8 +69,9 @@ def test_they_are_as_accurate_as_tf32_on_any_threads(
 
 @pytest.mark.parametrize("form", FORMS)
 def test_they_are_used(backend, form):
-    if platform.machine() != "x86_64" or get_backend(backend).instruction_set == "avx512":
-        pytest.skip("that depends on the processor")
+    needed = "AVX512VNNI" if get_backend(backend).instruction_set == "avx512" else "SSE2"
+    if not __cpu_features__.get(needed):
+        pytest.skip("they would be no faster")
     A, B = np.random.default_rng(0).normal(size=(2, 64, 64))
     assert errors_over_tf32(A, B, product(A, B, form)).min() > 0.1
 
@@ -98,6 +98,20 @@ def test_depths_of_unequal_scale_stay_in_float32(backend, form):
     scales[7] = 1e6
     A, B = rng.normal(size=(60, 100)) * scales, rng.normal(size=(100, 60)) / scales[:, None]
     assert_close([product(A, B, form)], [A @ B], np.float32)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("is_on_the_left", [True, False])
+@pytest.mark.parametrize("spike", [1e2, 1e3, 1e4, 1e6])
+def test_a_rare_spike_of_no_effect_costs_its_line_few_digits(backend, form, is_on_the_left, spike):
+    rng = np.random.default_rng(0)
+    A, B = rng.normal(size=(131, 200)), rng.normal(size=(200, 150))
+    A[[1, 6, 7, 100, 130], 7], B[7] = spike, B[7] / spike
+    left, right = (A, B) if is_on_the_left else (B.T, A.T)
+    found = product(left, right, form)
+    assert_same_bits([product(left, right, form, n_threads=7)], [found])
+    errors = (found if is_on_the_left else found.T) - A @ B
+    assert (np.linalg.norm(errors, axis=1) < 3e-3 * np.linalg.norm(A @ B, axis=1)).all()
 
 
 @pytest.mark.parametrize("form", FORMS)

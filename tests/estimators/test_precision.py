@@ -127,7 +127,7 @@ def assert_within_the_spread_of_seeds(score):
     auto, full = np.array(
         [[score(precision, seed) for seed in range(5)] for precision in PRECISIONS]
     )
-    assert abs(auto.mean() - full.mean()) <= 2 * full.std(ddof=1)
+    assert abs(auto.mean() - full.mean()) <= np.ptp(full) / 2
 
 
 def test_likelihoods_match_full_precision(binary):
@@ -162,6 +162,9 @@ def test_parts_take_their_owners_precision(precision, binary):
     assert stack.blocks_[0].precision == precision
     ensemble = fit(fastnn.EnsembleClassifier(n_estimators=2), binary, precision=precision)
     assert [member.precision for member in ensemble.estimators_] == [precision] * 2
+    given = [DeepClassifier((4,), max_iter=1, precision=own) for own in ("auto", "tf32")]
+    ensemble = fit(fastnn.EnsembleClassifier(given), binary, precision=precision)
+    assert [member.precision for member in ensemble.estimators_] == [precision, "tf32"]
 
 
 @pytest.mark.parametrize(

@@ -275,6 +275,7 @@ class Ensemble(EnsembleDesign):
         )
         weights = all_weights.given[rows] if all_weights else None
         foreign_member = foreign_members.unfitted(design, y, is_classifier(self), rng)
+        self._lend_precision(foreign_member)
         return partial(
             foreign_members.fit_foreign,
             foreign_member,

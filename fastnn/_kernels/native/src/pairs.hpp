@@ -42,50 +42,48 @@ struct PairProducts {
     }
 };
 
-// Points a slab at the pairs of its factors, whose lines may meet other tiles later.
-FASTNN_INLINE void pair_factors(Slab& slab, const SlabPart& left, const SlabPart& right, bool keeps_left,
-                                bool keeps_right, PairScratch& scratch) {
-    if (scratch.rights.holds_other_lines(right.lines)) scratch.rights.clear();
-    const PairedSlab &lefts = scratch.lefts.get(left, left.runs_down, keeps_left),
-                     &rights = scratch.rights.get(right, true, keeps_right);
-    const Index skipped = left.lines.begin % LANES;
-    slab.left_stride = LANES * (left.runs_down ? PairedSlab::DOWN : PairedSlab::ALONG);
-    slab.left = reinterpret_cast<const Real*>(lefts.words) + skipped * (left.runs_down ? 1 : slab.left_stride);
-    slab.row_units = reinterpret_cast<const Real*>(lefts.units) + skipped;
-    slab.right = {const_cast<Vec*>(rights.words), PairedSlab::DOWN};
-    slab.column_units = rights.units;
-    slab.depth = PairedSlab::half_of(left.depths);
-}
-
-// A factor's energy at each of a vector of depths, in a sample from the middle of its `lines`.
-FASTNN_INLINE Vec sampled_energy(const Matrix& matrix, bool runs_down, Index lines, Index k) {
-    const Index first = lines / 2 / LANES * LANES;
-    Vec square[LANES];
-    FOR_UNROLLED (i, LANES) square[i] = runs_down ? matrix.at(k + i, first) : matrix.at(first + i, k);
-    FOR_UNROLLED (i, LANES) square[i] *= square[i];
-    if (runs_down) return sums_of(square);
-    FOR_UNROLLED (i, LANES - 1) square[0] += square[i + 1];
-    return square[0];
-}
-
-// Whether pairs would add no more error than TF32 does, as estimated from a sample that is the same
-// for every thread. They would where one factor is large at the depths at which the other is small,
-// as when features differ in scale and their weights make up for it.
-FASTNN_APART bool pairs_are_accurate(Factor left, Factor right, Index rows, Index columns, Index depth) {
-    constexpr Real ours = 1 / (6 * PAIRED_LENGTH * PAIRED_LENGTH), tf32 = 2.9e-4 * 2.9e-4;
-    Real by_lengths = 0;
-    Vec by_entries = {};
-    for (Index slab = 0; slab < depth; slab += SLAB_DEPTH) {
-        Vec lefts = {}, rights = {};
-        for (Index k = slab; k < min(depth, slab + SLAB_DEPTH); k += LANES) {
-            const Vec a = first_lanes(sampled_energy(*left.matrix, left.transposed, rows, k), depth - k),
-                      b = first_lanes(sampled_energy(*right.matrix, !right.transposed, columns, k), depth - k);
-            lefts += a, rights += b, by_entries += a * b;
-        }
-        by_lengths += sum_of(lefts) * sum_of(rights);
+// Both factors of one slab of a tile.
+class Pairing {
+  public:
+    // The store keeps a factor whose lines will meet other tiles.
+    FASTNN_APART Pairing(const SlabPart& left, const SlabPart& right, bool keeps_left, bool keeps_right,
+                         PairScratch& scratch)
+        : left_(left) {
+        SlabPart whole = left;
+        whole.lines = {};
+        const Profiles& profiles =
+            scratch.profiles.get(whole, right.matrix, true, [&](Profiles& own) { own.measure(left, right); });
+        if (!profiles.suit_pairs) return;
+        if (scratch.rights.holds_other_lines(right.lines)) scratch.rights.clear();
+        rights_ = &scratch.rights.get(right, left.matrix, keeps_right,
+                                      [&](PairedSlab& slab) { slab.fill(right, profiles.left, true); });
+        for (Index c = 0; c < right.lines.size(); c += LANES)
+            if (rights_->has_unfit(c, min<Index>(LANES, right.lines.size() - c))) return;
+        lefts_ = &scratch.lefts.get(left, right.matrix, keeps_left,
+                                    [&](PairedSlab& slab) { slab.fill(left, profiles.right, left.runs_down); });
     }
-    return ours * by_lengths < tf32 * sum_of(by_entries);
-}
+
+    // For the DRAW_ROWS rows from this one on, which every tiling keeps together.
+    bool suits(Index row) const {
+        return lefts_ && !lefts_->has_unfit(place_of(row), min<Index>(DRAW_ROWS, left_.lines.end - row));
+    }
+
+    // Points a slab that begins at this row at the pairs.
+    void place_factors(Slab& slab, Index row) const {
+        slab.left_stride = LANES * (left_.runs_down ? PairedSlab::DOWN : PairedSlab::ALONG);
+        slab.left = reinterpret_cast<const Real*>(lefts_->words) + place_of(row) * (left_.runs_down ? 1 : slab.left_stride);
+        slab.row_units = reinterpret_cast<const Real*>(lefts_->units) + place_of(row);
+        slab.right = {const_cast<Vec*>(rights_->words), PairedSlab::DOWN};
+        slab.column_units = rights_->units;
+        slab.depth = PairedSlab::half_of(left_.depths);
+    }
+
+  private:
+    Index place_of(Index row) const { return row - left_.lines.begin / LANES * LANES; }
+
+    const SlabPart left_;
+    const PairedSlab *lefts_ = nullptr, *rights_;
+};
 
 }  // namespace
 }  // namespace fastnn

@@ -29,10 +29,9 @@ class Product {
           indices_(context.indices),
           method_(choose(context.rows(*left.matrix), context.job.rounds && !is_exact, context.job.predicts)) {
         if (method_ != Method::paired) return;
-        PairScratch& pairs = reinterpret_cast<ProductScratch*>(context.worker.scratch)->pairs();
-        pairs.lefts.clear(), pairs.rights.clear();
+        reinterpret_cast<ProductScratch*>(context.worker.scratch)->pairs().clear();
         meets_left_again_ = n_columns() > TILE_COLUMNS * context.worker.size;
-        meets_right_again_ = left.transposed || context.rows(*left.matrix) > TILE_ROWS;
+        n_rows_ = left.transposed ? left.matrix->columns : context.rows(*left.matrix);
     }
 
     // Sets the tile's own sums to its part of the product.
@@ -47,8 +46,16 @@ class Product {
 
     // For any product that does not go by columns.
     void deliver(const Tile& tile, const Delivery& delivery) const {
-        for (Index k = 0; k < depth_; k += SLAB_DEPTH)
-            pass(cut(tile, {k, min(depth_, k + SLAB_DEPTH)}, delivery), tile, k);
+        for (Index k = 0; k < depth_; k += SLAB_DEPTH) {
+            const Range depths{k, min(depth_, k + SLAB_DEPTH)};
+            if (SINGLE && method_ == Method::paired) {
+                deliver_paired(tile, depths, delivery);
+                continue;
+            }
+            Slab slab = cut(tile, depths, delivery);
+            place_factors(slab, tile, depths);
+            pass(slab, tile, k);
+        }
     }
 
     bool has_few_rows() const { return method_ == Method::few_rows; }
@@ -82,12 +89,8 @@ class Product {
         // Rounding a factor pays only if it is then used many times.
         const bool rounds = may_round && pairs_are_faster() && !is_in_place &&
                             min(min(left_rows, left.columns), columns) >= FEWEST_PAIRED;
-        const auto dense = [&] {
-            const Index rows = left_.transposed ? left.columns : left_rows;
-            const bool pairs = rounds && pairs_are_accurate(left_, right_, rows, columns, depth_);
-            return pairs ? Method::paired : Method::dense;
-        };
-        if (!left.masks) return dense();
+        const Method dense = rounds ? Method::paired : Method::dense;
+        if (!left.masks) return dense;
         const Index entries = left_rows * left.columns, nonzeros = count_masks(left, left_rows);
         if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows)) return Method::binary;
         const Index width = min<Index>(TILE_WIDTH, ceil_div(columns, LANES));
@@ -102,7 +105,7 @@ class Product {
             return 200 * words + nonzeros * max<Index>(40, 11 * vectors) <
                    (rounds ? 7 : 12) * entries * vectors / 2;
         };
-        if (!skipping_pays(width)) return dense();
+        if (!skipping_pays(width)) return dense;
         while (!skipping_pays(narrowest_sparse_)) ++narrowest_sparse_;
         return Method::sparse;
     }
@@ -141,7 +144,6 @@ class Product {
     FASTNN_INLINE void pass(const Slab& slab, const Tile& tile, Index k) const {
         const int width = tile.width();
         if (method_ == Method::dense || width < narrowest_sparse_) return dense_pass(slab, width);
-        if (SINGLE && method_ == Method::paired) return dense_pass<PairProducts>(slab, width);
         with_constant<TILE_WIDTH>(width, [&](auto w) {
             if (method_ == Method::binary_right)
                 return binary_right_pass<w>(slab, *right_.matrix, k, tile.columns.begin);
@@ -150,6 +152,23 @@ class Product {
                 if (method_ == Method::sparse_blocks) return sparse_pass<3, w, true>(slab);
             left_.transposed ? sparse_pass<1, w, true>(slab) : sparse_pass<1, w, false>(slab);
         });
+    }
+
+    // Rows that pairs do not suit take the dense pass.
+    FASTNN_APART void deliver_paired(const Tile& tile, Range depths, const Delivery& delivery) const {
+        const Pairing pairing({left_.matrix, left_.transposed, tile.rows, depths, n_rows_},
+                              {right_.matrix, !right_.transposed, tile.columns, depths, n_columns()},
+                              meets_left_again_, n_rows_ > tile.rows.size(), tile.scratch.pairs());
+        for (Index top = tile.rows.begin, bottom; top < tile.rows.end; top = bottom) {
+            const bool is_paired = pairing.suits(top);
+            for (bottom = top; bottom < tile.rows.end && pairing.suits(bottom) == is_paired;)
+                bottom = min(tile.rows.end, bottom + DRAW_ROWS);
+            const Tile part{{top, bottom}, tile.columns, tile.scratch};
+            Slab slab = cut(part, depths, delivery);
+            slab.sums.corner = delivery.sums[top - tile.rows.begin];
+            is_paired ? pairing.place_factors(slab, top) : place_factors(slab, part, depths);
+            is_paired ? dense_pass<PairProducts>(slab, tile.width()) : dense_pass(slab, tile.width());
+        }
     }
 
     // For each row of the tile, the depths at which the left factor is not zero.
@@ -178,16 +197,11 @@ class Product {
         return {static_cast<const char*>(home.data) + place, max(down, along)};
     }
 
+    // All but its factors.
     FASTNN_INLINE Slab cut(const Tile& tile, Range depths, const Delivery& delivery) const {
         Slab slab;
         slab.left_transposed = left_.transposed;
         slab.rows = tile.rows.size();
-        if (SINGLE && method_ == Method::paired)
-            pair_factors(slab, {left_.matrix, left_.transposed, tile.rows, depths},
-                         {right_.matrix, !right_.transposed, tile.columns, depths}, meets_left_again_,
-                         meets_right_again_, tile.scratch.pairs());
-        else
-            place_factors(slab, tile, depths);
         slab.sums = delivery.sums;
         slab.gain = delivery.gain;
         slab.is_first = delivery.replaces && depths.begin == 0;
@@ -257,7 +271,9 @@ class Product {
     const Index* indices_;
     int narrowest_sparse_ = 1;  // a narrower tile takes the dense pass, which has the same bits
     Method method_;
-    bool meets_left_again_, meets_right_again_;  // in another of this thread's tiles
+    // For pairs: the result's rows, and whether a thread has several tiles in each.
+    Index n_rows_;
+    bool meets_left_again_;
 };
 
 // Calls finish(tile) on each of this thread's tiles of a product, once it holds its sums.

@@ -79,11 +79,14 @@ class Rounded {
     FASTNN_APART void renew(const View<Stored> square, Index top, Index left) const {
         const Real scale = Dither::ONE / quantum();
         Block *ups[SQUARE_BANDS], *downs[SQUARE_BANDS];
+        const int n_ups = ceil_div(square.columns, BAND), n_downs = ceil_div(square.rows, BAND);
         Largest largest;
         for (int b = 0; b < SQUARE_BANDS; ++b) {
+            ups[b] = band(false, left + b * BAND) + top / SQUARE;
+            downs[b] = band(true, top + b * BAND) + left / SQUARE;
+        }
+        for (int b = 0; b < n_ups; ++b) {
             const Index first = b * BAND;
-            ups[b] = band(false, left + first) + top / SQUARE;
-            downs[b] = band(true, top + first) + left / SQUARE;
             const auto fill = [&](auto read) FASTNN_ALWAYS {
                 fill_block(*ups[b], square.rows, Dither(top, left + first), [&](Index r, int c) FASTNN_ALWAYS {
                     const Vec values = scale * read(r, first + c);
@@ -100,10 +103,11 @@ class Rounded {
         const bool is_beyond = !(most < MOST_SHORT), was_beyond = (*ups)->largest == MOST_SHORT;
         if (is_beyond != was_beyond) __atomic_fetch_add(&state_.n_beyond, is_beyond - was_beyond, __ATOMIC_RELAXED);
         if (is_beyond) return void((*ups)->largest = MOST_SHORT);
-        for (int i = 0; i < SQUARE_BANDS; ++i) {
-            for (int j = 0; j < SQUARE_BANDS; ++j) transpose_band(ups[j]->rows + i * BAND, downs[i]->rows + j * BAND);
-            set_limits(*ups[i], most), set_limits(*downs[i], most);
+        for (int i = 0; i < n_downs; ++i) {
+            for (int j = 0; j < n_ups; ++j) transpose_band(ups[j]->rows + i * BAND, downs[i]->rows + j * BAND);
+            set_limits(*downs[i], most);
         }
+        for (int j = 0; j < n_ups; ++j) set_limits(*ups[j], most);
     }
 
     const Matrix& weights_;
