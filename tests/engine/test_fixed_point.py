@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.native_only, pytest.mark.usefixtures("eager_threads")]
 
 INPUT_ERROR = 0.005
 sides = st.sampled_from([17, 31, 32, 33, 63, 64, 65, 100, 129, 200, 450, 515])
-heights = st.sampled_from([1, 3, 16, 17, 64, 65, 130, 520])
+heights = st.sampled_from([1, 3, 17, 48, 64, 65, 130, 200, 520])
 densities = st.sampled_from([0, 0.02, 0.15, 0.5, 1])
 threads = st.sampled_from([1, 2, 3, 7])
 
@@ -161,6 +161,6 @@ def test_small_means_beside_a_large_one_are_not_lost(backend):
 
 @pytest.mark.parametrize("wild", [np.nan, np.inf])
 def test_an_update_does_not_hide_what_is_not_finite(backend, wild):
-    V, P = np.ones((32, 20), np.float32), np.ones((32, 20))
+    V, P = np.ones((200, 20), np.float32), np.ones((200, 20))
     P[5, 3] = wild
     assert [*np.isfinite(gradient([(V, P)])).all(axis=0)] == [c != 3 for c in range(20)]

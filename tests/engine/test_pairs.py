@@ -14,7 +14,7 @@ from ..support import assert_close, assert_same_bits, rounding_engine, seeds, st
 
 pytestmark = [pytest.mark.native_only, pytest.mark.usefixtures("eager_threads")]
 
-sides = st.sampled_from([48, 49, 63, 65, 97, 127, 129, 145, 259, 300])
+sides = st.sampled_from([64, 65, 81, 97, 127, 129, 145, 259, 300])
 FORMS = ["plain", "transposed", "update"]
 
 
@@ -30,8 +30,8 @@ def product(A, B, form, n_threads=1):
         turned = form == "transposed"
         layer = Layer(step.constant(B.T if turned else B), transposed=turned)
         step.forward(step.constant(A), layer, into=step.state(result))
-        row = step.filled(1, 48)
-        return step.descend(step.parameter("weights", np.zeros((48, 48))), Term(row, row))
+        row = step.filled(1, 64)
+        return step.descend(step.parameter("weights", np.zeros((64, 64))), Term(row, row))
 
     step_once(rounding_engine(n_threads), np.ones((1, 1)), rule)
     return result
@@ -96,7 +96,7 @@ def test_depths_of_unequal_scale_stay_in_float32(backend, form):
     """Such as one feature in millions, with weights to match."""
     rng, scales = np.random.default_rng(0), np.ones(100)
     scales[7] = 1e6
-    A, B = rng.normal(size=(60, 100)) * scales, rng.normal(size=(100, 60)) / scales[:, None]
+    A, B = rng.normal(size=(70, 100)) * scales, rng.normal(size=(100, 70)) / scales[:, None]
     assert_close([product(A, B, form)], [A @ B], np.float32)
 
 

@@ -21,10 +21,10 @@ PRECISIONS = "auto", "full"
 MODELS = [
     RBM(70),
     RBM(33, algorithm="cd", k=2, solver="adam", sparsity_target=0.1),
-    RBM(20, algorithm="pt", n_temperatures=3, momentum=0.5, weight_decay=0.01),
+    RBM(40, algorithm="pt", n_temperatures=3, momentum=0.5, weight_decay=0.01),
     GaussianRBM(70, algorithm="cd"),
     AutoEncoder(70, noise="gaussian", contraction=0.1),
-    DeepClassifier((70, 50), activation="tanh", weight_decay=0, standardize=True),
+    DeepClassifier((70, 65), activation="tanh", weight_decay=0, standardize=True),
 ]
 
 
@@ -34,7 +34,7 @@ def binary(digits):
 
 
 def fit(model, data, **settings):
-    settings = {"batch_size": 50, "max_iter": 3, "random_state": 0, **settings}
+    settings = {"batch_size": 80, "max_iter": 3, "random_state": 0, **settings}
     return clone(model).set_params(**settings).fit(data[0][:400], data[1][:400])
 
 
@@ -89,9 +89,9 @@ def test_narrow_gaussian_units_keep_exact_means():
 @pytest.mark.parametrize(("start", "bias"), [(0, 0), (15.95, -60), (16.05, 60)])
 def test_where_calls_end_changes_no_bit(binary, start, bias):
     """Also when a weight leaves the range of 16 bits, or comes back within it."""
-    X, layer = binary[0][:320], tied_layer(np.random.default_rng(0), 70, 64)
+    X, layer = binary[0][:640], tied_layer(np.random.default_rng(0), 70, 64)
     layer[0][0, 20], layer[2][20] = start, bias
-    settings, parts = {"learning_rate": 0.1, "batch_size": 32, "seed": 0}, [*map(np.copy, layer)]
+    settings, parts = {"learning_rate": 0.1, "batch_size": 64, "seed": 0}, [*map(np.copy, layer)]
     kernels.cd_k(X, *layer, shuffle=False, n_threads=3, **settings)
     for step, rows in enumerate(np.split(X, 10)):
         kernels.cd_k(rows, *parts, shuffle=False, first_step=step, n_threads=1, **settings)
@@ -132,17 +132,20 @@ def assert_within_the_spread_of_seeds(score):
 
 def test_likelihoods_match_full_precision(binary):
     def score(precision, seed):
-        model = RBM(17, max_iter=30, precision=precision, random_state=seed).fit(binary[0][:1200])
+        model = RBM(17, max_iter=60, batch_size=64, precision=precision, random_state=seed).fit(
+            binary[0][:1200]
+        )
         return model.score(binary[0][1200:])
 
+    assert score("auto", 0) != score("full", 0)
     assert_within_the_spread_of_seeds(score)
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        DeepBeliefNetwork((60, 100), max_iter=5),
-        DeepClassifier((100, 60), max_iter=10, batch_size=64),
+        DeepBeliefNetwork((60, 100), max_iter=5, batch_size=64),
+        DeepClassifier((100, 70), max_iter=10, batch_size=64),
     ],
     ids=["belief", "deep"],
 )

@@ -10,9 +10,10 @@ from fastnn._base.types import Array
 from fastnn._kernels.host import CACHE_LINE, aligned_zeros
 from fastnn._kernels.ops import Accumulate, Affine, Buffer, Descend, Program
 
-SQUARE, FEWEST_PAIRED = 64, 48  # as in src/rounded.hpp and src/pairs.hpp
+SQUARE, FEWEST_PAIRED = 64, 64  # as in src/rounded.hpp and src/pairs.hpp
 FEWEST_UNITS = 17  # a narrower layer's states have no masks
-ROWS_TO_ROUND = 24  # in all the products that meet some weights before those change
+# The rows that must meet some weights, in all products, before those change.
+ROWS_TO_ROUND, ROWS_TO_ROUND_FEW, FEW_WEIGHTS = 48, 192, 2048
 
 
 def _narrower_side(weights: Buffer) -> int:
@@ -35,11 +36,10 @@ def rounded_copies(program: Program, is_prepared: bool) -> dict[Buffer, Array]:
     uses = Counter(op.weights for op in layers)
     copies = {}
     for weights in {op.weights for op in layers if op.sample}:
-        may_change = is_prepared or weights in moved
+        rows = ROWS_TO_ROUND if weights.rows * weights.columns >= FEW_WEIGHTS else ROWS_TO_ROUND_FEW
+        fewest_rows = -(-rows // uses[weights]) if is_prepared or weights in moved else 1
         if _narrower_side(weights) >= FEWEST_UNITS:
-            copies[weights] = _room(
-                weights, -(-ROWS_TO_ROUND // uses[weights]) if may_change else 1
-            )
+            copies[weights] = _room(weights, fewest_rows)
     return copies
 
 

@@ -25,7 +25,8 @@ template <int Count, int Span, int Step = 0, class Offset>
 FASTNN_INLINE void add_rows(WideRow& sums, const void* first, Offset offset) {
     Shorts narrow[BAND_WIDTH];
     FOR_UNROLLED (i, Count) {
-        const Shorts* row = reinterpret_cast<const Shorts*>(static_cast<const char*>(first) + offset(i));
+        const Shorts* row =
+            reinterpret_cast<const Shorts*>(static_cast<const char*>(first) + offset(i));
         FOR_UNROLLED (v, BAND_WIDTH) {
             const Shorts values = row[i * Step / VECTOR_BYTES + v];
             narrow[v] = in_register(i % Span ? narrow[v] + values : values);
@@ -80,7 +81,8 @@ FASTNN_INLINE void make_table(const BandRow* rows, Table& table) {
         FOR_UNROLLED (key, low_keys)
             if (key) lows[key] = lows[key & (key - 1)] + rows[__builtin_ctz(key)][v];
         FOR_UNROLLED (high, (1 << Size) / low_keys) {
-            if (high) highs[high] = highs[high & (high - 1)] + rows[__builtin_ctz(high * low_keys)][v];
+            if (high)
+                highs[high] = highs[high & (high - 1)] + rows[__builtin_ctz(high * low_keys)][v];
             FOR_UNROLLED (low, low_keys) table[high * low_keys + low][v] = lows[low] + highs[high];
         }
     }
@@ -88,8 +90,10 @@ FASTNN_INLINE void make_table(const BandRow* rows, Table& table) {
 
 FASTNN_APART void make_tables(const Block& block, int count, Table* tables) {
     constexpr int last = N_TABLES - 1;
-    for (int t = 0; t < min(count, last); ++t) make_table<KEY_BITS>(block.rows + t * KEY_BITS, tables[t]);
-    if (count > last) make_table<BLOCK_DEPTH % KEY_BITS>(block.rows + last * KEY_BITS, tables[last]);
+    for (int t = 0; t < min(count, last); ++t)
+        make_table<KEY_BITS>(block.rows + t * KEY_BITS, tables[t]);
+    if (count > last)
+        make_table<BLOCK_DEPTH % KEY_BITS>(block.rows + last * KEY_BITS, tables[last]);
 }
 
 template <int Count, int Span>
@@ -101,7 +105,8 @@ FASTNN_APART void look_up(const Table* tables, const MaskWord* words, Index rows
         const MaskWord word = words[r];
         update(stored[r], are_new, [&](WideRow& sums) FASTNN_ALWAYS {
             add_rows<Count, Span, sizeof(Table)>(sums, tables, [&](int t) FASTNN_ALWAYS {
-                const int turn = (t * KEY_BITS - row_bits) & 63, size = min(KEY_BITS, BLOCK_DEPTH - t * KEY_BITS);
+                const int turn = (t * KEY_BITS - row_bits) & 63,
+                          size = min(KEY_BITS, BLOCK_DEPTH - t * KEY_BITS);
                 return (word >> turn | word << (-turn & 63)) & ((1 << size) - 1) << row_bits;
             });
         });
@@ -109,15 +114,18 @@ FASTNN_APART void look_up(const Table* tables, const MaskWord* words, Index rows
 }
 
 // For weights so large that a table's entries would overflow.
-FASTNN_APART void add_singly(const Block& block, const MaskWord* words, Index rows, WideRow* stored, bool are_new) {
+FASTNN_APART void add_singly(const Block& block, const MaskWord* words, Index rows, WideRow* stored,
+                             bool are_new) {
     for (Index r = 0; r < rows; ++r)
         update(stored[r], are_new, [&](WideRow& sums) FASTNN_ALWAYS {
             for (MaskWord left = words[r]; left; left &= left - 1)
-                add_rows<1, 1>(sums, block.rows, [=](int) { return __builtin_ctzll(left) * sizeof(BandRow); });
+                add_rows<1, 1>(sums, block.rows,
+                               [=](int) { return __builtin_ctzll(left) * sizeof(BandRow); });
         });
 }
 
-FASTNN_APART void sum_by_tables(const BitRows bits, const Block* blocks, Table* tables, WideRow* sums) {
+FASTNN_APART void sum_by_tables(const BitRows bits, const Block* blocks, Table* tables,
+                                WideRow* sums) {
     for (Index b = 0; b < bits.n_blocks(); ++b) {
         const Block& block = blocks[b];
         if (!block.span) {
@@ -125,12 +133,14 @@ FASTNN_APART void sum_by_tables(const BitRows bits, const Block* blocks, Table* 
             continue;
         }
         // The last block may need fewer tables.
-        const int needed = ceil_div(min<Index>(BLOCK_DEPTH, bits.depth - b * BLOCK_DEPTH), KEY_BITS);
+        const int needed =
+            ceil_div(min<Index>(BLOCK_DEPTH, bits.depth - b * BLOCK_DEPTH), KEY_BITS);
         with_constant<ceil_div(N_TABLES, 2)>(ceil_div(needed, 2), [&](auto pairs) {
             constexpr int count = min(2 * pairs, N_TABLES);
             make_tables(block, count, tables);
             with_power_of_two<WHOLE_SPAN>(block.span, [&](auto span) {
-                look_up<count, min<int>(span, count)>(tables, bits.of_block(b), bits.rows, sums, b == 0, {&block + 3, 1});
+                look_up<count, min<int>(span, count)>(tables, bits.of_block(b), bits.rows, sums,
+                                                      b == 0, {&block + 3, 1});
             });
         });
     }
@@ -159,7 +169,8 @@ struct MarkedRows {
 constexpr MarkedRows MARKED_ROWS;
 
 FASTNN_APART void make_lists(const BitRows bits, BitLists lists) {
-    constexpr std::uint16_t per_byte = 8 * sizeof(BandRow) / OFFSET_UNIT, per_block = sizeof(Block) / OFFSET_UNIT;
+    constexpr std::uint16_t per_byte = 8 * sizeof(BandRow) / OFFSET_UNIT,
+                            per_block = sizeof(Block) / OFFSET_UNIT;
     for (Index first = 0; first < bits.n_blocks(); first += STACK)
         for (Index r = 0; r < bits.rows; ++r) {
             std::uint16_t* const list = reinterpret_cast<std::uint16_t*>(lists.groups);
@@ -171,12 +182,13 @@ FASTNN_APART void make_lists(const BitRows bits, BitLists lists) {
                 FOR_UNROLLED (i, 8) {
                     const unsigned byte = reinterpret_cast<const std::uint8_t*>(word)[i];
                     *reinterpret_cast<Group*>(list + count) =
-                        *reinterpret_cast<const Group*>(MARKED_ROWS.offsets[byte]) + base + std::uint16_t(i * per_byte);
+                        *reinterpret_cast<const Group*>(MARKED_ROWS.offsets[byte]) + base +
+                        std::uint16_t(i * per_byte);
                     count += __builtin_popcount(byte);
                 }
             }
             *reinterpret_cast<Group*>(list + count) = Group{} + std::uint16_t(8 * per_byte);
-            lists.groups += *lists.counts++ = ceil_div(count, GROUP);
+            lists.groups += * lists.counts++ = ceil_div(count, GROUP);
         }
 }
 
@@ -186,7 +198,8 @@ FASTNN_APART BitLists add_listed(const Block* stack, BitLists lists, Index rows,
                                  bool are_new, Upcoming upcoming) {
     for (Index r = 0; r < rows; ++r)
         update(stored[r], are_new, [&](WideRow& sums) FASTNN_ALWAYS {
-            for (const Group* end = lists.groups + *lists.counts++; lists.groups < end; ++lists.groups) {
+            for (const Group* end = lists.groups + *lists.counts++; lists.groups < end;
+                 ++lists.groups) {
                 upcoming.advance();
                 // Loads are what limits this, so four offsets share one.
                 std::uint64_t fours[GROUP / 4];
@@ -202,13 +215,15 @@ FASTNN_APART BitLists add_listed(const Block* stack, BitLists lists, Index rows,
     return lists;
 }
 
-FASTNN_APART void sum_by_lists(const BitRows bits, BitLists lists, const Block* blocks, WideRow* sums) {
+FASTNN_APART void sum_by_lists(const BitRows bits, BitLists lists, const Block* blocks,
+                               WideRow* sums) {
     for (Index first = 0; first < bits.n_blocks(); first += STACK) {
         const Index end = min(bits.n_blocks(), first + STACK);
         int largest = 1;
         for (Index b = first; b < end; ++b) largest = max(largest, blocks[b].largest);
         with_power_of_two<GROUP>(MOST_SHORT / largest, [&](auto span) {
-            lists = add_listed<span>(blocks + first, lists, bits.rows, sums, first == 0, {blocks + end, STACK});
+            lists = add_listed<span>(blocks + first, lists, bits.rows, sums, first == 0,
+                                     {blocks + end, STACK});
         });
     }
 }

@@ -26,8 +26,10 @@ class Arena {
 
 // What some rows cost with each band, in cycles.
 struct BitCosts {
-    static constexpr Index GROUP_CYCLES = VECTOR_BYTES == 64 ? 8 : 11, LIST_CYCLES = 8, LISTING_CYCLES = 12;
-    static constexpr Index WORD_CYCLES = VECTOR_BYTES == 64 ? 11 : 18, TABLES_CYCLES = 400 * BAND_WIDTH;
+    static constexpr Index GROUP_CYCLES = VECTOR_BYTES == 64 ? 8 : 11, LIST_CYCLES = 8,
+                           LISTING_CYCLES = 12;
+    static constexpr Index WORD_CYCLES = VECTOR_BYTES == 64 ? 11 : 18,
+                           TABLES_CYCLES = 400 * BAND_WIDTH;
     Index rows, n_blocks;
 
     Index of_tables() const { return n_blocks * (rows * WORD_CYCLES + TABLES_CYCLES); }
@@ -62,7 +64,8 @@ class BitSums {
     }
 
     void multiply(const Block* band, WideRow* sums) const {
-        by_lists_ ? sum_by_lists(bits_, lists_, band, sums) : sum_by_tables(bits_, band, tables_, sums);
+        by_lists_ ? sum_by_lists(bits_, lists_, band, sums)
+                  : sum_by_tables(bits_, band, tables_, sums);
     }
 
   private:

@@ -75,7 +75,8 @@ FASTNN_INLINE Reach reach_of(const Block& block, int v, Halves* seen) {
         return reach;
     } else {
         const Reach first = reach_of<Level - 1, First>(block, v, seen);
-        return first.plus(reach_of<Level - 1, First + (1 << (Level - 1))>(block, v, seen), seen[Level]);
+        return first.plus(reach_of<Level - 1, First + (1 << (Level - 1))>(block, v, seen),
+                          seen[Level]);
     }
 }
 
@@ -110,7 +111,8 @@ FASTNN_APART void transpose_band(const BandRow* from, BandRow* to) {
                 FOR_UNROLLED (r, LANES) {
                     const Bits upper = Bits(from[2 * i * LANES + r][j]),
                                lower = Bits(from[(2 * i + 1) * LANES + r][j]);
-                    square[r] = Vec(half ? upper >> 16 | (lower & 0xFFFF0000) : (upper & 0xFFFF) | lower << 16);
+                    square[r] = Vec(half ? upper >> 16 | (lower & 0xFFFF0000)
+                                         : (upper & 0xFFFF) | lower << 16);
                 }
                 transpose(square);
                 FOR_UNROLLED (r, LANES) to[(2 * j + half) * LANES + r][i] = Shorts(square[r]);

@@ -22,20 +22,23 @@ void corrupt(const Corrupt& op, const Context& context, Draw draw, Apply apply) 
             draw(stream, row, first, width, values, draws);
             for (int r = 0; r < rows.size(); ++r)
                 for (int v = 0; v < width; ++v)
-                    results[r][v] = output.unpadded(apply(values[r][v], draws[v][r]), first + v * LANES);
+                    results[r][v] =
+                        output.unpadded(apply(values[r][v], draws[v][r]), first + v * LANES);
         }
         renew_masks(output, rows);
     }
 }
 
-void draw_normal(const Stream& stream, Index row, Index column, int width, Window, Vec (*draws)[DRAW_ROWS]) {
+void draw_normal(const Stream& stream, Index row, Index column, int width, Window,
+                 Vec (*draws)[DRAW_ROWS]) {
     for (int v = 0; v < width; ++v) stream.normal(row, column + v * LANES, draws[v]);
 }
 
 // Uniform draws, for comparison with next(input, draw): the first threshold from the draw on.
 template <class Next>
 auto draw_against(Next next) {
-    return [=](const Stream& stream, Index row, Index column, int width, Window values, Vec(*draws)[DRAW_ROWS]) {
+    return [=](const Stream& stream, Index row, Index column, int width, Window values,
+               Vec(*draws)[DRAW_ROWS]) {
         stream.coarse(row, column, width, draws);
         for (int v = 0; v < width; ++v) {
             Vec thresholds[DRAW_ROWS];
@@ -56,9 +59,12 @@ FASTNN_APART void run(const Corrupt& op, const Context& context) {
             return corrupt(op, context, draw_against([=](Vec, Vec) { return level; }),
                            [=](Vec x, Vec u) { return u < level ? Vec{} : gain * x; });
         case Noise::salt_pepper:
-            return corrupt(op, context,
-                           draw_against([=](Vec, Vec u) { return u <= level / 2 ? level / 2 : level; }),
-                           [=](Vec x, Vec u) { return u < level / 2 ? low : u < level ? high : x; });
+            return corrupt(op, context, draw_against([=](Vec, Vec u) {
+                               return u <= level / 2 ? level / 2 : level;
+                           }),
+                           [=](Vec x, Vec u) {
+                               return u < level / 2 ? low : u < level ? high : x;
+                           });
         case Noise::bernoulli:
             return corrupt(op, context, draw_against([](Vec x, Vec) { return x; }),
                            [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
@@ -108,7 +114,8 @@ FASTNN_APART void multiply_add(const MultiplyAdd& op, Range rows) {
     const Real scale = op.scale, low = op.low, high = op.high;
     for (Index first = 0; first < output.columns; first += PANEL) {
         const Index last = (min<Index>(PANEL, output.columns - first) - 1) / LANES;
-        const Mask unpadded = LANE_NUMBERS < Real(min<Index>(PANEL, output.columns - first) - last * LANES);
+        const Mask unpadded =
+            LANE_NUMBERS < Real(min<Index>(PANEL, output.columns - first) - last * LANES);
         Operand x(op.x, 0, first), y(op.y, 1, first), z(op.z, 0, first);
         Vec* results = &output.at(rows.begin, first);
         for (Index row = rows.begin; row < rows.end; ++row, results += output.stride / LANES) {

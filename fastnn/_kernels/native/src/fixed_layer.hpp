@@ -19,7 +19,8 @@ class FixedLayer {
     // The whole team must ask together.
     bool applies() const {
         const Index rows = context_.rows(*op_.input);
-        return may_apply(op_) && is_binary(*op_.input, rows) && Rounded(*op_.weights).prepare(rows, context_);
+        return may_apply(op_) && is_binary(*op_.input, rows) &&
+               Rounded(*op_.weights).prepare(rows, context_);
     }
 
     // Calls finish(tile, its sums) on each of this thread's tiles.
@@ -33,21 +34,26 @@ class FixedLayer {
         const bool is_shared = context_.worker.size > 1;
         const auto prepare = [&](Range rows, Index n_bands) {
             const BitRows bits{left.masks + rows.begin, 2 * left.rows, rows.size(), left.columns};
-            room.bits.prepare(bits, BitCosts{bits.rows, bits.n_blocks()}.favor_lists(count_bits(bits), n_bands));
+            room.bits.prepare(
+                bits, BitCosts{bits.rows, bits.n_blocks()}.favor_lists(count_bits(bits), n_bands));
         };
-        for_my_tall_tiles(context_, context_.rows(left), columns, MOST_ROWS, STRIP, prepare, [&](const Tile& tile) {
-            const auto piece = [&](Index top) {
-                return Tile{{top, min(tile.rows.end, top + PIECE_ROWS)}, tile.columns, tile.scratch};
-            };
-            if (is_shared && op_.sample) claim_masks(*op_.sample, tile.rows, tile.columns);
-            if (is_shared) piece(tile.rows.begin).claim_in(op_.output);
-            for (Index c = 0; c < tile.columns.size(); c += BAND)
-                room.bits.multiply(weights.band(op_.transposed, tile.columns.begin + c), room.sums.of_band(c / BAND));
-            for (Index top = tile.rows.begin; top < tile.rows.end; top += PIECE_ROWS) {
-                if (is_shared) piece(top + PIECE_ROWS).claim_in(op_.output);
-                room.sums.in_pieces(tile, piece(top).rows, finish);
-            }
-        });
+        for_my_tall_tiles(
+            context_, context_.rows(left), columns, MOST_ROWS, STRIP, prepare,
+            [&](const Tile& tile) {
+                const auto piece = [&](Index top) {
+                    return Tile{
+                        {top, min(tile.rows.end, top + PIECE_ROWS)}, tile.columns, tile.scratch};
+                };
+                if (is_shared && op_.sample) claim_masks(*op_.sample, tile.rows, tile.columns);
+                if (is_shared) piece(tile.rows.begin).claim_in(op_.output);
+                for (Index c = 0; c < tile.columns.size(); c += BAND)
+                    room.bits.multiply(weights.band(op_.transposed, tile.columns.begin + c),
+                                       room.sums.of_band(c / BAND));
+                for (Index top = tile.rows.begin; top < tile.rows.end; top += PIECE_ROWS) {
+                    if (is_shared) piece(top + PIECE_ROWS).claim_in(op_.output);
+                    room.sums.in_pieces(tile, piece(top).rows, finish);
+                }
+            });
     }
 
   private:

@@ -1,4 +1,5 @@
-// Those terms of a gradient that have binary states on the left, stacked as one fixed-point product.
+// Those terms of a gradient that have binary states on the left, stacked as one fixed-point
+// product.
 #pragma once
 
 #include "fixed_tiles.hpp"
@@ -11,9 +12,7 @@ class FixedTerms {
     FixedTerms(const Descend& op, const Context& context) : op_(op), context_(context) {
         int n_others = 0;
         for (auto* next = op.terms; *next; ++next) {
-            const Matrix& left = *(*next)->left;
-            const Index rows = context.rows(left);
-            const bool is_fixed = may_apply(op) && FEWEST_ROWS <= rows && rows <= MOST_ROWS && is_binary(left, rows);
+            const bool is_fixed = may_apply(op) && suits(*(*next)->left);
             (is_fixed ? terms_[count_++] : others_[n_others++]) = *next;
         }
         terms_[count_] = others_[n_others] = nullptr;
@@ -35,23 +34,26 @@ class FixedTerms {
         const Matrix& target = *op_.parameter;
         Arena arena = arena_of(context_);
         Room room(arena, op_);
-        const auto prepare = [&](Range rows, Index n_bands) { prepare_states(rows, n_bands, room); };
-        for_my_tall_tiles(context_, target.rows, target.columns, TALLEST, SQUARE, prepare, [&](const Tile& tile) {
-            for (Index c = 0; c < tile.columns.size(); c += BAND) {
-                round_rights(tile.columns.begin + c, room.blocks, room.sums.units + c / LANES);
-                add_shared_rights(room.blocks, room.n_shared);
-                room.bits.multiply(room.blocks, room.sums.of_band(c / BAND));
-            }
-            for (Index top = tile.rows.begin; top < tile.rows.end; top += SQUARE) {
-                const Range rows{top, min(tile.rows.end, top + SQUARE)};
-                room.sums.in_pieces(tile, rows, finish);
-                finish_square(Tile{rows, tile.columns, tile.scratch});
-            }
-        });
+        const auto prepare = [&](Range rows, Index n_bands) {
+            prepare_states(rows, n_bands, room);
+        };
+        for_my_tall_tiles(
+            context_, target.rows, target.columns, TALLEST, SQUARE, prepare, [&](const Tile& tile) {
+                for (Index c = 0; c < tile.columns.size(); c += BAND) {
+                    round_rights(tile.columns.begin + c, room.blocks, room.sums.units + c / LANES);
+                    add_shared_rights(room.blocks, room.n_shared);
+                    room.bits.multiply(room.blocks, room.sums.of_band(c / BAND));
+                }
+                for (Index top = tile.rows.begin; top < tile.rows.end; top += SQUARE) {
+                    const Range rows{top, min(tile.rows.end, top + SQUARE)};
+                    room.sums.in_pieces(tile, rows, finish);
+                    finish_square(Tile{rows, tile.columns, tile.scratch});
+                }
+            });
     }
 
   private:
-    static constexpr Index FEWEST_ROWS = 16, MOST_ROWS = 1 << 16, TALLEST = 1024;
+    static constexpr Index FEWEST_ROWS = 24, MOST_ROWS = 1 << 16, TALLEST = 1024;
     static constexpr int LARGEST = MOST_SHORT / BLOCK_DEPTH;
     static_assert(MOST_TERMS * MOST_ROWS * LARGEST < Index(1) << 31);
 
@@ -75,8 +77,16 @@ class FixedTerms {
 
     static Index most_blocks(const Descend& op) {
         Index count = 0;
-        for (auto* next = op.terms; *next; ++next) count += ceil_div(min((*next)->left->rows, MOST_ROWS), BLOCK_DEPTH);
+        for (auto* next = op.terms; *next; ++next)
+            count += ceil_div(min((*next)->left->rows, MOST_ROWS), BLOCK_DEPTH);
         return count;
+    }
+
+    // Where most units are off in every row, float32 passes over their weights in less time.
+    bool suits(const Matrix& states) const {
+        const Index rows = context_.rows(states);
+        return rows >= max(FEWEST_ROWS, op_.parameter->rounded->fewest_rows) && rows <= MOST_ROWS &&
+               is_binary(states, rows) && count_masks(states, rows) >= states.columns;
     }
 
     Index rows_of(const Term* term) const { return context_.rows(*term->left); }
@@ -90,7 +100,8 @@ class FixedTerms {
                 visit(number++, **next, Range{top, min(rows, top + BLOCK_DEPTH)});
     }
 
-    // A unit is often on in both phases. In a list, one row with the sum of both rights then serves.
+    // A unit is often on in both phases. In a list, one row with the sum of both rights then
+    // serves.
     FASTNN_APART void prepare_states(Range units, Index n_bands, Room& room) const {
         BitRows bits{room.words, round_up(units.size(), MASK_BITS), units.size(), 0};
         for_each_block([&](Index number, const Term& term, Range rows) {
@@ -99,9 +110,11 @@ class FixedTerms {
         });
         const bool is_pair = count_ == 2 && rows_of(terms_[0]) == rows_of(terms_[1]);
         const Index half = is_pair ? bits.n_blocks() / 2 : 0, n_words = half * bits.stride;
-        MaskWord *const first = room.words, *const second = first + n_words, *const both = second + n_words;
+        MaskWord *const first = room.words, *const second = first + n_words,
+                        *const both = second + n_words;
         for (Index i = 0; i < n_words; ++i) both[i] = first[i] & second[i];
-        const Index n_bits = count_bits(bits) - count_bits({both, bits.stride, bits.rows, half * BLOCK_DEPTH});
+        const Index n_bits =
+            count_bits(bits) - count_bits({both, bits.stride, bits.rows, half * BLOCK_DEPTH});
         const bool by_lists = BitCosts{bits.rows, bits.n_blocks()}.favor_lists(n_bits, n_bands);
         if ((room.n_shared = by_lists ? half : 0)) {
             for (Index i = 0; i < n_words; ++i) first[i] ^= both[i], second[i] ^= both[i];
@@ -114,7 +127,8 @@ class FixedTerms {
         for (Index b = 0; b < half; ++b) {
             Block& both = blocks[2 * half + b];
             for (int r = 0; r < BLOCK_DEPTH; ++r)
-                FOR_UNROLLED (v, BAND_WIDTH) both.rows[r][v] = blocks[b].rows[r][v] + blocks[half + b].rows[r][v];
+                FOR_UNROLLED (v, BAND_WIDTH)
+                    both.rows[r][v] = blocks[b].rows[r][v] + blocks[half + b].rows[r][v];
             std::memset(both.zeros, 0, sizeof both.zeros);
             both.largest = 2 * LARGEST;
         }
@@ -133,9 +147,11 @@ class FixedTerms {
             const Window values = window(*term.right, rows.begin, left);
             const Real gain = gain_of(term);
             for (Index r = 0; r < rows.size(); ++r)
-                FOR_UNROLLED (v, width) largest[v] = max(largest[v], Ints(abs(gain * at(values, r, v * LANES))));
+                FOR_UNROLLED (v, width)
+                    largest[v] = max(largest[v], Ints(abs(gain * at(values, r, v * LANES))));
         });
-        FOR_UNROLLED (v, width) units[v] = max(splat(1e-25), Vec(largest[v])) * Real(1.0 / (LARGEST - 1));
+        FOR_UNROLLED (v, width)
+            units[v] = max(splat(1e-25), Vec(largest[v])) * Real(1.0 / (LARGEST - 1));
         for_each_block([&](Index number, const Term& term, Range rows) FASTNN_ALWAYS {
             const Window values = window(*term.right, rows.begin, left);
             Vec scales[width];

@@ -7,23 +7,26 @@
 namespace fastnn {
 namespace {
 
-Arena arena_of(const Context& context) { return Arena(context.worker.scratch + ProductScratch::bytes(context.job)); }
+Arena arena_of(const Context& context) {
+    return Arena(context.worker.scratch + ProductScratch::bytes(context.job));
+}
 
 // Visits this thread's tiles, which are a square wide and up to `most_rows` high. Before the first
 // of any rows it calls prepare(rows, about how many bands they will meet).
 template <class Prepare, class Visit>
-FASTNN_INLINE void for_my_tall_tiles(const Context& context, Index rows, Index columns, Index most_rows,
-                                     Index grain, Prepare prepare, Visit visit) {
+FASTNN_INLINE void for_my_tall_tiles(const Context& context, Index rows, Index columns,
+                                     Index most_rows, Index grain, Prepare prepare, Visit visit) {
     const Index n_bands = ceil_div(ceil_div(columns, BAND), context.worker.size);
     const Index height = round_up(ceil_div(rows, ceil_div(rows, most_rows)), grain);
     for (Index top = 0; top < rows; top += height) {
         Range prepared = {};
         const Tiling tiling{Index(1) << 62, SQUARE, grain};
-        for_my_tiles(context, {top, min(rows, top + height)}, columns, tiling, [&](const Tile& tile) {
-            if (tile.rows.begin != prepared.begin || tile.rows.end != prepared.end)
-                prepare(prepared = tile.rows, n_bands);
-            visit(tile);
-        });
+        for_my_tiles(context, {top, min(rows, top + height)}, columns, tiling,
+                     [&](const Tile& tile) {
+                         if (tile.rows.begin != prepared.begin || tile.rows.end != prepared.end)
+                             prepare(prepared = tile.rows, n_bands);
+                         visit(tile);
+                     });
     }
 }
 
@@ -35,7 +38,8 @@ struct FixedSums {
 
     FASTNN_INLINE Vec operator()(Index r, unsigned v) const {
         constexpr unsigned width = 2 * BAND_WIDTH;
-        return units[v] * __builtin_convertvector(first[v / width * band_stride + r][v % width], Vec);
+        return units[v] *
+               __builtin_convertvector(first[v / width * band_stride + r][v % width], Vec);
     }
 };
 
@@ -44,7 +48,8 @@ class TallSums {
   public:
     Vec units[SQUARE / LANES];
 
-    TallSums(Arena& arena, Index rows) : rows_(rows), sums_(arena.take<WideRow>(SQUARE_BANDS * rows)) {}
+    TallSums(Arena& arena, Index rows)
+        : rows_(rows), sums_(arena.take<WideRow>(SQUARE_BANDS * rows)) {}
 
     WideRow* of_band(int band) const { return sums_ + band * rows_; }
 
@@ -53,9 +58,11 @@ class TallSums {
     FASTNN_INLINE void in_pieces(const Tile& tile, Range rows, Finish finish) const {
         constexpr int widest = min(SQUARE, TILE_COLUMNS);
         for (Index c = 0; c < tile.columns.size(); c += widest) {
-            const Range columns{tile.columns.begin + c, min(tile.columns.end, tile.columns.begin + c + widest)};
+            const Range columns{tile.columns.begin + c,
+                                min(tile.columns.end, tile.columns.begin + c + widest)};
             finish(Tile{rows, columns, tile.scratch, {tile.scratch.sums[0], widest / LANES}},
-                   FixedSums{of_band(c / BAND) + (rows.begin - tile.rows.begin), rows_, units + c / LANES});
+                   FixedSums{of_band(c / BAND) + (rows.begin - tile.rows.begin), rows_,
+                             units + c / LANES});
         }
     }
 

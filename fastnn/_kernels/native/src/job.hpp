@@ -19,7 +19,8 @@ struct Source {
     const std::int32_t* indices;
     const double *shift, *scale;
     Flag clip;
-    const std::int32_t* filled;  // a count, and then the columns whose zero is scaled to another value
+    const std::int32_t*
+        filled;  // a count, and then the columns whose zero is scaled to another value
 };
 
 // Its lists end with a null. They are untyped because their records have internal linkage.

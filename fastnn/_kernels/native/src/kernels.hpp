@@ -15,7 +15,7 @@ struct Worker {
     Barrier* barrier;
     char* scratch;
     char* const* scratches;  // those of all
-    const Index* cuts;  // see balance.hpp
+    const Index* cuts;       // see balance.hpp
 };
 
 constexpr Index EVEN_SHARE = 256;

@@ -23,8 +23,10 @@ FASTNN_INLINE void finish_tile(const Tile& tile, const Window results, Finish fi
 
 // Sampling is a pass of its own, since one long chain of operations would fill the scheduler.
 template <class Sums>
-FASTNN_APART void activate(const Affine& op, const Context& context, const Tile& tile, const Sums sums) {
-    const Window bias = tile.part_of(op.bias), means = op.output ? tile.in(*op.output) : tile.sums();
+FASTNN_APART void activate(const Affine& op, const Context& context, const Tile& tile,
+                           const Sums sums) {
+    const Window bias = tile.part_of(op.bias),
+                 means = op.output ? tile.in(*op.output) : tile.sums();
     with_kind(op.activation, [&](auto kind) {
         finish_tile(tile, means, [=](Index r, int v) FASTNN_ALWAYS {
             return Unit<decltype(kind)::value>::value(sums(r, v) + bias(r, v));
@@ -38,9 +40,12 @@ FASTNN_APART void run_in_tiles(const Affine& op, const Context& context) {
     const Matrix& result = op.output ? *op.output : *op.sample;
     if (context.worker.size > 1) fetch_masks(*op.input, context.rows(*op.input));
     if (const FixedLayer fixed(op, context); fixed.applies())
-        return fixed.for_my_part(result.columns, [&](const Tile& tile, FixedSums sums) { activate(op, context, tile, sums); });
+        return fixed.for_my_part(result.columns, [&](const Tile& tile, FixedSums sums) {
+            activate(op, context, tile, sums);
+        });
     const Product product({op.input, false}, {op.weights, bool(op.transposed)}, context, op.exact);
-    for_my_part(product, result, context, [&](const Tile& tile) { activate(op, context, tile, tile.sums()); });
+    for_my_part(product, result, context,
+                [&](const Tile& tile) { activate(op, context, tile, tile.sums()); });
 }
 
 FASTNN_APART void run_small(const Affine& op, const Context& context) {
@@ -85,7 +90,8 @@ FASTNN_APART void run_small(const Backpropagate& op, const Context& context) {
         const Window values = small_window(*op.values, row, column);
         const Mask unpadded = LANE_NUMBERS < Real(op.output->columns - column);
         with_kind(op.activation, [&](auto kind) FASTNN_ALWAYS {
-            FOR_UNROLLED (r, height) sums[r] = unpadded ? Unit<kind>::chain(sums[r], *values[r]) : Vec{};
+            FOR_UNROLLED (r, height)
+                sums[r] = unpadded ? Unit<kind>::chain(sums[r], *values[r]) : Vec{};
         });
         write_block(sums, *op.output, row, column);
     };

@@ -20,8 +20,11 @@ FASTNN_INLINE MaskWord* grey_masks(const Matrix& matrix, Index column) {
 }
 
 // Sets the masks of some columns of a row. They begin on a strip, and lie within one word.
-FASTNN_INLINE void set_masks(const Matrix& matrix, Index row, Range columns, MaskWord nonzero, MaskWord grey) {
-    MaskWord *const nonzeros = nonzero_masks(matrix, columns.begin) + row, *const greys = nonzeros + matrix.rows;
+FASTNN_INLINE void set_masks(const Matrix& matrix, Index row, Range columns, MaskWord nonzero,
+                             MaskWord grey) {
+    MaskWord *const nonzeros = nonzero_masks(matrix, columns.begin) + row, *const greys =
+                                                                               nonzeros +
+                                                                               matrix.rows;
     if (columns.size() == MASK_BITS) {
         *nonzeros = nonzero;
         // For binary rows this line is then never written, and stays in every core's cache.
@@ -48,18 +51,20 @@ FASTNN_INLINE void for_each_word(Range columns, Visit visit) {
 // `columns` begins on a strip.
 FASTNN_APART void find_masks(const Matrix matrix, Range rows, Range columns) {
     for_each_word(columns, [&](Range part) FASTNN_ALWAYS {
-        with_constant<MASK_BITS / STRIP>(ceil_div(part.size(), STRIP), [&](auto strips) FASTNN_ALWAYS {
-            constexpr int count = strips * STRIP;
-            for (Index row = rows.begin; row < rows.end; ++row) {
-                const Vec* const values = &matrix.at(row, part.begin);
-                MaskWord nonzero = 0, not_one = 0;
-                FOR_UNROLLED (v, count / LANES) {
-                    nonzero |= MaskWord(unequal(values[v], Vec{})) << v * LANES;
-                    not_one |= MaskWord(unequal(values[v], splat(1))) << v * LANES;
+        with_constant<MASK_BITS / STRIP>(
+            ceil_div(part.size(), STRIP), [&](auto strips) FASTNN_ALWAYS {
+                constexpr int count = strips * STRIP;
+                for (Index row = rows.begin; row < rows.end; ++row) {
+                    const Vec* const values = &matrix.at(row, part.begin);
+                    MaskWord nonzero = 0, not_one = 0;
+                    FOR_UNROLLED (v, count / LANES) {
+                        nonzero |= MaskWord(unequal(values[v], Vec{})) << v * LANES;
+                        not_one |= MaskWord(unequal(values[v], splat(1))) << v * LANES;
+                    }
+                    set_masks(matrix, row, {part.begin, part.begin + count}, nonzero,
+                              nonzero & not_one);
                 }
-                set_masks(matrix, row, {part.begin, part.begin + count}, nonzero, nonzero & not_one);
-            }
-        });
+            });
     });
 }
 
@@ -80,7 +85,8 @@ FASTNN_INLINE void claim_masks(const Matrix& matrix, Range rows, Range columns) 
 // Before they are read. Other cores have written some, which would come one line at a time.
 FASTNN_INLINE void fetch_masks(const Matrix& matrix, Index rows) {
     for (Index column = 0; matrix.masks && column < matrix.columns; column += MASK_BITS)
-        for (Index row = 0; row < rows; row += 64 / sizeof(MaskWord)) fetch(nonzero_masks(matrix, column) + row);
+        for (Index row = 0; row < rows; row += 64 / sizeof(MaskWord))
+            fetch(nonzero_masks(matrix, column) + row);
 }
 
 // Whether the first `rows` rows are known to hold only zeros and ones.

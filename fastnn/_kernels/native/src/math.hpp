@@ -83,7 +83,8 @@ constexpr Vec sixteenths(int first, std::integer_sequence<int, I...>) {
 }
 
 // For 2^x on [-1/2, 1/2], with the least greatest relative error, which is 9e-08.
-constexpr Real EXP2_FIT[] = {1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151265, 0.00132647271};
+constexpr Real EXP2_FIT[] = {
+    1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151265, 0.00132647271};
 
 // 2^x. With AVX-512, a table of 2^(i/16) in registers halves the work. In float64, one term
 // fewer than the default leaves an error of 5e-15.
@@ -111,8 +112,11 @@ FASTNN_INLINE Vec exp2(Vec x) {
     if constexpr (!SINGLE) return exp(x * Real(LN2));
     // Estrin's scheme, since the length of this chain is what limits a layer of sigmoids.
     x = clamp(x, -127, 127);
-    const Vec shifted = x + (ROUNDER + EXPONENT_BIAS), f = x - (shifted - (ROUNDER + EXPONENT_BIAS));
-    const auto pair = [=](int i) FASTNN_ALWAYS { return fused(f, splat(EXP2_FIT[i + 1]), splat(EXP2_FIT[i])); };
+    const Vec shifted = x + (ROUNDER + EXPONENT_BIAS),
+              f = x - (shifted - (ROUNDER + EXPONENT_BIAS));
+    const auto pair = [=](int i) FASTNN_ALWAYS {
+        return fused(f, splat(EXP2_FIT[i + 1]), splat(EXP2_FIT[i]));
+    };
     const Vec square = f * f, power = Vec(Bits(shifted) << MANTISSA_BITS);
     return power * fused(square * square, pair(4), fused(square, pair(2), pair(0)));
 #endif

@@ -11,8 +11,8 @@ namespace fastnn {
 namespace {
 
 constexpr Real PAIRED_LENGTH = 32700, TF32_ERROR = 2.9e-4;
-// The sum of the products of two lines' squares, over the product of their sums, at which the errors
-// are equal. Unrelated lines have 1 / 128.
+// The sum of the products of two lines' squares, over the product of their sums, at which the
+// errors are equal. Unrelated lines have 1 / 128.
 constexpr Real EVEN_OVERLAP = 1 / (6 * PAIRED_LENGTH * PAIRED_LENGTH * TF32_ERROR * TF32_ERROR);
 constexpr Real LEAST_LINE_OVERLAP = EVEN_OVERLAP / 100;  // for ten times TF32's error
 
@@ -24,8 +24,9 @@ struct SlabPart {
     Index all_lines;
 
     bool operator==(const SlabPart& other) const {
-        return matrix == other.matrix && runs_down == other.runs_down && lines.begin == other.lines.begin &&
-               lines.end == other.lines.end && depths.begin == other.depths.begin;
+        return matrix == other.matrix && runs_down == other.runs_down &&
+               lines.begin == other.lines.begin && lines.end == other.lines.end &&
+               depths.begin == other.depths.begin;
     }
 };
 
@@ -41,11 +42,13 @@ struct Profile {
         Vec squares[SLAB_DEPTH / LANES][LANES], totals = {};  // a line in each lane
         for (Index v = 0; v < width; ++v) {
             const Index k = part.depths.begin + v * LANES;
-            const Window values = part.runs_down ? window(*part.matrix, k, first) : window(*part.matrix, first, k);
+            const Window values =
+                part.runs_down ? window(*part.matrix, k, first) : window(*part.matrix, first, k);
             Vec square[LANES];
             FOR_UNROLLED (i, LANES) square[i] = *values[i] * *values[i];
             if (!part.runs_down) transpose(square);
-            FOR_UNROLLED (i, LANES) squares[v][i] = square[i] = v * LANES + i < depth ? square[i] : Vec{};
+            FOR_UNROLLED (i, LANES)
+                squares[v][i] = square[i] = v * LANES + i < depth ? square[i] : Vec{};
             FOR_UNROLLED (i, LANES / 2) totals += square[2 * i] + square[2 * i + 1];
         }
         const Mask counts = totals > 0;
@@ -64,13 +67,14 @@ struct Profiles {
     Profile left, right;
     bool suit_pairs;
 
-    // A typical line must be as accurate as in TF32. Nor may one depth dwarf the others, which would
-    // then count for nothing.
+    // A typical line must be as accurate as in TF32. Nor may one depth dwarf the others, which
+    // would then count for nothing.
     void measure(const SlabPart& of_left, const SlabPart& of_right) {
         left.measure(of_left), right.measure(of_right);
         Vec overlap = {}, most = {};
         for (int v = 0; v < SLAB_DEPTH / LANES; ++v)
-            overlap += left.shares[v] * right.shares[v], most = max(most, max(left.shares[v], right.shares[v]));
+            overlap += left.shares[v] * right.shares[v],
+                most = max(most, max(left.shares[v], right.shares[v]));
         suit_pairs = sum_of(overlap) > EVEN_OVERLAP && max_of(most) < Real(0.999);
     }
 };

@@ -59,11 +59,11 @@ struct Slab {
     Window right;
     Index rows, depth;
     const MaskWord* masks[SLAB_WORDS];  // for each row, the depths at which the left is not zero
-    Window sums;                     // they gain `gain` times the slab's share
+    Window sums;                        // they gain `gain` times the slab's share
     Real gain;
-    bool is_first;    // whether they hold nothing yet
-    Ahead upcoming;  // to be fetched meanwhile, since it is needed next
-    const Real* row_units;    // see pairs.hpp
+    bool is_first;          // whether they hold nothing yet
+    Ahead upcoming;         // to be fetched meanwhile, since it is needed next
+    const Real* row_units;  // see pairs.hpp
     const Vec* column_units;
 
     SlabMasks masks_of(Index row) const { return {masks[0][row], masks[1][row]}; }
@@ -107,7 +107,8 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
         const Real* column = left[0];
         // The first blocks each fetch a column of what is coming, and all the left's next part.
         const bool fetches = row < Rows * Width * Adder::DEPTHS;
-        const char* ahead = fetches ? slab.upcoming.corner + (vector + row / Rows % Width) * VECTOR_BYTES +
+        const char* ahead = fetches ? slab.upcoming.corner +
+                                          (vector + row / Rows % Width) * VECTOR_BYTES +
                                           row / Rows / Width * slab.depth * slab.upcoming.stride
                                     : reinterpret_cast<const char*>(right);
         const Index ahead_stride = fetches ? slab.upcoming.stride : 0;
@@ -125,7 +126,8 @@ FASTNN_APART Index dense_blocks(const Slab& shared, Index row, Index end, int ve
         }
         FOR_UNROLLED (r, Rows) {
             Vec totals[Width];
-            FOR_UNROLLED (v, Width) totals[v] = Adder::total(block[r][v], slab, row + r, vector + v);
+            FOR_UNROLLED (v, Width)
+                totals[v] = Adder::total(block[r][v], slab, row + r, vector + v);
             slab.deliver(totals, slab.sums[row + r] + vector);
         }
     }

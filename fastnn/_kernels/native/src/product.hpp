@@ -27,7 +27,8 @@ class Product {
           right_(right),
           depth_(left.transposed ? context.rows(*left.matrix) : left.matrix->columns),
           indices_(context.indices),
-          method_(choose(context.rows(*left.matrix), context.job.rounds && !is_exact, context.job.predicts)) {
+          method_(choose(context.rows(*left.matrix), context.job.rounds && !is_exact,
+                         context.job.predicts)) {
         if (method_ != Method::paired) return;
         reinterpret_cast<ProductScratch*>(context.worker.scratch)->pairs().clear();
         meets_left_again_ = n_columns() > TILE_COLUMNS * context.worker.size;
@@ -70,7 +71,15 @@ class Product {
   private:
     // Those after `paired` read the left factor's masks.
     enum class Method {
-        dense, few_rows, row_sums, binary_right, paired, sparse, sparse_blocks, binary, dots
+        dense,
+        few_rows,
+        row_sums,
+        binary_right,
+        paired,
+        sparse,
+        sparse_blocks,
+        binary,
+        dots
     };
 
     FASTNN_INLINE Method choose(Index left_rows, bool may_round, bool is_prediction) {
@@ -84,7 +93,8 @@ class Product {
             return Method::few_rows;
         if (left_.transposed && left.columns == 1 && is_binary(*right_.matrix, left_rows))
             return Method::binary_right;
-        if (right_.transposed && !is_prediction && !is_in_place && fewer <= 24 && depth_ >= 8 * max<Index>(fewer, 4))
+        if (right_.transposed && !is_prediction && !is_in_place && fewer <= 24 &&
+            depth_ >= 8 * max<Index>(fewer, 4))
             return Method::dots;
         // Rounding a factor pays only if it is then used many times.
         const bool rounds = may_round && pairs_are_faster() && !is_in_place &&
@@ -92,7 +102,8 @@ class Product {
         const Method dense = rounds ? Method::paired : Method::dense;
         if (!left.masks) return dense;
         const Index entries = left_rows * left.columns, nonzeros = count_masks(left, left_rows);
-        if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows)) return Method::binary;
+        if (columns > 2 * LANES && !is_prediction && is_binary(left, left_rows))
+            return Method::binary;
         const Index width = min<Index>(TILE_WIDTH, ceil_div(columns, LANES));
         const Index words = entries / min<Index>(depth_, MASK_BITS);
         // Neighbouring features are often zero together, as neighbouring rows are not.
@@ -110,7 +121,9 @@ class Product {
         return Method::sparse;
     }
 
-    Index n_columns() const { return right_.transposed ? right_.matrix->rows : right_.matrix->columns; }
+    Index n_columns() const {
+        return right_.transposed ? right_.matrix->rows : right_.matrix->columns;
+    }
 
     bool has_whole_rows() const {
         const Source& home = *right_.matrix->home;
@@ -155,10 +168,12 @@ class Product {
     }
 
     // Rows that pairs do not suit take the dense pass.
-    FASTNN_APART void deliver_paired(const Tile& tile, Range depths, const Delivery& delivery) const {
-        const Pairing pairing({left_.matrix, left_.transposed, tile.rows, depths, n_rows_},
-                              {right_.matrix, !right_.transposed, tile.columns, depths, n_columns()},
-                              meets_left_again_, n_rows_ > tile.rows.size(), tile.scratch.pairs());
+    FASTNN_APART void deliver_paired(const Tile& tile, Range depths,
+                                     const Delivery& delivery) const {
+        const Pairing pairing(
+            {left_.matrix, left_.transposed, tile.rows, depths, n_rows_},
+            {right_.matrix, !right_.transposed, tile.columns, depths, n_columns()},
+            meets_left_again_, n_rows_ > tile.rows.size(), tile.scratch.pairs());
         for (Index top = tile.rows.begin, bottom; top < tile.rows.end; top = bottom) {
             const bool is_paired = pairing.suits(top);
             for (bottom = top; bottom < tile.rows.end && pairing.suits(bottom) == is_paired;)
@@ -167,7 +182,8 @@ class Product {
             Slab slab = cut(part, depths, delivery);
             slab.sums.corner = delivery.sums[top - tile.rows.begin];
             is_paired ? pairing.place_factors(slab, top) : place_factors(slab, part, depths);
-            is_paired ? dense_pass<PairProducts>(slab, tile.width()) : dense_pass(slab, tile.width());
+            is_paired ? dense_pass<PairProducts>(slab, tile.width())
+                      : dense_pass(slab, tile.width());
         }
     }
 
@@ -192,8 +208,8 @@ class Product {
         const Source& home = *right_.matrix->home;
         const Index size = home.dtype == Dtype::float32 ? 4 : 8;
         const Index down = size * home.row_stride, along = size * home.column_stride;
-        const Index place = right_.transposed ? column * down + depth * along
-                                              : depth * down + column * along;
+        const Index place =
+            right_.transposed ? column * down + depth * along : depth * down + column * along;
         return {static_cast<const char*>(home.data) + place, max(down, along)};
     }
 

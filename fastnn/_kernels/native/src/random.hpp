@@ -41,7 +41,8 @@ FASTNN_INLINE void philox(Word (&counters)[Count][4], const Keys& keys) {
 template <int... I>
 FASTNN_INLINE Vec with_halves(Vec base, Words words, std::integer_sequence<int, I...>) {
     constexpr int count = sizeof...(I), per_lane = count / LANES;
-    return Vec(shuffle<(I % per_lane ? count + I : I / per_lane / 2 * 4 + I / per_lane % 2)...>(Halves(words), Halves(base)));
+    return Vec(shuffle<(I % per_lane ? count + I : I / per_lane / 2 * 4 + I / per_lane % 2)...>(
+        Halves(words), Halves(base)));
 }
 
 // Lane i gets the low half of word i, for as many lanes as there are words.
@@ -66,9 +67,11 @@ struct Stream {
         const Words numbers = word_numbers();
         Bits bits[DRAW_ROWS];
         if (SINGLE && needed > WORDS) {
-            Words both[2][4] = {{2 * numbers + std::uint64_t(column)}, {2 * numbers + std::uint64_t(column + 1)}};
+            Words both[2][4] = {{2 * numbers + std::uint64_t(column)},
+                                {2 * numbers + std::uint64_t(column + 1)}};
             complete(row, both);
-            FOR_UNROLLED (i, DRAW_ROWS) bits[i] = Bits((both[0][i] & 0xFFFFFFFF) | both[1][i] << 32);
+            FOR_UNROLLED (i, DRAW_ROWS)
+                bits[i] = Bits((both[0][i] & 0xFFFFFFFF) | both[1][i] << 32);
         } else {
             Words one[1][4] = {{numbers + std::uint64_t(column)}};
             complete(row, one);
@@ -79,7 +82,8 @@ struct Stream {
                 Vec(bits[i] >> 9 << (MANTISSA_BITS - 23) | Bits(splat(1))) - Real(1 - 0x1p-24);
     }
 
-    // Likewise the first 16 bits of others, for `Width` vectors. `settle` adds the rest where they matter.
+    // Likewise the first 16 bits of others, for `Width` vectors. `settle` adds the rest where they
+    // matter.
     template <int Width>
     FASTNN_INLINE void coarse(Index row, Index column, Vec (*draws)[DRAW_ROWS]) const {
         constexpr Real offset = COARSE_STEP / EPSILON;  // whose last bit is worth a step
@@ -89,7 +93,9 @@ struct Stream {
         complete(row, words);
         FOR_UNROLLED (v, Width)
             FOR_UNROLLED (i, DRAW_ROWS)
-                draws[v][i] = with_halves(splat(offset), words[v][i], std::make_integer_sequence<int, VECTOR_BYTES / 2>()) - offset;
+                draws[v][i] = with_halves(splat(offset), words[v][i],
+                                          std::make_integer_sequence<int, VECTOR_BYTES / 2>()) -
+                              offset;
     }
 
     FASTNN_APART void coarse(Index row, Index column, int width, Vec (*draws)[DRAW_ROWS]) const {
@@ -102,7 +108,8 @@ struct Stream {
 
     // Makes coarse draws fit to be compared with the thresholds, which one in 65,536 is not.
     template <int Rows>
-    FASTNN_INLINE void settle(Index row, Index column, const Vec* thresholds, Vec (&draws)[DRAW_ROWS]) const {
+    FASTNN_INLINE void settle(Index row, Index column, const Vec* thresholds,
+                              Vec (&draws)[DRAW_ROWS]) const {
         // As unsigned numbers, the bits of negative values are above those of all others.
         Bits least = ~Bits{};
         FOR_UNROLLED (r, Rows) least = min(Bits(thresholds[r] - draws[r]), least);
@@ -110,7 +117,9 @@ struct Stream {
         Vec rest[DRAW_ROWS];
         seldom_uniform(row, column, rest);
         FOR_UNROLLED (r, Rows)
-            draws[r] += Bits(thresholds[r] - draws[r]) < Bits(splat(COARSE_STEP)) ? rest[r] * COARSE_STEP : Vec{};
+            draws[r] += Bits(thresholds[r] - draws[r]) < Bits(splat(COARSE_STEP))
+                            ? rest[r] * COARSE_STEP
+                            : Vec{};
     }
 
     // Box and Muller's transform, on pairs of rows.

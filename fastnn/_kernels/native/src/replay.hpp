@@ -71,7 +71,8 @@ void replay(const Job* job, const Worker& worker) {
         renew_masks(matrix, rows);
     });
     for (auto* next = job->matrices; *next && worker.rank == 0; ++next)
-        if (const Matrix& matrix = *static_cast<const Matrix*>(*next); matrix.rounded) Rounded(matrix).set_current(false);
+        if (const Matrix& matrix = *static_cast<const Matrix*>(*next); matrix.rounded)
+            Rounded(matrix).set_current(false);
     synchronize();
 
     Epochs epochs(*job);
@@ -100,7 +101,8 @@ void replay(const Job* job, const Worker& worker) {
         if (worker.rank == 0) job->losses[number] = collect_loss(context);
     }
     for_each_matrix(*job, worker, [&](const Matrix& matrix, Range rows) {
-        if (matrix.destination && !(copy_out(matrix, rows, view_of<Real>(*matrix.destination)) < HUGE_STATE))
+        if (matrix.destination &&
+            !(copy_out(matrix, rows, view_of<Real>(*matrix.destination)) < HUGE_STATE))
             __atomic_store_n(&job->is_beyond, 1, __ATOMIC_RELAXED);
     });
 }

@@ -1,7 +1,8 @@
 // The fixed-point copies of weights between stochastic units, one for each direction.
 //
-// Both hold the same numbers, so a Gibbs chain is an exact sampler of the rounded model. The quantum
-// follows from the shape alone. Large weights do not coarsen it, but make sums widen more often.
+// Both hold the same numbers, so a Gibbs chain is an exact sampler of the rounded model. The
+// quantum follows from the shape alone. Large weights do not coarsen it, but make sums widen more
+// often.
 #pragma once
 
 #include "blocks.hpp"
@@ -33,7 +34,8 @@ class Rounded {
 
     // The blocks of the band that begins at a column of the result, by depth.
     Block* band(bool transposed, Index column) const {
-        const Index down = ceil_div(weights_.rows, SQUARE), along = ceil_div(weights_.columns, SQUARE);
+        const Index down = ceil_div(weights_.rows, SQUARE),
+                    along = ceil_div(weights_.columns, SQUARE);
         Block* const first = reinterpret_cast<Block*>(&state_ + 1);
         return transposed ? first + down * along * SQUARE_BANDS + column / BAND * along
                           : first + column / BAND * down;
@@ -67,7 +69,8 @@ class Rounded {
         const Index top = square.rows.begin, left = square.columns.begin;
         const Index rows = square.rows.size(), columns = square.columns.size();
         if (weights_.data)
-            return renew(View<Real>{weights_.entry(top, left), rows, columns, weights_.stride, 1}, top, left);
+            return renew(View<Real>{weights_.entry(top, left), rows, columns, weights_.stride, 1},
+                         top, left);
         with_view(*weights_.home, false, [&](auto view) {
             view.data = view.entry(top, left), view.rows = rows, view.columns = columns;
             renew(view, top, left);
@@ -88,23 +91,29 @@ class Rounded {
         for (int b = 0; b < n_ups; ++b) {
             const Index first = b * BAND;
             const auto fill = [&](auto read) FASTNN_ALWAYS {
-                fill_block(*ups[b], square.rows, Dither(top, left + first), [&](Index r, int c) FASTNN_ALWAYS {
-                    const Vec values = scale * read(r, first + c);
-                    largest.add(values);
-                    return values;
-                });
+                fill_block(*ups[b], square.rows, Dither(top, left + first),
+                           [&](Index r, int c) FASTNN_ALWAYS {
+                               const Vec values = scale * read(r, first + c);
+                               largest.add(values);
+                               return values;
+                           });
             };
             if (square.column_stride == 1 && first + BAND <= square.columns)
-                fill([=](Index r, Index c) FASTNN_ALWAYS { return load_some(square.data + r * square.row_stride + c, LANES); });
+                fill([=](Index r, Index c) FASTNN_ALWAYS {
+                    return load_some(square.data + r * square.row_stride + c, LANES);
+                });
             else
-                fill([=](Index r, Index c) FASTNN_ALWAYS { return c < square.columns ? square.at(r, c) : Vec{}; });
+                fill([=](Index r, Index c)
+                         FASTNN_ALWAYS { return c < square.columns ? square.at(r, c) : Vec{}; });
         }
         const Real most = largest.value() / Dither::ONE + 1;
         const bool is_beyond = !(most < MOST_SHORT), was_beyond = (*ups)->largest == MOST_SHORT;
-        if (is_beyond != was_beyond) __atomic_fetch_add(&state_.n_beyond, is_beyond - was_beyond, __ATOMIC_RELAXED);
+        if (is_beyond != was_beyond)
+            __atomic_fetch_add(&state_.n_beyond, is_beyond - was_beyond, __ATOMIC_RELAXED);
         if (is_beyond) return void((*ups)->largest = MOST_SHORT);
         for (int i = 0; i < n_downs; ++i) {
-            for (int j = 0; j < n_ups; ++j) transpose_band(ups[j]->rows + i * BAND, downs[i]->rows + j * BAND);
+            for (int j = 0; j < n_ups; ++j)
+                transpose_band(ups[j]->rows + i * BAND, downs[i]->rows + j * BAND);
             set_limits(*downs[i], most);
         }
         for (int j = 0; j < n_ups; ++j) set_limits(*ups[j], most);

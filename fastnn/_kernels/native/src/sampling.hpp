@@ -39,7 +39,8 @@ FASTNN_INLINE void draw_block(const Window means, const Stream& stream, Index ro
 
 // Draws a tile of states from its `means`, which are zero in the padding. Rows past the end fall in
 // the padding or beyond the batch, where nobody reads them.
-FASTNN_APART void sample_tile(const Tile tile, const Window means, const Stream& stream, const Matrix sample) {
+FASTNN_APART void sample_tile(const Tile tile, const Window means, const Stream& stream,
+                              const Matrix sample) {
     constexpr int most = REGISTERS / 8;
     const Window states = tile.in(sample);
     for_each_word(tile.columns, [&](Range part) FASTNN_ALWAYS {
@@ -50,11 +51,13 @@ FASTNN_APART void sample_tile(const Tile tile, const Window means, const Stream&
             MaskWord bits[DRAW_ROWS] = {};
             for (int v = 0; v < width; v += most)
                 with_constant<most>(width - v, [&](auto count) FASTNN_ALWAYS {
-                    draw_block<count>({means[r] + first + v, means.stride}, stream, row, left + v * LANES,
-                                      {states[r] + first + v, states.stride}, bits, v * LANES);
+                    draw_block<count>({means[r] + first + v, means.stride}, stream, row,
+                                      left + v * LANES, {states[r] + first + v, states.stride},
+                                      bits, v * LANES);
                 });
             FOR_UNROLLED (i, DRAW_ROWS)
-                if (sample.masks && row + i < tile.rows.end) set_masks(sample, row + i, part, bits[i], 0);
+                if (sample.masks && row + i < tile.rows.end)
+                    set_masks(sample, row + i, part, bits[i], 0);
         }
     });
 }

@@ -150,7 +150,8 @@ FASTNN_INLINE void fetch(const void* address) { __builtin_prefetch(address, 0, 2
 // Asks for lines that will be written. Stores finish in order, so each line that another core holds
 // would otherwise stop them all while it comes.
 FASTNN_INLINE void claim(const void* first, Index bytes) {
-    for (Index done = 0; done < bytes; done += 64) __builtin_prefetch(static_cast<const char*>(first) + done, 1);
+    for (Index done = 0; done < bytes; done += 64)
+        __builtin_prefetch(static_cast<const char*>(first) + done, 1);
 }
 
 template <int... I>

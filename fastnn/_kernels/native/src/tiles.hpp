@@ -13,10 +13,13 @@ struct ProductScratch {
     SumRow sums[TILE_ROWS];
     SumRow packed[SLAB_DEPTH];
     MaskWord masks[SLAB_WORDS][TILE_ROWS];
-    alignas(VECTOR_BYTES) Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
+    alignas(VECTOR_BYTES)
+        Real entries[SLAB_DEPTH][TILE_ROWS];  // of a left factor that stays in its table
 
     PairScratch& pairs() { return *reinterpret_cast<PairScratch*>(this + 1); }
-    static Index bytes(const Job& job) { return sizeof(ProductScratch) + (job.rounds ? sizeof(PairScratch) : 0); }
+    static Index bytes(const Job& job) {
+        return sizeof(ProductScratch) + (job.rounds ? sizeof(PairScratch) : 0);
+    }
 };
 
 struct Tile {
@@ -35,7 +38,8 @@ struct Tile {
     void claim_in(const Matrix* matrix) const {
         if (!matrix) return;
         claim_masks(*matrix, rows, columns);
-        for (Index r = 0; r < rows.size(); ++r) claim(in(*matrix)[r], columns.size() * sizeof(Real));
+        for (Index r = 0; r < rows.size(); ++r)
+            claim(in(*matrix)[r], columns.size() * sizeof(Real));
     }
 
     // Likewise in a matrix that may be one row for all, or absent and so zero.
@@ -72,8 +76,8 @@ struct Tiling {
     Index height, width = TILE_COLUMNS, grain = DRAW_ROWS;
 };
 
-// Visits this thread's tiles of some rows of a result. Laid end to end, the columns of tiles are cut
-// into shares, so a thread meets the same weights at every step.
+// Visits this thread's tiles of some rows of a result. Laid end to end, the columns of tiles are
+// cut into shares, so a thread meets the same weights at every step.
 template <class Visit>
 FASTNN_INLINE void for_my_tiles(const Context& context, Range rows, Index columns, Tiling tiling,
                                 Visit visit) {

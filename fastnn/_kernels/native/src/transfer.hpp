@@ -62,7 +62,8 @@ class Gatherer {
         if (is_in_order_ && stride == 1 && output_.columns <= PANEL && rows_.size() >= LANES &&
             source_.row_stride > 0)
             return from_narrow_rows();
-        if (!is_in_order_ && output_.columns <= 2 * STRIP && source_.rows > CACHED_ROWS) fetch_later_rows();
+        if (!is_in_order_ && output_.columns <= 2 * STRIP && source_.rows > CACHED_ROWS)
+            fetch_later_rows();
         const Index whole = stride == 1 ? output_.columns / STRIP * STRIP : 0;
         if (whole)
             for_my_rows([&](Index row, Index index) {
@@ -198,7 +199,8 @@ FASTNN_APART Real copy_out(const Matrix matrix, const Range rows, const View<Rea
     // A whole vector may run on into the next rows, which are written later.
     const Index beyond = n_vectors * LANES - to.row_stride;
     if (to.column_stride == 1 && columns <= PANEL && to.row_stride == to.columns)
-        for (const Index end = rows.end - ceil_div(max<Index>(beyond, 0), to.row_stride); row < end; ++row) {
+        for (const Index end = rows.end - ceil_div(max<Index>(beyond, 0), to.row_stride); row < end;
+             ++row) {
             const Vec* x = &matrix.at(row, 0);
             Real* line = to.data + row * to.row_stride;
             for (Index v = 0; v < n_vectors; ++v)

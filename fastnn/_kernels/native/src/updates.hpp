@@ -47,12 +47,13 @@ class Terms {
 FASTNN_APART void accumulate(const Matrix& target, Real keep, double scale, const Term* const* list,
                              const Context& context) {
     const Terms terms(list, scale, context);
-    for_my_tiles(context, {0, target.rows}, target.columns, {terms.tile_rows()}, [&](const Tile tile) {
-        const Window values = tile.in(target);
-        for (Index r = 0; keep != 0 && keep != 1 && r < tile.rows.size(); ++r)
-            for (int v = 0; v < tile.width(); ++v) values[r][v] *= keep;
-        terms.deliver(tile, values, keep == 0, Window{values[tile.rows.size()], values.stride});
-    });
+    for_my_tiles(
+        context, {0, target.rows}, target.columns, {terms.tile_rows()}, [&](const Tile tile) {
+            const Window values = tile.in(target);
+            for (Index r = 0; keep != 0 && keep != 1 && r < tile.rows.size(); ++r)
+                for (int v = 0; v < tile.width(); ++v) values[r][v] *= keep;
+            terms.deliver(tile, values, keep == 0, Window{values[tile.rows.size()], values.stride});
+        });
 }
 
 void run(const Accumulate& op, const Context& context) {
@@ -109,15 +110,18 @@ FASTNN_INLINE void with_direction(const Descend& op, Real decay, Descent descend
 
 // Moves a tile of the parameter, given the sums(row, vector) of its terms.
 template <class Sums>
-FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real decay, const Sums sums) {
+FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real decay,
+                            const Sums sums) {
     const Window values = tile.in(*op.parameter);
-    const Vec *const origin = &op.parameter->at(0, 0), *const column_decay = tile.part_of(op.column_decay)[0];
+    const Vec *const origin = &op.parameter->at(0, 0), *const column_decay =
+                                                           tile.part_of(op.column_decay)[0];
     const int width = tile.width();
     with_direction(op, decay, [&](auto direction) FASTNN_ALWAYS {
         for (Index r = 0; r < tile.rows.size(); ++r)
             for (int v = 0; v < width; ++v) {
                 Vec& value = values[r][v];
-                if (!std::is_same_v<Sums, Window>) fetch(&value + SQUARE * values.stride);  // the next square
+                if (!std::is_same_v<Sums, Window>)
+                    fetch(&value + SQUARE * values.stride);  // the next square
                 const Vec gradient = fused(column_decay[v], value, sums(r, v));
                 value -= rate * direction(&value - origin, gradient, value);
             }
@@ -138,20 +142,23 @@ FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
     const Terms terms(fixed.others(), 1, context);
     const Real decay = adam_decay(op, context.step);
     if (!fixed.any())
-        return for_my_tiles(context, {0, target.rows}, target.columns, {terms.tile_rows()}, [&](const Tile& tile) {
-            terms.deliver(tile, tile.sums(), true, tile.in(target));
-            move_tile(op, tile, context.rate, decay, tile.sums());
-        });
+        return for_my_tiles(context, {0, target.rows}, target.columns, {terms.tile_rows()},
+                            [&](const Tile& tile) {
+                                terms.deliver(tile, tile.sums(), true, tile.in(target));
+                                move_tile(op, tile, context.rate, decay, tile.sums());
+                            });
 
     const auto move = [&](const Tile& tile, FixedSums sums) {
         if (!*fixed.others()) return move_tile(op, tile, context.rate, decay, sums);
         const Window others = tile.sums();
         terms.deliver(tile, others, true, tile.in(target));
-        move_tile(op, tile, context.rate, decay, [=](Index r, int v) FASTNN_ALWAYS { return sums(r, v) + others(r, v); });
+        move_tile(op, tile, context.rate, decay,
+                  [=](Index r, int v) FASTNN_ALWAYS { return sums(r, v) + others(r, v); });
     };
     fixed.for_my_part(move, [&](const Tile& square) {
         if (!renews) return;
-        if (context.worker.size > 1) Rounded(target).claim_square(square.rows.end, square.columns.begin);
+        if (context.worker.size > 1)
+            Rounded(target).claim_square(square.rows.end, square.columns.begin);
         Rounded(target).renew(square);
     });
 }
