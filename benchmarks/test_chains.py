@@ -1,7 +1,6 @@
 """Binary products at any density: CD-1 on half-on rows, long chains, and whole fits of an RBM."""
 
 from functools import cache, partial
-from itertools import product
 
 import jax
 import numpy as np
@@ -30,9 +29,10 @@ def pace() -> Pace:
 
 
 def jax_forms(run, check) -> list[Contender]:
+    """Only YNNPACK has products in bfloat16."""
     return [
         Contender(f"JAX {bf16=} {ynnpack=}", partial(run, bf16=bf16, ynnpack=ynnpack), check)
-        for bf16, ynnpack in product([False, True], repeat=2)
+        for bf16, ynnpack in [(False, False), (False, True), (True, True)]
     ]
 
 

@@ -52,10 +52,10 @@ class Dither {
 
 // The sums of some rows' positive values, and of the magnitudes of their negative ones.
 struct Reach {
-    Halves up, down;
+    Shorts up, down;
 
     // Adds its bits to `seen`, where a top bit then tells that some subset overflows.
-    FASTNN_INLINE Reach plus(Reach other, Halves& seen) const {
+    FASTNN_INLINE Reach plus(Reach other, Shorts& seen) const {
         const Reach both{up + other.up, down + other.down};
         seen |= both.up | both.down;
         return both;
@@ -64,13 +64,14 @@ struct Reach {
 
 // Of 2^Level tables from the first on.
 template <int Level, int First>
-FASTNN_INLINE Reach reach_of(const Block& block, int v, Halves* seen) {
+FASTNN_INLINE Reach reach_of(const Block& block, int v, Shorts* seen) {
     if constexpr (Level == 0) {
         Reach reach = {};
         constexpr int size = min(KEY_BITS, BLOCK_DEPTH - First * KEY_BITS);
         FOR_UNROLLED (i, size) {
-            const Shorts values = block.rows[First * KEY_BITS + i][v], up = max(values, Shorts{});
-            reach = reach.plus({Halves(up), Halves(up) - Halves(values)}, *seen);
+            const Shorts values = block.rows[First * KEY_BITS + i][v];
+            const Shorts up = Shorts(max(SignedShorts(values), SignedShorts{}));
+            reach = reach.plus({up, up - values}, *seen);
         }
         return reach;
     } else {
@@ -84,7 +85,7 @@ FASTNN_APART void set_limits(Block& block, int largest) {
     constexpr int top = __builtin_ctz(WHOLE_SPAN);
     block.largest = largest, block.span = WHOLE_SPAN;
     if (largest * BLOCK_DEPTH <= MOST_SHORT) return;
-    Halves seen[top + 1] = {};
+    Shorts seen[top + 1] = {};
     for (int v = 0; v < BAND_WIDTH; ++v) reach_of<top, 0>(block, v, seen);
     FOR_UNROLLED (i, top + 1)
         if (bits_of(Bits(seen[top - i] >> 15) != 0)) block.span = WHOLE_SPAN / 2 >> i;

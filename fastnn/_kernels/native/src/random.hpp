@@ -42,7 +42,7 @@ template <int... I>
 FASTNN_INLINE Vec with_halves(Vec base, Words words, std::integer_sequence<int, I...>) {
     constexpr int count = sizeof...(I), per_lane = count / LANES;
     return Vec(shuffle<(I % per_lane ? count + I : I / per_lane / 2 * 4 + I / per_lane % 2)...>(
-        Halves(words), Halves(base)));
+        Shorts(words), Shorts(base)));
 }
 
 // Lane i gets the low half of word i, for as many lanes as there are words.

@@ -46,8 +46,9 @@ constexpr int WORDS = VECTOR_BYTES / 8;
 using Mask = decltype(Vec{} < Vec{});
 // For fixed point, which only float32 uses.
 typedef std::make_signed_t<RealBits> Ints __attribute__((vector_size(VECTOR_BYTES), may_alias));
-typedef std::int16_t Shorts __attribute__((vector_size(VECTOR_BYTES), may_alias));
-typedef std::uint16_t Halves __attribute__((vector_size(VECTOR_BYTES)));
+typedef std::int16_t SignedShorts __attribute__((vector_size(VECTOR_BYTES)));
+// In two's complement. Unsigned, so that the garbage of a NaN may wrap.
+typedef std::uint16_t Shorts __attribute__((vector_size(VECTOR_BYTES), may_alias));
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }

@@ -113,8 +113,8 @@ template <class Sums>
 FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real decay,
                             const Sums sums) {
     const Window values = tile.in(*op.parameter);
-    const Vec *const origin = &op.parameter->at(0, 0), *const column_decay =
-                                                           tile.part_of(op.column_decay)[0];
+    const Vec* const origin = &op.parameter->at(0, 0);
+    const Vec* const column_decay = tile.part_of(op.column_decay)[0];
     const int width = tile.width();
     with_direction(op, decay, [&](auto direction) FASTNN_ALWAYS {
         for (Index r = 0; r < tile.rows.size(); ++r)
