@@ -13,6 +13,7 @@ from fastnn._cli.bench.timing import Contender, Pace
 from fastnn._cli.bench.training import synthetic
 
 from . import NATIVE, datasets
+from .precisions import in_both
 
 TARGET = 4.5
 # Each one's title, rows, hidden units, and the epochs of the model that is sampled.
@@ -33,12 +34,6 @@ def jax_forms(run, check) -> list[Contender]:
     return [
         Contender(f"JAX {bf16=} {ynnpack=}", partial(run, bf16=bf16, ynnpack=ynnpack), check)
         for bf16, ynnpack in [(False, False), (False, True), (True, True)]
-    ]
-
-
-def in_both(run, check) -> list[Contender]:
-    return [
-        Contender(name, partial(run, p), check) for name, p in [("fastnn", "auto"), ("full",) * 2]
     ]
 
 
@@ -91,16 +86,17 @@ def test_gibbs(race, name, n_chains):
     race(work, auto, peers, in_full=full, rows=n_chains * n_steps, target=TARGET)
 
 
-def race_fits(race, work, X, held_out, n_hidden, target, **settings):
+def race_fits(race, work, X, held_out, n_hidden, k, n_chains, batch_size):
     """`RBM.fit` centres its gradient, as by default. JAX is spared that."""
-    k, n_chains = settings["k"], settings["n_chains"]
-    shared = {"learning_rate": 0.01, "batch_size": settings.pop("batch_size")}
+    shared = {"learning_rate": 0.01, "batch_size": batch_size}
     start = initial_layer(X.shape[1], n_hidden)
     untrained = reconstruction_error(held_out, start)
 
     def ours(precision: str):
         own = {"precision": precision, "max_iter": 1, "schedule": "constant", "random_state": 0}
-        return layer_of(fastnn.RBM(n_hidden, **settings, **shared, **own, **NATIVE).fit(X))
+        return layer_of(
+            fastnn.RBM(n_hidden, k=k, n_chains=n_chains, **shared, **own, **NATIVE).fit(X)
+        )
 
     def check(layer) -> None:
         assert reconstruction_error(held_out, layer) < untrained
@@ -111,7 +107,7 @@ def race_fits(race, work, X, held_out, n_hidden, target, **settings):
         return jax_chains.pcd(*arrays, k, **form, **shared, seed=0, epochs=1)[1]
 
     auto, full = in_both(ours, check)
-    race(work, auto, jax_forms(in_jax, check), in_full=full, rows=len(X), target=target)
+    race(work, auto, jax_forms(in_jax, check), in_full=full, rows=len(X), target=TARGET)
 
 
 @pytest.mark.parametrize("n_chains", CHAINS)
@@ -120,15 +116,10 @@ def test_pcd_100(race, name, n_chains):
     title, rows, n_hidden, _ = DATA[name]
     (X, test), steps = rows(), max(1000 // n_chains, 1)
     work = f"`RBM.fit`, PCD-100, {title}, {n_chains:,} chains"
-    settings = {"k": 100, "n_chains": n_chains, "batch_size": 100}
-    race_fits(race, work, X[: 100 * steps], test[:500], n_hidden, TARGET, **settings)
+    race_fits(race, work, X[: 100 * steps], test[:500], n_hidden, 100, n_chains, batch_size=100)
 
 
 def test_default_fit(race):
-    (X, test), work = (
-        datasets.binary_mnist(),
-        "`RBM.fit`, PCD-1, 784 × 512, batch 128, binary MNIST",
-    )
-    race_fits(
-        race, work, X[: 256 * 128], test[:500], 512, TARGET, k=1, n_chains=128, batch_size=128
-    )
+    X, test = datasets.binary_mnist()
+    work = "`RBM.fit`, PCD-1, 784 × 512, batch 128, binary MNIST"
+    race_fits(race, work, X[: 256 * 128], test[:500], 512, k=1, n_chains=128, batch_size=128)

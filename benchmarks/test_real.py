@@ -1,6 +1,6 @@
 """Whole fits on dense, real-valued rows, where there is nothing to skip."""
 
-from functools import cache, partial
+from functools import cache
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from fastnn._cli.bench.peers import jax_blocks, jax_mlp, jax_real, torch_mlp
 from fastnn._cli.bench.timing import Contender, Pace
 
 from . import NATIVE, classifier
+from .precisions import in_both
 
 TARGET, N_ROWS, BATCH, EPOCHS = 1.8, 80 * 128, 128, 10
 SGD = {"solver": "sgd", "momentum": 0.0, "schedule": "constant", "random_state": 0}
@@ -35,9 +36,7 @@ def race_fits(race, work, model, data, peers, check):
         settings = {"precision": precision, "batch_size": BATCH, "max_iter": EPOCHS, **NATIVE}
         return model.set_params(**settings).fit(*data).loss_curve_
 
-    auto, full = (
-        Contender(n, partial(fit, p), check) for n, p in [("fastnn", "auto"), ("full",) * 2]
-    )
+    auto, full = in_both(fit, check)
     rivals = [Contender(name, run, check) for name, run in peers.items()]
     race(work, auto, rivals, in_full=full, rows=EPOCHS * N_ROWS, target=TARGET)
 

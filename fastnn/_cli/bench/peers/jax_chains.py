@@ -65,11 +65,8 @@ def _train(
 
     def update(state: tuple[Layer, Array], batch: tuple[Array, Array]) -> tuple[Any, Array]:
         (layer, v1), (rows, key) = state, batch
-        (W, b_hidden, b_visible), v0, (hidden_key, chain_key) = (
-            layer,
-            X[rows],
-            jax.random.split(key),
-        )
+        (W, b_hidden, b_visible), v0 = layer, X[rows]
+        hidden_key, chain_key = jax.random.split(key)
         p0 = sigmoid(dot(v0, W.T) + b_hidden)
         reconstruction = sigmoid(dot(sample(hidden_key, p0), W) + b_visible)
         v1 = _sweeps(k, bf16, layer, v1, chain_key)
