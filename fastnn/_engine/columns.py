@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.step import MOST_PLACES
 from fastnn._kernels import ops
 from fastnn._kernels.ops import Activation, Buffer, Function, Reduction, Sharing
 
-MOST_PLACES = 2**24  # their numbers must be exact in float32
 
 
 def apply(function: Function, x: Buffer, low: float = -math.inf, high: float = math.inf) -> Buffer:

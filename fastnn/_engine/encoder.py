@@ -10,10 +10,9 @@ import numpy as np
 from fastnn._base.schema import CODE, TEXT, Schema, as_codes, schema_at
 from fastnn._base.tables import as_table
 from fastnn._base.types import Array, Table
-from fastnn._engine.columns import MOST_PLACES
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed, Scaler
-from fastnn._engine.step import Step
+from fastnn._engine.step import MOST_PLACES, Step
 from fastnn._kernels import get_backend, ops
 from fastnn._kernels.ops import Buffer, Curve
 

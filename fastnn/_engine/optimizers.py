@@ -57,6 +57,7 @@ class Descent:
                 parameter,
                 decay=decay,
                 column_decay=column_decay,
+                column_l1=gradient.column_l1,
                 velocity=moment("velocity") if is_adam or self.momentum else None,
                 momentum=self.momentum,
                 square=moment("square") if is_adam else None,
@@ -96,6 +97,7 @@ class GradientRecorder:
     def descend(
         self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
     ) -> None:
+        assert gradient.column_l1 is None
         parameter.stored = False
         home = zeros_like(parameter.home, step.dtype)
         self.gradients[name] = home if is_weight else home[0]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -17,6 +19,7 @@ from fastnn._kernels.ops import (
     Activation,
     Buffer,
     Cost,
+    Family,
     Function,
     Noise,
     Program,
@@ -27,6 +30,7 @@ from fastnn._kernels.ops import (
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
 MOST_TERMS = 16  # of one sum, as in native/src/updates.hpp
+MOST_PLACES = 2**24  # their numbers must be exact in float32
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Layer:
     transposed: bool = False
     exact: bool = False
     """Whether its products stay in full precision, as those of a free energy must."""
+    blend: tuple[Buffer, Buffer] | None = None
+    """A column of shares, and the inputs that make up the rest of each row's."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,10 +57,11 @@ class Layer:
 
 
 class Gradient(NamedTuple):
-    """The sum of the terms, plus the parameter times a row of decays if there is one."""
+    """The sum of the terms, plus any rows that multiply the parameter and its signs."""
 
     terms: tuple[Term, ...]
     column_decay: Buffer | None
+    column_l1: Buffer | None
 
 
 @dataclass(eq=False)
@@ -110,6 +117,19 @@ class Step:
     def record(self, operation: ops.Operation) -> None:
         self._operations.append(operation)
         self._formulas.note(operation)
+
+    @contextmanager
+    def repeating(self, count: int) -> Iterator[None]:
+        """Run what is recorded within so many times, on the same buffers and with new draws."""
+        first, first_stream = len(self._operations), self._streams
+        yield
+        body: list[Any] = self._operations[first:]
+        n_streams = self._streams - first_stream
+        for shift in range(n_streams, n_streams * count, n_streams):
+            self._operations += [
+                replace(op, stream=op.stream + shift) if vars(op).get("stream") else op for op in body
+            ]
+        self._streams = first_stream + n_streams * count
 
     # Buffers
 
@@ -208,8 +228,11 @@ class Step:
         for buffer in filter(None, (layer.bias, output, sample)):
             _require_width(buffer, layer.shape[1])
         assert not layer.bias or layer.bias.rows in (1, x.rows)
+        if layer.blend:
+            _require_column(layer.blend[0], x)
+            _require_alike(layer.blend[1], cast(Buffer, output or sample))
         settings = layer.weights, layer.transposed, layer.bias, layer.activation
-        self.record(ops.Affine(x, *settings, output, sample, stream, layer.exact))
+        self.record(ops.Affine(x, *settings, output, sample, stream, layer.exact, *layer.blend or ()))
 
     def backward(
         self, delta: Buffer, layer: Layer, values: Buffer, activation: Activation
@@ -233,7 +256,7 @@ class Step:
         stream: int | None = None,
         into: Buffer | None = None,
     ) -> Buffer:
-        output = into or self.like(x, sparse=noise != Noise.GAUSSIAN)
+        output = into or self.like(x, sparse=noise not in (Noise.GAUSSIAN, Noise.CUT_NORMAL))
         _require_alike(output, x)
         self.record(ops.Corrupt(x, noise, level, *bounds, stream or self.new_stream(), output))
         return output
@@ -294,6 +317,33 @@ class Step:
         """The column of each row's dot product with `row`, or with none of its sum."""
         return self.forward(x, Layer(row or self.filled(1, x.columns), transposed=True))
 
+    def pick(self, x: Buffer, places: Buffer | Array, into: Buffer | None = None) -> Buffer:
+        """The rows of x that a column, or a vector, numbers."""
+        places = places if isinstance(places, Buffer) else self.constant(places[:, None])
+        output = into or self.like(places, x.columns)
+        assert not x.per_example and x is not output
+        if x.rows > MOST_PLACES:
+            raise ValueError(f"There may be at most {MOST_PLACES:,} rows to pick from.")
+        assert (places.rows, places.columns) == (output.rows, 1)
+        _require_width(output, x.columns)
+        self.record(ops.Pick(x, places, x.rows - 1, output))
+        return output
+
+    def cumulant(
+        self,
+        x: Buffer,
+        family: Family,
+        gain: Buffer | None = None,
+        less: Buffer | None = None,
+        addend: Buffer | None = None,
+    ) -> Buffer:
+        """The column of each row's log-normaliser, as `ops.Cumulant` has it."""
+        for column in filter(None, (gain, less, addend)):
+            _require_column(column, x)
+        output = self.like(x, 1)
+        self.record(ops.Cumulant(x, family, gain or self.filled(1, 1), less, addend, output))
+        return output
+
     def resize(self, x: Buffer, columns: int) -> Buffer:
         """x cut off, or filled out with zeros."""
         if columns == x.columns:
@@ -323,27 +373,31 @@ class Step:
         self.record(ops.SumSquares(matrix, matrix.rows, output))
         return output
 
-    def descend(self, parameter: Buffer, *terms: Term, column_decay: Buffer | None = None) -> None:
+    def descend(
+        self,
+        parameter: Buffer,
+        *terms: Term,
+        column_decay: Buffer | None = None,
+        column_l1: Buffer | None = None,
+    ) -> None:
         """Hand the optimiser a parameter's gradient. Several add up, and it moves at the last."""
-        _require_width(column_decay or parameter, parameter.columns)
+        rows = [column_decay, column_l1]
+        for row in filter(None, rows):
+            _require_width(row, parameter.columns)
         if earlier := self._updates.get(parameter):
-            old_terms, old_decay = earlier.gradient
+            old_terms, *old_rows = earlier.gradient
             self._withdraw(earlier)
             terms = (*old_terms, *terms)
-            column_decay = (
-                old_decay + column_decay
-                if old_decay and column_decay
-                else old_decay or column_decay
-            )
+            rows = [a + b if a and b else a or b for a, b in zip(old_rows, rows, strict=True)]
         _require_terms(parameter, terms)
-        self._updates[parameter] = Update(parameter, Gradient(terms, column_decay))
+        self._updates[parameter] = Update(parameter, Gradient(terms, *rows))
         self._operations.append(self._updates[parameter])
         self._formulas.note(self._updates[parameter])
 
     def _withdraw(self, update: Update) -> None:
-        place, (terms, column_decay) = self._operations.index(update), update.gradient
+        place, (terms, *rows) = self._operations.index(update), update.gradient
         del self._operations[place]
-        needed = {update.parameter, column_decay, *(b for t in terms for b in (t.left, t.right))}
+        needed = {update.parameter, *rows, *(b for t in terms for b in (t.left, t.right))}
         if any(needed.intersection(later.written()) for later in self._operations[place:]):
             name, _ = self._parameters[update.parameter]
             raise ValueError(
@@ -364,6 +418,11 @@ def _as_rows(array: Array) -> Array:
 def _require_width(buffer: Buffer, columns: int) -> None:
     if buffer.columns != columns:
         raise ValueError(f"Shapes do not match: {buffer.columns} columns meet {columns}.")
+
+
+def _require_column(column: Buffer, of: Buffer) -> None:
+    assert column.columns == 1
+    assert column.rows in (1, of.rows)
 
 
 def _require_alike(buffer: Buffer, other: Buffer) -> None:

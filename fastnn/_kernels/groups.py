@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnn._kernels.ops import Reduction, Sharing
-from fastnn._kernels.scalar import activate, exp, inlined, switch
+from fastnn._kernels.scalar import activate, exp, inlined, softplus, switch
 
 
 class Group(NamedTuple):
@@ -152,6 +152,26 @@ share_group = switch(
     },
 )
 """Takes (sharing, (values, output, first, stop, a uniform draw))."""
+
+
+@inlined
+def binary_cumulant(row: Any, span: Any, gain: Any, less: Any, has_less: bool) -> Any:
+    """Over a span (first, stop, stride) of the columns. Differences come first, for precision."""
+    (c, stop, stride), total = span, type(gain)(0)
+    while c < stop:
+        total += softplus(gain * row[c]) - (softplus(less * row[c]) if has_less else type(gain)(0))
+        c += stride
+    return total
+
+
+@inlined
+def one_of_cumulant(row: Any, stop: int, gain: Any) -> Any:
+    top, total, c = gain * row[0], type(gain)(0), 1
+    while c < stop:
+        top, c = gain * row[c] if gain * row[c] > top else top, c + 1
+    while c > 0:
+        total, c = total + exp(gain * row[c - 1] - top), c - 1
+    return top + type(top)(math.log(total))
 
 
 @inlined

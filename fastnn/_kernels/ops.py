@@ -38,6 +38,8 @@ class Function(IntEnum):
     INVERSE_SQRT = 5
     LOG = 6  # of a positive, normal number
     STEP = 7  # 1 from zero up
+    ABS = 8
+    LOG_MILLS = 9  # the log of the normal distribution function over its density
 
 
 class Noise(IntEnum):
@@ -46,6 +48,7 @@ class Noise(IntEnum):
     SALT_PEPPER = 2  # replace by `low` or `high`, each with probability `level` / 2
     DROPOUT = 3  # mask, and scale the rest to keep the mean
     BERNOULLI = 4  # replace by a 0/1 draw with that mean
+    CUT_NORMAL = 5  # replace by a draw from N(that, 1), given that it is above zero
 
 
 class Cost(IntEnum):
@@ -80,7 +83,12 @@ class Sharing(IntEnum):
     SOFTMAX = 0
     PROPORTION = 1  # each value over their sum
     WINNER = 2  # all to the first of the largest
-    DRAW = 3  # all to one, by inverting the softmax at the uniform number of the first column
+    DRAW = 3  # all to one, by inverting the softmax at the uniform draw of the group's number
+
+
+class Family(IntEnum):
+    BINARY = 0  # independent units: the sum of softplus
+    ONE_OF = 1  # exactly one is on: the log of the sum of exp
 
 
 @dataclass(eq=False, repr=False)
@@ -221,6 +229,7 @@ class Affine(Operation):
     """output = activation(input @ weights + bias), and sample ~ Bernoulli(output).
 
     The bias is one row for all, or has the output's shape. No precision rounds an `exact` product.
+    With a column `beta`, the activation is of beta * that sum + (1 - beta) * `base`.
     """
 
     input: Buffer
@@ -232,6 +241,8 @@ class Affine(Operation):
     sample: Written | None = None
     stream: int = 0
     exact: bool = False
+    beta: Buffer | None = None
+    base: Buffer | None = None
 
 
 class Backpropagate(Operation):
@@ -258,13 +269,15 @@ class Descend(Operation):
 
     With no state this is plain SGD, with `velocity` it has momentum, and with `square` too it is
     Adam, whose bias correction is part of the rate. Adam's `decay` bypasses both its moments and
-    that correction. `column_decay` is a row of decays that are always part of the gradient.
+    that correction. `column_decay` is a row of decays that are always part of the gradient, as is
+    the row `column_l1` times the parameter's signs.
     """
 
     terms: tuple[Term, ...]
     parameter: Written
     decay: float
     column_decay: Buffer | None
+    column_l1: Buffer | None
     velocity: Written | None
     momentum: float
     square: Written | None
@@ -324,6 +337,32 @@ class Copy(Operation):
     first: int
     columns: int
     place: int
+    output: Written
+
+
+class Pick(Operation):
+    """Each row of output is that of the unbatched input whose number the column `places` holds.
+
+    A number is first held between 0 and `last`.
+    """
+
+    input: Buffer
+    places: Buffer
+    last: int
+    output: Written
+
+
+class Cumulant(Operation):
+    """output = A(gain * row) - A(less * row) + addend, where A is the family's log-normaliser.
+
+    All but the input are columns, or one value for all. With no `less`, that term is left out.
+    """
+
+    input: Buffer
+    family: Family
+    gain: Buffer
+    less: Buffer | None
+    addend: Buffer | None
     output: Written
 
 

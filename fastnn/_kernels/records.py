@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._kernels import ops
+from fastnn._kernels import normal, ops
 from fastnn._kernels.ops import OPERATIONS, Term
 
 TABLE_DTYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
@@ -54,7 +54,7 @@ RECORDS: dict[type, np.dtype[Any]] = {
 
 
 def cpp_header() -> str:
-    """The enumerations and operations of ops.py, which setup.py writes out as operations.hpp."""
+    """What ops.py and normal.py define, which setup.py writes out as operations.hpp."""
     return "\n".join(_cpp_lines()) + "\n"
 
 
@@ -68,6 +68,9 @@ def _cpp_lines() -> Iterator[str]:
         if isinstance(kind, type) and IntEnum in kind.__bases__:
             names = [member.lower() for member in vars(kind)["_member_names_"]]
             yield f"enum class {name} : Index {{ {', '.join(names)}, count }};"
+    for name, values in vars(normal).items():
+        if name.isupper():
+            yield f"constexpr double {name}[] = {{{str(np.ravel(values).tolist())[1:-1]}}};"
     yield struct("Term", ops.field_types(Term))
     yield struct("Operation", {"code": "int"})
     yield from (struct(f"{kind.__name__} : Operation", kind.fields) for kind in OPERATIONS)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
+from fastnn._kernels import normal
 from fastnn._kernels.ops import Activation, Cost, Curve, Function, Noise
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
@@ -74,6 +75,74 @@ def _is_positive(x: Any) -> Any:
     return type(x)(1) if x > type(x)(0) else type(x)(0)
 
 
+@inlined
+def sign(x: Any) -> Any:
+    return _is_positive(x) - _is_positive(-x)
+
+
+@inlined
+def softplus(x: Any) -> Any:
+    return relu(x) + type(x)(math.log1p(exp(-abs(x))))
+
+
+def _polynomial(terms: tuple[float, ...]) -> Any:
+    first = terms[0]
+    if len(terms) == 1:
+        return inlined(lambda x: type(x)(first))
+    rest = _polynomial(terms[1:])
+    return inlined(lambda x: type(x)(first) + x * rest(x))
+
+
+_numerator = _polynomial(normal.QUANTILE_NUMERATOR)
+_denominator = _polynomial(normal.QUANTILE_DENOMINATOR)
+ROOT_TAU, LOG_ROOT_TAU = math.sqrt(math.tau), math.log(math.tau) / 2
+
+
+def _mills(w: Any) -> Any:
+    raise NotImplementedError  # it is only ever compiled
+
+
+@overload(_mills, jit_options={"error_model": "numpy", "fastmath": {"contract"}}, strict=False)
+def _choose_mills(w: Any) -> Any:
+    series = _polynomial(normal.SINGLE_TERMS if w == types.float32 else normal.DOUBLE_TERMS)
+
+    def mills(w: Any) -> Any:
+        inverse = type(w)(1) / (w + type(w)(normal.CENTRE))
+        return inverse * series((w - type(w)(normal.CENTRE)) * inverse)
+
+    return mills
+
+
+def _log_mills(x: Any) -> Any:
+    real, ratio = type(x), _mills(abs(x))
+    if x <= real(0):
+        return real(math.log(ratio))
+    half_square = real(0.5) * x * x
+    return half_square + real(math.log(real(ROOT_TAU) - ratio * exp(-half_square)))
+
+
+@inlined
+def _toward_quantile(w: Any, log_mass: Any) -> Any:
+    """A step of Newton's method. `log_mass` leaves out the density's constant factor."""
+    real, ratio = type(w), _mills(w)
+    return w + (real(math.log(ratio)) - real(0.5) * w * w - log_mass) * ratio
+
+
+def _cut_normal(x: Any, u: Any, level: Any, low: Any, high: Any) -> Any:
+    """The t at which Φ(x - t) = u Φ(x). It is found from the nearer tail, to keep its digits."""
+    real, ratio = type(x), _mills(abs(x))
+    if x <= real(0):
+        log_mass, is_upper = real(math.log(u * ratio)) - real(0.5) * x * x, False
+    else:
+        tail = u * ratio * exp(real(-0.5) * x * x)
+        lower, upper = u * real(ROOT_TAU) - tail, (real(1) - u) * real(ROOT_TAU) + tail
+        log_mass, is_upper = real(math.log(upper if upper < lower else lower)), upper < lower
+    t = real(math.sqrt(real(2) * (real(LOG_ROOT_TAU) - log_mass)))
+    w = _toward_quantile(t - _numerator(t) / _denominator(t), log_mass)
+    w = _toward_quantile(w, log_mass)
+    return relu(x - w if is_upper else x + w)
+
+
 ACTIVATIONS = _inline_all(
     {
         Activation.IDENTITY: lambda x: x,
@@ -95,12 +164,14 @@ FUNCTIONS = _inline_all(
     {
         Function.IDENTITY: lambda x: x,
         Function.SIGMOID: lambda x: sigmoid(x),
-        Function.SOFTPLUS: lambda x: relu(x) + type(x)(math.log1p(exp(-abs(x)))),
+        Function.SOFTPLUS: lambda x: softplus(x),
         Function.EXP: lambda x: exp(x),
         Function.RECIPROCAL: lambda x: type(x)(1) / x,
         Function.INVERSE_SQRT: lambda x: type(x)(1) / type(x)(math.sqrt(x)),
         Function.LOG: lambda x: type(x)(math.log(x)),
         Function.STEP: lambda x: type(x)(1) - _is_positive(-x),
+        Function.ABS: lambda x: abs(x),
+        Function.LOG_MILLS: _log_mills,
     }
 )
 NOISES = _inline_all(
@@ -114,6 +185,7 @@ NOISES = _inline_all(
             type(x)(0) if u < level else x * (type(x)(1) / (type(x)(1) - level))
         ),
         Noise.BERNOULLI: lambda x, u, level, low, high: _is_positive(x - u),
+        Noise.CUT_NORMAL: _cut_normal,
     }
 )
 """A value with noise, given a normal draw z or a uniform one u."""
@@ -194,6 +266,11 @@ def adam_decay(decay: Any, step: int, pulls: Any) -> Any:
 @inlined
 def _held(x: Any, low: Any, high: Any) -> Any:
     return low if x < low else high if x > high else x
+
+
+@inlined
+def picked(place: Any, last: int) -> int:
+    return int(np.int64(_held(place, type(place)(0), type(place)(last)))) if place == place else 0
 
 
 def _soft(t: Any) -> Any:

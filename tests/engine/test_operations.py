@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, log_ndtr, logsumexp, ndtri_exp, softmax
 
 from fastnn._engine import columns
 from fastnn._engine.optimizers import Descent
@@ -16,6 +16,7 @@ from fastnn._kernels.ops import (
     Activation,
     Cost,
     Curve,
+    Family,
     Function,
     Noise,
     Reduction,
@@ -42,6 +43,8 @@ FUNCTIONS = {
     Function.INVERSE_SQRT: lambda x: x**-0.5,
     Function.LOG: np.log,
     Function.STEP: lambda x: 1.0 * (x >= 0),
+    Function.ABS: np.abs,
+    Function.LOG_MILLS: lambda x: log_ndtr(x) + (x * x + np.log(2 * np.pi)) / 2,
 }
 REDUCTIONS = {
     Reduction.SUM: np.sum,
@@ -116,6 +119,14 @@ def sample_with_an_addend(b):
     return b.step.sample(x, Layer(w, z, Activation.SIGMOID)), b.draws.bernoulli(expit(X @ W + Z))
 
 
+@case(False, True)
+def blended_affine(b, is_sampled):
+    (x, X), (w, W), (c, C) = b.rows(), b.constant(b.width, 9), b.constant(9)
+    (beta, B), (base, Z) = b.rows(1), b.rows(9)
+    layer, means = Layer(w, c, Activation.SIGMOID, blend=(beta, base)), expit(B * (X @ W + C - Z) + Z)
+    return (b.step.sample(x, layer), b.draws.bernoulli(means)) if is_sampled else (b.step.forward(x, layer), means)
+
+
 @case(*Activation)
 def backpropagate(b, kind):
     (d, D), (w, W), (value, slope) = b.rows(19), b.constant(b.width, 19), ACTIVATIONS[kind]
@@ -143,7 +154,30 @@ def descend(b, n_passes):
     return w, expected - RATE * gradient
 
 
-@case(*Noise)
+@case()
+def descend_with_l1(b):
+    W, (x, X), (pull, L) = b.normal(b.width, 5), b.rows(), b.constant(5)
+    W[0] = 0
+    b.descent.solver, b.descent.momentum, b.descent.weight_decay = "sgd", 0.0, 0.0
+    w, (y, Y) = b.step.parameter("W", W.copy()), b.rows(5)
+    b.step.descend(w, Term(x, y), column_l1=pull)
+    return w, W - RATE * (X.T @ Y / b.n + L * np.sign(W))
+
+
+@case()
+def cut_normal(b):
+    x, X = b.rows(values=np.float32(b.normal(b.n, b.width) ** 3 * 2).astype(float))
+    expected = X - ndtri_exp(np.log(b.draws.uniform(X.shape)) + log_ndtr(X))
+    return b.step.corrupt(x, Noise.CUT_NORMAL), expected
+
+
+@case()
+def log_mills_far_out(b):
+    x, X = b.rows(values=np.float32(-10 * np.square(b.normal(b.n, b.width))).astype(float))
+    return columns.apply(Function.LOG_MILLS, x), FUNCTIONS[Function.LOG_MILLS](X)
+
+
+@case(*(kind for kind in Noise if kind != Noise.CUT_NORMAL))
 def corrupt(b, kind):
     x, X = b.rows(values=b.rng.integers(256, size=(b.n, b.width)) / 256)
     if kind == Noise.BERNOULLI:
@@ -202,6 +236,33 @@ def copy(b):
 
 
 @case()
+def pick(b):
+    (x, X), places = b.constant(7, b.width), b.rng.integers(-2, 9, size=(b.n, 1))
+    return b.step.pick(x, b.rows(values=1.0 * places)[0]), X[places[:, 0].clip(0, 6)]
+
+
+@case(*Family)
+def cumulant(b, kind):
+    (x, X), (gain, G), (less, L) = b.rows(), b.rows(1), b.constant(1)
+
+    def of(values):
+        is_binary = kind == Family.BINARY
+        return (np.logaddexp(0, values).sum(1) if is_binary else logsumexp(values, axis=1))[:, None]
+
+    return b.step.cumulant(x, kind, gain, less, b.step.cumulant(x, kind)), of(G * X) - of(L * X) + of(X)
+
+
+@case()
+def repeated_draws(b):
+    x, X = b.rows()
+    with b.step.repeating(3):
+        b.step.corrupt(x * 0.5, Noise.GAUSSIAN, 1.0, into=x)
+    for _ in range(3):
+        X = X * 0.5 + b.draws.normal(X.shape)
+    return b.step.corrupt(x, Noise.GAUSSIAN, 1.0), X + b.draws.normal(X.shape)
+
+
+@case()
 def sum_squares(b):
     w, W = b.constant(21, b.width)
     return b.step.sum_squares(w), np.square(W).sum(axis=0, keepdims=True)
@@ -221,9 +282,9 @@ def share(b, kind):
     X = b.rng.integers(1, 9, size=(b.n, b.width + 12)) / 4  # with ties
     (x, _), (old, expected) = b.rows(values=X), b.rows(X.shape[1])
     expected, edges, u = expected.copy(), [2, 3, 9, b.width + 10], b.draws.uniform(X.shape)
-    for first, stop in pairwise(edges):
+    for number, (first, stop) in enumerate(pairwise(edges)):
         group, one_hot = X[:, first:stop], np.eye(stop - first)
-        drawn = (softmax(group, axis=1).cumsum(axis=1) > u[:, [first]]).argmax(axis=1)
+        drawn = (softmax(group, axis=1).cumsum(axis=1) > u[:, [number]]).argmax(axis=1)
         expected[:, first:stop] = {
             Sharing.SOFTMAX: softmax(group, axis=1),
             Sharing.PROPORTION: group / group.sum(axis=1, keepdims=True),
@@ -231,6 +292,15 @@ def share(b, kind):
             Sharing.DRAW: one_hot[drawn],
         }[kind]
     return columns.share(x, kind, edges, old), expected
+
+
+@case()
+def draws_of_many_groups(b):
+    x, X = b.rows(3 * b.width)
+    cumulative = softmax(X.reshape(b.n, -1, 3), axis=2).cumsum(axis=2)
+    drawn = (cumulative > b.draws.uniform((b.n, b.width))[..., None]).argmax(axis=2)
+    edges = np.arange(0, 3 * b.width + 1, 3)
+    return columns.share(x, Sharing.DRAW, edges), np.eye(3)[drawn].reshape(b.n, -1)
 
 
 @case(*Activation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -10,7 +11,7 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._io.onnx.graph import Graph, Tensor, concatenate
-from fastnn._kernels import ops
+from fastnn._kernels import normal, ops
 from fastnn._kernels.contract import Routine
 from fastnn._kernels.ops import Activation, Buffer, Curve, Function, Reduction, Sharing
 
@@ -33,6 +34,8 @@ FUNCTIONS: dict[Function, Callable[[Tensor], Tensor]] = {
     Function.INVERSE_SQRT: lambda x: x.apply("Sqrt").apply("Reciprocal"),
     Function.LOG: lambda x: x.apply("Log"),
     Function.STEP: lambda x: x.compare("GreaterOrEqual", 0).astype(x.dtype),
+    Function.ABS: lambda x: x.apply("Abs"),
+    Function.LOG_MILLS: lambda x: _log_mills(x),
 }
 CURVES: dict[Curve, Callable[[Tensor], Tensor]] = {
     Curve.LINE: lambda t: t,
@@ -115,6 +118,12 @@ class Translator:
             x = x.clip(op.low, op.high)
         return FUNCTIONS[op.function](x)
 
+    def cumulant(self, op: ops.Cumulant) -> Tensor:
+        assert op.family == ops.Family.BINARY
+        assert not (op.less or op.addend)
+        terms = FUNCTIONS[Function.SOFTPLUS](self._read(op.input) * self._read(op.gain))
+        return terms.reduce("Sum", -1, keepdims=True)
+
     def copy(self, op: ops.Copy) -> None:
         x, pieces = self._read(op.input), self._pieces[op.output]
         assert op.place == sum(width for _, width in pieces)
@@ -176,6 +185,18 @@ class Translator:
         own = x.reshape(count, op.inputs).apply("Transpose", perm=[1, 0, 2])
         sums = (own @ self._constant(by_unit.swapaxes(1, 2))).apply("Transpose", perm=[1, 0, 2])
         return ACTIVATIONS[op.activation](sums.reshape(op.output.columns) + self._read(op.bias))
+
+
+def _log_mills(x: Tensor) -> Tensor:
+    """As the kernels compute it. ONNX has no complementary error function."""
+    inverse = (x.apply("Abs") + normal.CENTRE).apply("Reciprocal")
+    y, (*terms, last) = inverse * (-2 * normal.CENTRE) + 1, normal.DOUBLE_TERMS
+    series = y * last
+    for term in reversed(terms[1:]):
+        series = (series + term) * y
+    ratio, half_square = (series + terms[0]) * inverse, (up := x.apply("Relu")) * up * 0.5
+    rest = (ratio * half_square.apply("Neg").apply("Exp")).apply("Neg") + math.sqrt(math.tau)
+    return half_square + x.compare("Greater", 0).apply("Where", rest, ratio, dtype=x.dtype).apply("Log")
 
 
 def _numbers(row: Buffer) -> Array:

@@ -135,9 +135,13 @@ def _task_for(operation: Operation) -> Task:
     products = _products(operation)
     factors = {factor.buffer for product in products for factor in (product.left, product.right)}
     shape, reads = Shape.of((written or buffers)[0]), set(buffers)
+    if isinstance(operation, ops.Cumulant):
+        shape = Shape.of(operation.input)
     far_reads = factors | {buffer for buffer in reads if Shape.of(buffer) != shape}
     if isinstance(operation, ops.Encode):
         far_reads |= {operation.input, operation.recipe}
+    if isinstance(operation, ops.Pick):
+        far_reads.add(operation.input)
     return Task(_kind(operation), shape, products, [operation], set(written), reads, far_reads)
 
 

@@ -20,15 +20,20 @@ from fastnn._kernels.scalar import (
 
 
 @compiled
-def draw_normal(context: Context, stream: int, row: int, draws: Array) -> None:
-    """Box and Muller's transform, on pairs of rows."""
+def draw_uniform(context: Context, stream: int, row: int, draws: Array) -> None:
     seed, step = context.seed, context.step
     first, second, third, fourth = draws[0], draws[1], draws[2], draws[DRAW_ROWS - 1]
     for i in range(len(first)):
         a, b, c, d = random_words(seed, step, stream, row, i)
         first[i], second[i], third[i], fourth[i] = uniform(a), uniform(b), uniform(c), uniform(d)
+
+
+@compiled
+def draw_normal(context: Context, stream: int, row: int, draws: Array) -> None:
+    """Box and Muller's transform, on pairs of rows."""
+    draw_uniform(context, stream, row, draws)
     for r in range(0, DRAW_ROWS, 2):
-        for i in range(len(first)):
+        for i in range(draws.shape[1]):
             radius, angle = math.sqrt(-2 * math.log(draws[r, i])), 2 * math.pi * draws[r + 1, i]
             draws[r, i], draws[r + 1, i] = radius * math.cos(angle), radius * math.sin(angle)
 

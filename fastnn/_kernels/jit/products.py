@@ -21,7 +21,7 @@ from fastnn._kernels.jit.intrinsics import pointer
 from fastnn._kernels.jit.multiply import Tile, multiply, my_tiles
 from fastnn._kernels.ops import Activation, Noise, Term
 from fastnn._kernels.records import RECORDS
-from fastnn._kernels.scalar import ACTIVATIONS, DRAW_ROWS, SLOPES, adam, adam_decay
+from fastnn._kernels.scalar import ACTIVATIONS, DRAW_ROWS, SLOPES, adam, adam_decay, sign
 
 TERM = RECORDS[Term]
 
@@ -59,6 +59,11 @@ def affine(op: Any, context: Context) -> None:
                 )
                 for c in range(width):
                     values[c] += bias[c]
+            if op.beta:
+                betas, base = matrix(op.beta, context), _part(op.base, tile, r, context)
+                beta = betas[(top + r) % len(betas), 0]
+                for c in range(width):
+                    values[c] = base[c] + beta * (values[c] - base[c])
             _activate(op.activation, (values,))
             if op.output:
                 output = _part(op.output, tile, r, context)
@@ -135,6 +140,10 @@ def descend(op: Any, context: Context) -> None:
                 decays = _part(op.column_decay, tile, -tile.top, context)
                 for c in range(len(values)):
                     g[c] += decays[c] * values[c]
+            if op.column_l1:
+                pulls_to_zero = _part(op.column_l1, tile, -tile.top, context)
+                for c in range(len(values)):
+                    g[c] += pulls_to_zero[c] * sign(values[c])
             if op.square:
                 velocity, square = (
                     _part(op.velocity, tile, r, context),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._kernels.groups import Group, reduce_group, share_group, stacked_unit
+from fastnn._kernels.groups import Group, binary_cumulant, one_of_cumulant, reduce_group, share_group, stacked_unit
 from fastnn._kernels.jit.compiler import compiled, summing
 from fastnn._kernels.jit.context import (
     Context,
@@ -19,9 +19,9 @@ from fastnn._kernels.jit.context import (
     my_rows,
     record,
 )
-from fastnn._kernels.jit.draws import draw_coarse, draw_normal, settle
+from fastnn._kernels.jit.draws import draw_coarse, draw_normal, draw_uniform, settle
 from fastnn._kernels.jit.intrinsics import pointer
-from fastnn._kernels.ops import Cost, Function, Noise
+from fastnn._kernels.ops import Cost, Family, Function, Noise
 from fastnn._kernels.records import MATRIX, SOURCE, TABLE_DTYPES
 from fastnn._kernels.scalar import (
     DRAW_ROWS,
@@ -30,6 +30,7 @@ from fastnn._kernels.scalar import (
     UNIT_COSTS,
     encoded,
     exp,
+    picked,
     random_words,
     softmax_cost,
     softmax_slope,
@@ -107,6 +108,9 @@ def corrupt(op: Any, context: Context) -> None:
         if op.noise == Noise.GAUSSIAN:
             if row % DRAW_ROWS == 0:
                 draw_normal(context, op.stream, row, draws)
+        elif op.noise == Noise.CUT_NORMAL:
+            if row % DRAW_ROWS == 0:
+                draw_uniform(context, op.stream, row, draws)
         else:
             if row % DRAW_ROWS == 0:
                 draw_coarse(context, op.stream, row, first, draws)
@@ -208,6 +212,37 @@ def copy(op: Any, context: Context) -> None:
 
 
 @compiled
+def pick(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    places = matrix(op.places, context)
+    for row in range(*my_rows(len(output), context, DRAW_ROWS)):
+        chosen, results = values[picked(places[row, 0], op.last)], output[row]
+        for c in range(len(results)):
+            results[c] = chosen[c]
+
+
+@compiled
+def _of_row(column: Array, row: int) -> Any:
+    return column[row % len(column), 0] if len(column) else column.dtype.type(0)
+
+
+@compiled
+def cumulant(op: Any, context: Context) -> None:
+    values, output = matrix(op.input, context), matrix(op.output, context)
+    gains, lesses = matrix(op.gain, context), matrix(op.less, context)
+    addends, width = matrix(op.addend, context), values.shape[1]
+    for row in range(*my_rows(len(output), context, DRAW_ROWS)):
+        x, gain, less = values[row], _of_row(gains, row), _of_row(lesses, row)
+        if op.family == Family.BINARY:
+            total = binary_cumulant(x, (0, width, 1), gain, less, op.less != 0)
+        else:
+            total = one_of_cumulant(x, width, gain)
+            if op.less:
+                total -= one_of_cumulant(x, width, less)
+        output[row, 0] = total + _of_row(addends, row)
+
+
+@compiled
 def encode(op: Any, context: Context) -> None:
     values, output = matrix(op.input, context), matrix(op.output, context)
     first, stop = my_rows(len(output), context, DRAW_ROWS)
@@ -244,7 +279,7 @@ def share(op: Any, context: Context) -> None:
         for number in range(len(edges) - 1):
             first, stop = int(edges[number]), int(edges[number + 1])
             if op.stream:
-                words = random_words(context.seed, context.step, op.stream, row, first)
+                words = random_words(context.seed, context.step, op.stream, row, number)
                 u = uniform_of_row(words, row)
             share_group(op.sharing, (values[row], output[row], first, stop, u))
 

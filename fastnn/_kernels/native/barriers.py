@@ -12,21 +12,25 @@ from fastnn._kernels.ops import (
     Buffer,
     Corrupt,
     Cost,
+    Cumulant,
     Descend,
     Gather,
     Loss,
     MultiplyAdd,
     Operation,
+    Pick,
+    Share,
     SumSquares,
 )
 
-BY_ROWS = Gather, Corrupt, MultiplyAdd, Loss  # each thread takes the same rows in all of these
+# Each thread takes the same rows in all of these.
+BY_ROWS = Gather, Corrupt, MultiplyAdd, Loss, Pick, Cumulant, Share
 BY_TILES = Affine, Backpropagate, Accumulate, Descend, SumSquares
 LOSSES = object()  # stands for the rows' losses
 
-Share = tuple[int, int] | None
+Portion = tuple[int, int] | None
 """The rows, and rows per example, of which each thread touches its own. None is any."""
-Access = tuple[Any, bool, Share]
+Access = tuple[Any, bool, Portion]
 """What is touched, whether it is written, and how it is shared."""
 
 
@@ -51,10 +55,12 @@ def _accesses(op: Any) -> list[Access]:
     if isinstance(op, BY_ROWS) and getattr(op, "cost", None) != Cost.SOFTMAX:
         share = _rows(op.prediction if isinstance(op, Loss) else op.output)
     own = [(b, b in written, share if _rows(b) == share else None) for _, b in op.buffers()]
+    if isinstance(op, Pick):
+        own.append((op.input, False, None))
     return [*own, (LOSSES, True, share)] if isinstance(op, Loss) else [*own]
 
 
-def _rows(buffer: Buffer) -> Share:
+def _rows(buffer: Buffer) -> Portion:
     return buffer.rows, buffer.per_example
 
 

@@ -41,8 +41,10 @@ from fastnn._kernels.scalar import (
     encoded,
     evaluate,
     is_unsettled,
+    picked,
     random_words,
     settled,
+    sign,
     slope,
     uniform,
     unit_cost,
@@ -155,9 +157,15 @@ def _draw(stream: int, noise: int, level: Any, x: Any, quad: Quad, context: Step
     return u
 
 
-@fourfold
-def _activate(activation: int, x: Any, bias: Any) -> Any:
-    return activate(activation, (x + bias,))
+@device
+def _spread(default: Any, operand: Any, quad: Quad, context: StepContext) -> Any:
+    """`load_or`, where a lone column serves for all."""
+    column = quad.column if operand.columns > 1 else int64(0)
+    return load_or(default, operand, Quad(quad.row, column, quad.n_live), context)
+
+
+_activate = fourfold(lambda activation, x: activate(activation, (x,)))
+_blend = fourfold(lambda _, x, beta, base: base + beta * (x - base))
 
 
 @fourfold
@@ -167,7 +175,11 @@ def _sample(zero: Any, u: Any, probability: Any) -> Any:
 
 @device
 def affine(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
-    values = _activate(op.activation, sums, load_or(context.zero, op.bias, quad, context))
+    values = add_scaled(type(context.zero)(1), load_or(context.zero, op.bias, quad, context), sums)
+    if op.beta.start:
+        beta = _spread(context.zero, op.beta, quad, context)
+        values = _blend(0, values, beta, load(op.base, quad, context))
+    values = _activate(op.activation, values)
     if op.output.start:
         store(op.output, quad, values, context)
     if op.sample.start:
@@ -200,11 +212,16 @@ def _adam(op: Any, gradient: Any, velocity: Any, square: Any) -> Any:
     return adam(gradient, velocity, square, (op.pull, op.square_pull), op.epsilon)
 
 
+_signs = fourfold(lambda _, x: sign(x))
+
+
 @device
 def descend(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.parameter, quad, context)
     decay = load_or(context.zero, op.column_decay, quad, context)[0]
     moves = add_scaled(decay if op.square.start else decay + op.decay, values, sums)
+    if op.column_l1.start:
+        moves = add_scaled(load(op.column_l1, quad, context)[0], _signs(0, values), moves)
     if op.square.start:
         moments = load(op.velocity, quad, context), load(op.square, quad, context)
         moves, velocity, square = transposed(_adam(op, moves, *moments))
@@ -234,10 +251,11 @@ def _with_noise(op: Any, x: Any, draw: Any) -> Any:
 @device
 def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.input, quad, context)
-    if op.noise == Noise.GAUSSIAN:
+    if op.noise == Noise.GAUSSIAN or op.noise == Noise.CUT_NORMAL:  # noqa: PLR1714
         words = random_words(context.seed, context.step, op.stream, quad.row, quad.column)
         u = _uniform(context.zero, words)
-        u = _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3])
+        if op.noise == Noise.GAUSSIAN:
+            u = _normal_pair(u[0], u[1]) + _normal_pair(u[2], u[3])
     else:
         u = _draw(op.stream, op.noise, op.level, values, quad, context)
     store(op.output, quad, _with_noise(op, values, u), context)
@@ -248,13 +266,6 @@ def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
 def _cost_and_slope(op: Any, x: Any, target: Any, weight: Any) -> Any:
     plain, small, error = unit_cost(op.cost, (x, target, op.level))
     return weight * (plain + math.log1p(small) if small else plain), weight * error
-
-
-@device
-def _spread(default: Any, operand: Any, quad: Quad, context: StepContext) -> Any:
-    """`load_or`, where a lone column serves for all."""
-    column = quad.column if operand.columns > 1 else int64(0)
-    return load_or(default, operand, Quad(quad.row, column, quad.n_live), context)
 
 
 @device
@@ -290,6 +301,19 @@ def copy(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     if 0 <= quad.column - op.place < op.columns:
         there = Quad(quad.row, quad.column - op.place + op.first, quad.n_live)
         store(op.output, quad, load(op.input, there, context), context)
+    return context.zero
+
+
+@fourfold
+def _picked(where: Any, place: Any) -> Any:
+    op, column, memory = where
+    return memory[op.input.start + picked(place, op.last) * op.input.stride + column]
+
+
+@device
+def pick(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
+    places = _spread(context.zero, op.places, quad, context)
+    store(op.output, quad, _picked((op, quad.column, context.memory), places), context)
     return context.zero
 
 

@@ -10,7 +10,8 @@ from fastnn._kernels.cuda.kernels.context import StepContext, dispatcher
 from fastnn._kernels.cuda.kernels.registers import divided, lanes_max, lanes_sum, larger
 from fastnn._kernels.cuda.language import advanced, device, int64, span
 from fastnn._kernels.cuda.records import Operand
-from fastnn._kernels.groups import Group, reduce_group, share_group, stacked_unit
+from fastnn._kernels.groups import Group, binary_cumulant, one_of_cumulant, reduce_group, share_group, stacked_unit
+from fastnn._kernels.ops import Family
 from fastnn._kernels.scalar import exp, random_words, softmax_cost, softmax_slope, uniform_of_row
 
 
@@ -54,6 +55,29 @@ def loss(op: Any, context: StepContext, row: Row) -> Any:
 
 
 @device
+def _of_row(column: Operand, row: Row, context: StepContext) -> Any:
+    return _cells(column, row, context)[0] if column.start and row.columns else context.zero
+
+
+@device
+def cumulant(op: Any, context: StepContext, row: Row) -> Any:
+    values, has_less = _cells(op.input, row, context), op.less.start != 0
+    gain, less = _of_row(op.gain, row, context), _of_row(op.less, row, context)
+    total, is_first = context.zero, row.first == 0 and row.columns > 0
+    if op.family == Family.BINARY:
+        total = binary_cumulant(values, (row.first, row.columns, row.n_lanes), gain, less, has_less)
+        total = lanes_sum(total, row.n_lanes)
+    elif is_first:
+        total = one_of_cumulant(values, row.columns, gain)
+        if has_less:
+            total -= one_of_cumulant(values, row.columns, less)
+    if is_first:
+        total += _of_row(op.addend, row, context)
+        _cells(op.output, row, context)[0] = total if row.is_live else context.zero
+    return context.zero
+
+
+@device
 def reduce(op: Any, context: StepContext, row: Row) -> Any:
     example, part = divided(row.number, max(op.output.per_example, 1))
     _, stride, width, rows = op.input
@@ -74,7 +98,7 @@ def share(op: Any, context: StepContext, row: Row) -> Any:
     edges = advanced(context.memory, op.edges.start)
     for number in span(row.first, op.edges.columns - 1 if row.columns else 0, row.n_lanes):
         first, stop = int64(edges[number]), int64(edges[number + 1])
-        words = random_words(context.seed, context.step, op.stream, row.number, first)
+        words = random_words(context.seed, context.step, op.stream, row.number, number)
         share_group(op.sharing, (values, output, first, stop, uniform_of_row(words, row.number)))
         for c in span(first, first if row.is_live else stop, 1):
             output[c] = context.zero

@@ -1,6 +1,7 @@
 // Operations that treat each row on its own.
 #pragma once
 
+#include "normal.hpp"
 #include "passes.hpp"
 #include "views.hpp"
 
@@ -32,6 +33,11 @@ void corrupt(const Corrupt& op, const Context& context, Draw draw, Apply apply) 
 void draw_normal(const Stream& stream, Index row, Index column, int width, Window,
                  Vec (*draws)[DRAW_ROWS]) {
     for (int v = 0; v < width; ++v) stream.normal(row, column + v * LANES, draws[v]);
+}
+
+void draw_uniform(const Stream& stream, Index row, Index column, int width, Window,
+                  Vec (*draws)[DRAW_ROWS]) {
+    for (int v = 0; v < width; ++v) stream.uniform(row, column + v * LANES, draws[v]);
 }
 
 // Uniform draws, for comparison with next(input, draw): the first threshold from the draw on.
@@ -68,8 +74,11 @@ FASTNN_APART void run(const Corrupt& op, const Context& context) {
         case Noise::bernoulli:
             return corrupt(op, context, draw_against([](Vec x, Vec) { return x; }),
                            [](Vec x, Vec u) { return u < x ? splat(1) : Vec{}; });
+        case Noise::cut_normal:
+            return corrupt(op, context, draw_uniform,
+                           [](Vec x, Vec u) FASTNN_ALWAYS { return cut_normal(x, u); });
         case Noise::count:
-            static_assert(int(Noise::count) == 5, "a noise has no case here");
+            static_assert(int(Noise::count) == 6, "a noise has no case here");
     }
 }
 
@@ -82,7 +91,9 @@ FASTNN_INLINE Vec evaluate(Vec x) {
     if constexpr (Kind == Function::inverse_sqrt) return 1 / sqrt(x);
     if constexpr (Kind == Function::log) return log(x);
     if constexpr (Kind == Function::step) return x < 0 ? Vec{} : splat(1);
-    static_assert(int(Function::count) == 8, "a function has no case here");
+    if constexpr (Kind == Function::abs) return abs(x);
+    if constexpr (Kind == Function::log_mills) return log_mills(x);
+    static_assert(int(Function::count) == 10, "a function has no case here");
     return x;
 }
 
@@ -131,6 +142,21 @@ FASTNN_APART void multiply_add(const MultiplyAdd& op, Range rows) {
 
 FASTNN_APART void run(const MultiplyAdd& op, const Context& context) {
     with_kind(op.function, [&](auto kind) { multiply_add<kind>(op, context.my_rows(*op.output)); });
+}
+
+FASTNN_APART void run(const Pick& op, const Context& context) {
+    const Matrix input = *op.input, places = *op.places, output = *op.output;
+    const Range rows = context.my_rows(output);
+    for (Index first = 0; first < output.columns; first += PANEL) {
+        const Index width = ceil_div(min<Index>(PANEL, output.columns - first), LANES);
+        for (Index row = rows.begin; row < rows.end; ++row) {
+            const Real place = *places.entry(row, 0);
+            const Vec* values = &input.at(place > 0 ? min<Real>(place, op.last) : 0, first);
+            Vec* results = &output.at(row, first);
+            for (Index v = 0; v < width; ++v) results[v] = values[v];
+        }
+    }
+    renew_masks(output, rows);
 }
 
 FASTNN_APART void run(const Copy& op, const Context& context) {

@@ -24,6 +24,26 @@ struct Examples {
             }
     }
 
+    // A column that may be one value for all, or absent and so zero.
+    FASTNN_INLINE Vec of_column(const Matrix* column) const {
+        if (!column || column->rows == 1) return splat(column ? *column->data : 0);
+        Vec values = {};
+        for (Index i = 0; i < count; ++i) values[i] = *column->entry(first + i, 0);
+        return values;
+    }
+
+    // Their uniform draws for LANES columns.
+    FASTNN_APART void draw(const Stream& stream, Index column, Index needed, Vec* lanes) const {
+        Vec square[LANES] = {}, draws[DRAW_ROWS];
+        for (Index i = 0; i < count; ++i) {
+            const Index row = first + i;
+            if (!i || row % DRAW_ROWS == 0) stream.uniform(row, column, draws, needed);
+            square[i] = draws[row % DRAW_ROWS];
+        }
+        transpose(square);
+        FOR_UNROLLED (i, LANES) lanes[i] = square[i];
+    }
+
     FASTNN_APART void from_lanes(const Vec* lanes, const Matrix matrix, Index height,
                                  Range columns) const {
         const Index step = height * matrix.stride / LANES;
@@ -43,10 +63,14 @@ struct Examples {
 };
 
 template <class Visit>
-FASTNN_INLINE void for_my_examples(Index count, const Context& context, Visit visit) {
-    const Range mine = split({0, count}, LANES, context.worker.rank, context.worker.size);
+FASTNN_INLINE void for_examples(Range mine, Visit visit) {
     for (Index first = mine.begin; first < mine.end; first += LANES)
         visit(Examples{first, min<Index>(LANES, mine.end - first)});
+}
+
+template <class Visit>
+FASTNN_INLINE void for_my_examples(Index count, const Context& context, Visit visit) {
+    for_examples(split({0, count}, LANES, context.worker.rank, context.worker.size), visit);
 }
 
 Index height_of(const Matrix& matrix) { return max<Index>(matrix.per_example, 1); }
@@ -110,9 +134,8 @@ FASTNN_INLINE Vec exponentials(const Vec* values, Vec* results, Range group) {
     return total;
 }
 
-// `draw()` gives a uniform number for each lane.
-template <Sharing Kind, class Draw>
-FASTNN_INLINE void share(const Vec* values, Vec* results, const Range group, Draw draw) {
+template <Sharing Kind>
+FASTNN_INLINE void share(const Vec* values, Vec* results, const Range group, Vec uniform) {
     static_assert(int(Sharing::count) == 4, "a way of sharing has no case here");
     if constexpr (Kind == Sharing::softmax) {
         const Vec unit = 1 / exponentials(values, results, group);
@@ -124,7 +147,7 @@ FASTNN_INLINE void share(const Vec* values, Vec* results, const Range group, Dra
     } else {
         Vec chosen = {}, reached = values[group.begin];
         if constexpr (Kind == Sharing::draw) {
-            const Vec threshold = draw() * exponentials(values, results, group);
+            const Vec threshold = uniform * exponentials(values, results, group);
             reached = Vec{};
             for (Index c = group.begin; c + 1 < group.end; ++c)
                 reached += results[c], chosen = reached <= threshold ? chosen + 1 : chosen;
@@ -148,24 +171,66 @@ FASTNN_APART void run(const Share& op, const Context& context) {
     Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
     Vec* const results = values + input.columns + LANES;
     const Stream stream = context.stream(op.stream);
-    for_my_examples(context.rows(input), context, [&](const Examples rows) {
+    for_examples(context.my_rows(input), [&](const Examples rows) {
         rows.to_lanes(input, 1, turned, values);
         if (grouped.size() < output.columns) rows.to_lanes(output, 1, turned, results);
         with_kind(op.sharing, [&](auto kind) {
-            for (Index g = 0; g + 1 < edges.columns; ++g) {
+            Vec draws[LANES] = {};
+            for (Index g = 0, count = edges.columns - 1; g < count; ++g) {
+                if (kind == Sharing::draw && g % LANES == 0) rows.draw(stream, g, count - g, draws);
                 const Range group{number_at(edges, g), number_at(edges, g + 1)};
-                share<kind>(values, results, group, [&] {
-                    Vec u = {}, draws[DRAW_ROWS];
-                    for (Index i = 0; i < rows.count; ++i) {
-                        const Index row = rows.first + i;
-                        if (!i || row % DRAW_ROWS == 0) stream.uniform(row, group.begin, draws, 1);
-                        u[i] = draws[row % DRAW_ROWS][0];
-                    }
-                    return u;
-                });
+                share<kind>(values, results, group, draws[g % LANES]);
             }
         });
         rows.from_lanes(results, output, 1, turned);
+    });
+}
+
+// A product of so many factors of at most 2 cannot overflow, and shares one logarithm.
+constexpr Index MOST_FACTORS = 64;
+
+template <bool HasLess>
+FASTNN_INLINE Vec binary_cumulant(const Vec* values, Index count, Vec gain, Vec less) {
+    const Vec slope = -LOG2_E * abs(gain), less_slope = -LOG2_E * abs(less);
+    Vec sum = {}, product = splat(1), divisor = splat(1);
+    for (Index c = 0; c < count; ++c) {
+        const Vec x = values[c];
+        Vec linear = max(Vec{}, gain * x);
+        product = fused(product, exp2(slope * abs(x)), product);
+        if constexpr (HasLess) {
+            linear -= max(Vec{}, less * x);
+            divisor = fused(divisor, exp2(less_slope * abs(x)), divisor);
+        }
+        sum += linear;
+    }
+    return sum + log(product / divisor);
+}
+
+Index scratch_bytes(const Cumulant& op) { return (op.input->columns + LANES) * sizeof(Vec); }
+
+FASTNN_APART void run(const Cumulant& op, const Context& context) {
+    static_assert(int(Family::count) == 2, "a family has no case here");
+    const Matrix input = *op.input, output = *op.output;
+    Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
+    for_examples(context.my_rows(output), [&](const Examples rows) {
+        const Vec gain = rows.of_column(op.gain), less = rows.of_column(op.less);
+        rows.to_lanes(input, 1, {0, input.columns}, values);
+        Vec total = {};
+        if (op.family == Family::binary) {
+            for (Index c = 0; c < input.columns; c += MOST_FACTORS) {
+                const Index count = min(MOST_FACTORS, input.columns - c);
+                total += op.less ? binary_cumulant<true>(values + c, count, gain, less)
+                                 : binary_cumulant<false>(values + c, count, gain, less);
+            }
+        } else {
+            const auto at = [&](Vec factor) FASTNN_ALWAYS {
+                const auto value = [&](Index i) { return factor * values[i]; };
+                return reduce<Reduction::log_sum_exp>(input.columns, value, nullptr);
+            };
+            total = op.less ? at(gain) - at(less) : at(gain);
+        }
+        total += rows.of_column(op.addend);
+        for (Index i = 0; i < rows.count; ++i) *output.entry(rows.first + i, 0) = total[i];
     });
 }
 

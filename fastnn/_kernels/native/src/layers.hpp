@@ -27,11 +27,23 @@ FASTNN_APART void activate(const Affine& op, const Context& context, const Tile&
                            const Sums sums) {
     const Window bias = tile.part_of(op.bias),
                  means = op.output ? tile.in(*op.output) : tile.sums();
-    with_kind(op.activation, [&](auto kind) {
-        finish_tile(tile, means, [=](Index r, int v) FASTNN_ALWAYS {
-            return Unit<decltype(kind)::value>::value(sums(r, v) + bias(r, v));
+    const auto finish = [&](auto inputs) FASTNN_ALWAYS {
+        with_kind(op.activation, [&](auto kind) {
+            finish_tile(tile, means, [=](Index r, int v) FASTNN_ALWAYS {
+                return Unit<decltype(kind)::value>::value(inputs(r, v));
+            });
         });
-    });
+    };
+    if (op.beta) {
+        const Window base = tile.in(*op.base);
+        const Index stride = op.beta->rows > 1 ? op.beta->stride : 0;
+        const Real* const betas = op.beta->data + tile.rows.begin * stride;
+        finish([=](Index r, int v) FASTNN_ALWAYS {
+            return fused(splat(betas[r * stride]), sums(r, v) + bias(r, v) - base(r, v), base(r, v));
+        });
+    } else {
+        finish([=](Index r, int v) FASTNN_ALWAYS { return sums(r, v) + bias(r, v); });
+    }
     if (op.output) renew_masks(*op.output, tile.rows, tile.columns);
     if (op.sample) sample_tile(tile, means, context.stream(op.stream), *op.sample);
 }
@@ -67,7 +79,7 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
 
 FASTNN_INLINE void run(const Affine& op, const Context& context) {
     const bool is_small = are_small(*op.input, op.output ? *op.output : *op.sample);
-    is_small && (!op.bias || op.bias->rows == 1) ? run_small(op, context)
+    is_small && !op.beta && (!op.bias || op.bias->rows == 1) ? run_small(op, context)
                                                  : run_in_tiles(op, context);
 }
 

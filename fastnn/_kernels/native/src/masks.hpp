@@ -22,9 +22,8 @@ FASTNN_INLINE MaskWord* grey_masks(const Matrix& matrix, Index column) {
 // Sets the masks of some columns of a row. They begin on a strip, and lie within one word.
 FASTNN_INLINE void set_masks(const Matrix& matrix, Index row, Range columns, MaskWord nonzero,
                              MaskWord grey) {
-    MaskWord *const nonzeros = nonzero_masks(matrix, columns.begin) + row, *const greys =
-                                                                               nonzeros +
-                                                                               matrix.rows;
+    MaskWord* const nonzeros = nonzero_masks(matrix, columns.begin) + row;
+    MaskWord* const greys = nonzeros + matrix.rows;
     if (columns.size() == MASK_BITS) {
         *nonzeros = nonzero;
         // For binary rows this line is then never written, and stays in every core's cache.

@@ -108,6 +108,8 @@ FASTNN_INLINE void with_direction(const Descend& op, Real decay, Descent descend
     });
 }
 
+FASTNN_INLINE Vec times_sign(Vec x, Vec of) { return of > 0 ? x : of < 0 ? -x : Vec{}; }
+
 // Moves a tile of the parameter, given the sums(row, vector) of its terms.
 template <class Sums>
 FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real decay,
@@ -115,6 +117,7 @@ FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real 
     const Window values = tile.in(*op.parameter);
     const Vec* const origin = &op.parameter->at(0, 0);
     const Vec* const column_decay = tile.part_of(op.column_decay)[0];
+    const Vec* const column_l1 = op.column_l1 ? tile.part_of(op.column_l1)[0] : nullptr;
     const int width = tile.width();
     with_direction(op, decay, [&](auto direction) FASTNN_ALWAYS {
         for (Index r = 0; r < tile.rows.size(); ++r)
@@ -122,7 +125,8 @@ FASTNN_APART void move_tile(const Descend& op, const Tile tile, Real rate, Real 
                 Vec& value = values[r][v];
                 if (!std::is_same_v<Sums, Window>)
                     fetch(&value + SQUARE * values.stride);  // the next square
-                const Vec gradient = fused(column_decay[v], value, sums(r, v));
+                Vec gradient = fused(column_decay[v], value, sums(r, v));
+                if (column_l1) gradient += times_sign(column_l1[v], value);
                 value -= rate * direction(&value - origin, gradient, value);
             }
     });
@@ -135,7 +139,7 @@ FASTNN_APART void run_in_tiles(const Descend& op, const Context& context) {
     if (target.rounded && context.worker.rank == 0) Rounded(target).set_current(renews);
     // Adding straight to the weights rounds once per slab, which would lose a small decay, or the
     // small shares of a large batch.
-    if (!fixed.any() && !op.velocity && !op.column_decay && op.decay == 0 &&
+    if (!fixed.any() && !op.velocity && !op.column_decay && !op.column_l1 && op.decay == 0 &&
         depth_of(op.terms, context) <= 4 * SLAB_DEPTH)
         return accumulate(target, 1, -context.rate, op.terms, context);
 
@@ -185,7 +189,7 @@ FASTNN_INLINE void run(const Descend& op, const Context& context) {
     // A longer sum needs slabs to keep its digits.
     const bool is_small = max(op.parameter->rows, op.parameter->columns) <= STRIP &&
                           depth_of(op.terms, context) <= 2 * SLAB_DEPTH;
-    is_small ? run_small(op, context) : run_in_tiles(op, context);
+    is_small && !op.column_l1 ? run_small(op, context) : run_in_tiles(op, context);
 }
 
 }  // namespace
