@@ -18,13 +18,21 @@ if TYPE_CHECKING:
     from fastnn._estimator.resuming import fit_with_checkpoints
     from fastnn._io import load, save
     from fastnn._io.onnx import to_onnx
-    from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
+    from fastnn.blocks import (
+        PSD,
+        RBM,
+        AutoEncoder,
+        CategoricalRBM,
+        DeepBoltzmannMachine,
+        GaussianRBM,
+    )
     from fastnn.cluster import LEGClust
     from fastnn.deep import (
         AffineDistortion,
         DeepBeliefNetwork,
         DeepClassifier,
         DeepRegressor,
+        RBMClassifier,
         StackedEncoder,
     )
     from fastnn.modular import (
@@ -46,9 +54,11 @@ __all__ = [
     "RBM",
     "AffineDistortion",
     "AutoEncoder",
+    "CategoricalRBM",
     "ClusteredModularClassifier",
     "Column",
     "DeepBeliefNetwork",
+    "DeepBoltzmannMachine",
     "DeepClassifier",
     "DeepRegressor",
     "DivergenceError",
@@ -62,6 +72,7 @@ __all__ = [
     "MixtureOfExpertsRegressor",
     "NegativeCorrelationClassifier",
     "NegativeCorrelationRegressor",
+    "RBMClassifier",
     "Scaler",
     "SelfGeneratingClassifier",
     "SelfGeneratingRegressor",
@@ -86,13 +97,21 @@ _MODULES = {
     "_engine.encoder": ("Encoder",),
     "_engine.feed": ("Scaler",),
     "_engine.run": ("DivergenceError",),
-    "blocks": ("AutoEncoder", "GaussianRBM", "PSD", "RBM"),
+    "blocks": (
+        "AutoEncoder",
+        "CategoricalRBM",
+        "DeepBoltzmannMachine",
+        "GaussianRBM",
+        "PSD",
+        "RBM",
+    ),
     "cluster": ("LEGClust",),
     "deep": (
         "AffineDistortion",
         "DeepBeliefNetwork",
         "DeepClassifier",
         "DeepRegressor",
+        "RBMClassifier",
         "StackedEncoder",
     ),
     "modular": (

@@ -14,6 +14,7 @@ plt.switch_backend("agg")
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_script_saves_a_picture(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     plt.close("all")
     (picture,) = tmp_path.glob("*.png")

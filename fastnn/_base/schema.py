@@ -54,7 +54,7 @@ class Column(NamedTuple):
         return cells.spread([np.nan if is_gap(value) else convert(value) for value in cells.values])
 
     def _read_levels(self, cells: Cells) -> Array:
-        texts, places = [*map(_as_text, cells.values)], _places(self.levels)
+        texts, places = [*map(as_text, cells.values)], _places(self.levels)
         codes = [places.get(text, UNSEEN) for text in texts]
         if UNSEEN in codes and (keys := [*map(_meaning, texts)]) != texts:
             places = _places(self.levels, _meaning)
@@ -117,7 +117,7 @@ def describe(cells: Cells, is_category: bool | None, is_stream: bool) -> Column:
     if not is_category and (column := _as_plain(cells, is_category is False)):
         return column
     cells = cells.listed()
-    names, kinds = np.unique(np.array([*map(_as_text, cells.values)], object), return_inverse=True)
+    names, kinds = np.unique(np.array([*map(as_text, cells.values)], object), return_inverse=True)
     counts = np.bincount(kinds, cells.counts, len(names))
     least = 0 if is_stream else 1 if np.count_nonzero(counts) <= FEW_LEVELS else 2
     commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_LEVELS])
@@ -180,7 +180,7 @@ def _is_placeholder(value: Any) -> bool:
     return isinstance(value, str) and value.strip().lower() in PLACEHOLDERS
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """2, 2.0 and "2" are one level, since a gap turns integers into floats."""
     if isinstance(value, Real | Decimal | np.bool_):
         if np.isinf(number := float(value)):

@@ -14,7 +14,6 @@ from fastnn._kernels import ops
 from fastnn._kernels.ops import Activation, Buffer, Function, Reduction, Sharing
 
 
-
 def apply(function: Function, x: Buffer, low: float = -math.inf, high: float = math.inf) -> Buffer:
     """A function of each value, once that is held between the bounds."""
     return x.step.multiply_add(x, bounds=(low, high), function=function)

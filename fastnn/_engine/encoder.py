@@ -127,13 +127,17 @@ class Encoder(Scaler):
         return Scaler(shift, scale, is_unit, self.constant)
 
     def expand(self, step: Step, x: Buffer) -> Buffer:
-        sources = self.recipe[0]
-        if not (0 <= sources.min() <= sources.max() < x.columns <= MOST_PLACES):
-            raise ValueError(f"The encoder reads other columns than the {x.columns} that it has.")
-        assert len(self.recipe) == len(Recipe._fields)
-        x.sparse, output = False, step.like(x, self.n_outputs, sparse=True)
-        step.record(ops.Encode(x, step.constant(self.recipe), output))
-        return output
+        return encode(step, x, self.recipe)
+
+
+def encode(step: Step, x: Buffer, recipe: Array) -> Buffer:
+    sources = recipe[0]
+    if not (0 <= sources.min() <= sources.max() < x.columns <= MOST_PLACES):
+        raise ValueError(f"The encoder reads other columns than the {x.columns} that it has.")
+    assert len(recipe) == len(Recipe._fields)
+    x.sparse, output = False, step.like(x, len(sources), sparse=True)
+    step.record(ops.Encode(x, step.constant(recipe), output))
+    return output
 
 
 Encoder.__module__ = "fastnn"  # for pickles

@@ -125,9 +125,11 @@ class Step:
         yield
         body: list[Any] = self._operations[first:]
         n_streams = self._streams - first_stream
-        for shift in range(n_streams, n_streams * count, n_streams):
+        for again in range(1, count):
+            shift = again * n_streams
             self._operations += [
-                replace(op, stream=op.stream + shift) if vars(op).get("stream") else op for op in body
+                replace(op, stream=op.stream + shift) if vars(op).get("stream") else op
+                for op in body
             ]
         self._streams = first_stream + n_streams * count
 
@@ -232,7 +234,9 @@ class Step:
             _require_column(layer.blend[0], x)
             _require_alike(layer.blend[1], cast(Buffer, output or sample))
         settings = layer.weights, layer.transposed, layer.bias, layer.activation
-        self.record(ops.Affine(x, *settings, output, sample, stream, layer.exact, *layer.blend or ()))
+        self.record(
+            ops.Affine(x, *settings, output, sample, stream, layer.exact, *layer.blend or ())
+        )
 
     def backward(
         self, delta: Buffer, layer: Layer, values: Buffer, activation: Activation
@@ -317,11 +321,14 @@ class Step:
         """The column of each row's dot product with `row`, or with none of its sum."""
         return self.forward(x, Layer(row or self.filled(1, x.columns), transposed=True))
 
-    def pick(self, x: Buffer, places: Buffer | Array, into: Buffer | None = None) -> Buffer:
+    def pick(
+        self, x: Buffer, places: Buffer | Array, into: Buffer | None = None, sparse: bool = False
+    ) -> Buffer:
         """The rows of x that a column, or a vector, numbers."""
         places = places if isinstance(places, Buffer) else self.constant(places[:, None])
-        output = into or self.like(places, x.columns)
-        assert not x.per_example and x is not output
+        output = into or self.like(places, x.columns, sparse)
+        assert not x.per_example
+        assert x is not output
         if x.rows > MOST_PLACES:
             raise ValueError(f"There may be at most {MOST_PLACES:,} rows to pick from.")
         assert (places.rows, places.columns) == (output.rows, 1)
@@ -350,6 +357,12 @@ class Step:
             return x
         output = self.like(x, columns, x.sparse)
         self.record(ops.Copy(x, 0, min(columns, x.columns), 0, output))
+        return output
+
+    def columns(self, x: Buffer, first: int, stop: int) -> Buffer:
+        assert 0 <= first < stop <= x.columns
+        output = self.like(x, stop - first)
+        self.record(ops.Copy(x, first, stop - first, 0, output))
         return output
 
     # Sums over rows

@@ -30,6 +30,20 @@ class Judge(Protocol):
         """Asked after each epoch, with the fitted attributes up to date."""
 
 
+class ScoreCurve:
+    """Adds a score to a model's `validation_scores_` after each epoch, held to any `tol`."""
+
+    checkpointed: tuple[str, ...] = "scores", "patience"
+
+    def __init__(self, model: Any, score: Callable[[], float]) -> None:
+        self.scores, self.score = model.validation_scores_, score
+        self.patience = None if model.tol is None else Patience(model.n_iter_no_change, model.tol)
+
+    def should_stop(self) -> bool:
+        self.scores.append(float(self.score()))
+        return bool(self.patience and self.patience.is_over(-self.scores[-1]))
+
+
 @dataclass
 class StoppingRules:
     """Everything that has a say after an epoch."""

@@ -20,7 +20,7 @@ from fastnn._engine.feed import Feed
 from fastnn._estimator.base import RowReader
 from fastnn._estimator.declarations import declared, setting
 from fastnn._estimator.frames import column_names, find_columns, has_plain_numbers
-from fastnn._estimator.validation import check_columns, checked_feed, read_feed
+from fastnn._estimator.validation import check_columns, checked_feed, read_feed, unmasked
 from fastnn._kernels.contract import Domain
 
 COLUMNS = Allowed(
@@ -76,10 +76,10 @@ class TableReader(RowReader):
             return X
         listed = self.categorical_features
         if _is_numeric(X) and (listed is None or isinstance(listed, str) or len(listed) == 0):
-            return read_feed(self, _unmasked(X), reset=True, allows_gaps=True)
+            return read_feed(self, unmasked(X), reset=True, allows_gaps=True)
         if hasattr(X, "tocsr"):
             raise ValueError("categorical_features needs a dense X.")
-        table = read_cells(_unmasked(X), "X")
+        table = read_cells(unmasked(X), "X")
         check_columns(self, X, reset=True)
         pairs = zip(table, self._categories(), strict=True)
         schema = schemas.schema_of([self._describe(*pair, is_stream) for pair in pairs])
@@ -88,9 +88,9 @@ class TableReader(RowReader):
     def _read_like(self, X: Any, schema: Schema, name: str = "X") -> Feed:
         """More rows with the features that the model has."""
         if schema is None and _is_numeric(X):
-            feed = read_feed(self, _unmasked(X), False, name, allows_gaps=True)
+            feed = read_feed(self, unmasked(X), False, name, allows_gaps=True)
         else:
-            table = read_cells(dense(_unmasked(X)), name)
+            table = read_cells(dense(unmasked(X)), name)
             check_columns(self, X, False, name)
             feed = self._as_feed(table, schema, name)
         is_helpless = feed.has_gaps and self._input_scaler and self._domain != Domain.GAPS
@@ -132,11 +132,6 @@ class TableReader(RowReader):
         if column.kind == schemas.TEXT and not is_chosen and self._refuses_identifiers:
             schemas.refuse_identifiers(cells, "X")
         return column
-
-
-def _unmasked(X: Any) -> Any:
-    is_masked = isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf" and np.ma.is_masked(X)
-    return X.astype(np.float64).filled(np.nan) if is_masked else X
 
 
 def _is_numeric(X: Any) -> bool:

@@ -18,6 +18,7 @@ from fastnn._engine.distortion import Distort, DistortedRun
 from fastnn._engine.engine import Engine, Rule
 from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import Descent
+from fastnn._engine.resampling import ResampledRun
 from fastnn._engine.run import Run
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import PRECISION, Seeded
@@ -33,10 +34,7 @@ from fastnn._estimator.streaming import Stream
 from fastnn._estimator.validation import draw_seed, is_clean
 from fastnn._rules.settings import SETTINGS
 
-
-def enough_epochs(n_rows: int) -> int:
-    """For a generative model: some 6,000 steps on a small table, and no fewer than 30 epochs."""
-    return min(max(100_000 // n_rows, 30), 1000)
+ROWS_TO_LEARN, MOST_WORK = 100_000, 2**36  # the second is those times the weights
 
 
 @f.described("dict")
@@ -145,10 +143,17 @@ class MiniBatchEstimator(Seeded):
         )
 
     def _epochs(self, n_rows: int) -> int:
-        return int(self.max_iter)
+        if self.max_iter != "auto":
+            return int(self.max_iter)
+        rows = min(ROWS_TO_LEARN, MOST_WORK // self._parameters()[0].size)
+        return min(max(rows // n_rows, 20), 1000)
+
+    @property
+    def _solver(self) -> str:
+        return self.solver
 
     def _auto_rate(self) -> float:
-        return self._auto_learning_rates[self.solver]
+        return self._auto_learning_rates[self._solver]
 
     def _rate(self) -> float:
         return self._auto_rate() if self.learning_rate == "auto" else float(self.learning_rate)
@@ -159,7 +164,7 @@ class MiniBatchEstimator(Seeded):
     def _descent(self, partial: bool) -> Descent:
         # A stream has no horizon for a linear schedule to aim at.
         schedule = "inverse_sqrt" if partial and self.schedule == "linear" else self.schedule
-        settings = self.solver, self.momentum, self._decay(), schedule
+        settings = self._solver, self.momentum, self._decay(), schedule
         return Descent(self._rate(), *settings, self.optimizer_state_)
 
     def _training_engine(self) -> Engine:
@@ -175,14 +180,18 @@ class MiniBatchEstimator(Seeded):
         judge: Judge | None = None,
         distort: Distort | None = None,
         least_epsilon: float = 0.0,
+        weights: Array | None = None,
     ) -> None:
-        """Run `max_iter` epochs, or one if `partial`."""
+        """Run `max_iter` epochs, or one if `partial`. Each draws its rows by any `weights`."""
         engine, descent = self._training_engine(), self._descent(partial)
         descent.epsilon = max(descent.epsilon, least_epsilon)
         batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
         program = engine.record(feed, rule, batches.largest, descent)
         plan = engine, program, batches, 1 if partial else self._epochs(feed.n_rows), descent
-        run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
+        if weights is not None:
+            run: Run = ResampledRun(*plan, weights=weights)
+        else:
+            run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
         stopping = StoppingRules.of(self, judge)
         train([Learner(run, self._parameters(), stopping, self._record_history)], self._title)
         is_plain = feed.rows is None and isinstance(feed.tables[0], np.ndarray)

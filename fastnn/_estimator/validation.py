@@ -139,6 +139,11 @@ def _convert_on_disk(X: Array) -> Array:
         return copy_to(file, X, dtype)
 
 
+def unmasked(X: Any) -> Any:
+    is_masked = isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf" and np.ma.is_masked(X)
+    return X.astype(np.float64).filled(np.nan) if is_masked else X
+
+
 def read_rows_with_gaps(estimator: Any, X: Any) -> Array:
     """A dense float64 copy of rows with the estimator's features, with NaN for what is missing."""
     if isinstance(X, np.ma.MaskedArray):

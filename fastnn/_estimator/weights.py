@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array, Table
+from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import ADAM_EPSILON
 from fastnn._estimator.junk import find_junk
 from fastnn._kernels.ops import Cost
@@ -66,6 +68,18 @@ def read_weights(
     if factors is None:
         return None if sample_weight is None else weights
     return _without_the_lightest(weights.times(factors))
+
+
+def weighed(feed: Feed, sample_weight: Any) -> tuple[Feed, Array | None]:
+    """The rows that have some weight, and their relative weights unless those are equal."""
+    if sample_weight is None:
+        return feed, None
+    weights = read_weights(sample_weight, feed.tables)
+    require_some_weight(weights)
+    assert weights
+    if len(rows := np.flatnonzero(weights.relative)) < feed.n_rows:
+        feed, weights = replace(feed.only(rows), bounds=None), weights.at(rows)
+    return feed, weights.unequal
 
 
 def _read_sample_weight(sample_weight: Any, n_rows: int) -> Array:

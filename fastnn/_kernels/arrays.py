@@ -37,6 +37,10 @@ def empty_beside(other: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     return np.empty(shape, dtype)
 
 
+def to_host(array: Any) -> Any:
+    return np.asarray(array) if isinstance(array, DeviceArray) else array
+
+
 def zeros_like(other: Any, dtype: Any) -> Any:
     """Zeros in the place, shape and order of a matrix."""
     return (zeros_in_order if isinstance(other, DeviceArray) else np.zeros_like)(other, dtype)

@@ -9,10 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._base.types import Array, Table
-from fastnn._engine.columns import join
 from fastnn._engine.feed import Feed, Stage
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Noise, Source
+from fastnn._kernels.ops import Activation, Buffer, Cost, Noise, Source
 
 
 class Labels:
@@ -72,20 +71,6 @@ class WakeSleep:
             step.descend_layer(down, wake[i + 1], error)
             error = step.forward(sleep[i], up) - sleep[i + 1]
             step.descend_layer(up, sleep[i], error)
-
-
-def class_scores(inputs: Buffer, weights: Array, biases: Array) -> Buffer:
-    """Minus an RBM's free energy with each label on, but for a term that they share.
-
-    `inputs` is what its other units give the hidden ones. `weights` has a row for each label.
-    """
-    step = inputs.step
-    terms, ones = step.like(inputs), step.filled(1, inputs.columns)
-    scores = []
-    for row in weights:
-        step.multiply_add(inputs, z=step.constant(row), function=Function.SOFTPLUS, into=terms)
-        scores.append(step.dot(terms, ones))
-    return join(scores) + biases
 
 
 def _layers(step: Step, name: str, arrays: Sequence[tuple[Array, Array]]) -> list[Layer]:

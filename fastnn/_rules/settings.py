@@ -53,7 +53,7 @@ CLASSIFIER = Allowed(lambda v: _can(v, "fit") and _can(v, "predict"), "a classif
 
 SETTINGS: dict[str, Allowed] = {
     "activation": one_of("auto", *ACTIVATIONS),
-    "algorithm": one_of("pcd", "cd", "pt"),
+    "algorithm": one_of("auto", "pcd", "cd", "pt"),
     "alpha": NON_NEGATIVE,
     "backend": one_of(*BACKENDS),
     "bandwidth": POSITIVE,

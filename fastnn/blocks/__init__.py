@@ -3,10 +3,20 @@
 from fastnn._base.pickles import publish
 from fastnn.blocks._autoencoder import AutoEncoder
 from fastnn.blocks._block import Block
+from fastnn.blocks._categorical_rbm import CategoricalRBM
+from fastnn.blocks._deep_boltzmann import DeepBoltzmannMachine
 from fastnn.blocks._gaussian_rbm import GaussianRBM
 from fastnn.blocks._psd import PSD
 from fastnn.blocks._rbm import RBM
 
-__all__ = ["PSD", "RBM", "AutoEncoder", "Block", "GaussianRBM"]
+__all__ = [
+    "PSD",
+    "RBM",
+    "AutoEncoder",
+    "Block",
+    "CategoricalRBM",
+    "DeepBoltzmannMachine",
+    "GaussianRBM",
+]
 
 publish(__name__)

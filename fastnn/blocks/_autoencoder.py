@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,13 +12,16 @@ from fastnn._base.checks import (
     NON_NEGATIVE,
     POSITIVE,
 )
+from fastnn._engine.columns import clip
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
+from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.first_weights import glorot_uniform
 from fastnn._estimator.scaling import common_scale
+from fastnn._kernels.ops import Activation, Buffer, Family
 from fastnn._rules.penalties import Contraction, Penalty, Sparsity
 from fastnn._rules.settings import SETTINGS
 from fastnn._rules.tied import TiedBackprop
@@ -118,6 +122,13 @@ class AutoEncoder(TiedBlock):
         W, b_hidden, b_output = self._parameters()
         noise = self.noise, level, self.noise_range_
         return TiedBackprop(W, b_hidden, b_output, self.loss, *noise, self._penalties())
+
+    def _row_scores(self, step: Step, x: Buffer) -> Buffer:
+        if not self._is_binary:
+            return super()._row_scores(step, x)
+        decoder = replace(self._decoder(), activation=Activation.IDENTITY)
+        logits = decoder(step, self._encoder()(step, x))
+        return step.dot(clip(x, 0, 1) * logits) - step.cumulant(logits, Family.BINARY)
 
     def _penalties(self) -> list[Penalty]:
         penalties: list[Penalty] = []

@@ -1,78 +1,90 @@
-"""What the restricted Boltzmann machines share: their training, samples and likelihood."""
+"""How the Boltzmann machines train, and how their automatic settings follow the data."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial as bind
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import logit
-from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import (
-    COUNT,
-    NONE,
-    Allowed,
-    check,
-    integer,
-    number,
-    one_of,
-)
-from fastnn._base.tables import count_rows, dense, require_memory
+from fastnn._base.checks import AUTO, FLAG, NON_NEGATIVE, integer, one_of
 from fastnn._base.types import Array
-from fastnn._engine.feed import Feed, Scaler
-from fastnn._engine.forward import BATCH_ROWS, Forward
+from fastnn._engine.feed import Feed
+from fastnn._engine.resampling import resample
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.fingerprints import fingerprint
-from fastnn._estimator.kept import (
-    Question,
-    kept_by,
-)
-from fastnn._estimator.streaming import on_snapshot
-from fastnn._estimator.validation import draw_seed, read_mask, read_rows_with_gaps
-from fastnn._kernels.ops import Buffer
-from fastnn._rules import partition
-from fastnn._rules.boltzmann import ContrastiveDivergence, Offsets
-from fastnn._rules.gibbs import run_chains
-from fastnn._rules.partition import LogPartition
-from fastnn._rules.settings import check_settings
-from fastnn._rules.tempering import anneal
-from fastnn._rules.units import BinaryUnits
-from fastnn.blocks._block import TiedBlock
+from fastnn._estimator.kept import kept_by
+from fastnn._estimator.streaming import Stream
+from fastnn._kernels.ops import Buffer, Noise, Source
+from fastnn._rules.boltzmann.annealing import anneal
+from fastnn._rules.boltzmann.balancing import rounds, tilt
+from fastnn._rules.boltzmann.divergence import ContrastiveDivergence, Lasso, Offsets
+from fastnn._rules.boltzmann.gibbs import with_gaps_drawn
+from fastnn._rules.boltzmann.hidden import HIDDEN_UNITS
+from fastnn._rules.boltzmann.machine import Machine, Model
+from fastnn._rules.boltzmann.mixture import MOST_COMPONENTS, ROWS, Mixture, MixtureFit
+from fastnn._rules.boltzmann.tempering import Ladders
+from fastnn.blocks._block import Extras
+from fastnn.blocks._distribution import DRAWS, Distribution
+from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
-# Enumeration's work is its states times all the units. The first is about that of the default AIS.
-EXACT_BY_DEFAULT, EXACT_AT_MOST = 2**30, 2**36
-LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
-    lambda v: isinstance(v, LogPartition), "what log_partition returns"
-)
-SWEEP = Question("_record_sweep", "_read_start")
-FREE_ENERGY = Question("_record_free_energy", "_read_rows")
-DRAWS = "draws"
-ODD_STRIDE = 0x9E3779B97F4A7C15  # between the seeds of a model's calls
-METHODS = one_of("auto", "exact", "ais", "reverse_ais")
+FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
+CLUSTERED, FAR_APART = 0.01, 1e-6  # overlaps
+LARGE_JOB, FEWEST_COUNTED = 2**33, 10_000  # rows times weights; and rows
+STEPS, MOST_WORK = 4000, 2**31  # the second is steps times weights
+MOST_LADDERS, GAP_SWEEPS = 48, 5
+HIDDEN = one_of(*HIDDEN_UNITS)
+
+
+@f.described("list of models")
+def _models(value: Any, _: f.Sizes) -> None:
+    are_models = type(value) is list and all(isinstance(own, Distribution) for own in value)
+    f.need(are_models and all(map(f.is_fitted, value)), "must be a list of fitted models")
 
 
 @declared
-class BoltzmannBlock(TiedBlock):
-    """A subclass gives its visible units, and independent ones that resemble the data."""
+class BoltzmannBlock(Distribution):
+    """A subclass gives its visible units."""
 
-    algorithm: str = setting(
-        default="pcd",
-        help="Whether the model's samples come from persistent chains, start from each batch, or"
-        " come from persistent chains that swap states with hotter ones (parallel "
-        "tempering).",
+    hidden: str = setting(
+        default="binary",
+        allowed=HIDDEN,
+        help="The hidden units: on or off; normal; normal above zero; or with such a side of its "
+        "own above and below zero, which can be anything from sparse to two-peaked.",
     )
-    k: int = setting(default=1, help="Gibbs sweeps per update.")
+    algorithm: str = setting(
+        default="auto",
+        help="Whether the model's samples come from persistent chains, start from each batch, or"
+        " come from persistent chains that swap states with hotter ones (parallel tempering). "
+        '"auto" is "pt" if the rows have clusters with none between, and otherwise "pcd".',
+    )
+    k: int | str = setting(
+        default="auto", also=AUTO, help='Gibbs sweeps per update. "auto" is from 1 to 3.'
+    )
     n_chains: int | None = setting(
-        default=None, help="Persistent chains; as many as the batch size by default."
+        default=None,
+        help=f'Persistent chains; by default the batch size, and for "pt" at most {MOST_LADDERS}.',
     )
     n_temperatures: int = setting(
-        default=10, help='For "pt". Each has `n_chains` chains, and costs as much as the first.'
+        default=6, help='For "pt". Each has `n_chains` chains, and costs as much as the first.'
+    )
+    balance: bool | str = setting(
+        default="auto",
+        allowed=FLAG | AUTO,
+        help="End `fit` by measuring each mode's mass, and moving the hidden biases to give it "
+        'the data\'s. "auto" does for clustered rows, if `algorithm` is "auto" or "pt".',
+    )
+    l1: float | str = setting(
+        default="auto",
+        allowed=NON_NEGATIVE | AUTO,
+        help="Each weight is pulled toward zero by this times the mean size of its hidden unit's "
+        'weights. In `fit` by Adam, "auto" is such a pull up to about the sampling noise in a '
+        "weight's gradient, and otherwise it is 0.",
     )
     centered: bool = setting(
         default=True,
@@ -85,273 +97,108 @@ class BoltzmannBlock(TiedBlock):
     sparsity_target: Any = setting(
         default=None, help="The mean activation to pull each hidden unit toward."
     )
+    n_snapshots: int = setting(
+        default=0, allowed=integer(0), help="How many models to keep along `fit`, in `snapshots_`."
+    )
+    learning_rate: float | str = setting(
+        default="auto",
+        help='The first rate. "auto" is 0.1 / √hidden units for Adam, and at most 0.03.',
+    )
     momentum: float = setting(default=0.0)
+    batch_size: int | str = setting(
+        default="auto", help='"auto" is the rows over 16, or for SGD over 128, from 16 to 128.'
+    )
+    max_iter: int | str = setting(
+        default="auto",
+        help=f'Epochs. "auto" makes about {STEPS:,} steps, in 5 to 1,000 epochs; for SGD it is '
+        "100,000 / rows, from 20 to 1,000.",
+    )
 
     loss_curve_ = fitted(
         f.curve,
         "Each epoch's mean squared reconstruction error. It is a rough guide, not the likelihood.",
     )
-    offset_visible_ = fitted(f.floats("features"), "The data's mean.")
+    hidden_ = fitted(f.scalar(HIDDEN), "The kind that it was fitted with.")
+    hidden_shape_ = fitted(
+        f.list_of(f.floats("hidden units")), 'For "drelu", the units\' thresholds and skews.'
+    )
     offset_hidden_ = fitted(
         f.floats("hidden units"), "The running mean of the hidden units that centring keeps."
     )
-    base_ = fitted(
-        f.floats("features"),
-        "The log-odds of the independent units at which tempering and annealing end.",
-    )
+    algorithm_ = fitted(f.scalar(one_of("pcd", "cd", "pt")), "The one that it last trained by.")
     chains_ = fitted(
-        f.maybe(f.floats("chains", "features")), "The visible states of the persistent chains."
+        f.maybe(f.floats("chains", "visible units")), "The visible states of the persistent chains."
     )
-    hot_chains_ = fitted(
-        f.maybe(f.floats("temperatures", "chains", "features")), "Those of the hotter ones."
+    ladders_ = fitted(
+        f.maybe(f.floats("chains", "temperatures", "visible units")),
+        'For "pt", the states at all the temperatures, from the coldest.',
     )
-    n_draws_ = fitted(
-        f.TALLY, "The calls of `sample` and `gibbs` that have drawn from the model's own seed."
+    swap_rates_ = fitted(
+        f.maybe(f.floats(None)),
+        "How often each temperature lately swapped with the next. One near 0 calls for more.",
     )
+    snapshots_ = fitted(_models, "Those of the latest `fit`, closest together at its start.")
 
-    binarize = False
+    _settings_new_in_format_2: ClassVar[dict[str, Any]] = {
+        "hidden": "binary",
+        "balance": False,
+        "l1": 0.0,
+        "n_snapshots": 0,
+    }
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
+        **dict.fromkeys(["hidden_", "hidden_shape_", "algorithm_", "ladders_", "swap_rates_"]),
+        **dict.fromkeys(["snapshots_", "mixture_shares_", "mixture_means_"]),
+        "base_": f.floats("features"),
+        "hot_chains_": f.maybe(f.floats("temperatures", "chains", "features")),
+    }
+    _tempered_sweeps: ClassVar[int] = 1
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _predicts_from(self) -> tuple[str, ...]:
+        return *super()._predicts_from, "hidden_shape_"
 
     @property
     def _learns(self) -> tuple[str, ...]:
-        return (
-            *super()._learns,
-            "offset_visible_",
-            "offset_hidden_",
-            "base_",
-            "chains_",
-            "hot_chains_",
-        )
+        chains = "chains_", "ladders_", "swap_rates_", "mixture_shares_", "mixture_means_"
+        return *super()._learns, "hidden_shape_", "offset_visible_", "offset_hidden_", *chains
 
-    def _units(self, step: Step) -> BinaryUnits:
-        raise NotImplementedError
+    def _parameters(self) -> Sequence[Array]:
+        return *super()._parameters(), *getattr(self, "hidden_shape_", ())
 
-    def _draw_base(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        raise NotImplementedError
-
-    def _as_states(self, rows: Array, rng: np.random.Generator) -> Array:
-        """Scaled rows as states that the visible units can take."""
-        return rows
+    def _set_parameters(self, arrays: Sequence[Array]) -> None:
+        self.__dict__.update(zip(self._parameter_names, arrays, strict=False))
+        self.hidden_shape_ = [*arrays[len(self._parameter_names) :]]
 
     @property
-    def _log_jacobian(self) -> float:
-        """What scaling adds to a log-density."""
-        return 0.0
+    def _model(self) -> Model:
+        layer = self.components_, self.intercept_hidden_, self.intercept_visible_
+        return Model(*layer, self.hidden_, self.hidden_shape_)
 
-    # Samples
+    def _hidden_means(self, step: Step, v: Buffer) -> Buffer:
+        return Machine(step, self._model).phase(v).hidden.means
 
-    def gibbs(
-        self, X: Any, n_steps: int = 1, *, clamped: Any = None, random_state: Any = None
-    ) -> Array:
-        """The visible states after `n_steps` Gibbs sweeps from each row of X.
+    def _encode(self, feed: Feed) -> Feed:
+        return self._inputs(feed).through(self._hidden_means, len(self.components_))
 
-        `clamped` marks with True the columns, or the entries, that keep their values. Each call
-        draws anew, unless `random_state` is given.
-        """
-        if (
-            type(n_steps) is int
-            and n_steps == 1
-            and clamped is None
-            and 0 < count_rows(X) <= BATCH_ROWS
-        ):
-            return self._unscale(self._answer(SWEEP, X, self._next_seed(random_state)))
-        return self._run_sweeps(X, n_steps, clamped, random_state)
+    def _keep_normalizable(self) -> None:
+        """With a discrete layer, any weights are."""
 
-    def _read_start(self, X: Any) -> Feed:
-        feed = self._read(X)
-        self._scale(feed)  # for its checks
-        return feed
-
-    def _record_sweep(self, forward: Forward, feed: Feed) -> Buffer:
-        v = forward.read(feed.scaled(self.scaler_), self.components_.dtype)
-        rbm = self._units(v.step)
-        return rbm.sample_visible(rbm.sample_hidden(v))
-
-    def _next_seed(self, random_state: Any) -> int:
-        """Making a generator would take longer than a small sweep."""
-        if random_state is not None or not self.__sklearn_is_fitted__():
-            return draw_seed(np.random.default_rng(draw_seed(random_state)))
-        return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
-
-    def _count_draw(self) -> int:
-        """The counter is kept apart from `n_draws_`, which a `partial_fit` beside us puts back."""
-        counter = kept_by(self).setdefault(DRAWS, itertools.count(self.n_draws_ + 1))
-        self.n_draws_ = number = next(counter)
-        return number
-
-    @on_snapshot
-    def _run_sweeps(self, X: Any, n_steps: int, clamped: Any, random_state: Any) -> Array:
-        check_settings(n_steps=n_steps)
-        feed, engine = self._read(X), self._fitted_engine()
-        states = engine.evaluate(self._scale(feed))
-        held = None if clamped is None else read_mask(self, clamped, states.shape, "clamped")
-        run_chains(engine, self._units, states, n_steps, self._sampler(random_state), held)
-        states = self._unscale(states)
-        if held is not None:  # scaling rounds, and may clip
-            np.copyto(states, dense(feed.tables[0]), where=held)
-        return states
-
-    @on_snapshot
-    def sample(self, n_samples: int = 1, n_steps: int = 1000, *, random_state: Any = None) -> Array:
-        """The visible states of independent chains after `n_steps` sweeps from noise.
-
-        Each call draws anew, unless `random_state` is given.
-        """
-        check_is_fitted(self)
-        check_settings(n_samples=n_samples, n_steps=n_steps)
-        rng = self._sampler(random_state)
-        states = self._noise(n_samples, rng)
-        run_chains(self._fitted_engine(), self._units, states, n_steps, rng)
-        return self._unscale(states)
-
-    @on_snapshot
-    def impute(self, X: Any, n_steps: int = 200, *, random_state: Any = None) -> Array:
-        """X in float64, with each NaN replaced by its mean given the rest of its row.
-
-        A row's chain makes `n_steps` sweeps to settle, and as many to average over. The draws are
-        the same in every call, unless `random_state` is given.
-        """
-        check_is_fitted(self)
-        check_settings(n_steps=n_steps)
-        filled, engine = read_rows_with_gaps(self, X), self._fitted_engine()
-        missing = np.isnan(filled)
-        np.copyto(filled, self._unscale(self.offset_visible_), where=missing)
-        scaled, rows = self._scale(Feed.of(filled)), missing.any(axis=1)
-        if rows.any():
-            states, rng = engine.evaluate(scaled)[rows], self._repeatable(random_state)
-            means, known = np.zeros_like(states), ~missing[rows]
-            for averages in None, means:
-                run_chains(engine, self._units, states, n_steps, rng, known, averages)
-            filled[missing] = self._unscale(means)[~known]
-        return filled
-
-    def _sampler(self, random_state: Any) -> np.random.Generator:
-        if random_state is not None:
-            return self._repeatable(random_state)
-        return np.random.default_rng([self.seed_, self._count_draw()])
-
-    def _repeatable(self, random_state: Any) -> np.random.Generator:
-        return np.random.default_rng(
-            [self.seed_, 0, 2] if random_state is None else draw_seed(random_state)
-        )
-
-    def _noise(self, count: int, rng: np.random.Generator) -> Array:
-        shape = int(count), self.n_features_in_
-        require_memory(16 * shape[0] * shape[1], f"Running {count:,} chains")
-        return self._draw_base(shape, rng).astype(self.components_.dtype)
-
-    # Likelihood
-
-    def _as_scored(self, feed: Feed) -> Feed:
-        """Here a change in a constant column counts, as a sign of an anomaly."""
-        if self.scaler_:
-            return feed.scaled(replace(self.scaler_, constant=None))
-        return feed.scaled(replace(Scaler.identity(feed.n_features), clip=True))
-
-    def _read_states(self, X: Any) -> Feed:
-        return self._as_scored(self._read_rows(X))
-
-    def free_energy(self, X: Any) -> Array:
-        """F(v) = -log Σ_h exp(-E(v, h)) for each row once scaled, in float64. Lower is likelier."""
-        return self._answer(FREE_ENERGY, X)[:, 0]
-
-    def _record_free_energy(self, forward: Forward, feed: Feed) -> Buffer:
-        v = forward.read(self._as_scored(feed), np.float64)
-        return -self._units(v.step).log_marginal(v)
-
-    @on_snapshot
-    def score_samples(self, X: Any, log_partition: LogPartition | float | None = None) -> Array:
-        """Each row's log-likelihood. log Z is that of `log_partition()`, unless one is given."""
-        if log_partition is not None:
-            check("log_partition", log_partition, LOG_PARTITION | NONE)
-        energies = self.free_energy(X)
-        log_z = self._own_log_partition() if log_partition is None else float(log_partition)
-        return self._log_jacobian - log_z - energies
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The rows' mean log-likelihood. `y` is ignored."""
-        return float(self.score_samples(X).mean())
-
-    @on_snapshot
-    def log_partition(
-        self,
-        method: str = "auto",
-        X: Any = None,
-        *,
-        n_chains: int = 100,
-        n_steps: int = 10_000,
-        random_state: Any = None,
-    ) -> LogPartition:
-        """log Z, as the named pair (value, error). The error is one standard error.
-
-        Parameters
-        ----------
-        method : {"auto", "exact", "ais", "reverse_ais"}, default="auto"
-            "auto" is exact if that is quick, and otherwise annealed importance sampling, which
-            tends to flatter the likelihood. Its reverse tends to understate it.
-        X : array-like of shape (n, n_features), optional
-            For "reverse_ais": held-out rows, from which its chains start.
-        n_chains, n_steps : int
-            The chains to anneal, and the temperatures that they pass through.
-        random_state : optional
-            By default the draws follow from the model's seed, and are the same in every call.
-        """
-        check_is_fitted(self)
-        check("method", method, METHODS)
-        check("n_chains", n_chains, integer(2))
-        check("n_steps", n_steps, COUNT)
-        if (X is None) == (method == "reverse_ais"):
-            raise ValueError('X must be given for method="reverse_ais", and for no other.')
-        if method == "exact" or (method == "auto" and self._exact_work <= EXACT_BY_DEFAULT):
-            return self._enumerate()
-
-        require_memory(32 * int(n_steps), f"Annealing through {n_steps:,} temperatures")
-        rng, betas = self._repeatable(random_state), np.linspace(0, 1, int(n_steps) + 1)
-        engine, states = self._fitted_engine(), self._noise(n_chains, rng)
-        estimate = partition.from_forward
-        if X is not None:
-            feed = self._read_states(X)
-            rows = np.resize(rng.permutation(feed.n_rows), len(states))
-            states[...] = self._as_states(engine.evaluate(feed.only(rows)), rng)
-            betas, estimate = betas[::-1], partition.from_reverse
-        log_weights = anneal(engine, self._units, states, betas, draw_seed(rng))
-        return estimate(log_weights, len(self.components_))
-
-    def _own_log_partition(self) -> float:
-        # Keyed by the weights themselves, which a fit, a callback or their owner may have changed.
-        # Comparing them with a copy takes far less time than the digest, which a pickle keeps.
-        weights = [self.seed_, *(array.ravel("K").data for array in self._parameters())]
-        copies, value = kept_by(self).get(LogPartition, (None, 0.0))
-        if copies != weights:
-            key = fingerprint(self.seed_, self._parameters())
-            known = self.__dict__.get("_log_partition", (None, 0.0))
-            if known[0] != key:
-                known = self._log_partition = key, self.log_partition().value
-            copies, value = [self.seed_, *map(bytearray, weights[1:])], known[1]
-            self._kept[LogPartition] = copies, value
-        return value
+    # Settings that follow the data
 
     @property
-    def _n_enumerated(self) -> int:
-        return min(self.components_.shape) if self._is_binary else len(self.components_)
+    def _can_pretrain(self) -> bool:
+        return self.hidden == "binary"
 
-    @property
-    def _exact_work(self) -> int:
-        return 2**self._n_enumerated * sum(self.components_.shape)
-
-    def _enumerate(self) -> LogPartition:
-        count = self._n_enumerated
-        if self._exact_work > EXACT_AT_MOST:
-            most = (EXACT_AT_MOST // sum(self.components_.shape)).bit_length() - 1
-            raise ValueError(
-                f"The exact partition function is a sum over 2**{count} states, and at this size "
-                f'the limit is 2**{most}. Use method="ais".'
-            )
-        layer = "log_hidden_marginal" if count == len(self.components_) else "log_marginal"
-        return partition.enumerated(
-            self._engine(np.float64), lambda s, x: getattr(self._units(s), layer)(x), count
-        )
-
-    # Training
+    def _prepare_as_layer(self) -> None:
+        """Features need neither the modes' masses nor a likelihood that holds on new rows."""
+        for name, value in {"algorithm": "pcd", "k": 1, "balance": False, "l1": 0.0}.items():
+            if getattr(self, name) == "auto":
+                setattr(self, name, value)
 
     @property
     def _target(self) -> float | None:
@@ -359,44 +206,280 @@ class BoltzmannBlock(TiedBlock):
 
     @property
     def _first_spread(self) -> float:
-        return 0.01
+        """From smaller weights, all the units learn the data's first principal component."""
+        if self._solver == "sgd":
+            return 0.01
+        size = self._width + self._n_visible
+        return min(0.1, (2 if self.hidden == "binary" else 0.5) / math.sqrt(size))
+
+    def _auto_rate(self) -> float:
+        if self._solver == "sgd":
+            return 0.1 if self.hidden == "binary" else 0.1 / self._width
+        return min(0.1 / math.sqrt(self._width), 0.03)
+
+    def _batch_size(self, n_rows: int) -> int:
+        is_own = self.batch_size == "auto" and self._solver == "adam"
+        return min(max(n_rows // 16, 16), 128) if is_own else super()._batch_size(n_rows)
+
+    def _epochs(self, n_rows: int) -> int:
+        if self.max_iter != "auto" or self._solver == "sgd":
+            return super()._epochs(n_rows)
+        steps = min(STEPS, MOST_WORK // self.components_.size)
+        return min(max(round(steps / math.ceil(n_rows / self._batch_size(n_rows))), 5), 1000)
+
+    def _is_large(self, n_rows: int) -> bool:
+        return max(n_rows, FEWEST_COUNTED) * self.components_.size > LARGE_JOB
+
+    def _needs_tempering(self, overlap: float, n_rows: int) -> bool:
+        """Elsewhere plain chains do better, since they have longer to find spurious modes."""
+        return overlap < FAR_APART
+
+    def _is_thorough(self, n_rows: int, partial: bool) -> bool:
+        """Whether plain chains can afford more sweeps, and jumps."""
+        return self.algorithm == "auto" and not (partial or self._is_large(n_rows))
+
+    def _sweeps(self, n_rows: int, partial: bool) -> int:
+        if self.k != "auto":
+            return int(self.k)
+        if self.algorithm_ == "pt":
+            return self._tempered_sweeps
+        return 3 if self._is_thorough(n_rows, partial) else 1
+
+    def _lasso(self, n_rows: float, partial: bool) -> Lasso | None:
+        if self.l1 != "auto":
+            return Lasso(float(self.l1)) if self.l1 else None
+        if partial or self._solver == "sgd":
+            return None
+        most = self._noise_in_gradient(n_rows)
+        most *= 1 if self.hidden == "binary" else 3
+        return Lasso(None if self._is_large(int(n_rows)) else 0.15, most) if most else None
+
+    def _noise_in_gradient(self, n_rows: float) -> float:
+        """About what does best on held-out rows. A few binary columns cannot be overfitted."""
+        n_hidden, n_visible = self.components_.shape
+        return 0.005 * math.sqrt(max(n_visible - 16, 0) / n_rows * min(n_hidden / 64, 1))
+
+    # Training
+
+    def _read_examples(self, X: Any, sample_weight: Any, resume: bool) -> tuple[Feed, Extras]:
+        feed = self._read_with_gaps(X, reset=not resume)
+        if not feed.has_gaps:
+            return self._weigh(feed, sample_weight)
+        (table,), gaps = feed.tables, np.isnan(feed.tables[0])
+        weighed, extras = self._weigh(feed, sample_weight)
+        rows = slice(None) if weighed.rows is None else weighed.rows
+        if not resume and (is_empty := gaps[rows].all(axis=0)).any():
+            raise ValueError(f"Column number {is_empty.argmax()} of X has only missing values.")
+        means = None if resume else _known_means(table[rows], extras.weights)
+        return self._filled(weighed, means), extras._replace(gaps=gaps)
+
+    def _require_same_shape(self) -> None:
+        super()._require_same_shape()
+        self._require_unchanged("hidden", self.hidden_, self.hidden)
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
-        shape = self._width, self.n_features_in_
+        shape = self._width, self._n_visible
         self._start_weights(rng.normal(0, self._first_spread, shape), scaled)
-        self.offset_visible_ = scaled.mean.astype(self.dtype)
-        activity = self._target or 0.5
-        self.offset_hidden_ = np.full(self._width, activity, self.dtype)
-        self.intercept_hidden_[:] = logit(activity)
-        self.chains_ = None
-        self.hot_chains_ = None
-        self.n_draws_ = 0
+        self._start_units(self._first_means(scaled))
+        if self._solver == "adam":  # so that large first weights leave the inputs centred
+            self.intercept_hidden_ -= self.components_ @ self.offset_visible_
+            self.intercept_visible_ -= self.offset_hidden_ @ self.components_
+
+    def _first_means(self, scaled: Columns) -> Array:
+        return scaled.mean
+
+    def _start_units(self, mean: Array) -> None:
+        """All but the weights and the visible biases."""
+        self.hidden_, self.algorithm_, width = self.hidden, "pcd", len(self.components_)
+        self.hidden_shape_ = [
+            np.zeros(width, self.dtype) for _ in HIDDEN_UNITS[self.hidden].shape_names
+        ]
+        self.offset_visible_ = mean.astype(self.dtype)
+        activity = {"binary": self._target or 0.5, "relu": math.sqrt(2 / math.pi)}.get(
+            self.hidden, 0
+        )
+        self.offset_hidden_ = np.full(width, activity, self.dtype)
+        self.intercept_hidden_[:] = logit(activity) if self.hidden == "binary" else 0
+        self.chains_ = self.ladders_ = self.swap_rates_ = None
+        self.n_draws_, self.snapshots_ = 0, []
         kept_by(self).pop(DRAWS, None)
 
-    def _rule(self, scaled: Feed) -> ContrastiveDivergence:
+    def _learn(self, scaled: Feed, partial: bool, extras: Extras) -> None:
+        n_rows, is_clustered = scaled.n_rows, False
+        if not (
+            partial and self.n_steps_ and (self.ladders_ is not None or self.algorithm != "pt")
+        ):
+            is_clustered = self._study(scaled, extras)
+        self.algorithm_ = self.algorithm_ if self.algorithm == "auto" else self.algorithm
+        n_epochs, first_epoch, held_out = self._epochs(n_rows), self.n_iter_, None
+        if extras.held_out:
+            self._refuse_raw_pixels(extras.held_out)
+            held_out = HeldOutLikelihood(self, extras.held_out, n_rows, n_epochs)
+        snapshots = (
+            Snapshots(self, n_epochs, held_out) if self.n_snapshots and not partial else None
+        )
+        rule = self._rule(scaled, partial, extras)
+        try:
+            self._train(scaled, rule, partial, snapshots or held_out, weights=extras.weights)
+        finally:
+            self._keep_normalizable()
+        if extras.gaps is not None:
+            kept_by(self).pop(Stream, None)  # its step reads these gaps
+        if partial:
+            return
+        self.snapshots_ = snapshots.models() if snapshots else []
+        is_due = (
+            is_clustered and self.algorithm in ("auto", "pt") and self._rate() and not self._target
+        )
+        if is_due if self.balance == "auto" else self.balance:
+            self._balance(scaled, extras, n_rows * (self.n_iter_ - first_epoch))
+            if held_out:
+                held_out.settle()
+
+    def _some(self, scaled: Feed, extras: Extras, most: int) -> Feed:
+        """Rows by weight."""
+        rng, n_rows = np.random.default_rng([self.seed_, 0, 4]), scaled.n_rows
+        if extras.weights is None:
+            return scaled.only(np.sort(rng.choice(n_rows, min(n_rows, most), replace=False)))
+        order = rng.permutation(n_rows)
+        return scaled.only(order[resample(extras.weights[order], min(4 * n_rows, most), rng)])
+
+    def _sample_rows(self, scaled: Feed, extras: Extras, most: int) -> tuple[Array, Array | None]:
+        """Some visible states, and flags of the entries that the data gives."""
+        chosen = self._some(scaled, extras, min(most, max(SAMPLE_ENTRIES // self._n_visible, 32)))
+        rows, n_more = self._engine().evaluate(chosen), self._n_visible - scaled.n_features
+        if extras.gaps is None and not n_more:
+            return rows, None
+        known = np.ones((len(rows), self.n_features_in_), bool)
+        known = known if extras.gaps is None else ~extras.gaps[chosen.rows]
+        return np.pad(rows, ((0, 0), (0, n_more))), self._by_unit(known, False)
+
+    def _study(self, scaled: Feed, extras: Extras) -> bool:
+        """Fit the mixture, and choose by it. Returns whether the rows fall into clusters."""
+        is_needed = self.algorithm in ("auto", "pt") or self.balance is True
+        rows, known = self._sample_rows(scaled, extras, ROWS if is_needed else FEW_ROWS)
+        self._look_at(rows[:, : scaled.n_features], extras.is_layer)
+        fit, rng = self._mixture_fit(rows, known), np.random.default_rng([self.seed_, 0, 7])
+        mixture = fit.mixture(rng, 1 if extras.is_layer and not is_needed else MOST_COMPONENTS)
+        self._keep_mixture(mixture)
+        overlap = fit.overlap(mixture)
+        self.algorithm_ = "pt" if self._needs_tempering(overlap, scaled.n_rows) else "pcd"
+        return overlap < CLUSTERED
+
+    def _look_at(self, rows: Array, is_layer: bool) -> None:
+        """For any further choice that follows from some of the scaled rows."""
+
+    def _mixture_fit(self, rows: Array, known: Array | None) -> MixtureFit:
+        return MixtureFit(rows, self._model.edges, None, known)
+
+    def _keep_mixture(self, mixture: Mixture) -> None:
+        self.mixture_shares_, self.mixture_means_ = mixture.shares, mixture.means
+
+    def _balance(self, scaled: Feed, extras: Extras, rows_seen: int) -> None:
+        """It has two sweeps for each row that training saw. A brief fit has no modes to weigh."""
+        engine, rng = self._engine(), np.random.default_rng([self.seed_, 0, 8])
+        complete, width = self._completion(extras.gaps), len(self.components_)
+
+        def hidden_means(step: Step, x: Buffer) -> Buffer:
+            rbm, v = (
+                Machine(step, self._model),
+                step.corrupt(x, Noise.BERNOULLI) if self._binarizes else x,
+            )
+            return rbm.phase(complete(rbm, v) if complete else v).hidden.means
+
+        span = HIDDEN_UNITS[self.hidden_].span
+        rows = self._some(scaled, extras, min(BALANCE_ROWS, 4 * SAMPLE_ENTRIES // width))
+        for count, n_steps, trims in rounds(2 * rows_seen, sum(self.components_.shape)):
+            states, log_weights = anneal(engine, self._model, self._explore(), count, n_steps, rng)
+            data = engine.evaluate(rows.through(hidden_means, width))
+            chains = engine.evaluate(Feed.of(states).through(self._hidden_means, width))
+            self.intercept_hidden_ += (
+                tilt(data / span, chains / span, log_weights, trims, rng) / span
+            )
+
+    @property
+    def _binarizes(self) -> bool:
+        return False
+
+    def _rule(
+        self, scaled: Feed, partial: bool = False, extras: Extras | None = None
+    ) -> ContrastiveDivergence:
+        weights, gaps, *_ = extras or Extras()
+        worth = scaled.n_rows if weights is None else weights.sum() ** 2 / (weights @ weights)
+        self._prepare_chains(scaled.n_rows)
+        tempered = self.ladders_ is not None
         return ContrastiveDivergence(
-            self._units,
-            self.k,
-            self._prepare_chains(scaled.n_rows),
-            Offsets(self.offset_visible_, self.offset_hidden_) if self.centered else None,
+            self._model,
+            self._sweeps(scaled.n_rows, partial),
+            self.chains_,
+            Ladders(self.ladders_, self._mixture, self.swap_rates_) if tempered else None,
+            self._offsets if self.centered else None,
             self._target,
             self.sparsity_cost,
-            self.binarize,
+            self._lasso(worth, partial),
+            self._binarizes,
+            self._completion(gaps),
+            self._is_thorough(scaled.n_rows, partial),
         )
 
-    def _prepare_chains(self, n_rows: int) -> list[Array]:
+    @property
+    def _offsets(self) -> Offsets:
+        return Offsets(self.offset_visible_, self.offset_hidden_, self._solver == "adam")
+
+    def _completion(self, gaps: Array | None) -> Callable[[Machine, Buffer], Buffer] | None:
+        return None if gaps is None else bind(_fill_gaps, self._by_unit(gaps, True).view(np.uint8))
+
+    def _prepare_chains(self, n_rows: int) -> None:
         """Keep those that still suit the settings."""
-        if self.algorithm == "cd":
-            self.chains_ = self.hot_chains_ = None
-            return []
+        if self.algorithm_ != "pt":
+            self.ladders_ = self.swap_rates_ = None
+        if self.algorithm_ == "cd":
+            self.chains_ = None
+            return
+        rng = np.random.default_rng([self.seed_, 0, 1])
         if self.chains_ is None or self.n_chains not in (None, len(self.chains_)):
-            count = self.n_chains or min(self._batch_size(n_rows), max(n_rows, 128))
-            self.chains_ = self._noise(count, np.random.default_rng([self.seed_, 0, 1]))
-        if self.algorithm == "pcd":
-            self.hot_chains_ = None
-            return [self.chains_]
-        shape = int(self.n_temperatures) - 1, *self.chains_.shape
-        if self.hot_chains_ is None or self.hot_chains_.shape != shape:
-            rng = np.random.default_rng([self.seed_, 0, 3])
-            self.hot_chains_ = self._noise(shape[0] * shape[1], rng).reshape(shape)
-        return [self.chains_, *self.hot_chains_]
+            most = MOST_LADDERS if self.algorithm_ == "pt" else max(n_rows, 128)
+            self.chains_ = self._noise(self.n_chains or min(self._batch_size(n_rows), most), rng)
+        (count, width), n_rungs = self.chains_.shape, int(self.n_temperatures)
+        if self.algorithm_ == "pt" and np.shape(self.ladders_) != (count, n_rungs, width):
+            self.ladders_ = self._noise(count * n_rungs, rng).reshape(count, n_rungs, width)
+            self.ladders_[:, 0], self.swap_rates_ = self.chains_, np.ones(n_rungs - 1, self.dtype)
+
+    # Files
+
+    def _upgrade_fitted_format_1(self) -> None:
+        base, hot = self.__dict__.pop("base_").astype(np.float64), self.__dict__.pop("hot_chains_")
+        self._keep_mixture(self._independent_units(base))
+        self.hidden_, self.hidden_shape_, self.snapshots_ = "binary", [], []
+        self.algorithm_ = "cd" if self.chains_ is None else "pcd" if hot is None else "pt"
+        self.ladders_ = None if hot is None else np.stack([self.chains_, *hot], axis=1)
+        self.swap_rates_ = None if hot is None else np.ones(len(hot), hot.dtype)
+
+    def _independent_units(self, base: Array) -> Mixture:
+        """From their natural parameters."""
+        raise NotImplementedError
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        f.need(
+            self.components_.shape[1] == self._n_visible, "components_ has another width than X."
+        )
+        if "hidden_" not in vars(self):  # format 1
+            return
+        n_arrays = len(HIDDEN_UNITS[self.hidden_].shape_names)
+        f.need(len(self.hidden_shape_) == n_arrays, "hidden_shape_ does not suit hidden_.")
+        n_rates = () if self.ladders_ is None else (self.ladders_.shape[1] - 1,)
+        f.need(np.shape(self.swap_rates_) == n_rates, "swap_rates_ does not suit ladders_.")
+        means = self.mixture_means_
+        is_inside = self._model.log_variance is not None or 0 < means.min() <= means.max() < 1
+        f.need(is_inside, "mixture_means_ must lie between 0 and 1.")
+
+
+def _known_means(table: Array, weights: Array | None) -> Array:
+    """Rounding takes none beyond its column's range."""
+    means = np.ma.average(np.ma.masked_invalid(table.astype(np.float64)), 0, weights)
+    return np.clip(np.asarray(means), np.nanmin(table, axis=0), np.nanmax(table, axis=0))
+
+
+def _fill_gaps(gaps: Array, rbm: Machine, x: Buffer) -> Buffer:
+    return with_gaps_drawn(rbm, x, rbm.step.batch(Source(gaps)), GAP_SWEEPS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,21 +18,24 @@ from fastnn._base.checks import (
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
-from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.scaling import for_gaussian_units
-from fastnn._estimator.training import enough_epochs
 from fastnn._kernels.ops import Activation
-from fastnn._rules.boltzmann import ContrastiveDivergence
-from fastnn._rules.units import GaussianUnits
+from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
+from fastnn._rules.boltzmann.machine import Model
+from fastnn._rules.boltzmann.mixture import Mixture, MixtureFit
+from fastnn._rules.boltzmann.stability import weaken_couplings
+from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann import BoltzmannBlock
+
+REACH = 10.0
 
 
 @declared
 class GaussianRBM(BoltzmannBlock):
-    """Restricted Boltzmann machine with Gaussian visible units and binary hidden ones.
+    """Restricted Boltzmann machine with Gaussian visible units.
 
     It takes any real data, and z-scores it. Samples, reconstructions and log-densities are in the
     data's own units.
@@ -64,19 +68,14 @@ class GaussianRBM(BoltzmannBlock):
         "for every column, even one that is independent of the rest.",
     )
     algorithm: str = setting(
-        default="pt",
-        help="As in `RBM`. Once the variances are small, plain chains no longer cross between "
-        'clusters, and may get their shares quite wrong. "pcd" with k=1 is several times '
-        "faster.",
+        default="auto",
+        help='As in `RBM`, but "auto" is "pt" unless the job is large: once the variances are '
+        "small, plain chains hardly move.",
     )
-    k: int = setting(default=2)
     n_temperatures: int = setting(default=5)
     learning_rate: float | str = setting(
         default="auto",
         help='The first rate. "auto" is 0.01, or 0.05 / √n_components if that is less.',
-    )
-    max_iter: int | str = setting(
-        default="auto", also=AUTO, help='Epochs; "auto" is 100,000 / rows, from 30 to 1,000.'
     )
 
     scaler_ = fitted(f.scaler("features"), "The map from X to the rows on which the weights act.")
@@ -85,15 +84,13 @@ class GaussianRBM(BoltzmannBlock):
         "With `components_` as W and the intercepts as c and b, log σ² in the energy Σ (v -"
         " b)² / 2σ² - c·h - h W (v / σ²) of scaled data. `sigma_` is σ in the data's units.",
     )
-    base_ = fitted(
-        f.floats("features"),
-        "The log-variances of the independent units at which tempering and annealing end.",
-    )
+    mixture_variances_ = fitted(f.floats("modes", "features", positive=True), "The mixture's.")
     is_constant_ = fitted(f.flags("features"), "The columns that have never varied.")
 
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"max_variance": None}
     _parameter_names = *BoltzmannBlock._parameter_names, "log_variance_"
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.01}
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"mixture_variances_": None}
+    _tempered_sweeps = 2
 
     @property
     def sigma_(self) -> Array:
@@ -116,31 +113,41 @@ class GaussianRBM(BoltzmannBlock):
         is_auto = self.n_components == "auto"
         return min(max(4 * self.n_features_in_, 16), 256) if is_auto else super()._width
 
-    def _epochs(self, n_rows: int) -> int:
-        return enough_epochs(n_rows) if self.max_iter == "auto" else super()._epochs(n_rows)
-
     def _auto_rate(self) -> float:
         """A visible mean is a sum over the hidden units, with no sigmoid to bound it."""
-        return super()._auto_rate() * min(5 / math.sqrt(self._width), 1)
+        return min(0.05 / math.sqrt(self._width), 0.01)
+
+    def _needs_tempering(self, overlap: float, n_rows: int) -> bool:
+        return not self._is_large(n_rows) or super()._needs_tempering(overlap, n_rows)
 
     @property
     def _first_spread(self) -> float:
         """Uncorrelated columns give small weights no gradient. SGD is slow to undo large ones."""
-        return (2 if self.solver == "adam" else 1) / math.sqrt(self._width + self.n_features_in_)
+        spread = (2 if self.solver == "adam" else 1) / math.sqrt(self._width + self.n_features_in_)
+        return spread if self.hidden == "binary" else spread / 8
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         super()._initialize(scaled, rng)
-        self.base_ = np.log(np.maximum(scaled.moments[1] ** 2, self.min_variance)).astype(
-            self.dtype
-        )
-        self.log_variance_ = self.base_.clip(*self._log_variance_bounds).astype(self.dtype)
+        variances = np.maximum(scaled.moments[1] ** 2, self.min_variance)
+        self.log_variance_ = np.log(variances).clip(*self._log_variance_bounds).astype(self.dtype)
         self.is_constant_ = np.ones(self.n_features_in_, bool)
 
-    def _rule(self, scaled: Feed) -> ContrastiveDivergence:
+    def _learn(self, scaled: Feed, partial: bool, extras: Extras) -> None:
         if self.is_constant_.any():
             low, high, _ = Columns(self._engine(), scaled).extent
             self.is_constant_ &= (low == 0) & (high == 0)
-        return super()._rule(scaled)
+        super()._learn(scaled, partial, extras)
+
+    def _rule(
+        self, scaled: Feed, partial: bool = False, extras: Extras | None = None
+    ) -> ContrastiveDivergence:
+        """A step may couple two unbounded layers too strongly. Their chains must live to undo it."""
+        rule = super()._rule(scaled, partial, extras)
+        return (
+            rule
+            if self.hidden_ == "binary"
+            else replace(rule, model=replace(rule.model, reach=REACH))
+        )
 
     def _streams(self, X: Any, *others: Array) -> bool:
         """The stream watches the columns that the scaler holds constant, and no others."""
@@ -149,14 +156,37 @@ class GaussianRBM(BoltzmannBlock):
             "is_constant_" in vars(self)
             and not (self.is_constant_ > (False if held is None else held)).any()
         )
-        return is_watched and super()._streams(X, *others)
+        return is_watched and self.hidden_ == "binary" and super()._streams(X, *others)
 
-    def _unscale(self, values: Array) -> Array:
-        return super()._unscale(values * ~self.is_constant_)
+    def _table_of(self, states: Array) -> Array:
+        return super()._table_of(states * ~self.is_constant_)
 
-    def _units(self, step: Step) -> GaussianUnits:
+    @property
+    def _model(self) -> Model:
         bounds = self._log_variance_bounds if self.learn_variance else None
-        return GaussianUnits(step, self._parameters(), self.base_, bounds)
+        return replace(super()._model, log_variance=self.log_variance_, variance_bounds=bounds)
+
+    @property
+    def _mixture(self) -> Mixture:
+        return super()._mixture._replace(variances=self.mixture_variances_)
+
+    def _mixture_fit(self, rows: Array, known: Array | None) -> MixtureFit:
+        return MixtureFit(rows, None, self.min_variance, known)
+
+    def _keep_mixture(self, mixture: Mixture) -> None:
+        super()._keep_mixture(mixture)
+        self.mixture_variances_ = mixture.variances
+
+    def _independent_units(self, base: Array) -> Mixture:
+        return Mixture(np.ones(1), np.zeros((1, len(base))), np.exp(base[None]))
+
+    def _keep_normalizable(self) -> None:
+        if self.hidden_ != "binary":
+            weaken_couplings(self._model)
+
+    def _noise_in_gradient(self, n_rows: float) -> float:
+        n_hidden, n_visible = self.components_.shape
+        return 0.04 * math.sqrt(n_visible / n_rows * min(n_hidden / 64, 1))
 
     @property
     def _log_variance_bounds(self) -> tuple[float, float]:
@@ -164,15 +194,6 @@ class GaussianRBM(BoltzmannBlock):
             raise ValueError(f"max_variance={most} is below min_variance={self.min_variance}.")
         return math.log(self.min_variance), math.log(most)
 
-    def _draw_base(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return rng.standard_normal(shape, np.float32) * np.exp(self.base_ / 2)
-
     def _encoder(self) -> Dense:
         weights = self.components_ * np.exp(-self.log_variance_)
         return Dense(weights.T, self.intercept_hidden_, Activation.SIGMOID)
-
-    def _encode(self, feed: Feed) -> Feed:
-        """The same, with the weights read where they lie."""
-        precision = np.exp(-self.log_variance_)
-        signal = feed.scaled(self.scaler_).through(lambda _, v: v * precision, feed.n_features)
-        return super()._encoder().after(signal)

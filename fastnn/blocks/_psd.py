@@ -12,15 +12,17 @@ from fastnn._base.checks import (
 )
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply
 from fastnn._engine.dense import Dense
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
-from fastnn._engine.step import ACTIVATIONS
+from fastnn._engine.step import ACTIVATIONS, Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.scaling import unit_length
 from fastnn._estimator.streaming import on_snapshot
+from fastnn._kernels.ops import Buffer, Function
 from fastnn._rules.sparse import PredictiveSparseDecomposition, encode_exactly
 from fastnn.blocks._block import Block
 
@@ -111,6 +113,13 @@ class PSD(Block):
         return PredictiveSparseDecomposition(
             dictionary, W, bias, gain, self._scaled_alpha, self.beta
         )
+
+    def _row_scores(self, step: Step, x: Buffer) -> Buffer:
+        """By the encoder's codes."""
+        codes = replace(self._encoder(), gain=self.gain_)(step, x)
+        error = self._decoder()(step, codes) - x
+        sizes = step.dot(apply(Function.ABS, codes))
+        return -0.5 * step.dot(error * error) - self._scaled_alpha * sizes
 
     def _encoder(self) -> Dense:
         activation, gain = ACTIVATIONS[self._activation], self.gain_ / self.factor_

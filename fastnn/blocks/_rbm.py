@@ -1,28 +1,29 @@
-"""The restricted Boltzmann machine with binary units."""
+"""The restricted Boltzmann machine with binary visible units."""
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
 
 from fastnn._base.checks import (
     AUTO,
-    FLAG,
 )
+from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array
-from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, setting
 from fastnn._estimator.streaming import on_snapshot
-from fastnn._rules.units import BinaryUnits
-from fastnn.blocks._boltzmann import BoltzmannBlock
+from fastnn._rules.boltzmann.annealing import cumulants
+from fastnn._rules.boltzmann.mixture import Mixture
+from fastnn.blocks._binary import BinaryBlock
+from fastnn.blocks._block import Extras
 
 
 @declared
-class RBM(BoltzmannBlock):
-    """Restricted Boltzmann machine with binary visible and hidden units."""
+class RBM(BinaryBlock):
+    """Restricted Boltzmann machine with binary visible units."""
 
     n_components: int = setting(default=256, kw_only=False, help="Hidden units.")
     sparsity_target: float | str | None = setting(
@@ -32,20 +33,46 @@ class RBM(BoltzmannBlock):
         'pre-trains a classifier or regressor, which makes SGD\'s "auto" rate 0.3; otherwise'
         " None.",
     )
-    binarize: bool = setting(
-        default=False,
-        allowed=FLAG,
-        help="Draw a new binary row from each grey one whenever it is used.",
+    solver: str = setting(
+        default="auto",
+        also=AUTO,
+        help='"auto" is Adam. For binary hidden units it is SGD if `learning_rate` or '
+        "`weight_decay` is given, and in pre-training.",
     )
-    input_range: str = setting(
-        default="check", help="Refuse to train on data outside [0, 1], or scale it into that range."
-    )
-    solver: str = setting(default="sgd")
     learning_rate: float | str = setting(
-        default="auto", help='The first rate. "auto" is 0.1 for SGD.'
+        default="auto",
+        help='The first rate. "auto" is 0.1 for SGD, and for Adam 0.1 / √n_components up to 0.03.',
     )
 
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.1, "adam": 0.003}
+    @classmethod
+    def from_weights(
+        cls, W: Any, b_hidden: Any, b_visible: Any, X: Any = None, **settings: Any
+    ) -> Self:
+        """A fitted model with these weights, of shapes (hidden, visible), (hidden,) and (visible,).
+
+        Units are 0 or 1. Rows `X` like those that it was trained on show sampling and log Z where
+        its modes are. Without them, chains from random starts must find those. `settings` are the
+        constructor's.
+        """
+        W, b_hidden, b_visible = _read_layer(W, b_hidden, b_visible)
+        settings.setdefault("dtype", "float32" if W.dtype == np.float32 else "float64")
+        model = cls(len(W), **settings)
+        model._check_settings()
+        if model.input_range != "check":
+            raise ValueError('Given weights act on rows in [0, 1], so input_range must be "check".')
+        model.n_features_in_, model.scaler_, model.validation_scores_ = W.shape[1], None, None
+        model._begin(W.size)
+        model.components_ = np.array(W, model.dtype, order="F")
+        model.intercept_hidden_ = np.zeros(len(W), model.dtype)
+        model.intercept_visible_ = np.array(b_visible, model.dtype)
+        model._keep_mixture(model._independent_units(b_visible + W.sum(axis=0) / 2))
+        model._start_units(model.mixture_means_[0])
+        model.intercept_hidden_[:], model.binarize_ = b_hidden, False
+        if X is not None:
+            rows = model._scale(model._read_whole_rows(X))
+            model.offset_visible_ = Columns(model._engine(), rows).mean.astype(model.dtype)
+            model._study(rows, Extras())
+        return model
 
     @on_snapshot
     def pseudo_likelihood(self, X: Any, *, exact: bool = False, random_state: Any = None) -> Array:
@@ -54,7 +81,7 @@ class RBM(BoltzmannBlock):
         Unless `exact`, it is estimated without bias from one random unit per row. That is the same
         unit in every call, unless `random_state` is given.
         """
-        chunks = self._engine(np.float64).chunks(self._read_states(X))
+        chunks = self._engine(np.float64).chunks(self._as_scored(self._read_whole_rows(X)))
         rng = self._repeatable(random_state)
         n_units = self.n_features_in_
 
@@ -68,8 +95,20 @@ class RBM(BoltzmannBlock):
     def _log_conditional(self, v: Array, inputs: Array, unit: Any) -> Array:
         flip = 1 - 2 * v[np.arange(len(v)), unit]
         flipped = inputs + flip[:, None] * self.components_.T[unit]
-        gain = (np.logaddexp(0, flipped) - np.logaddexp(0, inputs)).sum(axis=1)
+        engine, model = self._engine(np.float64), self._model
+        gain = cumulants(engine, model, flipped) - cumulants(engine, model, inputs)
         return -np.logaddexp(0, gain + flip * self.intercept_visible_[unit])
+
+    @property
+    def _solver(self) -> str:
+        if self.solver != "auto":
+            return self.solver
+        is_by_hand = self.learning_rate != "auto" or self.weight_decay
+        return "sgd" if is_by_hand and self.hidden == "binary" else "adam"
+
+    def _prepare_as_layer(self) -> None:
+        super()._prepare_as_layer()
+        self.solver = "sgd" if self.solver == "auto" else self.solver
 
     def _prepare_for_fine_tuning(self) -> None:
         """The plain code is dense, and tells classes apart less well than a sparse one."""
@@ -82,15 +121,24 @@ class RBM(BoltzmannBlock):
         if (self.solver, self.learning_rate) == ("sgd", "auto"):
             self.learning_rate = 0.3
 
-    def _units(self, step: Step) -> BinaryUnits:
-        return BinaryUnits(step, self._parameters(), self.base_)
+    def _independent_units(self, base: Array) -> Mixture:
+        return Mixture(np.ones(1), expit(base[None].astype(np.float64)).clip(1e-6, 1 - 1e-6))
 
-    def _draw_base(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return rng.random(shape, np.float32) < expit(self.base_)
+    def _upgrade_fitted_format_1(self) -> None:
+        super()._upgrade_fitted_format_1()
+        self.binarize_ = bool(self.binarize)
 
-    def _as_states(self, rows: Array, rng: np.random.Generator) -> Array:
-        return rng.random(rows.shape) < rows
 
-    def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
-        super()._initialize(scaled, rng)
-        self.base_ = self.intercept_visible_.copy()
+def _read_layer(*arrays: Any) -> list[Array]:
+    names = "W", "b_hidden", "b_visible"
+    W, *biases = layer = [as_numbers(*pair) for pair in zip(arrays, names, strict=True)]
+    if W.ndim != 2 or W.size == 0 or [own.shape for own in biases] != [W.shape[:1], W.shape[1:]]:
+        shapes = ", ".join(str(own.shape) for own in layer)
+        raise ValueError(
+            "W, b_hidden and b_visible must have the shapes (hidden, visible), (hidden,) and "
+            f"(visible,), not {shapes}. Some libraries hold W transposed."
+        )
+    for name, array in zip(names, layer, strict=True):
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} contains NaN or infinity.")
+    return layer

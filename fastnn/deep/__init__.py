@@ -5,6 +5,7 @@ from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._belief import DeepBeliefNetwork, LabelledRBM
 from fastnn.deep._classifier import DeepClassifier
 from fastnn.deep._network import DeepNetwork
+from fastnn.deep._rbm_classifier import RBMClassifier
 from fastnn.deep._regressor import DeepRegressor
 from fastnn.deep._stack import StackedEncoder
 
@@ -15,6 +16,7 @@ __all__ = [
     "DeepNetwork",
     "DeepRegressor",
     "LabelledRBM",
+    "RBMClassifier",
     "StackedEncoder",
 ]
 

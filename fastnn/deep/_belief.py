@@ -22,7 +22,6 @@ from fastnn._engine.columns import apply, softmax
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
-from fastnn._engine.step import Step
 from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
@@ -38,18 +37,20 @@ from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.scaling import clipped, identity, shared_units, unit_range
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier
-from fastnn._estimator.training import MiniBatchEstimator, enough_epochs
+from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.validation import layer_sizes, require_targets
 from fastnn._kernels.ops import Activation, Buffer, Function
-from fastnn._rules.belief import Labels, WakeSleep, class_scores
-from fastnn._rules.gibbs import run_chains
+from fastnn._rules.belief import Labels, WakeSleep
+from fastnn._rules.boltzmann.classifier import class_scores
+from fastnn._rules.boltzmann.gibbs import run_chains
+from fastnn._rules.boltzmann.machine import Model
+from fastnn._rules.boltzmann.mixture import Mixture, draw_states
 from fastnn._rules.settings import check_settings
-from fastnn._rules.units import BinaryUnits, LabelledUnits
 from fastnn.blocks import RBM, GaussianRBM
+from fastnn.blocks._binary import BINARY_CONTRAST
 from fastnn.deep._layer_checks import MATRICES, VECTORS, need_layers, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 
-BINARY_CONTRAST = 0.6
 # Left free, a Gaussian unit takes for noise any column that is independent of the rest, and the
 # labels on top would never hear of it.
 FOR_CLASSES: dict[str, Any] = {"learn_variance": False, "min_variance": 0.25, "max_variance": 0.25}
@@ -61,11 +62,16 @@ class LabelledRBM(RBM):
 
     n_classes_ = fitted(f.size("classes"))
 
-    def log_partition(self, *_: Any, **__: Any) -> Any:
-        raise ValueError("The partition function of an RBM with label units is not available.")
+    @property
+    def _model(self) -> Model:
+        edges = np.array([self.n_features_in_ - self.n_classes_, self.n_features_in_])
+        return replace(super()._model, edges=edges)
 
-    def _units(self, step: Step) -> BinaryUnits:
-        return LabelledUnits(step, self._parameters(), self.base_, self.n_classes_)
+    def _independent_units(self, base: Array) -> Mixture:
+        mixture = super()._independent_units(base)
+        labels = mixture.means[0, -self.n_classes_ :]
+        labels[:] = (labels / labels.sum()).clip(1e-6, 1 - 1e-6)
+        return mixture
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
@@ -88,7 +94,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         help="An `RBM` for every layer, or one per layer, as in `StackedEncoder`; the first of "
         'several may be a `GaussianRBM`. Every `RBM` gets ``binarize=True``, and an "auto" '
         "rate of 0.3 for SGD. The top one's sampling settings hold in wake-sleep too. By "
-        "default each has 100,000 / rows epochs, from 30 to 1,000, and the first is "
+        "default the first is "
         "Gaussian unless X is nearly binary, or pixels or counts. Given `y`, that one keeps"
         " a quarter of each column's variance.",
     )
@@ -183,19 +189,18 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         if y is not None or self.classes_ is not None:
             # From noise, a chain may fall into another class's basin and never leave.
             classes = self._starting_classes(y, len(states), rng)
-            states[...] = top._as_states(self.class_means_[classes], rng)
+            states[...] = draw_states(self.class_means_[classes], None, rng)
         is_label = np.broadcast_to(np.arange(states.shape[1]) >= width, states.shape)
         clamped = None if y is None else is_label
         rows = np.zeros_like(states)
-        run_chains(engine, top._units, states, n_steps - 1, rng, clamped)
-        run_chains(engine, top._units, states, 1, rng, clamped, averages=rows)
+        run_chains(engine, top._model, states, int(n_steps), rng, clamped, means=rows)
 
         rows, states = rows[:, :width], states[:, :width]
         for i, layer in reversed(list(enumerate(self._downs()))):
             is_real = self._is_real and i == 0
             down = Dense(*layer, Activation.IDENTITY if is_real else Activation.SIGMOID)
             rows = engine.evaluate(down.after(Feed.of(states)))
-            states = rng.normal(rows) if is_real else top._as_states(rows, rng).view(np.uint8)
+            states = rng.normal(rows) if is_real else draw_states(rows, None, rng).view(np.uint8)
         varies = ~self.blocks_[0].is_constant_ if self._is_real else True
         return self.scaler_.inverse_transform((rows if means else states) * varies)
 
@@ -244,7 +249,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         """Classes differ by little beside the sums over the hidden units, so this needs float64."""
         top, labels = self.top_, slice(-len(self._classes()), None)
         weights, biases = top.components_.T[labels], top.intercept_visible_[labels]
-        return softmax(class_scores(inputs, weights, biases))
+        return softmax(class_scores(inputs, [*map(inputs.step.constant, weights)]) + biases)
 
     @property
     def _n_features_out(self) -> int:
@@ -291,7 +296,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
             feed = labels.after(feed)
             groups = map(feed.only, labels.rows_by_class())
             self.class_means_ = np.array([Columns(self._engine(), rows).mean for rows in groups])
-        top._fit_feed(feed)
+        fit_blocks([top], feed)
 
         self.blocks_, self.top_ = [*below, top], deepcopy(top)
         self.generative_coefs_ = [block.components_.copy() for block in below]
@@ -317,7 +322,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
     def _make_blocks(self, columns: Columns, rng: np.random.Generator) -> list[Any]:
         pretrain, depth = self.pretrain, len(self._widths()) - 1
         if pretrain is None:
-            pretrain = [RBM(max_iter=enough_epochs(columns.feed.n_rows))] * depth
+            pretrain = [RBM()] * depth
             if depth > 1 and not (_is_nearly_binary(columns) or _is_pixels(columns)):
                 pretrain[0] = GaussianRBM(**{} if self.classes_ is None else FOR_CLASSES)
         blocks = make_blocks(self, pretrain, rng)

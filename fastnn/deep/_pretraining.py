@@ -12,6 +12,7 @@ from sklearn.base import clone
 from fastnn._engine.feed import Feed
 from fastnn._estimator.validation import layer_sizes
 from fastnn.blocks import Block
+from fastnn.blocks._block import Extras
 
 
 def require_a_layer(hidden_layer_sizes: Any) -> None:
@@ -28,6 +29,8 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
             f"pretrain must be an RBM, GaussianRBM, AutoEncoder or PSD, or one for each of the "
             f"{len(sizes)} hidden layers, got {pretrain!r}."
         )
+    if others := [block for block in templates if not block._can_pretrain]:
+        raise ValueError(f"{others[0]!r} is not one layer of sigmoid units, and cannot pre-train.")
     blocks: list[Block] = []
     for template, size in zip(templates, sizes, strict=True):
         seed = int(rng.integers(2**32))
@@ -41,6 +44,7 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
         )
         owner._lend_precision(block)
         block._check_for_training()
+        block._prepare_as_layer()
         if block._is_binary and blocks and blocks[-1]._activation != "sigmoid":
             block.set_params(input_range="scale")
         blocks.append(block)
@@ -50,7 +54,7 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
 def fit_blocks(blocks: Sequence[Block], feed: Feed) -> Feed:
     """Train each block on the output of those below, made a batch at a time. Return the top's."""
     for block in blocks:
-        block._fit_feed(feed)
+        block._fit_feed(feed, False, False, Extras(is_layer=True))
         feed = block._encode(feed)
     return feed
 

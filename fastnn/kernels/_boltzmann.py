@@ -8,9 +8,9 @@ from typing import Any
 from fastnn._base.tables import require_unit_range
 from fastnn._base.types import Array
 from fastnn._kernels.arrays import finite_range
-from fastnn._rules.boltzmann import ContrastiveDivergence
+from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
+from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.settings import check_settings
-from fastnn._rules.units import BinaryUnits
 from fastnn.kernels._arguments import Placement, matrix_shape, require_shape
 from fastnn.kernels._trainer import Trainer
 from fastnn.kernels._training import BoundRule
@@ -147,16 +147,19 @@ def _learner(
 ) -> BoundRule:
     check_settings(k=k)
     arrays = placement.parameters(in_place, W=W, b_hidden=b_hidden, b_visible=b_visible)
-    hidden, visible = matrix_shape(arrays["W"], "W")
-    require_shape(arrays["b_hidden"], "b_hidden", (hidden,))
-    require_shape(arrays["b_visible"], "b_visible", (visible,))
+    model = require_layer(arrays)
+    visible = len(model.b)
     if chains is not None:
         chains = placement.parameters(True, **(arrays if in_place else {}), chains=chains)["chains"]
         require_shape(chains, "chains", (matrix_shape(chains, "chains")[0], visible))
         if check_input:
             require_unit_range(*finite_range(chains, "chains"), "Start them from data.", "chains")
-    layer = tuple(arrays.values())
-    rule = ContrastiveDivergence(
-        lambda step: BinaryUnits(step, layer), k, [] if chains is None else [chains]
-    )
+    rule = ContrastiveDivergence(model, k, chains)
     return BoundRule(placement, rule, arrays, visible, binary=True, check_input=check_input)
+
+
+def require_layer(arrays: dict[str, Array]) -> Model:
+    hidden, visible = matrix_shape(arrays["W"], "W")
+    require_shape(arrays["b_hidden"], "b_hidden", (hidden,))
+    require_shape(arrays["b_visible"], "b_visible", (visible,))
+    return Model(arrays["W"], arrays["b_hidden"], arrays["b_visible"])

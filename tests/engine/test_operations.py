@@ -123,8 +123,15 @@ def sample_with_an_addend(b):
 def blended_affine(b, is_sampled):
     (x, X), (w, W), (c, C) = b.rows(), b.constant(b.width, 9), b.constant(9)
     (beta, B), (base, Z) = b.rows(1), b.rows(9)
-    layer, means = Layer(w, c, Activation.SIGMOID, blend=(beta, base)), expit(B * (X @ W + C - Z) + Z)
-    return (b.step.sample(x, layer), b.draws.bernoulli(means)) if is_sampled else (b.step.forward(x, layer), means)
+    layer, means = (
+        Layer(w, c, Activation.SIGMOID, blend=(beta, base)),
+        expit(B * (X @ W + C - Z) + Z),
+    )
+    return (
+        (b.step.sample(x, layer), b.draws.bernoulli(means))
+        if is_sampled
+        else (b.step.forward(x, layer), means)
+    )
 
 
 @case(*Activation)
@@ -249,7 +256,9 @@ def cumulant(b, kind):
         is_binary = kind == Family.BINARY
         return (np.logaddexp(0, values).sum(1) if is_binary else logsumexp(values, axis=1))[:, None]
 
-    return b.step.cumulant(x, kind, gain, less, b.step.cumulant(x, kind)), of(G * X) - of(L * X) + of(X)
+    return b.step.cumulant(x, kind, gain, less, b.step.cumulant(x, kind)), of(G * X) - of(
+        L * X
+    ) + of(X)
 
 
 @case()

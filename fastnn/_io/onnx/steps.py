@@ -119,8 +119,7 @@ class Translator:
         return FUNCTIONS[op.function](x)
 
     def cumulant(self, op: ops.Cumulant) -> Tensor:
-        assert op.family == ops.Family.BINARY
-        assert not (op.less or op.addend)
+        assert (op.family, op.less, op.addend) == (ops.Family.BINARY, None, None)
         terms = FUNCTIONS[Function.SOFTPLUS](self._read(op.input) * self._read(op.gain))
         return terms.reduce("Sum", -1, keepdims=True)
 
@@ -196,7 +195,9 @@ def _log_mills(x: Tensor) -> Tensor:
         series = (series + term) * y
     ratio, half_square = (series + terms[0]) * inverse, (up := x.apply("Relu")) * up * 0.5
     rest = (ratio * half_square.apply("Neg").apply("Exp")).apply("Neg") + math.sqrt(math.tau)
-    return half_square + x.compare("Greater", 0).apply("Where", rest, ratio, dtype=x.dtype).apply("Log")
+    return half_square + x.compare("Greater", 0).apply("Where", rest, ratio, dtype=x.dtype).apply(
+        "Log"
+    )
 
 
 def _numbers(row: Buffer) -> Array:

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._kernels.groups import Group, binary_cumulant, one_of_cumulant, reduce_group, share_group, stacked_unit
+from fastnn._kernels.groups import (
+    Group,
+    binary_cumulant,
+    one_of_cumulant,
+    reduce_group,
+    share_group,
+    stacked_unit,
+)
 from fastnn._kernels.jit.compiler import compiled, summing
 from fastnn._kernels.jit.context import (
     Context,

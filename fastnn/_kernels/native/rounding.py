@@ -34,8 +34,10 @@ def rounded_copies(program: Program, is_prepared: bool) -> dict[Buffer, Array]:
         return {}  # it hands out gradients
     layers = [op for op in operations if isinstance(op, Affine) and not op.exact]
     uses = Counter(op.weights for op in layers)
+    # Only descent renews a copy.
+    changed = {own for op in operations if not isinstance(op, Descend) for own in op.written()}
     copies = {}
-    for weights in {op.weights for op in layers if op.sample}:
+    for weights in {op.weights for op in layers if op.sample} - changed:
         rows = ROWS_TO_ROUND if weights.rows * weights.columns >= FEW_WEIGHTS else ROWS_TO_ROUND_FEW
         fewest_rows = -(-rows // uses[weights]) if is_prepared or weights in moved else 1
         if _narrower_side(weights) >= FEWEST_UNITS:

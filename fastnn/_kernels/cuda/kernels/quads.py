@@ -251,7 +251,7 @@ def _with_noise(op: Any, x: Any, draw: Any) -> Any:
 @device
 def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.input, quad, context)
-    if op.noise == Noise.GAUSSIAN or op.noise == Noise.CUT_NORMAL:  # noqa: PLR1714
+    if op.noise == Noise.GAUSSIAN or op.noise == Noise.CUT_NORMAL:
         words = random_words(context.seed, context.step, op.stream, quad.row, quad.column)
         u = _uniform(context.zero, words)
         if op.noise == Noise.GAUSSIAN:

@@ -10,7 +10,14 @@ from fastnn._kernels.cuda.kernels.context import StepContext, dispatcher
 from fastnn._kernels.cuda.kernels.registers import divided, lanes_max, lanes_sum, larger
 from fastnn._kernels.cuda.language import advanced, device, int64, span
 from fastnn._kernels.cuda.records import Operand
-from fastnn._kernels.groups import Group, binary_cumulant, one_of_cumulant, reduce_group, share_group, stacked_unit
+from fastnn._kernels.groups import (
+    Group,
+    binary_cumulant,
+    one_of_cumulant,
+    reduce_group,
+    share_group,
+    stacked_unit,
+)
 from fastnn._kernels.ops import Family
 from fastnn._kernels.scalar import exp, random_words, softmax_cost, softmax_slope, uniform_of_row
 
