@@ -1,5 +1,7 @@
 """What `fastnn.plot` draws."""
 
+import io
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -317,12 +319,62 @@ def test_an_ensembles_gate_weights_give_its_prediction(combiner):
     np.testing.assert_allclose(mixed, model.predict(X), atol=1e-3)
 
 
+# Samples against data, and categories
+
+
+@pytest.fixture(scope="module")
+def letters():
+    frame = pd.DataFrame(
+        np.random.default_rng(0).choice(["A", "$x^2$ long"], (80, 3)), columns=["a", "$b$", "c"]
+    )
+    return fastnn.CategoricalRBM(2, max_iter=2, random_state=0).fit(frame), frame
+
+
+def test_moments_and_components_are_those_of_the_visible_units(letters):
+    (model, frame), weights = letters, 1.0 * (np.arange(80) < 40)
+    on, samples = (
+        np.stack([frame != "A", frame == "A"], axis=2).reshape(80, 6),
+        frame.to_numpy()[40:],
+    )
+    ax = plot.moments(model, frame, samples, sample_weight=weights, ax=Figure().subplots())
+    np.testing.assert_allclose(
+        ax.collections[0].get_offsets().T, [on[:40].mean(0), on[40:].mean(0)], 1e-6
+    )
+    ax = plot.moments(model, frame, order=2, ax=Figure().subplots())
+    between = np.cov(on.T, bias=True)[np.arange(6)[:, None] // 2 < np.arange(6) // 2]
+    np.testing.assert_allclose(
+        np.sort(ax.collections[0].get_offsets()[:, 0]), np.sort(between), atol=1e-6
+    )
+    data, drawn = plot.principal_components(
+        model, frame, samples, ax=Figure().subplots()
+    ).collections
+    np.testing.assert_allclose(data.get_offsets()[40:], drawn.get_offsets(), atol=1e-5)
+    np.testing.assert_allclose(
+        data.get_offsets().var(axis=0), np.linalg.eigvalsh(np.cov(on.T, bias=True))[:-3:-1], 1e-4
+    )
+
+
+def test_couplings_and_a_units_logo(letters):
+    model, _ = letters
+    ax = plot.couplings(model, ax=Figure().subplots())
+    np.testing.assert_array_equal(ax.images[0].get_array(), model.couplings())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "$b$", "c"]
+    ax = plot.unit_weights(model, 1, ax=Figure().subplots())
+    ax.figure.savefig(io.BytesIO())
+    heights = [
+        own.get_patch_transform().transform_path(own.get_path()).get_extents().height
+        for own in ax.patches
+    ]
+    np.testing.assert_allclose(heights, np.abs(model.unit_weights(1)).ravel(), 1e-4)
+
+
 # Errors
 
 
 @pytest.mark.parametrize("name", plot.__all__)
 def test_unfitted_and_unsuitable_models(name):
-    draw, data = getattr(plot, name), [BLOBS] * (name in ("reconstructions", "gate_regions"))
+    with_rows = "reconstructions", "gate_regions", "moments", "principal_components"
+    draw, data = getattr(plot, name), [BLOBS] * (name in with_rows)
     with pytest.raises(NotFittedError):
         draw(fastnn.RBM(), *data)
     with pytest.raises(TypeError, match=r"needs .* MinMaxClassifier is not one"):

@@ -90,6 +90,12 @@ def share(x: Buffer, sharing: Sharing, edges: Any = None, into: Buffer | None = 
     return output
 
 
+def choose(logits: Buffer) -> Buffer:
+    """The number of one column for each row, drawn by the softmax."""
+    step = logits.step
+    return step.dot(share(logits, Sharing.DRAW), step.constant(np.arange(logits.columns)))
+
+
 def softmax(x: Buffer, size: int | None = None) -> Buffer:
     """Over each `size` columns in turn, or over all."""
     return share(x, Sharing.SOFTMAX, np.arange(0, x.columns + 1, size or x.columns))

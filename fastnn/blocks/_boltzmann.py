@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial as bind
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,14 +19,17 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import Stream
-from fastnn._kernels.ops import Buffer, Noise, Source
+from fastnn._kernels.ops import Buffer, Noise
 from fastnn._rules.boltzmann.annealing import anneal
 from fastnn._rules.boltzmann.balancing import rounds, tilt
-from fastnn._rules.boltzmann.divergence import ContrastiveDivergence, Lasso, Offsets
-from fastnn._rules.boltzmann.gibbs import with_gaps_drawn
+from fastnn._rules.boltzmann.centring import Offsets
+from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
+from fastnn._rules.boltzmann.gaps import DrawGaps
 from fastnn._rules.boltzmann.hidden import HIDDEN_UNITS
+from fastnn._rules.boltzmann.lasso import Lasso
 from fastnn._rules.boltzmann.machine import Machine, Model
-from fastnn._rules.boltzmann.mixture import MOST_COMPONENTS, ROWS, Mixture, MixtureFit
+from fastnn._rules.boltzmann.mixture import Mixture
+from fastnn._rules.boltzmann.mixture_fit import MOST_COMPONENTS, ROWS, MixtureFit
 from fastnn._rules.boltzmann.tempering import Ladders
 from fastnn.blocks._block import Extras
 from fastnn.blocks._distribution import DRAWS, Distribution
@@ -37,7 +39,7 @@ FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
 CLUSTERED, FAR_APART = 0.01, 1e-6  # overlaps
 LARGE_JOB, FEWEST_COUNTED = 2**33, 10_000  # rows times weights; and rows
 STEPS, MOST_WORK = 4000, 2**31  # the second is steps times weights
-MOST_LADDERS, GAP_SWEEPS = 48, 5
+MOST_LADDERS = 48
 HIDDEN = one_of(*HIDDEN_UNITS)
 
 
@@ -427,7 +429,11 @@ class BoltzmannBlock(Distribution):
         return Offsets(self.offset_visible_, self.offset_hidden_, self._solver == "adam")
 
     def _completion(self, gaps: Array | None) -> Callable[[Machine, Buffer], Buffer] | None:
-        return None if gaps is None else bind(_fill_gaps, self._by_unit(gaps, True).view(np.uint8))
+        return (
+            None
+            if gaps is None
+            else DrawGaps(self._by_unit(gaps, True).view(np.uint8), self._mixture)
+        )
 
     def _prepare_chains(self, n_rows: int) -> None:
         """Keep those that still suit the settings."""
@@ -479,7 +485,3 @@ def _known_means(table: Array, weights: Array | None) -> Array:
     """Rounding takes none beyond its column's range."""
     means = np.ma.average(np.ma.masked_invalid(table.astype(np.float64)), 0, weights)
     return np.clip(np.asarray(means), np.nanmin(table, axis=0), np.nanmax(table, axis=0))
-
-
-def _fill_gaps(gaps: Array, rbm: Machine, x: Buffer) -> Buffer:
-    return with_gaps_drawn(rbm, x, rbm.step.batch(Source(gaps)), GAP_SWEEPS)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastnn._base.cells import read_cells
 from fastnn._base.checks import Allowed
@@ -83,10 +83,13 @@ class CategoricalRBM(BoltzmannBlock):
         columns' norms. The highest entries predict a protein's contacts.
         """
         check_is_fitted(self)
+        return couplings(self.components_, self._unit_variances(), self.edges_)
+
+    def _unit_variances(self) -> Array:
+        """Given a row, and on average over rows like the data's."""
         rows = self._noise(COUPLING_ROWS, self._repeatable(None))
         rows = rows if self.chains_ is None else np.r_[rows, self.chains_]
-        variances = mean_variances(self._engine(np.float64), self._model, rows)
-        return couplings(self.components_, variances, self.edges_)
+        return mean_variances(self._engine(np.float64), self._model, rows)
 
     def unit_weights(self, unit: int) -> list[Array]:
         """A hidden unit's weights on each column's states, less their mean in that column."""
@@ -130,6 +133,8 @@ class CategoricalRBM(BoltzmannBlock):
 
     def _read_codes_of(self, X: Any, name: str, reset: bool, is_strict: bool) -> Feed:
         X = _categories.as_table(X)
+        if isinstance(X, np.ndarray) and X.dtype.kind not in "OSTU":  # for scikit-learn's messages
+            check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
         table = read_cells(X, name)
         check_columns(self, X, reset, name)
         if reset:

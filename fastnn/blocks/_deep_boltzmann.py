@@ -19,8 +19,8 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.validation import layer_sizes
 from fastnn._kernels.ops import Activation, Buffer
+from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.deep import entropy, with_even_layers
-from fastnn._rules.boltzmann.divergence import Offsets
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn.blocks._binary import BinaryBlock
 
@@ -42,7 +42,8 @@ class DeepBoltzmannMachine(BinaryBlock):
     n_passes: int = setting(
         default=4,
         allowed=integer(1, 1000),
-        help="Gibbs sweeps of the hidden layers given the data, per update. Mean field in their place would shrink the upper weights to nothing.",
+        help="Gibbs sweeps of the hidden layers given the data, per update. Mean field in their "
+        "place would shrink the upper weights to nothing.",
     )
 
     components_ = fitted(

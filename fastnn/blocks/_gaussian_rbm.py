@@ -25,7 +25,8 @@ from fastnn._estimator.scaling import for_gaussian_units
 from fastnn._kernels.ops import Activation
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.machine import Model
-from fastnn._rules.boltzmann.mixture import Mixture, MixtureFit
+from fastnn._rules.boltzmann.mixture import Mixture
+from fastnn._rules.boltzmann.mixture_fit import MixtureFit
 from fastnn._rules.boltzmann.stability import weaken_couplings
 from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann import BoltzmannBlock
@@ -141,7 +142,7 @@ class GaussianRBM(BoltzmannBlock):
     def _rule(
         self, scaled: Feed, partial: bool = False, extras: Extras | None = None
     ) -> ContrastiveDivergence:
-        """A step may couple two unbounded layers too strongly. Their chains must live to undo it."""
+        """A step may couple two unbounded layers too strongly. Chains must live to undo that."""
         rule = super()._rule(scaled, partial, extras)
         return (
             rule

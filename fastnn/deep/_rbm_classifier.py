@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from copy import deepcopy
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.kept import PREDICTION
+from fastnn._estimator.kept import PREDICTION, with_state
 from fastnn._estimator.labels import distinct_labels, encode_labels, read_labels
 from fastnn._estimator.scaling import unit_range
 from fastnn._estimator.tables import TableReader
@@ -30,6 +31,7 @@ from fastnn._kernels.ops import Buffer
 from fastnn._rules.boltzmann.classifier import Hybrid, class_scores
 
 MOST_CLASSES = 1000
+CANDIDATES, USUAL, FEWEST_TRIED, MOST_TRIED = (0.001, 0.01, 0.1), 0.01, 100, 10_000
 
 
 @declared
@@ -44,10 +46,12 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
     generative: float | str = setting(
         default="auto",
         allowed=NON_NEGATIVE | AUTO,
-        help="The weight of -log P(x, y) beside -log P(y | x). It guards against overfitting.",
+        help="The weight of -log P(x, y) beside -log P(y | x), which guards against overfitting. "
+        f'"auto" tries {CANDIDATES} on a quarter of the rows, if there are from {FEWEST_TRIED} to '
+        f"{MOST_TRIED:,}, and is otherwise {USUAL}.",
     )
     learning_rate: float | str = setting(
-        default="auto", help='The first rate. "auto" is 0.003 for Adam, and 0.1 for SGD.'
+        default="auto", help='The first rate. "auto" is 0.2 / √inputs for Adam, and 0.1 for SGD.'
     )
     max_iter: int | str = setting(
         default="auto", also=AUTO, help='Epochs; "auto" is 100,000 / rows, from 20 to 1,000.'
@@ -60,6 +64,8 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
     intercept_hidden_ = fitted(f.floats("hidden units"))
     intercept_visible_ = fitted(f.floats("inputs"))
     intercept_label_ = fitted(f.floats("classes"))
+    offset_visible_ = fitted(f.floats("inputs"), "The inputs' means, on which descent is centred.")
+    generative_ = fitted(f.scalar(NON_NEGATIVE), "The weight that it trained with.")
     loss_curve_ = fitted(f.curve, "Each epoch's mean of -log P(y | x).")
 
     _parameter_names = (
@@ -67,7 +73,6 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
         *("intercept_hidden_", "intercept_visible_", "intercept_label_"),
     )
     _predicts_from = *_parameter_names, "scaler_"
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.1, "adam": 0.003}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of X and their classes. Each epoch draws rows by their weights."""
@@ -88,10 +93,12 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
                 self._follow(feed)
             else:
                 self._initialize(feed, codes if feed.rows is None else codes[feed.rows], weights)
-            share = 0.01 if self.generative == "auto" else float(self.generative)
-            W, U, c, b, d = self._parameters()
-            rule = Hybrid(W, U, c, b, d, codes[:, None].astype(np.float32), share)
-            self._train(feed.scaled(self.scaler_), rule, False, weights=weights)
+            feed = feed.scaled(self.scaler_)
+            if self.generative != "auto":
+                self.generative_ = float(self.generative)
+            elif not resume:
+                self.generative_ = self._choose_generative(feed, codes, weights)
+            self._learn(feed, codes, weights)
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -105,26 +112,55 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
 
     def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
         """Classes differ by little beside the sums over the hidden units, so those are float64."""
-        layer = Dense(self.components_.T, self.intercept_hidden_)
-        inputs = forward.cast(
-            forward.read(layer.after(feed.scaled(self.scaler_)), self.components_.dtype)
-        )
+        inputs = forward.read(self._inputs(feed.scaled(self.scaler_)), self.components_.dtype)
+        return self._posterior(None, forward.cast(inputs))
+
+    def _inputs(self, scaled: Feed) -> Feed:
+        return Dense(self.components_.T, self.intercept_hidden_).after(scaled)
+
+    def _posterior(self, _: Any, inputs: Buffer) -> Buffer:
         rows = [*map(inputs.step.constant, self.label_weights_)]
         return softmax(class_scores(inputs, rows) + self.intercept_label_)
 
+    def _learn(self, scaled: Feed, codes: Array, weights: Array | None) -> None:
+        (W, U, c, b, d), classes = self._parameters(), codes[:, None].astype(np.float32)
+        rule = Hybrid(W, U, c, b, d, classes, self.generative_, self.offset_visible_)
+        self._train(scaled, rule, False, weights=weights)
+
+    def _choose_generative(self, scaled: Feed, codes: Array, weights: Array | None) -> float:
+        if not FEWEST_TRIED <= scaled.n_rows <= MOST_TRIED:
+            return USUAL
+        order = np.random.default_rng(self.seed_).permutation(scaled.n_rows)
+        held, kept = np.split(order, [len(order) // 4])
+        tried, losses = scaled.only(held), []
+        for candidate in CANDIDATES:
+            twin = with_state(self, deepcopy(vars(self) | {"callback": None, "verbose": False}))
+            twin.generative_ = candidate
+            twin._learn(scaled.only(kept), codes, None if weights is None else weights[kept])
+            found = self._engine(np.float64).evaluate(
+                twin._inputs(tried).through(twin._posterior, len(self.classes_))
+            )
+            costs = -np.log(found[range(len(held)), codes[tried.rows]] + 1e-12)
+            losses.append(np.average(costs, weights=None if weights is None else weights[held]))
+        return CANDIDATES[np.argmin(losses)]
+
     def _parameters(self) -> Sequence[Array]:
         return [getattr(self, name) for name in self._parameter_names]
+
+    def _auto_rate(self) -> float:
+        return 0.1 if self.solver == "sgd" else 0.2 / math.sqrt(self._n_inputs)
 
     def _initialize(self, feed: Feed, codes: Array, weights: Array | None) -> None:
         if (count := len(self.classes_)) > MOST_CLASSES:
             raise ValueError(f"y has {count:,} classes, and the limit is {MOST_CLASSES:,}.")
         columns, width = Columns(self._engine(), feed, weights), int(self.n_components)
-        is_mixed = feed.schema or feed.has_gaps
+        is_mixed = feed.schema or feed.has_gaps or not encoding.are_pixels(columns)
         self.scaler_ = (
             encoding.fit_encoder(columns, encoding.UNIT) if is_mixed else unit_range(columns)
         )
         rng, n_inputs = self._begin(width * (self._n_inputs + count)), self._n_inputs
         mean = Columns(self._engine(), feed.scaled(self.scaler_), weights).mean
+        self.offset_visible_ = mean.astype(self.dtype)
         bound = 1 / math.sqrt(max(width, n_inputs))
         self.components_ = rng.uniform(-bound, bound, (width, n_inputs)).astype(self.dtype, "F")
         self.label_weights_ = rng.uniform(-bound, bound, (count, width)).astype(self.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,13 +17,9 @@ from fastnn._kernels.arrays import (
     shares_memory,
     to_host,
 )
-from fastnn._rules.boltzmann import partition
 from fastnn._rules.boltzmann.annealing import Route
-from fastnn._rules.boltzmann.exploring import explore
 from fastnn._rules.boltzmann.gibbs import advance_chains
 from fastnn._rules.boltzmann.machine import Machine, Model
-from fastnn._rules.boltzmann.mixture import ROWS, MixtureFit
-from fastnn._rules.boltzmann.partition import LogPartition
 from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import (
     Placement,
@@ -33,6 +29,9 @@ from fastnn.kernels._arguments import (
     require_writable,
 )
 from fastnn.kernels._boltzmann import require_layer
+
+if TYPE_CHECKING:
+    from fastnn._rules.boltzmann.partition import LogPartition
 
 
 @clear_frames_on_memory_error()
@@ -145,6 +144,11 @@ def log_partition(
     check_input, backend, n_threads, precision
         See `fastnn.kernels`.
     """
+    # These load SciPy, which the other kernels do without.
+    from fastnn._rules.boltzmann import partition
+    from fastnn._rules.boltzmann.exploring import explore
+    from fastnn._rules.boltzmann.mixture_fit import ROWS, MixtureFit
+
     check_settings(seed=seed)
     if X is None and method == "reverse_ais":
         raise ValueError('X must be given for method="reverse_ais".')

@@ -54,7 +54,7 @@ def unit_weights(model: Any, unit: int | None = None, *, ax: Axes | None = None)
     ----------
     model : a fitted CategoricalRBM
     unit : int, optional
-        By default the one with the longest weights.
+        By default the one that adds most to the couplings.
     ax : Axes, optional
         By default those of a new figure.
 
@@ -64,7 +64,7 @@ def unit_weights(model: Any, unit: int | None = None, *, ax: Axes | None = None)
     """
     require(model, ["couplings"], "a CategoricalRBM")
     if unit is None:
-        unit = int(np.linalg.norm(model.components_, axis=1).argmax())
+        unit = int((np.square(model.components_).sum(axis=1) * model._unit_variances()).argmax())
     check("unit", unit, integer(0, len(model.components_) - 1))
     ax, weights = axes(ax, (9, 3)), model.unit_weights(unit)
     least = LEAST_SHOWN * max(np.abs(own).max() for own in weights)

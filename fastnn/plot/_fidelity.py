@@ -95,7 +95,7 @@ def principal_components(
         raise ValueError("Two principal components need two rows and two columns or more.")
     mean, ax = tables[0].mean(axis=0), axes(ax)
     directions = randomized_svd(tables[0] - mean, 2, random_state=0)[2]
-    style = {"s": dot_area(sum(map(len, tables))), "alpha": 0.6, "linewidths": 0}
+    style: dict[str, Any] = {"s": dot_area(sum(map(len, tables))), "alpha": 0.6, "linewidths": 0}
     dots = [
         ax.scatter(*directions @ (table - mean).T, color=color, label=name, **style)
         for table, name, color in zip(tables, ("data", "samples"), PALETTE, strict=False)

@@ -20,9 +20,9 @@ from fastnn._engine.optimizers import Descent
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import machine, schedule
 from fastnn._kernels.cuda.device import Device
-from fastnn._rules.boltzmann import ContrastiveDivergence
+from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
+from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.tied import TiedBackprop
-from fastnn._rules.units import BinaryUnits
 
 from ..engine.test_rules import supervised_problem, supervised_rule
 from ..estimators.models import outputs
@@ -68,7 +68,7 @@ def test_a_step_of_the_headline_size_agrees_with_the_cpu(cuda, rng):
 def test_the_block_rules_take_five_launches_a_step(rng):
     layer, engine = tied_layer(rng, 8, 9), make_engine("native", np.float32)
     denoising = TiedBackprop(*layer, "cross_entropy", "masking", 0.5, (0, 1))
-    for rule in ContrastiveDivergence(lambda step: BinaryUnits(step, layer)), denoising:
+    for rule in ContrastiveDivergence(Model(*layer)), denoising:
         program = engine.record(Feed.of(np.ones((4, 9))), rule, 4, Descent(0.1))
         assert len(schedule.schedule(program)) == 5
 

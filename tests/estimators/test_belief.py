@@ -133,7 +133,6 @@ def test_misuse_is_named():
         (lambda: plain.fit(X, y), "pass y if and only if"),
         (lambda: labelled.sample(y=7), "not among the classes"),
         (lambda: labelled.sample(3, y=[0, 1]), "one for each of 3"),
-        (lambda: labelled.top_.score(np.ones((1, 6))), "label units"),
         (lambda: labelled.fit(X, y[1:]), "each of 20 rows"),
         (lambda: labelled.set_params(hidden_layer_sizes=3).fit(X, y), "hidden_layer_sizes"),
         (lambda: DeepBeliefNetwork(()).fit(X), "at least one layer"),

@@ -171,12 +171,13 @@ def test_psd_codes_are_in_the_units_of_the_data(digits):
 
 def test_a_stack_equals_its_blocks_trained_one_by_one(digits):
     X, settings = digits[0][:300], {"max_iter": 2, "random_state": 1, "dtype": "float64"}
+    plain = {"algorithm": "cd", "solver": "sgd", "binarize": False, **settings}
     blocks = [
         AutoEncoder(20, **settings),
         PSD(15, **settings),
-        RBM(7, input_range="scale", **settings),
+        RBM(7, input_range="scale", **plain),
     ]
-    templates = [type(block)(**settings) for block in blocks]
+    templates = [AutoEncoder(**settings), PSD(**settings), RBM(**plain)]
     stack = StackedEncoder((20, 15, 7), pretrain=templates, dtype="float64").fit(X)
     codes = X
     for block in blocks:

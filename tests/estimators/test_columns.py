@@ -70,6 +70,7 @@ def test_a_belief_network_learns_a_share_beside_indicators(zeros):
 
 SCALING = {name: MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd")} | {
     "rbm": RBM(8, input_range="scale", **SHORT),
+    "deep boltzmann": clone(MODELS["deep boltzmann"]).set_params(input_range="scale"),
     "autoencoder": AutoEncoder(8, input_range="scale", **SHORT),
     "stack": StackedEncoder((8, 4), pretrain=RBM(input_range="scale", **SHORT), random_state=0),
 }

@@ -21,7 +21,7 @@ from .frames import mixed
 from .models import MODELS, SHORT, WEIGHTED, by_default
 
 DEFAULTS = [name for name in WEIGHTED if name != "pre-trained"]
-MODULAR = [name for name in DEFAULTS if name not in ("classifier", "regressor")]
+MODULAR = [name for name in DEFAULTS if name not in ("classifier", "regressor", "rbm classifier")]
 
 
 def labelled(model, y):

@@ -23,6 +23,7 @@ from sklearn.preprocessing import MinMaxScaler
 from fastnn import (
     RBM,
     AutoEncoder,
+    DeepBoltzmannMachine,
     DeepClassifier,
     DivergenceError,
     EnsembleClassifier,
@@ -36,6 +37,7 @@ from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, unit_rows
 from .models import LEARNERS, MODELS, SHORT, outputs
 
 TABLE_CELLS = "NaN", "masked", "text", "dates"
+UNIT_RANGE = "rbm", "deep boltzmann", "autoencoder", "stack"
 
 
 @pytest.fixture(params=MODELS)
@@ -60,6 +62,13 @@ def error(model, X, y):
     if is_regressor(model):
         return np.square(model.predict(X) - y).mean()
     return -np.log(model.predict_proba(X)[np.arange(len(y)), y]).mean()
+
+
+def sized(model, width):
+    if "n_components" in model.get_params(deep=False):
+        return "n_components", width
+    is_deep = isinstance(model, StackedEncoder | DeepBoltzmannMachine)
+    return "hidden_layer_sizes", (width, 2) if is_deep else width
 
 
 def stream(model, X, y):
@@ -101,6 +110,8 @@ def test_partial_fit_on_chunks_is_about_as_good_as_fit(learner, digits):
 def test_partial_fit_and_warm_start_keep_all_state(learner, digits, backend):
     X, y = digits[0][:200], digits[1][:200]
     learner.set_params(schedule="constant", momentum=0.5, backend=backend)
+    if "l1" in learner.get_params():  # a stream's automatic settings are others
+        learner.set_params(algorithm="pt", n_temperatures=2, k=1, l1=0.01, balance=False)
     whole = clone(learner).fit(X, y)
     warm = clone(learner).set_params(max_iter=2, warm_start=True).fit(X, y).fit(X, y)
     for _ in range(4):
@@ -112,8 +123,7 @@ def test_partial_fit_and_warm_start_keep_all_state(learner, digits, backend):
 
 def test_a_model_cannot_be_continued_at_another_size_or_dtype(learner, rows):
     learner.set_params(warm_start=True).fit(*rows)
-    size = "n_components" if hasattr(learner, "transform") else "hidden_layer_sizes"
-    for name, value in (size, 5), ("dtype", "float64"):
+    for name, value in sized(learner, 5), ("dtype", "float64"):
         with pytest.raises(ValueError, match=name):
             copy.deepcopy(learner).set_params(**{name: value}).fit(*rows)
 
@@ -187,8 +197,7 @@ def test_divergence_is_an_error_that_keeps_the_old_model(learner, rows, backend,
 @pytest.mark.parametrize(("n", "features", "width"), [(1, 5, 3), (7, 1, 3), (7, 5, 1), (1, 1, 1)])
 def test_the_smallest_sizes(learner, backend, n, features, width):
     X, y = np.random.default_rng(0).random((n, features)), np.arange(n) % 2
-    size = "n_components" if hasattr(learner, "transform") else "hidden_layer_sizes"
-    learner.set_params(**{size: width}, batch_size=10**9, backend=backend).fit(X, y)
+    learner.set_params(**dict([sized(learner, width)]), batch_size=10**9, backend=backend).fit(X, y)
     assert np.isfinite(outputs(learner, X)).all()
     assert learner.n_steps_ == 4
 
@@ -206,7 +215,7 @@ def test_any_container_gives_the_same_bits(model, rows, container, tmp_path):
 @pytest.mark.parametrize("case", BAD_ROWS)
 def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
     (X, y), (spoil, match) = rows, BAD_ROWS[case]
-    if isinstance(model, TableReader) and case in TABLE_CELLS:
+    if case in TABLE_CELLS[: 4 if isinstance(model, TableReader) else 2 * hasattr(model, "impute")]:
         assert np.isfinite(outputs(model.fit(spoil(X), y), spoil(X))).all()
         return
     with pytest.raises(ValueError, match=match):
@@ -233,7 +242,8 @@ def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
 )
 def test_text_and_missing_values_are_taken_or_refused_by_column_name(model, column):
     frame = pd.DataFrame({"size": [0.1, 0.2], "colour": column})
-    if isinstance(model, TableReader):
+    is_gap = hasattr(model, "impute") and frame["colour"].hasnans
+    if isinstance(model, TableReader) or is_gap:
         assert np.isfinite(outputs(model.fit(frame, [0, 1]), frame)).all()
         return
     with pytest.raises(ValueError, match=r"column 'colour'.*ColumnTransformer"):
@@ -250,7 +260,8 @@ def test_wrong_feature_count(model, rows):
     [
         RBM(8, input_range="scale", **SHORT),
         AutoEncoder(8, input_range="scale", **SHORT),
-        *(MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd", "stack")),
+        DeepBoltzmannMachine((8, 4), input_range="scale", **SHORT),
+        *(MODELS[name] for name in MODELS if name not in (*UNIT_RANGE, "psd")),
     ],
     ids=str,
 )
@@ -268,12 +279,8 @@ def test_every_bad_setting_is_named(model, rows):
 
 
 def test_a_model_too_large_for_memory_is_refused(model, rows):
-    size = (
-        "n_components" if "n_components" in model.get_params(deep=False) else "hidden_layer_sizes"
-    )
-    huge = (10**12, 9) if isinstance(model, StackedEncoder) else 10**12
     with pytest.raises(MemoryError, match="GiB"):
-        model.set_params(**{size: huge}).fit(*rows)
+        model.set_params(**dict([sized(model, 10**12)])).fit(*rows)
 
 
 def test_fitting_again_leaves_earlier_arrays_alone(learner, rows):

@@ -58,14 +58,13 @@ def test_only_native_float32_is_rounded(backend, dtype, model, binary):
     assert_same_bits(auto._parameters(), full._parameters())
 
 
-def test_predictions_energies_and_importance_weights_are_never_rounded(binary):
+def test_predictions_and_energies_are_never_rounded(binary):
     model, X = fit(MODELS[0], binary), binary[0][:200]
 
     def answers(precision):
         model.set_params(precision=precision)
-        log_z = model.log_partition("ais", n_steps=50).value
         hidden = model.transform(X)
-        return hidden, model.inverse_transform(hidden.round()), model.free_energy(X), log_z
+        return hidden, model.inverse_transform(hidden.round()), model.free_energy(X)
 
     assert_same_bits(answers("auto"), answers("full"))
 

@@ -145,10 +145,11 @@ def test_a_kept_step_refuses_what_a_first_call_does(model):
     model.partial_fit(X, y)
     before = copy.deepcopy(model)
     bad = [(np.where(X > 0.9, np.inf, X), y), (X[:, 1:], y), (X[:0], y[:0])]
-    if hasattr(model, "coefs_"):
+    if not hasattr(model, "transform"):
         bad += [(X, y[1:]), (X, np.where(y, y, np.nan))]
     else:
-        bad += [(X * np.nan, y)] + [(X - 0.5, y), (2 * X, y)] * (model.scaler_ is None)
+        bad += [(X * np.nan, y)] * (not hasattr(model, "impute"))
+        bad += [(X - 0.5, y), (2 * X, y)] * (model.scaler_ is None)
     for arguments in bad:
         with pytest.raises(ValueError) as first:  # noqa: PT011
             afresh(model, *arguments)

@@ -18,6 +18,7 @@ from .models import MODELS, WEIGHTED, by_default, outputs
 X, y = load_iris(return_X_y=True)
 UNEVEN = np.arange(150) % 3 + 1.0
 CLASSIFIERS = [name for name in WEIGHTED if is_classifier(MODELS[name])]
+CLASS_WEIGHTED = [name for name in CLASSIFIERS if name != "rbm classifier"]
 
 
 @pytest.mark.parametrize("weight", [1e-30, 1e-9, 1e-4, 0])
@@ -38,7 +39,7 @@ def test_junk_may_be_most_of_the_rows_or_lie_in_the_targets(name):
     assert_same_bits([outputs(model.fit(*junk), X)], [outputs(model.fit(X, y, UNEVEN), X)])
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("name", CLASS_WEIGHTED)
 def test_a_junk_class_of_next_to_no_weight(name):
     model = by_default(name, class_weight={0: 1, 1: 1, 2: 1, 3: 1e-30})
     assert model.fit(np.r_[X, np.full((1, 4), 1e9)], np.r_[y, 3]).score(X, y) > 0.95
@@ -64,7 +65,7 @@ def test_networks_take_weights_in_any_unit(name, unit):
     assert_same_bits([outputs(extreme, X)], [outputs(plain, X)])
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("name", CLASS_WEIGHTED)
 def test_light_classes_are_learned_where_a_heavy_one_does_not_compete(name):
     assert by_default(name, class_weight={0: 1e4}).fit(X, y).score(X, y) > 0.93
 

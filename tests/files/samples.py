@@ -97,6 +97,10 @@ def _prefit():
 RECIPES = {
     "RBM": lambda: RBM(3, algorithm="pt", n_temperatures=2, n_chains=2, **BRIEF).fit(X),
     "GaussianRBM": lambda: GaussianRBM(3, n_temperatures=3, n_chains=2, **BRIEF).fit(X),
+    "RBM-watched": lambda: RBM(3, hidden="drelu", n_snapshots=1, **BRIEF).fit(X, X_val=X),
+    "CategoricalRBM": lambda: fastnn.CategoricalRBM(2, n_chains=2, **BRIEF).fit(X),
+    "DeepBoltzmannMachine": lambda: fastnn.DeepBoltzmannMachine((3, 2, 2), **BRIEF).fit(X),
+    "RBMClassifier": lambda: fastnn.RBMClassifier(3, **BRIEF).fit(X, NAMES),
     "AutoEncoder": lambda: (
         AutoEncoder(3, loss="squared_error", noise="salt_pepper", **BRIEF)
         .set_output(transform="pandas")
@@ -214,7 +218,7 @@ def answers(model, rows=X[:6], outputs=OUTPUTS[:6]):
         return {"predict_proba": model.predict_proba(rows)}
     if not any(name.endswith("_") for name in vars(model)):
         return {}
-    rows = named(model, rows)
+    rows = named(model, X[:6] if hasattr(model, "categories_") else rows)
     if isinstance(model, combiners.Combiner):
         return {"combine": model.combine(outputs, rows), "predict": model.predict(outputs, rows)}
 

@@ -79,7 +79,7 @@ BAD_FILES = {
     "truncated: it ends after 500 bytes": lambda data: data[:500],
     "truncated or damaged": lambda data: data[:-1],
     "altered": lambda data: data[:-40] + bytes([data[-40] ^ 1]) + data[-39:],
-    "checksum does not match": lambda data: data.replace(b'\\"k\\":1', b'\\"k\\":2'),
+    "checksum does not match": lambda data: data.replace(b'\\"n_chains\\":2', b'\\"n_chains\\":3'),
     "not one of fastnn's files": lambda data: pickle.dumps(sample("RBM")),
     "a safetensors file, but not": lambda data: safetensors.numpy.save({"W": np.eye(2)}),
     "newer format 99, from fastnn 9.1.*upgrade": lambda data: sealed(format=99),
@@ -135,9 +135,9 @@ def shorter(values):
 
 
 UNSOUND = [
-    ("RBM", "components_", lambda W: W.T, "components_ has 3 features, where the model has 4"),
+    ("RBM", "components_", lambda W: W.T, "has 4 hidden units|has 3 hidden units"),
     ("RBM", "components_", lambda W: W.astype(int), "must be of float32 or float64"),
-    ("RBM", "chains_", lambda v: v[:, :3], "chains_ has 3 features"),
+    ("RBM", "chains_", lambda v: v[:, :3], "chains_ has 3 visible units"),
     ("RBM", "n_steps_", lambda n: -1, "n_steps_ must be an integer"),
     ("PSD", "components_", put((0, 0), np.nan), "NaN"),
     ("PSD", "optimizer_state_", lambda _: {"dict": ["a", np.eye(9)]}, "shape of no parameter"),
@@ -185,7 +185,7 @@ def test_parts_that_do_not_fit_are_refused_at_load(name, attribute, edit, compla
     [
         (lambda record: record.update({"class": "os.system"}), "not on fastnn's list"),
         (lambda record: record["fitted"].update(transform=0), "'transform' is unknown"),
-        (lambda record: record["fitted"].pop("base_"), "base_ is missing"),
+        (lambda record: record["fitted"].pop("ladders_"), "ladders_ is missing"),
         (lambda record: record["settings"].pop("k"), "k is missing"),
         (lambda record: record["settings"].update(n_threads=-1), "n_threads must be"),
         (lambda record: record["settings"].update(k={"range": [0, 2**40, 1]}), "10,000,000"),

@@ -59,7 +59,7 @@ def test_cd_k(backend, dtype, shape, k, n_chains, texture, plan):
     our_chains = n_chains and chains.astype(dtype)
 
     def rule(rows, values, draws):
-        return rules.contrastive_divergence(X[rows], values, draws, k, [chains] if n_chains else [])
+        return rules.contrastive_divergence(X[rows], values, draws, k, chains)
 
     losses, expected, closest_call = rules.train(rule, n, layer, 0.02, **plan)
     assume(closest_call > 1e-6)  # a draw within rounding of its probability may go either way

@@ -1,14 +1,18 @@
 """RBMs by the book. Parameters are (W, c, b), with log σ² after them for Gaussian visible units."""
 
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from scipy import stats
-from scipy.special import expit, log_expit, logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 
 def states(units):
     return np.array(list(product([0.0, 1.0], repeat=units)))
+
+
+def one_hot_states(sizes):
+    return np.array([np.concatenate(own) for own in product(*map(np.eye, sizes))])
 
 
 def energies(V, H, W, c, b, z=None):
@@ -35,86 +39,93 @@ def log_probability(V, *parameters):
     return -free_energy(V, *parameters) - log_partition(*parameters)
 
 
-def one_hot_draw(draws, logits, n_classes):
-    u = draws.uniform(logits.shape)[:, [-n_classes]]
-    cumulative = softmax(logits[:, -n_classes:], axis=1).cumsum(axis=1)
-    draws.closest_call = min(draws.closest_call, np.abs(cumulative - u).min())
-    return np.eye(n_classes)[(cumulative <= u).sum(axis=1).clip(max=n_classes - 1)]
+def hidden_law(kind, inputs, threshold=0.0, skew=0.0):
+    """The points of a quadrature, and on a last axis the log of their mass at each input."""
+    if kind == "binary":
+        return np.array([0.0, 1.0]), inputs[..., None] * [0, 1]
+    nodes, weights = np.polynomial.legendre.leggauss(120)
+    h, weights = 12 * (nodes + 1), 12 * weights
+    if kind != "relu":
+        h, weights = np.r_[h, -h], np.r_[weights, weights]
+    threshold, skew = (np.asarray(own)[..., None] for own in (threshold, skew))
+    potential = np.square(h / np.exp(skew * np.sign(h))) / 2 + threshold * np.abs(h)
+    return h, inputs[..., None] * h - potential + np.log(weights)
 
 
-class Path:
-    """The geometric path from independent units to an RBM, and Gibbs sampling along it."""
+def log_marginal(V, W, c, b, z=None, hidden="binary", shape=()):
+    """For any kind of hidden unit."""
+    signal, own = (V, V @ b) if z is None else (V * np.exp(-z), -np.square(V - b) @ np.exp(-z) / 2)
+    return own + logsumexp(hidden_law(hidden, signal @ W.T + c, *shape)[1], axis=-1).sum(axis=1)
 
-    def __init__(self, parameters, draws, base=0, n_classes=0):
+
+def hidden_means(inputs, hidden, shape=()):
+    h, logits = hidden_law(hidden, inputs, *shape)
+    return softmax(logits, axis=-1) @ h
+
+
+def one_hot_draws(draws, logits, edges, into):
+    for u, (first, stop) in zip(draws.uniform(logits.shape).T, pairwise(edges), strict=False):
+        cumulative = softmax(logits[:, first:stop], axis=1).cumsum(axis=1)
+        draws.closest_call = min(draws.closest_call, np.abs(cumulative - u[:, None]).min())
+        into[:, first:stop] = np.eye(stop - first)[(cumulative[:, :-1] <= u[:, None]).sum(axis=1)]
+    return into
+
+
+class Gibbs:
+    """Sweeps with binary hidden units, on the engine's random numbers."""
+
+    def __init__(self, parameters, draws, n_classes=0):
         self.W, self.c, self.b, *z = parameters
         self.precision = np.exp(-z[0]) if z else None
-        self.draws, self.base, self.n_classes = draws, base, n_classes
+        self.draws, self.n_classes = draws, n_classes
 
     def signal(self, v):
         return v if self.precision is None else v * self.precision
 
-    def hidden(self, v, beta=1):
-        return expit(beta * (self.signal(v) @ self.W.T + self.c))
+    def hidden(self, v):
+        return expit(self.signal(v) @ self.W.T + self.c)
 
     def means(self, h):
-        inputs = h @ self.W + self.b
+        inputs, n = h @ self.W + self.b, self.n_classes
         if self.precision is not None:
             return inputs
-        return self._with_labels(expit(inputs), inputs)
+        return np.c_[expit(inputs[:, :-n]), softmax(inputs[:, -n:], 1)] if n else expit(inputs)
 
-    def visible(self, h, beta=1):
-        inputs = h @ self.W + self.b
-        if self.precision is None:
-            logits = beta * inputs + (1 - beta) * self.base
-            return self._with_labels(self.draws.bernoulli(expit(logits)), logits)
-        variance = 1 / (beta * self.precision + (1 - beta) * np.exp(-self.base))
-        centre = beta * self.precision * inputs * variance
-        return centre + np.sqrt(variance) * self.draws.normal(inputs.shape)
+    def visible(self, h):
+        means, width = self.means(h), len(self.b)
+        if self.precision is not None:
+            return means + self.draws.normal(means.shape) / np.sqrt(self.precision)
+        v = self.draws.bernoulli(means) if self.n_classes < width else means
+        edges = width - self.n_classes, width
+        return one_hot_draws(self.draws, h @ self.W + self.b, edges, v) if self.n_classes else v
 
-    def _with_labels(self, values, logits):
-        if self.n_classes:
-            values[:, -self.n_classes :] = one_hot_draw(self.draws, logits, self.n_classes)
-        return values
-
-    def sweep(self, v, beta=1):
-        return self.visible(self.draws.bernoulli(self.hidden(v, beta)), beta)
-
-    def log_weight(self, v, beta):
-        if self.precision is None:
-            own, base = v @ self.b, log_expit((2 * v - 1) * self.base)
-        else:
-            own = -np.square(v - self.b) @ self.precision / 2
-            base = stats.norm.logpdf(v, scale=np.exp(self.base / 2))
-        hidden = np.logaddexp(0, beta * (self.signal(v) @ self.W.T + self.c)).sum(axis=1)
-        return beta * own + (1 - beta) * base.sum(axis=1) + hidden
-
-    def advance(self, chains):
-        """One sweep of each, after Metropolis swaps between odd pairs and then even ones."""
-        betas, pairs = np.linspace(1, 0, len(chains)), range(len(chains) - 1)
-        for i in [*pairs[1::2], *pairs[::2]]:
-            (x, y), (cold, hot), f = chains[i : i + 2], betas[i : i + 2], self.log_weight
-            odds = np.exp(np.minimum(f(y, cold) + f(x, hot) - f(x, cold) - f(y, hot), 0))
-            swap = self.draws.bernoulli(odds[:, None])[:, 0] == 1
-            x[swap], y[swap] = y[swap], x[swap]
-        for v, beta in zip(chains, betas, strict=True):
-            v[...] = self.sweep(v, beta)
+    def sweep(self, v):
+        return self.visible(self.draws.bernoulli(self.hidden(v)))
 
 
 def contrastive_divergence(
-    v0, parameters, draws, k=1, chains=(), offsets=None, sparsity=None, binarize=False, **path
+    v0,
+    parameters,
+    draws,
+    k=1,
+    chains=None,
+    offsets=None,
+    sparsity=None,
+    binarize=False,
+    n_classes=0,
 ):
     """Algorithm 28.1, with the centred gradient of Melchior, Fischer and Wiskott (2016).
 
     Returns the loss, the gradients and the model's visible states.
     """
-    rbm = Path(parameters, draws, **path)
+    rbm = Gibbs(parameters, draws, n_classes)
     v0 = draws.bernoulli(v0) if binarize else v0
     p0 = rbm.hidden(v0)
     h = draws.bernoulli(p0)
-    v = chains[0] if len(chains) else rbm.visible(h)
+    v = rbm.visible(h) if chains is None else chains
     reconstruction = rbm.means(h)
-    for _ in range(k if len(chains) else k - 1):
-        rbm.advance(chains if len(chains) else [v])
+    for _ in range(k - 1 if chains is None else k):
+        v[...] = rbm.sweep(v)
     p, u0, u = rbm.hidden(v), rbm.signal(v0), rbm.signal(v)
 
     target, cost = sparsity or (0, 0)

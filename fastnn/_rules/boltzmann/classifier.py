@@ -10,6 +10,7 @@ from fastnn._base.types import Array
 from fastnn._engine.columns import join, share
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels.ops import Activation, Buffer, Cost, Family, Function, Sharing, Source, Term
+from fastnn._rules.boltzmann.centring import making_up
 
 
 def class_scores(inputs: Buffer, rows: list[Buffer]) -> Buffer:
@@ -25,8 +26,8 @@ def class_scores(inputs: Buffer, rows: list[Buffer]) -> Buffer:
 class Hybrid:
     """Descent on -log P(y | x), plus `generative` times -log P(x, y) by CD-1.
 
-    The loss is the first. `W` is (hidden, features), `U` (classes, hidden), and c, b and d are the biases of the hidden
-    units, features and labels.
+    The loss is the first. `W` is (hidden, features), `U` (classes, hidden), and c, b and d are the
+    biases of the hidden units, features and labels.
     """
 
     W: Array
@@ -37,6 +38,8 @@ class Hybrid:
     classes: Array
     """A column of each example's class number."""
     generative: float
+    offsets: Array | None = None
+    """With the features' means, the weights move as if the features were centred."""
 
     def __call__(self, step: Step, x: Buffer) -> None:
         W, U = step.parameter("weights", self.W.T), step.parameter("label_weights", self.U)
@@ -73,7 +76,13 @@ class Hybrid:
             labels += [Term(label1, p1, alpha), Term(label, p, -alpha)]
             label_bias += [step.mean(label1, alpha), step.mean(label, -alpha)]
             step.descend(b, step.mean(x1, alpha), step.mean(x, -alpha))
-        step.descend(W, Term(x, error), *weights)
+        hidden_bias.append(step.mean(error))
         step.descend(U, *labels)
-        step.descend(c, step.mean(error), *hidden_bias)
         step.descend(d, *label_bias)
+        step.descend(c, *hidden_bias)
+        if self.offsets is None:
+            step.descend(W, Term(x, error), *weights)
+            return
+        mu = step.constant(self.offsets)
+        with making_up(c, mu, Layer(W, exact=True)):
+            step.descend(W, Term(x, error), *weights, Term(mu, step.total(*hidden_bias), -1))

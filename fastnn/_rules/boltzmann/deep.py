@@ -13,7 +13,7 @@ from fastnn._rules.boltzmann.machine import Machine
 
 
 def with_even_layers(rbm: Machine, x: Buffer, n_passes: int, draws: bool = False) -> Buffer:
-    """The rows x, and beside them the even layers above: their mean field, or with `draws` a sample.
+    """The rows x, and beside them the even layers above: their mean field, or else `draws`.
 
     What x gives the layer above it is found once.
     """

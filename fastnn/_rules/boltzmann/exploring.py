@@ -12,7 +12,8 @@ from fastnn._rules.boltzmann.annealing import Route, record_step
 from fastnn._rules.boltzmann.gibbs import repeat
 from fastnn._rules.boltzmann.jumps import sweep_with_jump
 from fastnn._rules.boltzmann.machine import Machine, Model
-from fastnn._rules.boltzmann.mixture import Mixture, MixtureFit
+from fastnn._rules.boltzmann.mixture import Mixture
+from fastnn._rules.boltzmann.mixture_fit import MixtureFit
 from fastnn._rules.boltzmann.path import Path
 
 EXPLORERS, EXPLORER_ENTRIES, SWEEPS = 512, 2**22, 60

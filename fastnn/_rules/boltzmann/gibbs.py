@@ -43,13 +43,6 @@ def gibbs(rbm: Machine, v: Buffer, k: int, clamp: Clamp | None = None) -> None:
             clamp(v)
 
 
-def with_gaps_drawn(rbm: Machine, x: Buffer, gaps: Buffer, k: int) -> Buffer:
-    """The rows, after k sweeps in which only the flagged entries change."""
-    v = rbm.step.multiply_add(x, into=rbm.step.like(x, sparse=True))
-    gibbs(rbm, v, k, Clamp(gaps, x - x * gaps))
-    return v
-
-
 def repeat(engine: Engine, step: Step, n_steps: int, rng: np.random.Generator) -> None:
     """Run a step that reads no batch."""
     Run(engine, step.program(), Batches(1, 1, int(rng.integers(2**63))), n_steps).finish()

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._engine.columns import share
-from fastnn._kernels.ops import Buffer, Sharing
+from fastnn._engine.columns import choose
+from fastnn._kernels.ops import Buffer
 from fastnn._rules.boltzmann.machine import Machine
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.visible import Independent
@@ -44,8 +44,7 @@ class Path:
         self, h: Buffer, logits: Buffer, beta: Buffer, into: Buffer, means: Buffer | None = None
     ) -> None:
         """Draw a component by its tempered logits, and then the visible units."""
-        step = self.step
-        chosen = step.dot(share(logits, Sharing.DRAW), step.constant(np.arange(logits.columns)))
+        step, chosen = self.step, choose(logits)
         pulls, precisions = self._components
         base = Independent(step.pick(pulls, chosen), precisions and step.pick(precisions, chosen))
         self.rbm.visible.sample_blended(h, beta, base, means, into)

@@ -1,0 +1,83 @@
+"""Fitting the mixture. It is small, and sees only a sample of the rows, so this is NumPy's work."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from fastnn._base.types import Array
+from fastnn._rules.boltzmann.mixture import Mixture
+
+ROWS, MOST_COMPONENTS = 2048, 16  # more rows change little
+FEWEST_ROWS = 8  # of a component, on average
+K_MEANS_STEPS, EM_STEPS = 4, 8
+PRIOR_ROWS = 1.0  # each component is drawn toward all the rows, as if it had so many more of them
+
+
+class MixtureFit(NamedTuple):
+    """With `noise`, the units are normal, and that is the least variance of each."""
+
+    rows: Array
+    edges: Array | None = None
+    noise: Array | float | None = None
+    known: Array | None = None
+
+    def mixture(self, rng: np.random.Generator, most: int = MOST_COMPONENTS) -> Mixture:
+        """By k-means, and then expectation-maximisation."""
+        count = max(min(most, len(self.rows) // FEWEST_ROWS), 1)
+        whole = self.independent()
+        if count == 1:
+            return whole
+        mixture = self._maximize(np.eye(count)[self._clusters(count, rng)], whole)
+        for _ in range(EM_STEPS):
+            mixture = self._maximize(softmax(mixture.log_joint(self.rows, self.known), 1), whole)
+        return mixture
+
+    def independent(self) -> Mixture:
+        width = self.rows.shape[1]
+        prior = Mixture(np.ones(1), np.zeros((1, width)), np.ones((1, width)))
+        if self.noise is None:
+            prior = Mixture(np.ones(1), np.full((1, width), 0.5), None, self.edges)
+            if self.edges is not None:
+                sizes = np.diff(self.edges)
+                prior.means[0, prior.n_binary :] = 1 / sizes.repeat(sizes)
+        return self._maximize(np.ones((len(self.rows), 1)), prior)
+
+    def overlap(self, mixture: Mixture) -> float:
+        """About the share of the rows that lie between the two best separated sets of components.
+
+        It is the spectral gap of a walk from component to row to component.
+        """
+        memberships = softmax(mixture.log_joint(self.rows, self.known), axis=1)
+        memberships /= np.sqrt(memberships.sum(axis=0) + 1e-12)
+        return float(1 - np.r_[0, np.linalg.eigvalsh(memberships.T @ memberships)][-2])
+
+    def _maximize(self, memberships: Array, prior: Mixture) -> Mixture:
+        """Components with less than half a row are dropped."""
+        by_component = memberships[:, memberships.sum(axis=0) >= 0.5].T.astype(self.rows.dtype)
+        sizes = by_component.sum(axis=1, dtype=np.float64)
+        rows = self.rows if self.known is None else self.rows * self.known
+        counts = PRIOR_ROWS + (sizes[:, None] if self.known is None else by_component @ self.known)
+        means = (by_component @ rows + PRIOR_ROWS * prior.means) / counts
+        if prior.variances is None:
+            return Mixture(sizes / sizes.sum(), means.clip(1e-6, 1 - 1e-6), None, self.edges)
+        squares = by_component @ np.square(rows) + PRIOR_ROWS * (prior.variances + prior.means**2)
+        variances = np.maximum(squares / counts - means**2, np.asarray(self.noise))
+        return Mixture(sizes / sizes.sum(), means, variances)
+
+    def _clusters(self, count: int, rng: np.random.Generator) -> Array:
+        """From the start of Arthur and Vassilvitskii (2007)."""
+        rows, lengths = self.rows, np.einsum("ij,ij->i", self.rows, self.rows)
+        centres, nearest = [rows[rng.integers(len(rows))]], np.inf
+        while len(centres) < count:
+            gaps = lengths - 2 * (rows @ centres[-1]) + centres[-1] @ centres[-1]
+            nearest = np.minimum(nearest, np.maximum(gaps, 1e-9, dtype=np.float64))
+            centres.append(rows[rng.choice(len(rows), p=nearest / nearest.sum())])
+        means = np.array(centres)
+        for _ in range(K_MEANS_STEPS):
+            labels = (2 * (rows @ means.T) - np.square(means).sum(axis=1)).argmax(axis=1)
+            members = np.eye(count, dtype=rows.dtype)[labels].T
+            means = members @ rows / np.maximum(members.sum(axis=1, keepdims=True), 1)
+        return labels
