@@ -78,6 +78,12 @@ def path_of(name: str) -> Path:
     return path
 
 
+def ww() -> np.ndarray:
+    """Return the aligned sequences of the WW domain, as codes from 0 to 20."""
+    with np.load(path_of("generative/ww.npz")) as archive:
+        return archive["x"]
+
+
 def genomes() -> tuple[np.ndarray, np.ndarray]:
     """Return training and test haplotypes at 805 sites, about half of them on, as float32 rows."""
     with np.load(path_of("generative/genomes_805.npz")) as archive:

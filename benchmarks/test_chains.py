@@ -55,7 +55,9 @@ def test_half_on(race, shape):
 @cache
 def trained(name: str) -> fastnn.RBM:
     _, rows, n_hidden, epochs = DATA[name]
-    return fastnn.RBM(n_hidden, max_iter=epochs, random_state=0, **NATIVE).fit(rows()[0])
+    return fastnn.RBM(
+        n_hidden, algorithm="pcd", solver="sgd", max_iter=epochs, random_state=0, **NATIVE
+    ).fit(rows()[0])
 
 
 def layer_of(model):
@@ -95,7 +97,9 @@ def race_fits(race, work, X, held_out, n_hidden, k, n_chains, batch_size):
     def ours(precision: str):
         own = {"precision": precision, "max_iter": 1, "schedule": "constant", "random_state": 0}
         return layer_of(
-            fastnn.RBM(n_hidden, k=k, n_chains=n_chains, **shared, **own, **NATIVE).fit(X)
+            fastnn.RBM(
+                n_hidden, algorithm="pcd", k=k, n_chains=n_chains, **shared, **own, **NATIVE
+            ).fit(X)
         )
 
     def check(layer) -> None:

@@ -11,9 +11,10 @@ from . import NATIVE, datasets
 
 N_ROWS = 128 * 128  # the fewest for which the default batch is 128
 # The kernels have neither centring nor Adam, so each block is also timed without its own.
+PLAIN = {"algorithm": "pcd", "solver": "sgd"}
 FITS = {
-    "RBM": (fastnn.RBM, {}),
-    "RBM-uncentred": (fastnn.RBM, {"centered": False}),
+    "RBM": (fastnn.RBM, PLAIN),
+    "RBM-uncentred": (fastnn.RBM, PLAIN | {"centered": False}),
     "AutoEncoder": (fastnn.AutoEncoder, {}),
     "AutoEncoder-sgd": (fastnn.AutoEncoder, {"solver": "sgd", "momentum": 0.0}),
 }
@@ -25,7 +26,7 @@ def test_fit_against_kernel(race, name):
     kind, changes = FITS[name]
     train, test = datasets.binary_mnist() if kind is fastnn.RBM else datasets.grey_mnist()
     X, held_out = train[:N_ROWS], test[:1000]
-    model = kind(random_state=0, **changes, **NATIVE)
+    model = kind(max_iter=20, random_state=0, **changes, **NATIVE)
     settings = {"learning_rate": 0.05, "batch_size": 128, "seed": 0, "epochs": model.max_iter}
     kernel = kernels.cd_k if kind is fastnn.RBM else kernels.tied_backprop
 

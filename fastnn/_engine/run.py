@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -157,6 +157,17 @@ def advance_together(runs: Sequence[Run], within_epoch: bool = False) -> None:
             run._count(job.losses[job.losses != NOT_MADE])
     for run, job in zip(runs, jobs, strict=True):
         run._review(len(job.rates), seconds)
+
+
+def finish_together(runs: Sequence[Run], after_slice: Callable[[], None] | None = None) -> None:
+    """With something to do after each slice, none goes past the end of an epoch."""
+    with ExitStack() as stack:
+        for run in runs:
+            stack.enter_context(run.storing())
+        while unfinished := [run for run in runs if run.remaining]:
+            advance_together(unfinished, within_epoch=bool(after_slice))
+            if after_slice:
+                after_slice()
 
 
 DivergenceError.__module__ = "fastnn"  # for pickles

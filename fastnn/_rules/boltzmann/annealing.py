@@ -14,11 +14,11 @@ from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._engine.resampling import resample
-from fastnn._engine.run import Run
+from fastnn._engine.run import Run, finish_together
 from fastnn._engine.step import Step
 from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Buffer, Family, Source
-from fastnn._rules.boltzmann.gibbs import CHAINS_AT_A_TIME, run_chains
+from fastnn._rules.boltzmann.gibbs import parts_of, run_chains
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.path import Path
@@ -61,9 +61,8 @@ def anneal(
 ) -> Annealed:
     """So many chains, from the mixture."""
     states, betas = route.mixture.draw(count, rng).astype(engine.dtype), schedule(n_steps)
-    parts = np.array_split(states, -(-count // CHAINS_AT_A_TIME))
-    gains = [travel(engine, model, route, part, betas, rng) for part in parts]
-    return Annealed(states, np.concatenate(gains) + log_z_at_start(engine, model, route.mixture))
+    gains = travel(engine, model, route, states, betas, rng)
+    return Annealed(states, gains + log_z_at_start(engine, model, route.mixture))
 
 
 def log_z_at_start(engine: Engine, model: Model, mixture: Mixture) -> float:
@@ -101,27 +100,37 @@ def travel(
     Any rounding of the weights is a slightly different RBM. A journey to β = 1 is made with that
     one throughout, and its last gain is that of the step to the exact one.
     """
-    step, gains = Step(engine.dtype, batch_rows=1), np.zeros((len(states), 1), engine.dtype)
-    inputs, ends_cold = np.zeros((len(states), len(model.c)), engine.dtype), betas[-1] > betas[0]
-    path = Path(Machine(step, model if ends_cold else model.exactly), route.mixture)
-    table = route.offsets_at(betas)
-    offsets = [step.batch(Source(own)) for own in (table[:-1], table[1:])]
-    v, total = step.state(states, sparse=True), step.state(gains)
-    step.add(record_step(path, betas, offsets, v, step.state(inputs)), total, into=total)
-    batches = Batches(len(betas) - 1, len(betas) - 1, int(rng.integers(2**63)))
-    run = Run(engine, step.program(), batches, epochs=1)
-    run.finish()
-    result = gains[:, 0].astype(np.float64)
-    if ends_cold:  # one more step shows the inputs that the last states give
-        last = states.copy()
-        engine.run_once(run.machine, Batches(1, 1))
-        run.machine.store()
-        states[...] = last
-        exact = _in_float64(engine).evaluate(
-            Feed.of(last).through(lambda s, x: Machine(s, model).hidden_inputs(x), len(model.c))
+    ends_cold, table, count = betas[-1] > betas[0], route.offsets_at(betas), len(betas) - 1
+    gains, inputs = (np.zeros((len(states), width), engine.dtype) for width in (1, len(model.c)))
+
+    def start(rows: slice) -> Run:
+        step = Step(engine.dtype, batch_rows=1)
+        path = Path(Machine(step, model if ends_cold else model.exactly), route.mixture)
+        offsets = [step.batch(Source(own)) for own in (table[:-1], table[1:])]
+        v, total = step.state(states[rows], sparse=True), step.state(gains[rows])
+        step.add(record_step(path, betas, offsets, v, step.state(inputs[rows])), total, into=total)
+        return Run(
+            engine, step.program(), Batches(count, count, int(rng.integers(2**63))), epochs=1
         )
-        result += cumulants(engine, model, exact) - cumulants(engine, model, inputs)
-    return result
+
+    for parts in parts_of(states):
+        finish_together(runs := [*map(start, parts)])
+        for rows, run in zip(parts, runs if ends_cold else (), strict=False):
+            # One more step shows the inputs that the last states give.
+            last = states[rows].copy(), gains[rows].copy()
+            engine.run_once(run.machine, Batches(1, 1))
+            run.machine.store()
+            states[rows], gains[rows] = last
+    if not ends_cold:
+        return gains[:, 0].astype(np.float64)
+
+    def rounding(step: Step, v: Buffer) -> Buffer:
+        rbm = Machine(step, model)
+        return rbm.hidden.cumulant(rbm.hidden_inputs(v)) - rbm.hidden.cumulant(
+            step.batch(Source(inputs))
+        )
+
+    return (gains + _in_float64(engine).evaluate(Feed.of(states).through(rounding, 1)))[:, 0]
 
 
 def _in_float64(engine: Engine) -> Engine:

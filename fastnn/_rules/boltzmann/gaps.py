@@ -1,8 +1,8 @@
-"""Missing values in training. Drawn given the rest, they give the marginal likelihood's gradient."""
+"""Missing values in training. Drawn given the rest, they give the marginal's gradient."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from fastnn._rules.boltzmann.gibbs import Clamp, gibbs
 from fastnn._rules.boltzmann.machine import Machine
 from fastnn._rules.boltzmann.mixture import Mixture
 
-SWEEPS = 4
+SWEEPS = 3
 
 
-class DrawGaps(NamedTuple):
+@dataclass(frozen=True)
+class DrawGaps:
     """`flags` has a row for each of the table's, with ones where a visible unit is missing.
 
     A row's chain starts from a component of the mixture, drawn given the rest of the row. So a few

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
-from fastnn._engine.run import Run
+from fastnn._engine.run import Run, finish_together
 from fastnn._engine.step import Step
 from fastnn._kernels.arrays import to_host
 from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.boltzmann.machine import Machine, Model
 
-CHAINS_AT_A_TIME = 1024
+PART_ENTRIES, PART_ROWS, PARTS_AT_A_TIME = 2**18, (256, 512), 16
 SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
@@ -43,6 +46,21 @@ def gibbs(rbm: Machine, v: Buffer, k: int, clamp: Clamp | None = None) -> None:
             clamp(v)
 
 
+def parts_of(states: Array) -> Iterator[list[slice]]:
+    """Chains in parts that fit a core's cache, some at a time. A thread runs each on its own.
+
+    The parts follow from the shape alone, and so do their draws.
+    """
+    count, width = states.shape
+    most = min(max(PART_ENTRIES // width, PART_ROWS[0]), PART_ROWS[1])
+    n_parts = -(-count // most)
+    n_parts = 1 << (n_parts - 1).bit_length() if n_parts < 4 else -(-n_parts // 4) * 4
+    parts = [
+        slice(*ends) for ends in pairwise(count * part // n_parts for part in range(n_parts + 1))
+    ]
+    return (parts[first : first + PARTS_AT_A_TIME] for first in range(0, n_parts, PARTS_AT_A_TIME))
+
+
 def repeat(engine: Engine, step: Step, n_steps: int, rng: np.random.Generator) -> None:
     """Run a step that reads no batch."""
     Run(engine, step.program(), Batches(1, 1, int(rng.integers(2**63))), n_steps).finish()
@@ -62,23 +80,27 @@ def advance_chains(
 
     `record` gets them at even intervals, and `means` the last sweep's conditional means.
     """
-    for start in range(0, len(states), CHAINS_AT_A_TIME):
-        rows, step = slice(start, start + CHAINS_AT_A_TIME), Step(engine.dtype, batch_rows=1)
+    gap = len(steps) // (1 if record is None else len(record))
+
+    def start(rows: slice) -> Run:
+        step = Step(engine.dtype, batch_rows=1)
         v = step.state(states[rows], sparse=True)
         Machine(step, model).sweep(v, None if means is None else step.state(means[rows]), into=v)
         if clamped is not None:
             Clamp.of(step, states[rows], clamped[rows])(v)
-        own_seed, gap = (
-            (seed + start * SEED_STRIDE) % 2**64,
-            len(steps) // (1 if record is None else len(record)),
+        batches = Batches(
+            gap, gap, (seed + rows.start * SEED_STRIDE) % 2**64, first_step=steps.start
         )
-        batches = Batches(gap, gap, own_seed, first_step=steps.start)
-        run = Run(engine, step.program(), batches, len(steps) // gap)
-        with run.storing():
-            while run.remaining:
-                run.advance(within_epoch=True)
-                if record is not None and run.done % gap == 0:
-                    record[run.done // gap - 1, rows] = to_host(run.state[0])
+        return Run(engine, step.program(), batches, len(steps) // gap)
+
+    def note(parts: list[slice], runs: list[Run]) -> None:
+        for rows, run in zip(parts, runs, strict=True):
+            if record is not None and run.done % gap == 0:
+                record[run.done // gap - 1, rows] = to_host(run.state[0])
+
+    for parts in parts_of(states):
+        runs = [*map(start, parts)]
+        finish_together(runs, None if record is None else partial(note, parts, runs))
 
 
 def run_chains(

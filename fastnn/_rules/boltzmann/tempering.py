@@ -12,13 +12,14 @@ from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.step import Step
 from fastnn._kernels.ops import Buffer, Family, Function, Noise, Term
-from fastnn._rules.boltzmann.gibbs import CHAINS_AT_A_TIME, Clamp, repeat
+from fastnn._rules.boltzmann.gibbs import Clamp, repeat
 from fastnn._rules.boltzmann.jumps import jump
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.path import Chains, Path
 
 SWAP_RATE_PULL = 0.02  # how far each step moves the running means
+CHAINS_AT_A_TIME = 512
 
 
 class Ladders(NamedTuple):

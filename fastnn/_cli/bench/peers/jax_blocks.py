@@ -28,6 +28,12 @@ def compiler_options(ynnpack: bool) -> dict[str, Any]:
     return options if ynnpack else options | {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
+@cache
+def compiled(function: Any, ynnpack: bool) -> Any:
+    """One whose first two arguments are fixed at compilation."""
+    return jax.jit(function, static_argnums=(0, 1), compiler_options=compiler_options(ynnpack))
+
+
 def cd_1(X: Array, *layer: np.ndarray, bf16: bool = False, **settings: Any) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
     return train_in_place(_CD_1_IN_BF16 if bf16 else cd_1_step, X, layer, **settings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from jax.nn import sigmoid
 from fastnn._cli.bench.peers.jax_blocks import (
     GENERATOR,
     Layer,
-    compiler_options,
+    compiled,
     product,
     sample,
     shuffled_batches,
@@ -23,7 +23,7 @@ from fastnn._cli.bench.peers.jax_blocks import (
 
 def gibbs(layer: Layer, v: Array, n_steps: int, bf16: bool, ynnpack: bool) -> np.ndarray:
     key = jax.random.key(0, impl=GENERATOR)
-    return np.asarray(_compiled(_sweeps, ynnpack)(n_steps, bf16, layer, v, key))
+    return np.asarray(compiled(_sweeps, ynnpack)(n_steps, bf16, layer, v, key))
 
 
 def pcd(
@@ -32,9 +32,7 @@ def pcd(
     """Each epoch's mean squared reconstruction error, and the trained layer."""
     rate = settings.pop("learning_rate")
     batches, keys = shuffled_batches(len(X), **settings)
-    return jax.device_get(
-        _compiled(_train, ynnpack)(k, bf16, X, layer, chains, batches, keys, rate)
-    )
+    return jax.device_get(compiled(_train, ynnpack)(k, bf16, X, layer, chains, batches, keys, rate))
 
 
 def _sweeps(n_steps: int, bf16: bool, layer: Layer, v: Array, key: Array) -> Array:
@@ -81,8 +79,3 @@ def _train(
 
     (layer, _), losses = lax.scan(partial(lax.scan, update), (layer, chains), (batches, keys))
     return losses.sum(axis=1) / len(X), layer
-
-
-@cache
-def _compiled(function: Any, ynnpack: bool) -> Any:
-    return jax.jit(function, static_argnums=(0, 1), compiler_options=compiler_options(ynnpack))

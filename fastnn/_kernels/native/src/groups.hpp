@@ -35,10 +35,11 @@ struct Examples {
     // Their uniform draws for LANES columns.
     FASTNN_APART void draw(const Stream& stream, Index column, Index needed, Vec* lanes) const {
         Vec square[LANES] = {}, draws[DRAW_ROWS];
-        for (Index i = 0; i < count; ++i) {
-            const Index row = first + i;
-            if (!i || row % DRAW_ROWS == 0) stream.uniform(row, column, draws, needed);
-            square[i] = draws[row % DRAW_ROWS];
+        for (Index row = first / DRAW_ROWS * DRAW_ROWS; row < first + count; row += DRAW_ROWS) {
+            stream.uniform(row, column, draws, needed);
+            FOR_UNROLLED (i, DRAW_ROWS)
+                if (const Index lane = row + i - first; 0 <= lane && lane < LANES)
+                    square[lane] = draws[i];
         }
         transpose(square);
         FOR_UNROLLED (i, LANES) lanes[i] = square[i];
@@ -125,115 +126,6 @@ FASTNN_APART void run(const Reduce& op, const Context& context) {
     });
 }
 
-// Returns their sum.
-FASTNN_INLINE Vec exponentials(const Vec* values, Vec* results, Range group) {
-    Vec top = values[group.begin], total = {};
-    for (Index c = group.begin + 1; c < group.end; ++c) top = max(top, values[c]);
-    for (Index c = group.begin; c < group.end; ++c)
-        total += results[c] = exp2(LOG2_E * (values[c] - top));
-    return total;
-}
-
-template <Sharing Kind>
-FASTNN_INLINE void share(const Vec* values, Vec* results, const Range group, Vec uniform) {
-    static_assert(int(Sharing::count) == 4, "a way of sharing has no case here");
-    if constexpr (Kind == Sharing::softmax) {
-        const Vec unit = 1 / exponentials(values, results, group);
-        for (Index c = group.begin; c < group.end; ++c) results[c] *= unit;
-    } else if constexpr (Kind == Sharing::proportion) {
-        Vec total = {};
-        for (Index c = group.begin; c < group.end; ++c) total += values[c];
-        for (Index c = group.begin; c < group.end; ++c) results[c] = values[c] / total;
-    } else {
-        Vec chosen = {}, reached = values[group.begin];
-        if constexpr (Kind == Sharing::draw) {
-            const Vec threshold = uniform * exponentials(values, results, group);
-            reached = Vec{};
-            for (Index c = group.begin; c + 1 < group.end; ++c)
-                reached += results[c], chosen = reached <= threshold ? chosen + 1 : chosen;
-        } else {
-            for (Index c = group.begin + 1; c < group.end; ++c) {
-                chosen = values[c] > reached ? splat(c - group.begin) : chosen;
-                reached = max(values[c], reached);
-            }
-        }
-        for (Index c = group.begin; c < group.end; ++c)
-            results[c] = chosen == Real(c - group.begin) ? splat(1) : Vec{};
-    }
-}
-
-Index scratch_bytes(const Share& op) { return 2 * (op.input->columns + LANES) * sizeof(Vec); }
-
-FASTNN_APART void run(const Share& op, const Context& context) {
-    const Matrix input = *op.input, output = *op.output, edges = *op.edges;
-    const Range grouped{number_at(edges, 0), number_at(edges, edges.columns - 1)};
-    const Range turned{grouped.begin / LANES * LANES, grouped.end};
-    Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
-    Vec* const results = values + input.columns + LANES;
-    const Stream stream = context.stream(op.stream);
-    for_examples(context.my_rows(input), [&](const Examples rows) {
-        rows.to_lanes(input, 1, turned, values);
-        if (grouped.size() < output.columns) rows.to_lanes(output, 1, turned, results);
-        with_kind(op.sharing, [&](auto kind) {
-            Vec draws[LANES] = {};
-            for (Index g = 0, count = edges.columns - 1; g < count; ++g) {
-                if (kind == Sharing::draw && g % LANES == 0) rows.draw(stream, g, count - g, draws);
-                const Range group{number_at(edges, g), number_at(edges, g + 1)};
-                share<kind>(values, results, group, draws[g % LANES]);
-            }
-        });
-        rows.from_lanes(results, output, 1, turned);
-    });
-}
-
-// A product of so many factors of at most 2 cannot overflow, and shares one logarithm.
-constexpr Index MOST_FACTORS = 64;
-
-template <bool HasLess>
-FASTNN_INLINE Vec binary_cumulant(const Vec* values, Index count, Vec gain, Vec less) {
-    const Vec slope = -LOG2_E * abs(gain), less_slope = -LOG2_E * abs(less);
-    Vec sum = {}, product = splat(1), divisor = splat(1);
-    for (Index c = 0; c < count; ++c) {
-        const Vec x = values[c];
-        Vec linear = max(Vec{}, gain * x);
-        product = fused(product, exp2(slope * abs(x)), product);
-        if constexpr (HasLess) {
-            linear -= max(Vec{}, less * x);
-            divisor = fused(divisor, exp2(less_slope * abs(x)), divisor);
-        }
-        sum += linear;
-    }
-    return sum + log(product / divisor);
-}
-
-Index scratch_bytes(const Cumulant& op) { return (op.input->columns + LANES) * sizeof(Vec); }
-
-FASTNN_APART void run(const Cumulant& op, const Context& context) {
-    static_assert(int(Family::count) == 2, "a family has no case here");
-    const Matrix input = *op.input, output = *op.output;
-    Vec* const values = reinterpret_cast<Vec*>(context.worker.scratch);
-    for_examples(context.my_rows(output), [&](const Examples rows) {
-        const Vec gain = rows.of_column(op.gain), less = rows.of_column(op.less);
-        rows.to_lanes(input, 1, {0, input.columns}, values);
-        Vec total = {};
-        if (op.family == Family::binary) {
-            for (Index c = 0; c < input.columns; c += MOST_FACTORS) {
-                const Index count = min(MOST_FACTORS, input.columns - c);
-                total += op.less ? binary_cumulant<true>(values + c, count, gain, less)
-                                 : binary_cumulant<false>(values + c, count, gain, less);
-            }
-        } else {
-            const auto at = [&](Vec factor) FASTNN_ALWAYS {
-                const auto value = [&](Index i) { return factor * values[i]; };
-                return reduce<Reduction::log_sum_exp>(input.columns, value, nullptr);
-            };
-            total = op.less ? at(gain) - at(less) : at(gain);
-        }
-        total += rows.of_column(op.addend);
-        for (Index i = 0; i < rows.count; ++i) *output.entry(rows.first + i, 0) = total[i];
-    });
-}
-
 // Some units of one layer. Weights are read one at a time, so their layout hardly matters.
 template <int Units, class Stored>
 FASTNN_INLINE void weigh(const Vec* inputs, const View<Stored> weights, Index unit, Vec* results) {
@@ -252,8 +144,8 @@ FASTNN_APART void weigh_layers(const Stacked op, const View<Stored> all, const V
     const Index step = op.input->columns > op.inputs ? op.inputs : 0;
     const Index count = op.output->columns / op.outputs;
     for (Index layer = 0; layer < count; ++layer, inputs += step, results += op.outputs) {
-        Stored* corner = op.transposed ? all.entry(0, layer * op.outputs)
-                                       : all.entry(layer * op.inputs, 0);
+        Stored* corner =
+            op.transposed ? all.entry(0, layer * op.outputs) : all.entry(layer * op.inputs, 0);
         const View<Stored> own{corner, op.inputs, op.outputs, all.row_stride, all.column_stride};
         Index unit = 0;
         for (; unit + 8 <= op.outputs; unit += 8) weigh<8>(inputs, own, unit, results);

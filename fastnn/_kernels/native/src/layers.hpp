@@ -39,7 +39,8 @@ FASTNN_APART void activate(const Affine& op, const Context& context, const Tile&
         const Index stride = op.beta->rows > 1 ? op.beta->stride : 0;
         const Real* const betas = op.beta->data + tile.rows.begin * stride;
         finish([=](Index r, int v) FASTNN_ALWAYS {
-            return fused(splat(betas[r * stride]), sums(r, v) + bias(r, v) - base(r, v), base(r, v));
+            return fused(splat(betas[r * stride]), sums(r, v) + bias(r, v) - base(r, v),
+                         base(r, v));
         });
     } else {
         finish([=](Index r, int v) FASTNN_ALWAYS { return sums(r, v) + bias(r, v); });
@@ -80,7 +81,7 @@ FASTNN_APART void run_small(const Affine& op, const Context& context) {
 FASTNN_INLINE void run(const Affine& op, const Context& context) {
     const bool is_small = are_small(*op.input, op.output ? *op.output : *op.sample);
     is_small && !op.beta && (!op.bias || op.bias->rows == 1) ? run_small(op, context)
-                                                 : run_in_tiles(op, context);
+                                                             : run_in_tiles(op, context);
 }
 
 FASTNN_APART void run_in_tiles(const Backpropagate& op, const Context& context) {

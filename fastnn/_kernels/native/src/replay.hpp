@@ -1,6 +1,7 @@
 // The loop that every thread of a team runs: each operation of each step.
 #pragma once
 
+#include "cumulants.hpp"
 #include "elementwise.hpp"
 #include "encode.hpp"
 #include "epochs.hpp"
@@ -8,6 +9,7 @@
 #include "lasso.hpp"
 #include "layers.hpp"
 #include "losses.hpp"
+#include "shares.hpp"
 #include "transfer.hpp"
 #include "updates.hpp"
 
