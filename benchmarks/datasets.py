@@ -78,16 +78,30 @@ def path_of(name: str) -> Path:
     return path
 
 
+def _generative(name: str) -> dict[str, np.ndarray]:
+    with np.load(path_of(f"generative/{name}.npz")) as archive:
+        return dict(archive)
+
+
 def ww() -> np.ndarray:
     """Return the aligned sequences of the WW domain, as codes from 0 to 20."""
-    with np.load(path_of("generative/ww.npz")) as archive:
-        return archive["x"]
+    return _generative("ww")["x"]
+
+
+def ww_weights() -> np.ndarray:
+    """Return 1 over the number of sequences that agree with each at nine sites in ten."""
+    return _generative("ww")["weight"]
+
+
+def binary_rows(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the training and test rows of a set in ``generative/``, as float32."""
+    train, test = map(_generative(name).get, ("x_train", "x_test"))
+    return tuple(own.reshape(len(own), -1).astype(np.float32) for own in (train, test))
 
 
 def genomes() -> tuple[np.ndarray, np.ndarray]:
-    """Return training and test haplotypes at 805 sites, about half of them on, as float32 rows."""
-    with np.load(path_of("generative/genomes_805.npz")) as archive:
-        return archive["x_train"].astype(np.float32), archive["x_test"].astype(np.float32)
+    """Return training and test haplotypes at 805 sites, about half of them on."""
+    return binary_rows("genomes_805")
 
 
 def table(name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -50,14 +50,18 @@ def sigmoid(x: Any) -> Any:
 
 
 def switch(kinds: Iterable[int], cases: dict[Any, Any], compile: Any = inlined) -> Any:
-    """A function of (kind, arguments) that calls that kind's case. Every kind must have one."""
-    first, *rest = kinds
-    case, number = cases[first], int(first)
-    if not rest:
+    """A function of (kind, arguments) that calls that kind's case. Every kind must have one.
+
+    It goes by halves, since each nested call takes the compiler dozens of Python's 1,000 frames.
+    """
+    kinds = sorted(kinds)
+    if not (half := len(kinds) // 2):
+        case = cases[kinds[0]]
         return compile(lambda kind, arguments: case(*arguments))
-    others = switch(rest, cases, compile)
+    low, high = switch(kinds[:half], cases, compile), switch(kinds[half:], cases, compile)
+    middle = int(kinds[half])
     return compile(
-        lambda kind, arguments: case(*arguments) if kind == number else others(kind, arguments)
+        lambda kind, arguments: low(kind, arguments) if kind < middle else high(kind, arguments)
     )
 
 
@@ -85,12 +89,18 @@ def softplus(x: Any) -> Any:
     return relu(x) + type(x)(math.log1p(exp(-abs(x))))
 
 
+def _horner(terms: tuple[float, ...]) -> Any:
+    """A function of x, and of what the higher terms give. It too goes by halves."""
+    if not (half := len(terms) // 2):
+        term = terms[0]
+        return inlined(lambda x, higher: type(x)(term) + x * higher)
+    low, high = _horner(terms[:half]), _horner(terms[half:])
+    return inlined(lambda x, higher: low(x, high(x, higher)))
+
+
 def _polynomial(terms: tuple[float, ...]) -> Any:
-    first = terms[0]
-    if len(terms) == 1:
-        return inlined(lambda x: type(x)(first))
-    rest = _polynomial(terms[1:])
-    return inlined(lambda x: type(x)(first) + x * rest(x))
+    lower, last = _horner(terms[:-1]), terms[-1]
+    return inlined(lambda x: lower(x, type(x)(last)))
 
 
 _numerator = _polynomial(normal.QUANTILE_NUMERATOR)

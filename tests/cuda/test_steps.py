@@ -159,8 +159,9 @@ def test_ctrl_c_between_graphs_counts_the_steps_that_were_queued(cuda, rng, monk
         replay = machine.CudaMachine.replay
 
         def interrupted(self, n_steps):
-            replay(self, 19)
-            raise KeyboardInterrupt
+            replay(self, min(n_steps, 19))
+            if n_steps > 19:  # the training, and not the look at the rows before it
+                raise KeyboardInterrupt
 
         patch.setattr(machine.CudaMachine, "replay", interrupted)
         with pytest.raises(KeyboardInterrupt):
