@@ -49,7 +49,8 @@ def modes() -> Table:
                 rbm = RBM(width, random_state=seed, n_threads=N_THREADS).fit(X)
                 (p, means), log_z = enumerated(rbm), rbm.log_partition("exact")
                 mass, mean = p @ (clusters.predict(means) == sizes.argmin()), p @ means
-                gaps = (rbm.sample(N_SAMPLES).mean(axis=0) - mean) / np.sqrt(mean * (1 - mean))
+                spread = np.sqrt(mean * (p @ (1 - means)))
+                gaps = (rbm.sample(N_SAMPLES).mean(axis=0, dtype=np.float64) - mean) / spread
                 miss = abs(rbm.log_partition("ais").value - log_z.value)
                 found.append(
                     [rbm.score(held_out), mass, miss, np.sqrt(N_SAMPLES * np.mean(gaps**2))]

@@ -36,7 +36,8 @@ from fastnn.blocks._distribution import DRAWS, Distribution
 from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
 FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
-CLUSTERED, FAR_APART = 0.01, 1e-6  # overlaps
+CLUSTERED = 0.01  # an overlap
+MOST_CUT_OFF = 0.1  # of the rows. Balancing alone gives smaller modes their mass
 LARGE_JOB, FEWEST_COUNTED = 2**33, 10_000  # rows times weights; and rows
 STEPS, MOST_WORK = 4000, 2**31  # the second is steps times weights
 MOST_LADDERS = 48
@@ -63,7 +64,7 @@ class BoltzmannBlock(Distribution):
         default="auto",
         help="Whether the model's samples come from persistent chains, start from each batch, or"
         " come from persistent chains that swap states with hotter ones (parallel tempering). "
-        '"auto" is "pt" if the rows have clusters with none between, and otherwise "pcd".',
+        '"auto" is "pt" if the rows have large clusters with none between, and otherwise "pcd".',
     )
     k: int | str = setting(
         default="auto", also=AUTO, help='Gibbs sweeps per update. "auto" is from 1 to 3.'
@@ -232,9 +233,9 @@ class BoltzmannBlock(Distribution):
     def _is_large(self, n_rows: int) -> bool:
         return max(n_rows, FEWEST_COUNTED) * self.components_.size > LARGE_JOB
 
-    def _needs_tempering(self, overlap: float, n_rows: int) -> bool:
+    def _needs_tempering(self, cut_off: float, n_rows: int) -> bool:
         """Elsewhere plain chains do better, since they have longer to find spurious modes."""
-        return overlap < FAR_APART
+        return cut_off > MOST_CUT_OFF
 
     def _is_thorough(self, n_rows: int, partial: bool) -> bool:
         """Whether plain chains can afford more sweeps, and jumps."""
@@ -364,8 +365,8 @@ class BoltzmannBlock(Distribution):
         fit, rng = self._mixture_fit(rows, known), np.random.default_rng([self.seed_, 0, 7])
         mixture = fit.mixture(rng, 1 if extras.is_layer and not is_needed else MOST_COMPONENTS)
         self._keep_mixture(mixture)
-        overlap = fit.overlap(mixture)
-        self.algorithm_ = "pt" if self._needs_tempering(overlap, scaled.n_rows) else "pcd"
+        overlap, cut_off = fit.separation(mixture)
+        self.algorithm_ = "pt" if self._needs_tempering(cut_off, scaled.n_rows) else "pcd"
         return overlap < CLUSTERED
 
     def _look_at(self, rows: Array, is_layer: bool) -> None:

@@ -118,8 +118,8 @@ class GaussianRBM(BoltzmannBlock):
         """A visible mean is a sum over the hidden units, with no sigmoid to bound it."""
         return min(0.05 / math.sqrt(self._width), 0.01)
 
-    def _needs_tempering(self, overlap: float, n_rows: int) -> bool:
-        return not self._is_large(n_rows) or super()._needs_tempering(overlap, n_rows)
+    def _needs_tempering(self, cut_off: float, n_rows: int) -> bool:
+        return not self._is_large(n_rows) or super()._needs_tempering(cut_off, n_rows)
 
     @property
     def _first_spread(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from fastnn._base.types import Array
@@ -14,6 +15,14 @@ ROWS, MOST_COMPONENTS = 2048, 16  # more rows change little
 FEWEST_ROWS = 8  # of a component, on average
 K_MEANS_STEPS, EM_STEPS = 4, 8
 PRIOR_ROWS = 1.0  # each component is drawn toward all the rows, as if it had so many more of them
+FEWEST_CROSSINGS = 1e-6  # for each step of the walk, between components that count as joined
+
+
+class Separation(NamedTuple):
+    overlap: float
+    """About the share of the rows that lie between the two best separated sets of components."""
+    cut_off: float
+    """The share of the rows that the walk cannot reach from the largest set."""
 
 
 class MixtureFit(NamedTuple):
@@ -45,14 +54,14 @@ class MixtureFit(NamedTuple):
                 prior.means[0, prior.n_binary :] = 1 / sizes.repeat(sizes)
         return self._maximize(np.ones((len(self.rows), 1)), prior)
 
-    def overlap(self, mixture: Mixture) -> float:
-        """About the share of the rows that lie between the two best separated sets of components.
-
-        It is the spectral gap of a walk from component to row to component.
-        """
+    def separation(self, mixture: Mixture) -> Separation:
+        """Both come from a walk from component to row to component."""
         memberships = softmax(mixture.log_joint(self.rows, self.known), axis=1)
         memberships /= np.sqrt(memberships.sum(axis=0) + 1e-12)
-        return float(1 - np.r_[0, np.linalg.eigvalsh(memberships.T @ memberships)][-2])
+        walk = memberships.T @ memberships
+        islands = connected_components(walk > FEWEST_CROSSINGS)[1]
+        gap = 1 - np.r_[0, np.linalg.eigvalsh(walk)][-2]
+        return Separation(float(gap), float(1 - np.bincount(islands, mixture.shares).max()))
 
     def _maximize(self, memberships: Array, prior: Mixture) -> Mixture:
         """Components with less than half a row are dropped."""
