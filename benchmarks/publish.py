@@ -21,6 +21,8 @@ TABLES = {
     "avx2": ["avx2"],
     "dense": ["dense.py::test_dense"],
     "chains": ["chains"],
+    "tempering": ["tempering"],
+    "categorical": ["categorical"],
     "real": ["real"],
     "threads": ["threads"],
     "fit": ["estimators.py::test_fit"],

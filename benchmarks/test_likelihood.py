@@ -8,7 +8,7 @@ import fastnn
 from . import N_THREADS, datasets
 from .scoreboard import Measurement
 
-TARGET = -142
+TARGET = -137
 
 
 def softplus(x: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ def exact_log_likelihood(rbm: fastnn.RBM, X: np.ndarray) -> float:
 
 def test_rbm_log_likelihood(scoreboard):
     train, test = datasets.binary_mnist()
-    rbm = fastnn.RBM(n_components=16, max_iter=20, random_state=0, n_threads=N_THREADS)
+    rbm = fastnn.RBM(n_components=16, random_state=0, n_threads=N_THREADS)
     likelihood = exact_log_likelihood(rbm.fit(train), test)
     met = TARGET <= likelihood < 0
     work = "Exact test log-likelihood of `RBM(16)` on binary MNIST"

@@ -366,6 +366,8 @@ def test_couplings_and_a_units_logo(letters):
         for own in ax.patches
     ]
     np.testing.assert_allclose(heights, np.abs(model.unit_weights(1)).ravel(), 1e-4)
+    model.components_[...], model.components_[0, 0], model.components_[1, [0, -1]] = 0, 2, 0.5
+    assert plot.unit_weights(model, ax=Figure().subplots()).get_title() == "Hidden unit 1"
 
 
 # Errors

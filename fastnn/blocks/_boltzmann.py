@@ -20,8 +20,6 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import Stream
 from fastnn._kernels.ops import Buffer, Noise
-from fastnn._rules.boltzmann.annealing import anneal
-from fastnn._rules.boltzmann.balancing import rounds, tilt
 from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.gaps import DrawGaps
@@ -31,6 +29,7 @@ from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.mixture_fit import MOST_COMPONENTS, ROWS, MixtureFit
 from fastnn._rules.boltzmann.tempering import Ladders
+from fastnn.blocks._balancing import balance
 from fastnn.blocks._block import Extras
 from fastnn.blocks._distribution import DRAWS, Distribution
 from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
@@ -379,26 +378,14 @@ class BoltzmannBlock(Distribution):
         self.mixture_shares_, self.mixture_means_ = mixture.shares, mixture.means
 
     def _balance(self, scaled: Feed, extras: Extras, rows_seen: int) -> None:
-        """It has two sweeps for each row that training saw. A brief fit has no modes to weigh."""
-        engine, rng = self._engine(), np.random.default_rng([self.seed_, 0, 8])
-        complete, width = self._completion(extras.gaps), len(self.components_)
+        complete = self._completion(extras.gaps)
 
-        def hidden_means(step: Step, x: Buffer) -> Buffer:
-            rbm, v = (
-                Machine(step, self._model),
-                step.corrupt(x, Noise.BERNOULLI) if self._binarizes else x,
-            )
-            return rbm.phase(complete(rbm, v) if complete else v).hidden.means
+        def as_states(rbm: Machine, x: Buffer) -> Buffer:
+            v = rbm.step.corrupt(x, Noise.BERNOULLI) if self._binarizes else x
+            return complete(rbm, v) if complete else v
 
-        span = HIDDEN_UNITS[self.hidden_].span
-        rows = self._some(scaled, extras, min(BALANCE_ROWS, 4 * SAMPLE_ENTRIES // width))
-        for count, n_steps, trims in rounds(2 * rows_seen, sum(self.components_.shape)):
-            states, log_weights = anneal(engine, self._model, self._explore(), count, n_steps, rng)
-            data = engine.evaluate(rows.through(hidden_means, width))
-            chains = engine.evaluate(Feed.of(states).through(self._hidden_means, width))
-            self.intercept_hidden_ += (
-                tilt(data / span, chains / span, log_weights, trims, rng) / span
-            )
+        most = min(BALANCE_ROWS, 4 * SAMPLE_ENTRIES // len(self.components_))
+        balance(self, self._some(scaled, extras, most), as_states, n_sweeps=2 * rows_seen)
 
     @property
     def _binarizes(self) -> bool:

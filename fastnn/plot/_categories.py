@@ -64,7 +64,7 @@ def unit_weights(model: Any, unit: int | None = None, *, ax: Axes | None = None)
     """
     require(model, ["couplings"], "a CategoricalRBM")
     if unit is None:
-        unit = int((np.square(model.components_).sum(axis=1) * model._unit_variances()).argmax())
+        unit = _most_coupling_unit(model)
     check("unit", unit, integer(0, len(model.components_) - 1))
     ax, weights = axes(ax, (9, 3)), model.unit_weights(unit)
     least = LEAST_SHOWN * max(np.abs(own).max() for own in weights)
@@ -85,6 +85,14 @@ def unit_weights(model: Any, unit: int | None = None, *, ax: Axes | None = None)
     ax.autoscale(axis="y")
     _label_columns(ax.xaxis, model, rotation=90)
     return ax
+
+
+def _most_coupling_unit(model: Any) -> int:
+    """Weights on rare states, or within one column, couple little."""
+    W, starts, frequencies = model.components_, model.edges_[:-1], model.offset_visible_
+    means, squares = (np.add.reduceat(own * frequencies, starts, axis=1) for own in (W, W * W))
+    by_column = (squares - means**2) * model._unit_variances()[:, None]
+    return int((by_column.sum(axis=1) ** 2 - np.square(by_column).sum(axis=1)).argmax())
 
 
 def _draw_name(ax: Axes, name: str, box: Bbox, color: Any) -> None:

@@ -51,9 +51,18 @@ def test_balancing_mends_what_plain_chains_leave():
     assert abs(exact_share(balanced) - 0.21) < 0.03 < abs(exact_share(plain) - 0.21)
 
 
-def test_rows_with_no_clusters_need_no_tempering():
-    X = np.random.default_rng(0).random((1000, 12)) < 0.5
-    assert RBM(4, max_iter=1).fit(X).ladders_ is None
+def test_a_large_tilt_that_does_harm_is_undone(monkeypatch):
+    monkeypatch.setattr("fastnn.blocks._balancing.tilt", lambda *_: (np.full(8, 5.0), 3.0))
+    plain, balanced = (
+        RBM(8, max_iter=60, balance=balance, random_state=0).fit(two_patterns()[0])
+        for balance in (False, True)
+    )
+    assert_same_bits(plain._parameters(), balanced._parameters())
+
+
+def test_rows_with_no_large_second_cluster_need_no_tempering():
+    for X in np.random.default_rng(0).random((1000, 12)) < 0.5, two_patterns(share=0.03)[0]:
+        assert RBM(4, max_iter=1).fit(X).ladders_ is None
 
 
 def test_samples_completions_and_log_z_follow_the_model_and_not_the_data(fitted):
