@@ -21,6 +21,7 @@ from fastnn import (
     AutoEncoder,
     ClusteredModularClassifier,
     DeepBeliefNetwork,
+    DeepBoltzmannMachine,
     DeepClassifier,
     DeepRegressor,
     EnsembleClassifier,
@@ -49,6 +50,8 @@ BELIEF = {"pretrain": RBM(max_iter=60), "max_iter": 2, "random_state": 0}
 
 MODELS = {
     "rbm": RBM(7, input_range="scale", **SHORT),
+    "deep machine": DeepBoltzmannMachine((5, 4), input_range="scale", **SHORT),
+    "deeper machine": DeepBoltzmannMachine((5, 4, 3), input_range="scale", **SHORT),
     "gaussian rbm": GaussianRBM(7, **SHORT),
     "autoencoder": AutoEncoder(7, input_range="scale", **SHORT),
     "linear autoencoder": AutoEncoder(1, loss="squared_error", **SHORT),

@@ -20,6 +20,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import Stream
 from fastnn._kernels.ops import Buffer, Noise
+from fastnn._rules.boltzmann.balancing import principal_directions
 from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.gaps import DrawGaps
@@ -39,7 +40,7 @@ CLUSTERED = 0.01  # an overlap
 MOST_CUT_OFF = 0.1  # of the rows. Balancing alone gives smaller modes their mass
 LARGE_JOB, FEWEST_COUNTED = 2**33, 10_000  # rows times weights; and rows
 STEPS, MOST_WORK = 4000, 2**31  # the second is steps times weights
-MOST_LADDERS = 48
+MOST_LADDERS, AIMED = 48, 8
 HIDDEN = one_of(*HIDDEN_UNITS)
 
 
@@ -269,23 +270,32 @@ class BoltzmannBlock(Distribution):
             return self._weigh(feed, sample_weight)
         (table,), gaps = feed.tables, np.isnan(feed.tables[0])
         weighed, extras = self._weigh(feed, sample_weight)
-        rows = slice(None) if weighed.rows is None else weighed.rows
-        if not resume and (is_empty := gaps[rows].all(axis=0)).any():
-            raise ValueError(f"Column number {is_empty.argmax()} of X has only missing values.")
-        means = None if resume else _known_means(table[rows], extras.weights)
-        return self._filled(weighed, means), extras._replace(gaps=gaps)
+        rows = np.arange(len(table)) if weighed.rows is None else weighed.rows
+        fill = None if resume else _like_the_known(table, rows, extras.weights)
+        return self._filled(weighed, fill), extras._replace(gaps=gaps)
 
     def _require_same_shape(self) -> None:
         super()._require_same_shape()
         self._require_unchanged("hidden", self.hidden_, self.hidden)
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
-        shape = self._width, self._n_visible
-        self._start_weights(rng.normal(0, self._first_spread, shape), scaled)
+        weights = rng.normal(0, self._first_spread, (self._width, self._n_visible))
+        if self._solver == "adam":
+            self._aim(
+                weights[: min(len(weights) // 2, AIMED), : scaled.feed.n_features], scaled, rng
+            )
+        self._start_weights(weights, scaled)
         self._start_units(self._first_means(scaled))
         if self._solver == "adam":  # so that large first weights leave the inputs centred
             self.intercept_hidden_ -= self.components_ @ self.offset_visible_
             self.intercept_visible_ -= self.offset_hidden_ @ self.components_
+
+    def _aim(self, weights: Array, scaled: Columns, rng: np.random.Generator) -> None:
+        """Turn these units to the principal directions, or a few may all learn only the first."""
+        rows = self._engine().evaluate(self._some(scaled.feed, Extras(), self._room_for(FEW_ROWS)))
+        directions = principal_directions(rows - rows.mean(axis=0), len(weights), rng)
+        own = weights[: len(directions)]
+        own[...] = directions * np.linalg.norm(own, axis=1, keepdims=True)
 
     def _first_means(self, scaled: Columns) -> Array:
         return scaled.mean
@@ -346,15 +356,19 @@ class BoltzmannBlock(Distribution):
         order = rng.permutation(n_rows)
         return scaled.only(order[resample(extras.weights[order], min(4 * n_rows, most), rng)])
 
+    def _room_for(self, n_rows: int) -> int:
+        return min(n_rows, max(SAMPLE_ENTRIES // self._n_visible, 32))
+
     def _sample_rows(self, scaled: Feed, extras: Extras, most: int) -> tuple[Array, Array | None]:
         """Some visible states, and flags of the entries that the data gives."""
-        chosen = self._some(scaled, extras, min(most, max(SAMPLE_ENTRIES // self._n_visible, 32)))
+        chosen = self._some(scaled, extras, self._room_for(most))
         rows, n_more = self._engine().evaluate(chosen), self._n_visible - scaled.n_features
         if extras.gaps is None and not n_more:
             return rows, None
         known = np.ones((len(rows), self.n_features_in_), bool)
         known = known if extras.gaps is None else ~extras.gaps[chosen.rows]
-        return np.pad(rows, ((0, 0), (0, n_more))), self._by_unit(known, False)
+        known = self._by_unit(known, False)
+        return np.where(known, np.pad(rows, ((0, 0), (0, n_more))), self.offset_visible_), known
 
     def _study(self, scaled: Feed, extras: Extras) -> bool:
         """Fit the mixture, and choose by it. Returns whether the rows fall into clusters."""
@@ -469,7 +483,16 @@ class BoltzmannBlock(Distribution):
         f.need(is_inside, "mixture_means_ must lie between 0 and 1.")
 
 
-def _known_means(table: Array, weights: Array | None) -> Array:
-    """Rounding takes none beyond its column's range."""
-    means = np.ma.average(np.ma.masked_invalid(table.astype(np.float64)), 0, weights)
-    return np.clip(np.asarray(means), np.nanmin(table, axis=0), np.nanmax(table, axis=0))
+def _like_the_known(table: Array, rows: Array, weights: Array | None) -> Array:
+    """Values for the gaps that leave each column's distribution, and so its scaling, as it is."""
+    fill, rng = np.empty_like(table, order="F"), np.random.default_rng(0)
+    for number, column in enumerate(table.T):
+        if not len(known := np.flatnonzero(~np.isnan(column[rows]))):
+            raise ValueError(f"Column number {number} of X has only missing values.")
+        fill[:, number] = column[rows[known[0]]]
+        if len(missing := rows[np.isnan(column[rows])]):
+            known = known[np.argsort(column[rows[known]], kind="stable")]
+            shares = np.ones(len(known)) if weights is None else weights[known]
+            drawn = rng.permutation(known[resample(shares, len(missing), rng)])
+            fill[missing, number] = column[rows[drawn]]
+    return fill

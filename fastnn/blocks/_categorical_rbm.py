@@ -166,7 +166,7 @@ class CategoricalRBM(BoltzmannBlock):
     def _copy_with_gaps(self, X: Any) -> Array:
         return self._read_with_gaps(X).tables[0].copy()
 
-    def _filled(self, feed: Feed, means: Array | None = None) -> Feed:
+    def _filled(self, feed: Feed, fill: Array | None = None) -> Feed:
         return feed  # `_one_hot` does it
 
     def _refuse_raw_pixels(self, feed: Feed) -> None:

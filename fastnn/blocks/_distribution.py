@@ -108,13 +108,13 @@ class Distribution(TiedBlock):
             check_is_fitted(self)
         return read_feed(self, unmasked(X), reset, name, allows_gaps=True)
 
-    def _filled(self, feed: Feed, means: Array | None = None) -> Feed:
-        """With each column's mean in its gaps."""
+    def _filled(self, feed: Feed, fill: Array | None = None) -> Feed:
+        """By default, with each column's mean in its gaps."""
         if not feed.has_gaps:
             return feed
         (table,) = feed.tables
-        means = self._table_of(self.offset_visible_) if means is None else means
-        table = np.where(np.isnan(table), means.astype(table.dtype), table)
+        fill = self._table_of(self.offset_visible_) if fill is None else fill
+        table = np.where(np.isnan(table), fill.astype(table.dtype), table)
         return replace(feed, tables=(table,), bounds=(table.min(), table.max()), has_gaps=False)
 
     def _without_gaps(self, feed: Feed, name: str) -> Feed:

@@ -15,6 +15,7 @@ from fastnn._base.types import Array
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, setting
 from fastnn._estimator.streaming import on_snapshot
+from fastnn._estimator.validation import check_columns
 from fastnn._rules.boltzmann.annealing import cumulants
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn.blocks._binary import BinaryBlock
@@ -69,6 +70,8 @@ class RBM(BinaryBlock):
         model._start_units(model.mixture_means_[0])
         model.intercept_hidden_[:], model.binarize_ = b_hidden, False
         if X is not None:
+            check_columns(model, X, reset=True)
+            model.n_features_in_ = W.shape[1]
             rows = model._scale(model._read_whole_rows(X))
             model.offset_visible_ = Columns(model._engine(), rows).mean.astype(model.dtype)
             model._study(rows, Extras())

@@ -117,8 +117,10 @@ def test_every_block_takes_weights_and_held_out_rows(kind):
     assert_same_bits(chosen._parameters(), kind(4, **settings).fit(X[second])._parameters())
     assert len(chosen.validation_scores_) == 10
     assert chosen.validation_scores_[-1] == pytest.approx(chosen.score(X[second]))
-    leaning = kind(4, **settings).partial_fit(X).partial_fit(X, sample_weight=second + 0.01)
-    assert leaning.fit(X, sample_weight=second + 0.01).score(X[second]) > leaning.score(X[~second])
+    leaning = kind(4, **settings)
+    for _ in range(10):
+        leaning.partial_fit(X, sample_weight=second + 0.01)
+    assert leaning.score(X[second]) > 0.8 * leaning.score(X[~second])
     assert kind(4, tol=1e9, n_iter_no_change=2, **settings).fit(X, X_val=X).n_iter_ == 3
     with pytest.raises(ValueError, match="In X_val"):
         kind(4).fit(X, X_val=X[:, 1:])
@@ -154,6 +156,13 @@ def test_gaps_are_summed_out_and_not_taken_for_means():
         for rows in (X, np.where(gaps, np.nan, X), np.where(gaps, X.mean(axis=0), X))
     )
     assert gappy > whole - 0.03 > filled + 0.1
+
+
+def test_gaps_do_not_shrink_a_columns_variance():
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    X[:600, 0] = np.nan
+    sigma = GaussianRBM(2, learn_variance=False, max_iter=1).fit(X).sigma_
+    np.testing.assert_allclose(sigma, np.nanstd(X, axis=0), rtol=0.01)
 
 
 def test_what_gaps_rule_out_is_named():

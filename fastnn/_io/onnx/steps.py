@@ -123,6 +123,9 @@ class Translator:
         terms = FUNCTIONS[Function.SOFTPLUS](self._read(op.input) * self._read(op.gain))
         return terms.reduce("Sum", -1, keepdims=True)
 
+    def pick(self, op: ops.Pick) -> Tensor:
+        return self._read(op.input).take(cast(Array, op.places.home)[:, 0], axis=0)
+
     def copy(self, op: ops.Copy) -> None:
         x, pieces = self._read(op.input), self._pieces[op.output]
         assert op.place == sum(width for _, width in pieces)

@@ -46,7 +46,8 @@ def tilt(
     heaviest weights, it is a little biased and far less noisy. Second comes its gain, in nats.
     """
     mean = data.mean(axis=0, dtype=np.float64)
-    directions = _principal_directions(data[:: -(-len(data) // DIRECTION_ROWS)] - mean, rng)
+    some = data[:: -(-len(data) // DIRECTION_ROWS)]
+    directions = principal_directions(some - mean, DIRECTIONS, rng)
     features = (chains - mean) @ directions.T
     t = _centre(log_weights, features)
     if trims:
@@ -57,9 +58,9 @@ def tilt(
     return t @ directions, float(logsumexp(log_weights) - logsumexp(log_weights + features @ t))
 
 
-def _principal_directions(centred: Array, rng: np.random.Generator) -> Array:
-    """Orthonormal rows that span about the first of them, by subspace iteration."""
-    basis = rng.standard_normal((centred.shape[1], min(DIRECTIONS, *centred.shape)))
+def principal_directions(centred: Array, most: int, rng: np.random.Generator) -> Array:
+    """Orthonormal rows that are about the first of them, by subspace iteration."""
+    basis = rng.standard_normal((centred.shape[1], min(most, *centred.shape)))
     for _ in range(3):
         basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
     return basis.T
