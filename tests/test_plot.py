@@ -340,6 +340,9 @@ def test_moments_and_components_are_those_of_the_visible_units(letters):
     np.testing.assert_allclose(
         ax.collections[0].get_offsets().T, [on[:40].mean(0), on[40:].mean(0)], 1e-6
     )
+    gappy = frame.mask(np.eye(80, 3, dtype=bool))
+    ax = plot.moments(model, gappy, samples, ax=Figure().subplots())
+    np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 0], on.mean(0), atol=0.013)
     ax = plot.moments(model, frame, order=2, ax=Figure().subplots())
     between = np.cov(on.T, bias=True)[np.arange(6)[:, None] // 2 < np.arange(6) // 2]
     np.testing.assert_allclose(

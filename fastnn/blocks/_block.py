@@ -34,7 +34,10 @@ from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.contract import Domain
 from fastnn._kernels.ops import Activation, Buffer
 
-RANGE_REMEDY = 'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does.'
+RANGE_REMEDY = (
+    'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does. '
+    "For codes of a few states, such as genotypes, there is CategoricalRBM."
+)
 FEWEST_PIXELS = 8  # whole numbers, to tell them from chance
 CODES = Question("_record_transform", "_read_rows")
 DECODED = Question("_record_decoded", "_read_codes")

@@ -1,4 +1,4 @@
-"""How the Boltzmann machines train, and how their automatic settings follow the data."""
+"""How the Boltzmann machines train."""
 
 from __future__ import annotations
 
@@ -9,39 +9,35 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import logit
 
-from fastnn._base.checks import AUTO, FLAG, NON_NEGATIVE, integer, one_of
+from fastnn._base.checks import one_of
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
 from fastnn._engine.resampling import resample
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
-from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import Stream
 from fastnn._kernels.ops import Buffer, Noise
-from fastnn._rules.boltzmann.balancing import principal_directions
+from fastnn._rules.boltzmann.balancing import principal_directions, rounds
 from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.gaps import DrawGaps
 from fastnn._rules.boltzmann.hidden import HIDDEN_UNITS
-from fastnn._rules.boltzmann.lasso import Lasso
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn._rules.boltzmann.mixture import Mixture
-from fastnn._rules.boltzmann.mixture_fit import MOST_COMPONENTS, ROWS, MixtureFit
+from fastnn._rules.boltzmann.mixture_fit import ROWS, MixtureFit
 from fastnn._rules.boltzmann.tempering import Ladders
-from fastnn.blocks._balancing import balance
+from fastnn.blocks._balancing import Balancer
 from fastnn.blocks._block import Extras
+from fastnn.blocks._boltzmann_settings import HIDDEN, MOST_LADDERS, BoltzmannSettings
 from fastnn.blocks._distribution import DRAWS, Distribution
 from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
 FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
 CLUSTERED = 0.01  # an overlap
-MOST_CUT_OFF = 0.1  # of the rows. Balancing alone gives smaller modes their mass
-LARGE_JOB, FEWEST_COUNTED = 2**33, 10_000  # rows times weights; and rows
-STEPS, MOST_WORK = 4000, 2**31  # the second is steps times weights
-MOST_LADDERS, AIMED = 48, 8
-HIDDEN = one_of(*HIDDEN_UNITS)
+AIMED, MOST_HASTE = 8, 20
 
 
 @f.described("list of models")
@@ -51,71 +47,8 @@ def _models(value: Any, _: f.Sizes) -> None:
 
 
 @declared
-class BoltzmannBlock(Distribution):
+class BoltzmannBlock(BoltzmannSettings):
     """A subclass gives its visible units."""
-
-    hidden: str = setting(
-        default="binary",
-        allowed=HIDDEN,
-        help="The hidden units: on or off; normal; normal above zero; or with such a side of its "
-        "own above and below zero, which can be anything from sparse to two-peaked.",
-    )
-    algorithm: str = setting(
-        default="auto",
-        help="Whether the model's samples come from persistent chains, start from each batch, or"
-        " come from persistent chains that swap states with hotter ones (parallel tempering). "
-        '"auto" is "pt" if the rows have large clusters with none between, and otherwise "pcd".',
-    )
-    k: int | str = setting(
-        default="auto", also=AUTO, help='Gibbs sweeps per update. "auto" is from 1 to 3.'
-    )
-    n_chains: int | None = setting(
-        default=None,
-        help=f'Persistent chains; by default the batch size, and for "pt" at most {MOST_LADDERS}.',
-    )
-    n_temperatures: int = setting(
-        default=6, help='For "pt". Each has `n_chains` chains, and costs as much as the first.'
-    )
-    balance: bool | str = setting(
-        default="auto",
-        allowed=FLAG | AUTO,
-        help="End `fit` by measuring each mode's mass, and moving the hidden biases to give it "
-        'the data\'s. "auto" does for clustered rows, if `algorithm` is "auto" or "pt".',
-    )
-    l1: float | str = setting(
-        default="auto",
-        allowed=NON_NEGATIVE | AUTO,
-        help="Each weight is pulled toward zero by this times the mean size of its hidden unit's "
-        'weights. In `fit` by Adam, "auto" is such a pull up to about the sampling noise in a '
-        "weight's gradient, and otherwise it is 0.",
-    )
-    centered: bool = setting(
-        default=True,
-        help="Follow the gradient of units centred on their means. The fitted model is a plain "
-        "RBM.",
-    )
-    sparsity_cost: float = setting(
-        default=1.0, help="The strength of that pull, beside the likelihood's gradient."
-    )
-    sparsity_target: Any = setting(
-        default=None, help="The mean activation to pull each hidden unit toward."
-    )
-    n_snapshots: int = setting(
-        default=0, allowed=integer(0), help="How many models to keep along `fit`, in `snapshots_`."
-    )
-    learning_rate: float | str = setting(
-        default="auto",
-        help='The first rate. "auto" is 0.1 / √hidden units for Adam, and at most 0.03.',
-    )
-    momentum: float = setting(default=0.0)
-    batch_size: int | str = setting(
-        default="auto", help='"auto" is the rows over 16, or for SGD over 128, from 16 to 128.'
-    )
-    max_iter: int | str = setting(
-        default="auto",
-        help=f'Epochs. "auto" makes about {STEPS:,} steps, in 5 to 1,000 epochs; for SGD it is '
-        "100,000 / rows, from 20 to 1,000.",
-    )
 
     loss_curve_ = fitted(
         f.curve,
@@ -154,7 +87,6 @@ class BoltzmannBlock(Distribution):
         "base_": f.floats("features"),
         "hot_chains_": f.maybe(f.floats("temperatures", "chains", "features")),
     }
-    _tempered_sweeps: ClassVar[int] = 1
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -190,77 +122,6 @@ class BoltzmannBlock(Distribution):
 
     def _keep_normalizable(self) -> None:
         """With a discrete layer, any weights are."""
-
-    # Settings that follow the data
-
-    @property
-    def _can_pretrain(self) -> bool:
-        return self.hidden == "binary"
-
-    def _prepare_as_layer(self) -> None:
-        """Features need neither the modes' masses nor a likelihood that holds on new rows."""
-        for name, value in {"algorithm": "pcd", "k": 1, "balance": False, "l1": 0.0}.items():
-            if getattr(self, name) == "auto":
-                setattr(self, name, value)
-
-    @property
-    def _target(self) -> float | None:
-        return None if self.sparsity_target == "auto" else self.sparsity_target
-
-    @property
-    def _first_spread(self) -> float:
-        """From smaller weights, all the units learn the data's first principal component."""
-        if self._solver == "sgd":
-            return 0.01
-        size = self._width + self._n_visible
-        return min(0.1, (2 if self.hidden == "binary" else 0.5) / math.sqrt(size))
-
-    def _auto_rate(self) -> float:
-        if self._solver == "sgd":
-            return 0.1 if self.hidden == "binary" else 0.1 / self._width
-        return min(0.1 / math.sqrt(self._width), 0.03)
-
-    def _batch_size(self, n_rows: int) -> int:
-        is_own = self.batch_size == "auto" and self._solver == "adam"
-        return min(max(n_rows // 16, 16), 128) if is_own else super()._batch_size(n_rows)
-
-    def _epochs(self, n_rows: int) -> int:
-        if self.max_iter != "auto" or self._solver == "sgd":
-            return super()._epochs(n_rows)
-        steps = min(STEPS, MOST_WORK // self.components_.size)
-        return min(max(round(steps / math.ceil(n_rows / self._batch_size(n_rows))), 5), 1000)
-
-    def _is_large(self, n_rows: int) -> bool:
-        return max(n_rows, FEWEST_COUNTED) * self.components_.size > LARGE_JOB
-
-    def _needs_tempering(self, cut_off: float, n_rows: int) -> bool:
-        """Elsewhere plain chains do better, since they have longer to find spurious modes."""
-        return cut_off > MOST_CUT_OFF
-
-    def _is_thorough(self, n_rows: int, partial: bool) -> bool:
-        """Whether plain chains can afford more sweeps, and jumps."""
-        return self.algorithm == "auto" and not (partial or self._is_large(n_rows))
-
-    def _sweeps(self, n_rows: int, partial: bool) -> int:
-        if self.k != "auto":
-            return int(self.k)
-        if self.algorithm_ == "pt":
-            return self._tempered_sweeps
-        return 3 if self._is_thorough(n_rows, partial) else 1
-
-    def _lasso(self, n_rows: float, partial: bool) -> Lasso | None:
-        if self.l1 != "auto":
-            return Lasso(float(self.l1)) if self.l1 else None
-        if partial or self._solver == "sgd":
-            return None
-        most = self._noise_in_gradient(n_rows)
-        most *= 1 if self.hidden == "binary" else 3
-        return Lasso(None if self._is_large(int(n_rows)) else 0.15, most) if most else None
-
-    def _noise_in_gradient(self, n_rows: float) -> float:
-        """About what does best on held-out rows. A few binary columns cannot be overfitted."""
-        n_hidden, n_visible = self.components_.shape
-        return 0.005 * math.sqrt(max(n_visible - 16, 0) / n_rows * min(n_hidden / 64, 1))
 
     # Training
 
@@ -376,11 +237,11 @@ class BoltzmannBlock(Distribution):
         rows, known = self._sample_rows(scaled, extras, ROWS if is_needed else FEW_ROWS)
         self._look_at(rows[:, : scaled.n_features], extras.is_layer)
         fit, rng = self._mixture_fit(rows, known), np.random.default_rng([self.seed_, 0, 7])
-        mixture = fit.mixture(rng, 1 if extras.is_layer and not is_needed else MOST_COMPONENTS)
-        self._keep_mixture(mixture)
-        overlap, cut_off = fit.separation(mixture)
-        self.algorithm_ = "pt" if self._needs_tempering(cut_off, scaled.n_rows) else "pcd"
-        return overlap < CLUSTERED
+        mixture = fit.independent() if extras.is_layer and not is_needed else fit.mixture(rng)
+        self._keep_mixture(mixture if self._is_large(scaled.n_rows) else fit.refined(mixture, rng))
+        separation = fit.separation(mixture)
+        self.algorithm_ = "pt" if self._needs_tempering(separation, scaled.n_rows) else "pcd"
+        return separation.overlap < CLUSTERED
 
     def _look_at(self, rows: Array, is_layer: bool) -> None:
         """For any further choice that follows from some of the scaled rows."""
@@ -392,14 +253,16 @@ class BoltzmannBlock(Distribution):
         self.mixture_shares_, self.mixture_means_ = mixture.shares, mixture.means
 
     def _balance(self, scaled: Feed, extras: Extras, rows_seen: int) -> None:
+        """It has two sweeps for each row that training saw. A brief fit has no modes to weigh."""
         complete = self._completion(extras.gaps)
 
         def as_states(rbm: Machine, x: Buffer) -> Buffer:
             v = rbm.step.corrupt(x, Noise.BERNOULLI) if self._binarizes else x
             return complete(rbm, v) if complete else v
 
-        most = min(BALANCE_ROWS, 4 * SAMPLE_ENTRIES // len(self.components_))
-        balance(self, self._some(scaled, extras, most), as_states, n_sweeps=2 * rows_seen)
+        most = min(BALANCE_ROWS, 4 * SAMPLE_ENTRIES // max(self.components_.shape))
+        if plan := rounds(2 * rows_seen, sum(self.components_.shape)):
+            Balancer(self, self._some(scaled, extras, most), as_states).run(plan)
 
     @property
     def _binarizes(self) -> bool:
@@ -408,7 +271,7 @@ class BoltzmannBlock(Distribution):
     def _rule(
         self, scaled: Feed, partial: bool = False, extras: Extras | None = None
     ) -> ContrastiveDivergence:
-        weights, gaps, *_ = extras or Extras()
+        weights, gaps, *_ = extras = extras or Extras()
         worth = scaled.n_rows if weights is None else weights.sum() ** 2 / (weights @ weights)
         self._prepare_chains(scaled.n_rows)
         tempered = self.ladders_ is not None
@@ -417,7 +280,7 @@ class BoltzmannBlock(Distribution):
             self._sweeps(scaled.n_rows, partial),
             self.chains_,
             Ladders(self.ladders_, self._mixture, self.swap_rates_) if tempered else None,
-            self._offsets if self.centered else None,
+            self._offsets(extras.is_layer) if self.centered else None,
             self._target,
             self.sparsity_cost,
             self._lasso(worth, partial),
@@ -426,9 +289,16 @@ class BoltzmannBlock(Distribution):
             self._is_thorough(scaled.n_rows, partial),
         )
 
-    @property
-    def _offsets(self) -> Offsets:
-        return Offsets(self.offset_visible_, self.offset_hidden_, self._solver == "adam")
+    def _offsets(self, is_layer: bool) -> Offsets:
+        """A step of Adam moves a unit's input by about the rate for each of its many weights.
+
+        Its bias has to keep up, or all the units' thresholds stay near the data's mean. Features
+        for a network are none the worse for that.
+        """
+        is_due = (self.learning_rate, self.hidden_) == ("auto", "binary")
+        haste = min(self._n_visible, MOST_HASTE) if is_due and not is_layer else 1
+        is_adam = self._solver == "adam"
+        return Offsets(self.offset_visible_, self.offset_hidden_, is_adam, haste=haste)
 
     def _completion(self, gaps: Array | None) -> Callable[[Machine, Buffer], Buffer] | None:
         return (

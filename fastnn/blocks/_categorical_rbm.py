@@ -164,7 +164,12 @@ class CategoricalRBM(BoltzmannBlock):
         return self._without_gaps(self._read_codes_of(X_val, "X_val", False, False), "X_val")
 
     def _copy_with_gaps(self, X: Any) -> Array:
-        return self._read_with_gaps(X).tables[0].copy()
+        """A state that it does not know could not be given back."""
+        return self._read_codes_of(X, "X", False, is_strict=True).tables[0].copy()
+
+    def _read_start(self, X: Any) -> Feed:
+        check_is_fitted(self)
+        return self._without_gaps(self._read_codes_of(X, "X", False, is_strict=True), "X")
 
     def _filled(self, feed: Feed, fill: Array | None = None) -> Feed:
         return feed  # `_one_hot` does it

@@ -24,7 +24,7 @@ def as_table(X: Any) -> Any:
     is_series = hasattr(X, "to_list") and not hasattr(X, "columns")
     if not (is_series or isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1):
         return dense(unmasked(X))
-    rows = [*X]
+    rows = [row.decode("latin-1") if isinstance(row, bytes) else row for row in X]
     if not (rows and all(isinstance(row, str) for row in rows)):
         return X
     if odd := [place for place, row in enumerate(rows) if len(row) != len(rows[0])]:

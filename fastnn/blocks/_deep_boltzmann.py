@@ -23,6 +23,7 @@ from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.deep import entropy, with_even_layers
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn.blocks._binary import BinaryBlock
+from fastnn.blocks._boltzmann_settings import SCARCE
 
 PASSES_TO_INFER = 30
 UPPER_SPREAD = 4  # from smaller weights, the first layer has learned all before the second begins
@@ -175,14 +176,16 @@ class DeepBoltzmannMachine(BinaryBlock):
             upper *= UPPER_SPREAD / np.sqrt(sum(upper.shape)) / self._first_spread
 
     def _noise_in_gradient(self, n_rows: float) -> float:
-        """The usual pull would silence the upper layers, whose gradients are smaller."""
-        return super()._noise_in_gradient(n_rows) / 4
+        """The usual pull would silence the upper layers, whose gradients are smaller.
+
+        With few rows, that is as it should be.
+        """
+        return super()._noise_in_gradient(n_rows) * min(max(SCARCE / n_rows, 0.25), 1)
 
     def _first_means(self, scaled: Columns) -> Array:
         return np.r_[scaled.mean, np.full(self._n_visible - self.n_features_in_, 0.5)]
 
-    @property
-    def _offsets(self) -> Offsets:
+    def _offsets(self, is_layer: bool) -> Offsets:
         is_latent = np.arange(self._n_visible) >= self.n_features_in_
         return Offsets(self.offset_visible_, self.offset_hidden_, True, is_latent)
 

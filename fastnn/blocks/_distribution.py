@@ -202,7 +202,8 @@ class Distribution(TiedBlock):
 
         A row's tempered chains make `n_steps` sweeps to settle, and as many to average over. The
         result is the same in every call, unless `random_state` is given. With `draw`, a row's
-        missing values are one joint draw instead, which is new in each call.
+        missing values are one joint draw instead, which is new in each call. For a category, the
+        likeliest state takes the place of the mean.
         """
         check_is_fitted(self)
         check_settings(n_steps=n_steps)

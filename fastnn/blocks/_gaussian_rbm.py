@@ -26,7 +26,7 @@ from fastnn._kernels.ops import Activation
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.boltzmann.mixture import Mixture
-from fastnn._rules.boltzmann.mixture_fit import MixtureFit
+from fastnn._rules.boltzmann.mixture_fit import MixtureFit, Separation
 from fastnn._rules.boltzmann.stability import weaken_couplings
 from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann import BoltzmannBlock
@@ -118,8 +118,8 @@ class GaussianRBM(BoltzmannBlock):
         """A visible mean is a sum over the hidden units, with no sigmoid to bound it."""
         return min(0.05 / math.sqrt(self._width), 0.01)
 
-    def _needs_tempering(self, cut_off: float, n_rows: int) -> bool:
-        return not self._is_large(n_rows) or super()._needs_tempering(cut_off, n_rows)
+    def _needs_tempering(self, separation: Separation, n_rows: int) -> bool:
+        return not self._is_large(n_rows) or super()._needs_tempering(separation, n_rows)
 
     @property
     def _first_spread(self) -> float:

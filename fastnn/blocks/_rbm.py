@@ -70,8 +70,9 @@ class RBM(BinaryBlock):
         model._start_units(model.mixture_means_[0])
         model.intercept_hidden_[:], model.binarize_ = b_hidden, False
         if X is not None:
-            check_columns(model, X, reset=True)
-            model.n_features_in_ = W.shape[1]
+            check_columns(model, X, reset=True)  # for its names
+            if (width := model.n_features_in_) != W.shape[1]:
+                raise ValueError(f"X has {width} columns, but W has {W.shape[1]}.")
             rows = model._scale(model._read_whole_rows(X))
             model.offset_visible_ = Columns(model._engine(), rows).mean.astype(model.dtype)
             model._study(rows, Extras())

@@ -53,6 +53,12 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
     learning_rate: float | str = setting(
         default="auto", help='The first rate. "auto" is 0.2 / √inputs for Adam, and 0.1 for SGD.'
     )
+    weight_decay: float | str = setting(
+        default="auto",
+        also=AUTO,
+        help="Each step shrinks the weights by this times the rate. For Adam, "
+        '"auto" is 30 / rows and at most 0.5. For SGD it is 0.',
+    )
     max_iter: int | str = setting(
         default="auto", also=AUTO, help='Epochs; "auto" is 100,000 / rows, from 20 to 1,000.'
     )
@@ -66,6 +72,7 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
     intercept_label_ = fitted(f.floats("classes"))
     offset_visible_ = fitted(f.floats("inputs"), "The inputs' means, on which descent is centred.")
     generative_ = fitted(f.scalar(NON_NEGATIVE), "The weight that it trained with.")
+    weight_decay_ = fitted(f.scalar(NON_NEGATIVE), "Likewise.")
     loss_curve_ = fitted(f.curve, "Each epoch's mean of -log P(y | x).")
 
     _parameter_names = (
@@ -94,6 +101,8 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
             else:
                 self._initialize(feed, codes if feed.rows is None else codes[feed.rows], weights)
             feed = feed.scaled(self.scaler_)
+            usual = min(30 / feed.n_rows, 0.5) if self.solver == "adam" else 0.0
+            self.weight_decay_ = usual if self.weight_decay == "auto" else float(self.weight_decay)
             if self.generative != "auto":
                 self.generative_ = float(self.generative)
             elif not resume:
@@ -146,6 +155,9 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
 
     def _parameters(self) -> Sequence[Array]:
         return [getattr(self, name) for name in self._parameter_names]
+
+    def _decay(self) -> float:
+        return self.weight_decay_
 
     def _auto_rate(self) -> float:
         return 0.1 if self.solver == "sgd" else 0.2 / math.sqrt(self._n_inputs)

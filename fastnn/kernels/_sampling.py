@@ -162,7 +162,8 @@ def log_partition(
         if feed is None:
             return explore(engine, model, None, rng)
         rows = engine.evaluate(feed.only(rng.permutation(feed.n_rows)[:ROWS]))
-        return explore(engine, model, MixtureFit(rows).mixture(rng), rng)
+        fit = MixtureFit(rows)
+        return explore(engine, model, fit.refined(fit.mixture(rng), rng), rng)
 
     return partition.estimate(engine, model, find_route, method, feed, n_chains, n_steps, rng)
 

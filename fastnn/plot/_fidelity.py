@@ -17,6 +17,7 @@ from fastnn._estimator.kept import with_state
 from fastnn._estimator.weights import weighed
 from fastnn.plot._common import PALETTE, axes, dot_area, legend, require
 
+SETTLING = 20  # sweeps
 MOST_ROWS, MOST_SAMPLES = 10_000, 2000
 MOST_UNITS = 300  # for covariances: 45,000 points
 
@@ -106,9 +107,15 @@ def principal_components(
 
 
 def _visible_states(model: Any, X: Any, samples: Any, sample_weight: Any) -> list[Array]:
-    """Of rows of X, drawn by weight, and of the samples."""
+    """Of rows of X, drawn by weight and with their gaps drawn too, and of the samples."""
     require(model, ["mixture_means_"], "a Boltzmann machine")
-    data, weights = weighed(model._read_whole_rows(X), sample_weight)
+    # Samples are an array, which has none of the column names that the model may know.
+    nameless = with_state(model, {k: v for k, v in vars(model).items() if k not in NAMES})
+    if model._read_with_gaps(X).has_gaps:
+        rows = nameless._read_whole_rows(model.impute(X, SETTLING, draw=True, random_state=0))
+    else:
+        rows = model._read_whole_rows(X)
+    data, weights = weighed(rows, sample_weight)
     if weights is not None or data.n_rows > MOST_ROWS:
         rng = np.random.default_rng(0)
         order = rng.permutation(data.n_rows)
@@ -116,7 +123,5 @@ def _visible_states(model: Any, X: Any, samples: Any, sample_weight: Any) -> lis
         data = data.only(order[resample(shares, min(data.n_rows, MOST_ROWS), rng)])
     if samples is None:
         samples = model.sample(min(data.n_rows, MOST_SAMPLES), random_state=0)
-    # Samples are an array, which has none of the column names that the model may know.
-    nameless = with_state(model, {k: v for k, v in vars(model).items() if k not in NAMES})
     drawn = (model if is_frame(samples) else nameless)._read_whole_rows(samples)
     return [model._fitted_engine().evaluate(model._inputs(feed)) for feed in (data, drawn)]

@@ -130,6 +130,8 @@ def samples(
     count = n_samples or (len(labels) if labels.ndim else USUAL_SAMPLES)
     shape, columns = read_shape(image_shape, model.n_features_in_), count_columns(n_columns, count)
     rows = np.asarray(model.sample(count, **sampling))
+    if rows.dtype.kind not in "biuf":
+        raise TypeError("Samples of text make no images. Try moments or principal_components.")
 
     row_names: Any = ()
     column_names: Any = ()

@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 
 import fastnn
 from fastnn import PSD, RBM, AutoEncoder, DeepBeliefNetwork, DeepBoltzmannMachine, GaussianRBM
@@ -52,7 +53,7 @@ def test_balancing_mends_what_plain_chains_leave():
 
 
 def test_a_large_tilt_that_does_harm_is_undone(monkeypatch):
-    monkeypatch.setattr("fastnn.blocks._balancing.tilt", lambda *_: (np.full(8, 5.0), 3.0))
+    monkeypatch.setattr("fastnn.blocks._balancing.tilt", lambda *_: np.full(8, 50.0))
     plain, balanced = (
         RBM(8, max_iter=60, balance=balance, random_state=0).fit(two_patterns()[0])
         for balance in (False, True)
@@ -61,8 +62,41 @@ def test_a_large_tilt_that_does_harm_is_undone(monkeypatch):
 
 
 def test_rows_with_no_large_second_cluster_need_no_tempering():
-    for X in np.random.default_rng(0).random((1000, 12)) < 0.5, two_patterns(share=0.03)[0]:
-        assert RBM(4, max_iter=1).fit(X).ladders_ is None
+    noise = np.random.default_rng(0).random((1000, 12)) < 0.5
+    for X, width in (noise, 4), (two_patterns(share=0.03)[0], 1200):
+        assert RBM(width, max_iter=1, random_state=0).fit(X).ladders_ is None
+
+
+def test_a_cold_magnet_keeps_both_its_signs():
+    V = boltzmann.states(16)
+    spins = (2.0 * V - 1).reshape(-1, 4, 4)
+    p = softmax(sum(spins * np.roll(spins, 1, axis) for axis in (1, 2)).sum(axis=(1, 2)) / 1.5)
+    X = V[np.random.default_rng(0).choice(len(V), 2000, p=p)]
+    assert p @ RBM(random_state=0).fit(X).score_samples(V) > p @ np.log(p) - 0.1
+
+
+def test_many_far_modes_get_a_component_each():
+    rng = np.random.default_rng(0)
+    centres = rng.random((30, 100)) < 0.5
+    rbm = RBM(4, max_iter=1, random_state=0)
+    rbm.fit(centres.repeat(40, axis=0) ^ (rng.random((1200, 100)) < 0.05))
+    assert np.abs(centres[:, None] - rbm.mixture_means_).mean(axis=2).min(axis=1).max() < 0.1
+
+
+def test_few_rows_of_noise_are_not_learned_by_heart():
+    X, y = np.random.default_rng(0).random((1100, 60)) < 0.5, np.arange(1100) % 2
+    rbm = RBM(32, random_state=0).fit(X[:100])
+    assert rbm.score_samples(X[100:], rbm.log_partition(n_steps=300)).mean() > -44  # at best -41.6
+    classifier = fastnn.RBMClassifier(random_state=0).fit(X[:60, :10], y[:60])
+    assert log_loss(y[60:], classifier.predict_proba(X[60:, :10])) < 0.9
+
+
+def test_a_common_factor_keeps_its_spread():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 1)) + 0.3 * rng.normal(size=(1000, 10))
+    rbm = GaussianRBM(random_state=0).fit(X)
+    assert rbm.score_samples(X, rbm.log_partition(n_steps=500)).mean() > -5.5  # at best -4.5
+    assert rbm.sample(500, 200).mean(axis=1).std() == pytest.approx(1, abs=0.15)
 
 
 def test_samples_completions_and_log_z_follow_the_model_and_not_the_data(fitted):

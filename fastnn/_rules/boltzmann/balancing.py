@@ -39,11 +39,11 @@ def rounds(n_sweeps: int, n_units: int) -> list[Round]:
 
 def tilt(
     data: Array, chains: Array, log_weights: Array, trims: bool, rng: np.random.Generator
-) -> tuple[Array, float]:
+) -> Array:
     """The t, among the principal directions of the data's hidden means, that equates the two.
 
     It is zero if fewer chains would carry the weight than there are directions. If it `trims` the
-    heaviest weights, it is a little biased and far less noisy. Second comes its gain, in nats.
+    heaviest weights, it is a little biased and far less noisy.
     """
     mean = data.mean(axis=0, dtype=np.float64)
     some = data[:: -(-len(data) // DIRECTION_ROWS)]
@@ -54,8 +54,7 @@ def tilt(
         tilted = log_weights + features @ t
         log_weights = log_weights - np.maximum(tilted - np.quantile(tilted, 1 - TRIMMED), 0)
         t = _centre(log_weights, features)
-    t *= effective_size(log_weights + features @ t) >= len(t)
-    return t @ directions, float(logsumexp(log_weights) - logsumexp(log_weights + features @ t))
+    return t @ directions * (effective_size(log_weights + features @ t) >= len(t))
 
 
 def principal_directions(centred: Array, most: int, rng: np.random.Generator) -> Array:

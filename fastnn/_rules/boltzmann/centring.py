@@ -26,6 +26,8 @@ class Offsets(NamedTuple):
     """Whether the biases make up for the weights' real step, and not for their gradient."""
     latent: Array | None = None
     """Flags of the visible units that the data does not give. Theirs are running means too."""
+    haste: float = 1.0
+    """If they follow the steps, the hidden biases' own steps are so many times as long."""
 
 
 Phases = tuple[tuple[Buffer, Buffer, int], ...]
@@ -45,7 +47,8 @@ def descend(
     if offsets.follows_steps:
         mu, up = _visible_offsets(offsets, data.v), Layer(rbm.weights, exact=True)
         down = Layer(rbm.weights, transposed=True, exact=True)
-        _descend_biases(rbm, phases)
+        with _hastened(rbm.hidden_bias, offsets.haste):
+            _descend_biases(rbm, phases)
         with making_up(rbm.hidden_bias, mu, up), making_up(rbm.visible_bias, lam, down):
             _descend_weights(rbm, tuple((v, p - lam, sign) for v, p, sign in phases), mu, l1)
     else:
@@ -60,6 +63,14 @@ def making_up(bias: Buffer, offsets: Buffer, layer: Layer) -> Iterator[None]:
     before = step.forward(offsets, layer)
     yield
     step.add(before - step.forward(offsets, layer), bias, into=bias)
+
+
+@contextmanager
+def _hastened(bias: Buffer, factor: float) -> Iterator[None]:
+    before = None if factor == 1 else bias.step.multiply_add(bias, scale=-1)
+    yield
+    if before:
+        bias.step.multiply_add(bias + before, z=bias, scale=factor - 1, into=bias)
 
 
 def _visible_offsets(offsets: Offsets, v: Buffer) -> Buffer:

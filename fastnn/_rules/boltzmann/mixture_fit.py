@@ -12,6 +12,8 @@ from fastnn._base.types import Array
 from fastnn._rules.boltzmann.mixture import Mixture
 
 ROWS, MOST_COMPONENTS = 2048, 16  # more rows change little
+MOST_MODES = 128
+NARROW = 0.002  # an overlap
 FEWEST_ROWS = 8  # of a component, on average
 K_MEANS_STEPS, EM_STEPS = 4, 8
 PRIOR_ROWS = 1.0  # each component is drawn toward all the rows, as if it had so many more of them
@@ -23,6 +25,8 @@ class Separation(NamedTuple):
     """About the share of the rows that lie between the two best separated sets of components."""
     cut_off: float
     """The share of the rows that the walk cannot reach from the largest set."""
+    n_islands: int
+    """The sets that it cannot go between."""
 
 
 class MixtureFit(NamedTuple):
@@ -44,6 +48,14 @@ class MixtureFit(NamedTuple):
             mixture = self._maximize(softmax(mixture.log_joint(self.rows, self.known), 1), whole)
         return mixture
 
+    def refined(self, mixture: Mixture, rng: np.random.Generator) -> Mixture:
+        """One with more components, if the rows have more far modes than this has."""
+        if len(mixture.shares) < MOST_COMPONENTS or self.separation(mixture).overlap > NARROW:
+            return mixture
+        finer = self.mixture(rng, MOST_MODES)
+        _, cut_off, n_islands = self.separation(finer)
+        return finer if n_islands > MOST_COMPONENTS and cut_off > 0.5 else mixture
+
     def independent(self) -> Mixture:
         width = self.rows.shape[1]
         prior = Mixture(np.ones(1), np.zeros((1, width)), np.ones((1, width)))
@@ -61,7 +73,8 @@ class MixtureFit(NamedTuple):
         walk = memberships.T @ memberships
         islands = connected_components(walk > FEWEST_CROSSINGS)[1]
         gap = 1 - np.r_[0, np.linalg.eigvalsh(walk)][-2]
-        return Separation(float(gap), float(1 - np.bincount(islands, mixture.shares).max()))
+        shares = np.bincount(islands, mixture.shares)
+        return Separation(float(gap), float(1 - shares.max()), len(shares))
 
     def _maximize(self, memberships: Array, prior: Mixture) -> Mixture:
         """Components with less than half a row are dropped."""
