@@ -49,7 +49,7 @@ def modes() -> Table:
                 rbm = RBM(width, random_state=seed, n_threads=N_THREADS).fit(X)
                 (p, means), log_z = enumerated(rbm), rbm.log_partition("exact")
                 mass, mean = p @ (clusters.predict(means) == sizes.argmin()), p @ means
-                spread = np.sqrt(mean * (p @ (1 - means)))
+                spread = np.sqrt(np.maximum(mean * (1 - mean), 1e-9))
                 gaps = (rbm.sample(N_SAMPLES).mean(axis=0, dtype=np.float64) - mean) / spread
                 miss = abs(rbm.log_partition("ais").value - log_z.value)
                 found.append(

@@ -37,7 +37,7 @@ from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
 FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
 CLUSTERED = 0.01  # an overlap
-AIMED, MOST_HASTE = 8, 20
+AIMED = 8  # units
 
 
 @f.described("list of models")
@@ -290,15 +290,7 @@ class BoltzmannBlock(BoltzmannSettings):
         )
 
     def _offsets(self, is_layer: bool) -> Offsets:
-        """A step of Adam moves a unit's input by about the rate for each of its many weights.
-
-        Its bias has to keep up, or all the units' thresholds stay near the data's mean. Features
-        for a network are none the worse for that.
-        """
-        is_due = (self.learning_rate, self.hidden_) == ("auto", "binary")
-        haste = min(self._n_visible, MOST_HASTE) if is_due and not is_layer else 1
-        is_adam = self._solver == "adam"
-        return Offsets(self.offset_visible_, self.offset_hidden_, is_adam, haste=haste)
+        return Offsets(self.offset_visible_, self.offset_hidden_, self._solver == "adam")
 
     def _completion(self, gaps: Array | None) -> Callable[[Machine, Buffer], Buffer] | None:
         return (

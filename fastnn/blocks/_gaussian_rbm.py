@@ -23,6 +23,7 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.scaling import for_gaussian_units
 from fastnn._kernels.ops import Activation
+from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.boltzmann.mixture import Mixture
@@ -31,7 +32,7 @@ from fastnn._rules.boltzmann.stability import weaken_couplings
 from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann import BoltzmannBlock
 
-REACH = 10.0
+REACH, MOST_HASTE = 10.0, 20
 
 
 @declared
@@ -149,6 +150,15 @@ class GaussianRBM(BoltzmannBlock):
             if self.hidden_ == "binary"
             else replace(rule, model=replace(rule.model, reach=REACH))
         )
+
+    def _offsets(self, is_layer: bool) -> Offsets:
+        """Unless the biases outrun the weights, all the units' thresholds stay near the mean.
+
+        Features for a network are none the worse for that.
+        """
+        is_due = (self.learning_rate, self.hidden_) == ("auto", "binary") and not is_layer
+        haste = min(self.n_features_in_, MOST_HASTE) if is_due else 1
+        return super()._offsets(is_layer)._replace(haste=haste)
 
     def _streams(self, X: Any, *others: Array) -> bool:
         """The stream watches the columns that the scaler holds constant, and no others."""

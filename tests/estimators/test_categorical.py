@@ -79,7 +79,7 @@ def test_a_stream_equals_a_fit():
 def test_a_state_that_the_fit_never_saw():
     with pytest.warns(match="Column 1 of X has 'T'.*rarest"):
         assert np.isfinite(CategoricalRBM(**BRIEF).fit(LETTERS).score(["ATA"]))
-    model = CategoricalRBM(**BRIEF).fit([own.encode() for own in LETTERS])
+    model = CategoricalRBM(**BRIEF).fit(["".join(own).encode() for own in LETTERS])
     for call in model.impute, model.gibbs:
         with pytest.raises(ValueError, match="has 'T', which is not among"):
             call(["ATA"])
