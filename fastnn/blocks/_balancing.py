@@ -28,8 +28,9 @@ class Balancer:
     ) -> None:
         self._block, self._engine, self._biases = block, block._engine(), block.intercept_hidden_
         self._rng = np.random.default_rng([block.seed_, 0, 8])
-        states = rows.through(lambda s, x: as_states(Machine(s, block._model), x), block._n_visible)
-        self._data = Feed.of(self._engine.evaluate(states))
+        self._data = rows.through(
+            lambda step, x: as_states(Machine(step, block._model), x), block._n_visible
+        )
         self._measured: list[tuple[float, Array]] = []
 
     def run(self, plan: list[Round]) -> None:

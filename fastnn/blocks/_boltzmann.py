@@ -37,7 +37,7 @@ from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
 FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
 CLUSTERED = 0.01  # an overlap
-AIMED = 8  # units
+AIMED, FEW_UNITS = 4, 32
 
 
 @f.described("list of models")
@@ -141,7 +141,7 @@ class BoltzmannBlock(BoltzmannSettings):
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         weights = rng.normal(0, self._first_spread, (self._width, self._n_visible))
-        if self._solver == "adam":
+        if self._solver == "adam" and len(weights) <= FEW_UNITS:
             self._aim(
                 weights[: min(len(weights) // 2, AIMED), : scaled.feed.n_features], scaled, rng
             )
@@ -152,11 +152,15 @@ class BoltzmannBlock(BoltzmannSettings):
             self.intercept_visible_ -= self.offset_hidden_ @ self.components_
 
     def _aim(self, weights: Array, scaled: Columns, rng: np.random.Generator) -> None:
-        """Turn these units to the principal directions, or a few may all learn only the first."""
+        """Where the first principal component far outweighs the next, a few units may all learn it.
+
+        So these are turned to one component each.
+        """
         rows = self._engine().evaluate(self._some(scaled.feed, Extras(), self._room_for(FEW_ROWS)))
         directions = principal_directions(rows - rows.mean(axis=0), len(weights), rng)
-        own = weights[: len(directions)]
-        own[...] = directions * np.linalg.norm(own, axis=1, keepdims=True)
+        variances, own = (rows @ directions.T).var(axis=0), weights[: len(directions)]
+        if len(own) > 1 and variances[0] > 2 * variances[1]:
+            own[...] = directions * np.linalg.norm(own, axis=1, keepdims=True)
 
     def _first_means(self, scaled: Columns) -> Array:
         return scaled.mean

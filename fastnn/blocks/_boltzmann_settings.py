@@ -13,7 +13,7 @@ from fastnn._rules.boltzmann.mixture_fit import NARROW, Separation
 from fastnn.blocks._distribution import Distribution
 
 MOST_CUT_OFF = 0.1  # of the rows. Balancing alone gives smaller modes their mass
-FEW_WEIGHTS = 2**16
+FEW_VISIBLE = 256  # among so few, some rows lie between even the farthest modes
 LARGE_JOB, FEWEST_COUNTED = 2**33, 10_000  # rows times weights; and rows
 STEPS, MOST_WORK = 4000, 2**31  # the second is steps times weights
 SCARCE, MOST_BOOST = 250, 5  # so few rows double the lasso's pull, or units learn them by heart
@@ -130,7 +130,7 @@ class BoltzmannSettings(Distribution):
 
     def _needs_tempering(self, separation: Separation, n_rows: int) -> bool:
         """Elsewhere plain chains do better, since they have longer to find spurious modes."""
-        is_small = self.components_.size <= FEW_WEIGHTS
+        is_small = self._n_visible <= FEW_VISIBLE and not self._is_large(n_rows)
         return separation.cut_off > MOST_CUT_OFF or (is_small and separation.overlap < NARROW)
 
     def _is_thorough(self, n_rows: int, partial: bool) -> bool:

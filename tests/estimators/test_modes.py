@@ -63,8 +63,8 @@ def test_a_large_tilt_that_does_harm_is_undone(monkeypatch):
 
 def test_rows_with_no_large_second_cluster_need_no_tempering():
     noise = np.random.default_rng(0).random((1000, 12)) < 0.5
-    for X, width in (noise, 4), (two_patterns(share=0.03)[0], 1200):
-        assert RBM(width, max_iter=1, random_state=0).fit(X).ladders_ is None
+    for X in noise, np.tile(two_patterns(share=0.03)[0], 5):
+        assert RBM(4, max_iter=1, random_state=0).fit(X).ladders_ is None
 
 
 def test_a_cold_magnet_keeps_both_its_signs():
