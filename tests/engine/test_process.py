@@ -294,7 +294,7 @@ def test_memory_grows_by_a_few_words_per_row(model):
     def peak(n):
         X, y = np.random.default_rng(0).random((n, 200), np.float32), np.arange(n) % 3
         tracemalloc.start()
-        clone(model).set_params(max_iter=1, batch_size=64).fit(X, y)
+        clone(model).set_params(max_iter=1, batch_size=64, random_state=0).fit(X, y)
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most

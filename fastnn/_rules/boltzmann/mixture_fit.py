@@ -67,13 +67,17 @@ class MixtureFit(NamedTuple):
         return self._maximize(np.ones((len(self.rows), 1)), prior)
 
     def separation(self, mixture: Mixture) -> Separation:
-        """Both come from a walk from component to row to component."""
-        memberships = softmax(mixture.log_joint(self.rows, self.known), axis=1)
+        """Both come from a walk from component to row to component.
+
+        One that has learned a few rows by heart would stand apart, and is left out.
+        """
+        counts = mixture.shares >= min(FEWEST_ROWS / len(self.rows), mixture.shares.max())
+        memberships = softmax(mixture.log_joint(self.rows, self.known)[:, counts], axis=1)
         memberships /= np.sqrt(memberships.sum(axis=0) + 1e-12)
         walk = memberships.T @ memberships
         islands = connected_components(walk > FEWEST_CROSSINGS)[1]
         gap = 1 - np.r_[0, np.linalg.eigvalsh(walk)][-2]
-        shares = np.bincount(islands, mixture.shares)
+        shares = np.bincount(islands, mixture.shares[counts] / mixture.shares[counts].sum())
         return Separation(float(gap), float(1 - shares.max()), len(shares))
 
     def _maximize(self, memberships: Array, prior: Mixture) -> Mixture:
