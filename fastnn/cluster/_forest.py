@@ -76,3 +76,32 @@ def absorb(parents: Array, pairs: Array, is_kept: Array) -> None:
         a, b = root_of(parents, pairs[i, 0]), root_of(parents, pairs[i, 1])
         if not (is_kept[a] and is_kept[b]):
             parents[max(a, b)], is_kept[min(a, b)] = min(a, b), is_kept[a] or is_kept[b]
+
+
+@entry_point
+def over_nodes(children: Array, values: Array) -> Array:
+    """The sum of the points' values under each node of a binary tree."""
+    sums = np.concatenate((values, np.empty(len(children))))
+    for i in range(len(children)):
+        sums[len(values) + i] = sums[children[i, 0]] + sums[children[i, 1]]
+    return sums
+
+
+@entry_point
+def joining_merges(pairs: Array, sources: Array, targets: Array) -> Array:
+    """For each two different points, the number of the merge that puts them in one set."""
+    n = len(pairs) + 1
+    parents, sizes, joined = np.arange(n), np.ones(n, np.int64), np.full(n, n)
+    for i in range(n - 1):
+        a, b = pairs[i, 0], pairs[i, 1]
+        while parents[a] != a or parents[b] != b:  # paths stay whole, and sizes keep them short
+            a, b = parents[a], parents[b]
+        a, b = (a, b) if sizes[a] >= sizes[b] else (b, a)
+        parents[b], joined[b], sizes[a] = a, i, sizes[a] + sizes[b]
+    merges = np.zeros(len(sources), np.int64)
+    for i in range(len(sources)):
+        a, b = sources[i], targets[i]
+        while a != b:
+            a, b = (a, b) if joined[a] < joined[b] else (b, a)
+            a, merges[i] = parents[a], joined[a]
+    return merges

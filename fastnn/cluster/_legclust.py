@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
@@ -14,6 +14,7 @@ from fastnn._base.checks import (
     AUTO,
     COUNT,
     NONE,
+    POSITIVE,
     Allowed,
     check,
     integer,
@@ -31,8 +32,10 @@ from fastnn.cluster._graph import links_from_graph
 from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
 from fastnn.cluster._neighbors import Search
 from fastnn.cluster._points import Points, restore_ties
-from fastnn.cluster._ratio import Scale
+from fastnn.cluster._ratio import FEWEST, Scale
 from fastnn.cluster._stored import check_children, check_merges
+
+CANDIDATES = 10
 
 
 @declared
@@ -40,7 +43,7 @@ class LEGClust(ClusterMixin, Placed):
     """Hierarchical clustering of any shapes, along links that follow the data's local structure.
 
     Each point's links to its nearest neighbours are ranked by Rényi entropy into layers. The first
-    layer makes elementary clusters, and the others join them. Equal rows count as one point.
+    layer makes elementary clusters, and the others join them. Equal rows are one heavier point.
     """
 
     n_clusters: int | None = setting(
@@ -68,6 +71,11 @@ class LEGClust(ClusterMixin, Placed):
         'halved until that is possible. "auto" is 3 for "ratio", and a quarter of the mean '
         'size for "layered".',
     )
+    noise_threshold: float | None = setting(
+        default=None,
+        allowed=POSITIVE | NONE,
+        help="Label a row -1 if its outlier score is above this, such as 3.",
+    )
     bandwidth: float | str = setting(
         default="auto", also=AUTO, help="The entropy's window, in the units of X."
     )
@@ -90,20 +98,43 @@ class LEGClust(ClusterMixin, Placed):
 
     points_ = fitted(f.floats("points", "features"), "The distinct rows, sorted.")
     point_indices_ = fitted(f.integers("rows", below="points"), "Each row's place among them.")
+    point_weights_ = fitted(
+        f.floats("points", positive=True),
+        'How often each occurs, over how often the rarest does. For "layered" they are all 1.',
+    )
+    point_spacings_ = fitted(
+        f.floats("points", positive=True), "Their relative distances to their neighbours."
+    )
     merges_ = fitted(
-        f.integers("merges of points", 2, below="points"),
+        f.integers(None, 2, below="points"),
         "For each merge of distinct points, the link that made it.",
     )
     layers_ = fitted(
-        f.integers("rows", "layers", below="rows"),
+        f.integers("rows", None, below="rows"),
         "The layered proximity matrix: column l holds the row that layer l + 1 links each row to.",
     )
     n_clusters_ = fitted(f.size("clusters"), "As given, or as suggested.")
-    labels_ = fitted(f.integers("rows", below="clusters"), "Each row's cluster, numbered from 0.")
-    children_ = fitted(f.integers("merges", 2), "The merges, as in `AgglomerativeClustering`.")
-    distances_ = fitted(f.reports("merges"), "Their rising heights.")
-    linkage_matrix_ = fitted(f.reports("merges", 4), "The same for SciPy's `dendrogram`.")
+    labels_ = fitted(
+        f.integers("rows", least=-1, below="clusters"),
+        "Each row's cluster, numbered from 0, or -1 for noise.",
+    )
+    outlier_scores_ = fitted(
+        f.reports("rows"), "Each row's distance to its neighbours, over its cluster's median one."
+    )
+    candidates_ = fitted(
+        f.integers("candidates", least=1), "The numbers of clusters that it suggests, best first."
+    )
+    candidate_strengths_ = fitted(f.reports("candidates"), "Only their differences matter.")
+    children_ = fitted(f.integers(None, 2), "The merges, as in `AgglomerativeClustering`.")
+    distances_ = fitted(f.reports(None), "Their rising heights.")
+    linkage_matrix_ = fitted(f.reports(None, 4), "The same for SciPy's `dendrogram`.")
     bandwidth_ = fitted(f.NUMBER, "The window that was used, in the units of X.")
+
+    _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"noise_threshold": None}
+    _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
+        **dict.fromkeys(["point_weights_", "point_spacings_", "outlier_scores_"]),
+        **dict.fromkeys(["candidates_", "candidate_strengths_"]),
+    }
 
     def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
         """Build the hierarchy of the rows of X, and cut it.
@@ -127,11 +158,15 @@ class LEGClust(ClusterMixin, Placed):
             firsts, self.point_indices_ = distinct_rows(table)
             self.points_ = table[firsts]
             self._require_points(self.n_clusters)
-            hierarchy = self._build(firsts, neighbors)
-            self.merges_ = hierarchy.pairs
+            hierarchy, strengths = self._build(firsts, neighbors)
+            self.merges_, self.point_weights_ = hierarchy.pairs, hierarchy.masses
             self._describe(hierarchy, firsts)
-            self.n_clusters_ = int(self.n_clusters or self._suggest(hierarchy))
-            self.labels_ = self.cut(self.n_clusters_)
+            best = np.argsort(-strengths, kind="stable")[:CANDIDATES]
+            self.candidates_, self.candidate_strengths_ = best + 1, strengths[best]
+            self.n_clusters_ = int(self.n_clusters or self.candidates_[0])
+            clusters = self._clusters(self.n_clusters_)
+            self.outlier_scores_ = self._outlier_scores(clusters)[self.point_indices_]
+            self.labels_ = self._labels(clusters)
         return self
 
     def cut(self, n_clusters: int) -> Array:
@@ -148,8 +183,27 @@ class LEGClust(ClusterMixin, Placed):
         check_is_fitted(self)
         check("n_clusters", n_clusters, COUNT)
         self._require_points(n_clusters)
-        hierarchy = _hierarchy.Hierarchy(self.merges_, self.distances_[-len(self.merges_) :])
-        return hierarchy.cut(int(n_clusters), self._min_size(n_clusters))[self.point_indices_]
+        return self._labels(self._clusters(int(n_clusters)))
+
+    def _clusters(self, count: int) -> Array:
+        heights = self.distances_[len(self.distances_) - len(self.merges_) :]
+        hierarchy = _hierarchy.Hierarchy(self.merges_, heights, self.point_weights_)
+        return hierarchy.cut(count, self._min_size(count))
+
+    def _labels(self, clusters: Array) -> Array:
+        if self.noise_threshold is not None:
+            clusters = np.where(self._outlier_scores(clusters) > self.noise_threshold, -1, clusters)
+        return clusters[self.point_indices_]
+
+    def _outlier_scores(self, clusters: Array) -> Array:
+        order = np.argsort(self.point_spacings_)
+        order = order[np.argsort(clusters[order], kind="stable")]
+        sizes, reached = (
+            np.bincount(clusters, self.point_weights_),
+            self.point_weights_[order].cumsum(),
+        )
+        middles = order[np.searchsorted(reached, sizes.cumsum() - sizes / 2)]
+        return self.point_spacings_ / self.point_spacings_[middles][clusters]
 
     def predict(self, X: Any, n_clusters: int | None = None) -> Array:
         """The label of each row's nearest fitted point.
@@ -180,6 +234,8 @@ class LEGClust(ClusterMixin, Placed):
         ndarray of the shape of `layers_`
         """
         check_is_fitted(self)
+        if not self.layers_.size:
+            return np.empty(self.layers_.shape)
         targets = np.empty((len(self.points_), self.layers_.shape[1]), np.intp)
         targets[self.point_indices_] = self.point_indices_[self.layers_]
         entropies = kernels.renyi_entropy_matrix(
@@ -195,9 +251,7 @@ class LEGClust(ClusterMixin, Placed):
         return dense(table).astype(np.float64, copy=False)
 
     def _require_points(self, n_clusters: int | None) -> None:
-        n, n_distinct = len(self.point_indices_), len(self.points_)
-        if n_distinct < 2:
-            raise ValueError(f"LEGClust needs 2 distinct rows, but X has 1 (n_samples={n}).")
+        n_distinct = len(self.points_)
         if n_clusters and n_clusters > n_distinct:
             raise ValueError(
                 f"n_clusters={n_clusters} exceeds the {n_distinct} distinct rows of X."
@@ -206,7 +260,12 @@ class LEGClust(ClusterMixin, Placed):
     def _search(self, points: Points) -> Search:
         return Search(points, self.metric, self.metric_params, self.n_threads)
 
-    def _build(self, firsts: Array, graph: Any) -> _hierarchy.Hierarchy:
+    def _build(self, firsts: Array, graph: Any) -> tuple[_hierarchy.Hierarchy, Array]:
+        """The hierarchy, and the strength of each number of clusters from 1."""
+        if len(firsts) == 1:
+            self.layers_, self.bandwidth_ = np.empty((len(self.point_indices_), 0), np.intp), 1.0
+            self.point_spacings_, no_pairs = np.ones(1), np.empty((0, 2), np.int64)
+            return _hierarchy.Hierarchy(no_pairs, np.empty(0), np.ones(1)), np.zeros(1)
         points, m = Points(self.points_), min(int(self.n_neighbors), len(firsts) - 1)
         search = partial(self._search, points)
         if graph is None:
@@ -224,7 +283,13 @@ class LEGClust(ClusterMixin, Placed):
         if self.ranking == "entropy":
             rank_by_entropy(points, links, points.scale_length(self.bandwidth_), **self._placement)
         self.layers_ = firsts[links.targets[self.point_indices_]]
-        return _hierarchy.build(points, links, scale, self.linkage, int(self.min_connections))
+        counts = np.bincount(self.point_indices_)
+        masses = counts / counts.min()
+        self.point_spacings_ = np.exp(scale.reach - np.log(masses) / scale.dimension)
+        if self.linkage == "ratio":
+            return _hierarchy.by_ratio(points, links, masses, scale, self._min_size(1))
+        hierarchy = _hierarchy.by_layers(points, links, scale.unit, int(self.min_connections))
+        return hierarchy, hierarchy.lives(max(self._min_size(10), 2))
 
     def _describe(self, hierarchy: _hierarchy.Hierarchy, firsts: Array) -> None:
         """The hierarchy over all the rows, in which equal ones merge first."""
@@ -237,12 +302,13 @@ class LEGClust(ClusterMixin, Placed):
     def _min_size(self, n_clusters: int) -> int:
         if self.min_cluster_size != "auto":
             return int(self.min_cluster_size)
-        return len(self.points_) // (4 * n_clusters) if self.linkage == "layered" else 3
+        return len(self.points_) // (4 * n_clusters) if self.linkage == "layered" else FEWEST
 
-    def _suggest(self, hierarchy: _hierarchy.Hierarchy) -> int:
-        if self.linkage == "layered":
-            return hierarchy.most_lasting_count(max(self._min_size(10), 2))
-        return hierarchy.count_at_last_step(self._min_size(2))
+    def _upgrade_fitted_format_1(self) -> None:
+        """Its hierarchy gave repeats no weight, and it kept no distances."""
+        self.point_weights_, self.point_spacings_ = np.ones((2, len(self.points_)))
+        self.outlier_scores_ = np.full(len(self.labels_), np.nan)
+        self.candidates_, self.candidate_strengths_ = np.array([self.n_clusters_]), np.zeros(1)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

@@ -144,7 +144,7 @@ class Search:
 
     def _query_tree(self, queries: Array, k: int) -> Links:
         tree, order = self._tree
-        distances, places = tree.query(queries, k)
+        distances, places = (own.reshape(-1, k) for own in tree.query(queries, k))
         return Links(order[places], distances)
 
 

@@ -14,8 +14,9 @@ from fastnn.cluster._forest import coarse, root_of
 from fastnn.cluster._neighbors import Links
 
 LAYERS = 12
+FEWEST = 3  # rows that can be a cluster
 DEVIATIONS = 4  # a link that is longer than usual by so many has 1 / e of its weight
-LEAST_DEVIATION = 0.02
+LEAST_DEVIATION, MOST_DIMENSIONS = 0.02, 50
 END = -1
 
 
@@ -27,6 +28,10 @@ class Scale(NamedTuple):
     """The log of each point's distance to its second neighbour."""
     deviation: float
     """How much that differs between neighbours: little on a grid or an evenly sampled curve."""
+    reach: Array
+    """The mean log of each point's distances to its first `LAYERS` neighbours."""
+    dimension: float
+    """That in which the distances would grow so from the third of those to the last."""
 
     @classmethod
     def of(cls, links: Links) -> Scale:
@@ -34,7 +39,11 @@ class Scale(NamedTuple):
         unit = max(float(np.median(links.lengths[:, :5].mean(axis=1))), 1e-100)
         spacing = np.log(links.lengths[:, :2].max(axis=1) / unit + 0.1)
         deviation = np.abs(spacing[links.targets[:, :2]] - spacing[:, None]).mean()
-        return cls(unit, spacing, max(float(deviation), LEAST_DEVIATION))
+        logs = np.log(links.lengths[:, :LAYERS] / unit + 0.1)
+        count = logs.shape[1]
+        slope = (logs[:, -1] - logs[:, 2]).mean() / np.log(count / 3) if count > 3 else 0.5
+        deviation, dimension = max(deviation, LEAST_DEVIATION), 1 / max(slope, 1 / MOST_DIMENSIONS)
+        return cls(unit, spacing, float(deviation), logs.mean(axis=1), float(dimension))
 
     def weight(self, lengths: Array, layer: Array | int) -> Array:
         return 1 / (layer * (lengths / self.unit + 0.1) ** 2)
@@ -48,16 +57,20 @@ class Scale(NamedTuple):
         )
 
 
-def join_by_ratio(parents: Array, layers: Links, scale: Scale) -> tuple[Array, Array]:
+def join_by_ratio(
+    parents: Array, layers: Links, masses: Array, scale: Scale
+) -> tuple[Array, Array]:
     """Merge all that the links reach. Returns a pair of points and a height for each merge."""
     links = Links(layers.targets[:, :LAYERS], layers.lengths[:, :LAYERS])
     weights = scale.weight(links.lengths, np.arange(1, links.targets.shape[1] + 1))
+    if masses.max() > 1:
+        weights *= np.minimum(masses[:, None], masses[links.targets]) ** 1.5
     typical = weights * scale.typicality(links)
     index = np.int32 if 2 * links.targets.size < 2**31 else np.int64  # it numbers the bundles too
     targets = np.ascontiguousarray(links.targets, index)
     is_cancelled = np.zeros(1, bool)
     merged, scores = run_interruptibly(
-        lambda: _merge(parents, targets, weights, typical, is_cancelled),
+        lambda: _merge(parents, masses, targets, weights, typical, is_cancelled),
         lambda: is_cancelled.fill(True),
     )
     return np.c_[merged // targets.shape[1], targets.ravel()[merged]], 1 / scores
@@ -150,12 +163,17 @@ def _best_bundle(
 
 @entry_point
 def _merge(
-    parents: Array, targets: Array, weights: Array, typical: Array, is_cancelled: Array
+    parents: Array,
+    masses: Array,
+    targets: Array,
+    weights: Array,
+    typical: Array,
+    is_cancelled: Array,
 ) -> tuple[Array, Array]:
     """The heap holds each cluster's best score as of some earlier time. A pair's score can only
     rise when one of the two has just merged, so the top of the heap bounds every score."""
     n, count = len(parents), 0
-    bundles, sizes = _bundle_up(parents, targets, weights, typical), np.bincount(parents)
+    bundles, sizes = _bundle_up(parents, targets, weights, typical), np.bincount(parents, masses)
     seen, keys = np.full(n, END, targets.dtype), np.full(n, -np.inf)
     merged, scores = np.empty(n, np.int64), np.empty(n)
     heap = [(-np.inf, point) for point in range(n) if parents[point] == point]

@@ -23,6 +23,7 @@ def check_merges(model: Any) -> None:
 def check_children(model: Any) -> None:
     n, children, linkage = len(model.labels_), model.children_, model.linkage_matrix_
     need_shapes("children_", [children], [(n - 1, 2)])
+    need_shapes("distances_", [model.distances_, linkage], [(n - 1,), (n - 1, 4)])
     is_each_once = np.array_equal(np.sort(children, axis=None), np.arange(2 * n - 2))
     is_in_order = (children.max(axis=1) < n + np.arange(n - 1)).all()
     need(is_each_once and is_in_order, "children_ is not a tree.")

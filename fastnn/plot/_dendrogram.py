@@ -46,6 +46,8 @@ def dendrogram(
     """
     require(model, ["linkage_matrix_"], "a LEGClust")
     check("n_leaves", n_leaves, integer(2))
+    if len(model.points_) == 1:
+        raise ValueError("All the model's rows are equal, so it has no merges to draw.")
     labels = model.labels_ if n_clusters is None else model.cut(n_clusters)
     n, children = len(labels), model.children_
     names = list(range(n) if row_names is None else row_names)

@@ -11,9 +11,11 @@ from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
+import fastnn
 from fastnn import LEGClust
 from fastnn._base.tables import distinct_rows
 from fastnn.cluster import _ratio
+from fastnn.cluster._forest import joining_merges
 
 from ..reference import entropy
 from ..reference.legclust import Clustering
@@ -129,7 +131,7 @@ def test_order_repeats_offsets_units_and_constants_change_nothing(linkage, X):
         return LEGClust(n_clusters, linkage=linkage).fit_predict(X)
 
     rng, labels = np.random.default_rng(0), fit(X)
-    rows = rng.permutation(np.r_[: len(X), rng.integers(len(X), size=500)])
+    rows = rng.permutation(np.arange(len(X)).repeat(3))
     np.testing.assert_array_equal(fit(X[rows]), labels[rows])
     for changed in (
         X + 1e8,
@@ -172,6 +174,65 @@ def test_specks_count_only_if_they_are_large_enough():
     )
     assert LEGClust().fit(np.r_[moons, specks]).n_clusters_ == 4
     assert_same_partition(LEGClust(min_cluster_size=30).fit_predict(np.r_[moons, specks])[:600], y)
+
+
+def test_repeats_carry_weight():
+    blobs, y = make_blobs(400, centers=[(20, 0), (0, 20)], random_state=0)
+    for model in LEGClust(3), LEGClust():
+        assert_same_partition(
+            model.fit_predict(np.r_[blobs, np.zeros((300, 2))]), np.r_[y, [2] * 300]
+        )
+    X, y = make_blobs(1500, centers=[(2, 2), (7, 3), (4, 8)], random_state=0)
+    assert adjusted_rand_score(LEGClust().fit_predict(X.round()), y) > 0.9
+
+
+def test_far_outliers_take_no_cluster_and_are_scored():
+    y = np.arange(600) % 2
+    X = (noise := np.random.default_rng(0).standard_cauchy((600, 2))) + 12 * y[:, None]
+    model = LEGClust(2, noise_threshold=10).fit(X)
+    is_noise, radii = model.labels_ < 0, np.linalg.norm(noise, axis=1)
+    assert adjusted_rand_score(model.labels_[~is_noise], y[~is_noise]) > 0.85
+    np.testing.assert_array_equal(is_noise, model.outlier_scores_ > 10)
+    assert is_noise[radii > 30].all()
+    assert not is_noise[radii < 2].any()
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    assert model.set_params(noise_threshold=None).cut(2).min() == 0
+
+
+@pytest.mark.parametrize("shape", [(1000, 2), (500, 5), (300, 30)], ids=str)
+def test_one_gaussian_is_one_cluster(shape):
+    assert LEGClust().fit(np.random.default_rng(0).normal(size=shape)).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("n_rows", [1, 5])
+def test_equal_rows_are_one_cluster(linkage, n_rows, tmp_path):
+    fastnn.save(LEGClust(linkage=linkage).fit(np.ones((n_rows, 2))), tmp_path / "model")
+    model = fastnn.load(tmp_path / "model")
+    assert (model.labels_.tolist(), model.predict([[3, 4]]).tolist()) == ([0] * n_rows, [0])
+    assert model.entropy_matrix().shape == (n_rows, 0)
+
+
+def test_the_candidates_are_ranked_and_nested_groups_give_both_counts():
+    centres = [(x + far, 0) for x in (0, 7, 14) for far in (0, 60)]
+    model = LEGClust(4).fit(make_blobs(900, centers=centres, random_state=0)[0])
+    assert {2, 6} <= {*model.candidates_[:3]}
+    assert (np.diff(model.candidate_strengths_) <= 0).all()
+
+
+def test_the_digits_are_about_ten(digits):
+    assert adjusted_rand_score(LEGClust().fit_predict(digits[0]), digits[1]) > 0.75
+
+
+@given(st.integers(2, 30), seeds)
+def test_the_merge_that_joins_two_points(n, seed):
+    rng = np.random.default_rng(seed)
+    pairs = rng.permutation(np.c_[1:n, rng.integers(np.arange(1, n))])
+    labels, expected = np.arange(n), np.zeros((n, n), int)
+    for i, j in pairs:
+        expected += labels[:, None] != labels
+        labels[labels == labels[j]] = labels[i]
+    ends = np.nonzero(expected)
+    np.testing.assert_array_equal(joining_merges(pairs, *ends), expected[ends] - 1)
 
 
 def test_many_small_clusters_are_counted():
@@ -227,11 +288,9 @@ def test_unlinked_components_join_by_single_linkage(linkage, features):
     rng = np.random.default_rng(0)
     X = rng.normal(0, 100, (150, features)).repeat(4, axis=0) + rng.normal(0, 1e-3, (600, features))
     model = LEGClust(n_neighbors=3, linkage=linkage, min_cluster_size=1).fit(X)
-    tree = hierarchy.linkage(X, "single")
-    for n_clusters in 2, 9, 70, 150:
-        assert_same_partition(
-            model.cut(n_clusters), hierarchy.fcluster(tree, n_clusters, "maxclust")
-        )
+    lengths = np.linalg.norm(np.subtract(*model.points_[model.merges_.T]), axis=1)
+    np.testing.assert_allclose(np.sort(lengths)[-149:], hierarchy.linkage(X, "single")[-149:, 2])
+    assert_same_partition(model.cut(150), np.arange(600) // 4)
 
 
 @pytest.mark.parametrize(
@@ -286,8 +345,6 @@ def test_impossible_requests_are_named():
     X = np.eye(4).repeat(2, axis=0)
     for match, model, rows, neighbors in [
         ("n_clusters=5 exceeds the 4 distinct", LEGClust(5), X, None),
-        ("2 distinct rows.*n_samples=1", LEGClust(), X[:1], None),
-        ("2 distinct rows", LEGClust(), X[:2], None),
         (r"neighbors=graph", LEGClust(metric="precomputed"), X, None),
         ("metric", LEGClust(metric="furlongs"), X, None),
         ("metric_params", LEGClust(metric="seuclidean"), X, None),

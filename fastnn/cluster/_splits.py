@@ -1,0 +1,101 @@
+"""Which of the `ratio` rule's merges matter most, and how many of them part real clusters.
+
+The merges' links are a spanning tree, so any order of them is a hierarchy. In the order that they
+were made, a few far outliers would always be the last to join.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnn._base.types import Array
+from fastnn.cluster._forest import all_coarse, binary_tree, join, joining_merges, over_nodes, roots
+from fastnn.cluster._neighbors import Links
+from fastnn.cluster._points import Points
+from fastnn.cluster._ratio import LAYERS, Scale
+
+SIZE_POWER = 0.3
+PIECES = 8  # times √n: the most clusters that may be suggested
+MOST_DIMENSIONS = 4  # in fewer, large steps come by chance
+LEAST_VALLEY = 0.5  # nats
+WIDE_GAP, CLEAR_GAP = 2.0, 2.5  # margins
+TINY = 10  # rows. So few have links to others however far those are
+ONE_CLUSTER = 2.5
+
+
+class Splits(NamedTuple):
+    """Merges and their rising heights. The last `n_large` have sides that can be clusters."""
+
+    pairs: Array
+    heights: Array
+    gaps: Array
+    """The log of each link's length."""
+    margins: Array
+    """The same, over the spacing of its sparser side."""
+    n_large: int
+
+
+def by_importance(
+    points: Points, pairs: Array, heights: Array, masses: Array, scale: Scale, min_size: int
+) -> Splits:
+    """Each height over the usual one on its sparser side, and more for large or distant sides."""
+    children = binary_tree(pairs)[0]
+    least = over_nodes(children, masses)[children].min(axis=1)
+    gaps = np.log(points.lengths(*pairs.T) / scale.unit + 0.1)
+    margins = gaps - _highest_mean(children, masses, scale.spacing)
+    usual = 2 * _highest_mean(children, masses, scale.spacing - np.log(masses) / 2)
+    bonus = 0.75 * np.clip((margins - WIDE_GAP) / (CLEAR_GAP - WIDE_GAP), 0, 1) * (least < TINY)
+    importance = all_coarse(heights * np.exp(bonus - usual) * least**SIZE_POWER)
+    is_split = least >= min_size
+    splits = np.flatnonzero(is_split)[np.argsort(importance[is_split], kind="stable")]
+    rest = np.maximum.accumulate(heights[~is_split])
+    if len(splits) and len(rest):  # they share the room below
+        rest *= min(importance[splits[0]] / rest[-1], 1)
+    order = np.r_[np.flatnonzero(~is_split), splits]
+    heights = np.r_[rest, importance[splits]]
+    return Splits(pairs[order], heights, gaps[order], margins[order], len(splits))
+
+
+def _highest_mean(children: Array, masses: Array, values: Array) -> Array:
+    """Of each merge's two sides."""
+    return (over_nodes(children, masses * values) / over_nodes(children, masses))[children].max(1)
+
+
+def strengths(splits: Splits, links: Links, masses: Array, scale: Scale) -> Array:
+    """For 1, 2 and more clusters: the step down to the next merge, and a vote from each one undone.
+
+    Steps shrink as the clusters become more. A group beyond a clear gap always counts.
+    """
+    n = len(masses)
+    first = n - 1 - min(splits.n_large, int(PIECES * np.sqrt(n)), n - 2)
+    valleys = _valleys(splits, first, links, masses, scale)
+    steps = np.diff(np.log(splits.heights[first - 1 :]))[::-1]
+    steps *= np.sqrt(np.arange(1, len(steps) + 1)) * min(scale.dimension, MOST_DIMENSIONS)
+    found = np.r_[ONE_CLUSTER, steps + np.tanh(2 * (valleys[::-1] - LEAST_VALLEY)).cumsum()]
+    for place in np.flatnonzero(splits.margins[first:][::-1] > CLEAR_GAP):
+        found[place + 1] = max(found[place + 1], found[place] + 0.1)
+    return found
+
+
+def _valleys(splits: Splits, first: int, links: Links, masses: Array, scale: Scale) -> Array:
+    """For the merges from `first` on, the log of how much denser the sparser side is than the ends
+    of the links between the sides. With no such links, that follows from the gap."""
+    pairs, gaps = splits.pairs, splits.gaps[first:]
+    n, count, parents = len(masses), len(gaps), np.arange(len(masses))
+    join(parents, pairs[:first])
+    pieces = (np.cumsum(roots(parents) == np.arange(n)) - 1)[parents]
+    pairs, sparseness = pieces[pairs[first:]], scale.reach * scale.dimension - np.log(masses)
+
+    sources, layers = np.nonzero(pieces[links.targets[:, :LAYERS]] != pieces[:, None])
+    targets = links.targets[sources, layers]
+    merges = joining_merges(pairs, pieces[sources], pieces[targets])
+    shares = np.minimum(masses[sources], masses[targets])
+    crossings = np.bincount(merges, shares, count)
+    sums = np.bincount(merges, shares * (sparseness[sources] + sparseness[targets]) / 2, count)
+    between = np.divide(sums, crossings, out=gaps * scale.dimension, where=crossings > 0)
+
+    sizes = np.bincount(pieces, masses)
+    means = np.bincount(pieces, masses * sparseness) / sizes
+    return between - _highest_mean(binary_tree(pairs)[0], sizes, means)
