@@ -2,7 +2,8 @@
 
 from fastnn._base.pickles import publish
 from fastnn.blocks._autoencoder import AutoEncoder
-from fastnn.blocks._block import Block
+from fastnn.blocks._binary import BINARY_CONTRAST
+from fastnn.blocks._block import Block, Extras
 from fastnn.blocks._categorical_rbm import CategoricalRBM
 from fastnn.blocks._deep_boltzmann import DeepBoltzmannMachine
 from fastnn.blocks._gaussian_rbm import GaussianRBM
@@ -10,12 +11,14 @@ from fastnn.blocks._psd import PSD
 from fastnn.blocks._rbm import RBM
 
 __all__ = [
+    "BINARY_CONTRAST",
     "PSD",
     "RBM",
     "AutoEncoder",
     "Block",
     "CategoricalRBM",
     "DeepBoltzmannMachine",
+    "Extras",
     "GaussianRBM",
 ]
 

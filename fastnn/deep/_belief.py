@@ -46,8 +46,7 @@ from fastnn._rules.boltzmann.gibbs import run_chains
 from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.boltzmann.mixture import Mixture, draw_states
 from fastnn._rules.settings import check_settings
-from fastnn.blocks import RBM, GaussianRBM
-from fastnn.blocks._binary import BINARY_CONTRAST
+from fastnn.blocks import BINARY_CONTRAST, RBM, GaussianRBM
 from fastnn.deep._layer_checks import MATRICES, VECTORS, need_layers, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 

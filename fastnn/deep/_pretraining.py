@@ -11,8 +11,7 @@ from sklearn.base import clone
 
 from fastnn._engine.feed import Feed
 from fastnn._estimator.validation import layer_sizes
-from fastnn.blocks import Block
-from fastnn.blocks._block import Extras
+from fastnn.blocks import Block, Extras
 
 
 def require_a_layer(hidden_layer_sizes: Any) -> None:
