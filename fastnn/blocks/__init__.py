@@ -3,7 +3,7 @@
 from fastnn._base.pickles import publish
 from fastnn.blocks._autoencoder import AutoEncoder
 from fastnn.blocks._binary import BINARY_CONTRAST
-from fastnn.blocks._block import Block, Extras
+from fastnn.blocks._block import Block
 from fastnn.blocks._categorical_rbm import CategoricalRBM
 from fastnn.blocks._deep_boltzmann import DeepBoltzmannMachine
 from fastnn.blocks._gaussian_rbm import GaussianRBM
@@ -18,7 +18,6 @@ __all__ = [
     "Block",
     "CategoricalRBM",
     "DeepBoltzmannMachine",
-    "Extras",
     "GaussianRBM",
 ]
 

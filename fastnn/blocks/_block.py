@@ -209,6 +209,9 @@ class Block(Transformer, MiniBatchEstimator):
     def _read_held_out(self, X_val: Any) -> Feed:
         return read_feed(self, X_val, reset=False, name="X_val")
 
+    def _fit_layer(self, feed: Feed) -> None:
+        self._fit_feed(feed, False, False, Extras(is_layer=True))
+
     def _fit_feed(self, feed: Feed, resume: bool, partial: bool, extras: Extras) -> None:
         if resume:
             self._require_same_shape()

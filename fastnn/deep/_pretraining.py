@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from fastnn._engine.feed import Feed
 from fastnn._estimator.validation import layer_sizes
-from fastnn.blocks import Block, Extras
+from fastnn.blocks import Block
 
 
 def require_a_layer(hidden_layer_sizes: Any) -> None:
@@ -53,7 +53,7 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
 def fit_blocks(blocks: Sequence[Block], feed: Feed) -> Feed:
     """Train each block on the output of those below, made a batch at a time. Return the top's."""
     for block in blocks:
-        block._fit_feed(feed, False, False, Extras(is_layer=True))
+        block._fit_layer(feed)
         feed = block._encode(feed)
     return feed
 

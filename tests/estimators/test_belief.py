@@ -33,8 +33,9 @@ def numbers(V):
 @pytest.mark.parametrize("seed", range(3))
 def test_wake_sleep_raises_the_enumerated_likelihood(labelled, seed):
     (X, y), (test, classes) = bars(600), bars(600, seed=1)
+    brief = RBM(max_iter=10)  # a full one leaves next to nothing to gain
     greedy, tuned = (
-        DeepBeliefNetwork((4, 4), pretrain=RBM(), max_iter=epochs, random_state=seed).fit(
+        DeepBeliefNetwork((4, 4), pretrain=brief, max_iter=epochs, random_state=seed).fit(
             X, y if labelled else None
         )
         for epochs in (0, 100)
@@ -42,7 +43,7 @@ def test_wake_sleep_raises_the_enumerated_likelihood(labelled, seed):
     before, after = (
         log_joint(m)[numbers(test), classes * labelled].mean() for m in (greedy, tuned)
     )
-    assert after > before + 0.05
+    assert after > before + 0.2
     assert_same_bits(tuned.blocks_[-1]._parameters(), greedy.top_._parameters())
 
 
