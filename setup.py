@@ -59,7 +59,7 @@ class BuildKernels(build_ext):
         "fastnn._kernels.native._core",
         [
             f"{NATIVE}/_core.pyx",
-            *(f"{NATIVE}/src/{n}.cpp" for n in ("call", "dispatch", "helpers", "team")),
+            *(f"{NATIVE}/src/{n}.cpp" for n in ("call", "dispatch", "helpers", "team", "tree")),
         ],
         depends=[
             *glob(f"{NATIVE}/src/*"),

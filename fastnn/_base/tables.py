@@ -138,8 +138,11 @@ def distinct_rows(X: Array) -> tuple[Array, Array]:
 
     Each round sorts only the rows that still tie, by a few more columns, so Ctrl-C is soon heard.
     """
-    order, is_new = np.arange(len(X)), np.arange(len(X)) == 0
-    for start in range(0, X.shape[1], SORTED_AT_ONCE):
+    order, is_new = np.argsort(X[:, 0]), np.ones(len(X), bool)
+    is_new[1:] = np.not_equal((leads := X[:, 0][order])[1:], leads[:-1])
+    if not is_new.all():  # that quick sort was not stable
+        order = np.sort(np.cumsum(is_new) * len(X) + order) % len(X)
+    for start in range(1, X.shape[1], SORTED_AT_ONCE):
         tied = np.flatnonzero(~(is_new & np.r_[is_new[1:], True]))
         if not len(tied):
             break

@@ -12,6 +12,7 @@ from fastnn._kernels.ops import Program
 
 if TYPE_CHECKING:
     from fastnn._kernels.native._core import Prepared
+    from fastnn._kernels.searches import Search, Ties
 
 LONGEST_FACTORISED = 170  # the largest ‖y‖² at which the entropy's factorised forms cannot overflow
 LONGEST_PRECISE = 1e5  # and at which its dot products have digits enough
@@ -148,6 +149,9 @@ class Backend(Protocol):
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
         """The sum of exp(-‖scale (x_i - x_j)‖²) over the pairs j < i."""
+
+    def search(self, points: Array, ties: Ties, n_threads: int | None) -> Search:
+        """A Euclidean search among float64 points on the host, with no coordinate beyond 1."""
 
     def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
         """Fill `scores` from the modules' outputs; return whether all of those were finite."""

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastnn._base.tables import row_blocks
 from fastnn._base.threads import (
+    WORK_PER_TASK,
     WORK_TO_START_A_THREAD,
     over_rows,
     run_interruptibly,
@@ -27,36 +29,44 @@ EVALUATION_ROWS = 256
 EXP_WORK = 32  # an exponential, in multiply-adds
 READ_WORK = 32  # an element streamed from main memory, likewise
 PAIR_TILE = 64  # `pair_sum_rows` may read this far past the last point
+PAIR_PANEL = 16  # as in native/src/pair_sum.hpp
+LONGEST_DOTTED = {"float32": 64, "float64": 8192}  # half squares whose products lose few digits
 
 
 class PointSets(NamedTuple):
-    """Points a and b, stored a row per feature, in one of two forms.
+    """Points a and b, stored in panels of 16 with a row per feature, in one of two forms.
 
     With `half_squares` their kernel is 2^(a · b - ‖a‖²/2 - ‖b‖²/2), which takes half the arithmetic
     but loses digits far from the centre. With none it is exp(-precision ‖a - b‖²).
     """
 
-    columns: Array
+    panels: Array
     half_squares: Array
     precision: float
 
     @classmethod
     def of(cls, X: Array, scale: float) -> PointSets:
         n, features = X.shape
-        stride = PAIR_TILE * (n // PAIR_TILE + 1) + 16  # off the strides that share cache sets
-        block = aligned_zeros((features + 1) * stride, X.dtype).reshape(-1, stride)
-        columns, half_squares = block[:-1], block[-1]
-        centered = np.array(X.T, np.float64, order="C")
-        centered -= centered.mean(axis=1, keepdims=True)
-        centered *= scale * math.sqrt(2 / math.log(2))
-        halves = np.einsum("ij,ij->j", centered, centered) / 2
-        if halves.max() < np.finfo(X.dtype).maxexp / 2:  # 2^halves is in range; few digits go
-            columns[:, :n], half_squares[:n] = centered, halves
-            return cls(columns, half_squares, 0.0)
+        size = PAIR_TILE * (n // PAIR_TILE + 2)
+        panels = aligned_zeros(size * features, X.dtype).reshape(-1, features, PAIR_PANEL)
+        half_squares, center = aligned_zeros(size, X.dtype), X.mean(axis=0, dtype=np.float64)
+        blocks = [*row_blocks(n, 1, PAIR_PANEL * (2**12 // features + 1))]
+
+        def store(rows: slice, values: Array) -> None:
+            places = np.arange(rows.start, rows.start + len(values))
+            panels[places // PAIR_PANEL, :, places % PAIR_PANEL] = values
+
+        for rows in blocks:
+            centered = (X[rows] - center) * (scale * math.sqrt(2 / math.log(2)))
+            half_squares[:n][rows] = np.einsum("ij,ij->i", centered, centered) / 2
+            store(rows, centered)
+        if half_squares.max() < LONGEST_DOTTED[X.dtype.name]:
+            return cls(panels, half_squares, 0.0)
         # Scaling by a power of two is exact, and keeps the squares in range.
         mantissa, exponent = math.frexp(scale)
-        np.ldexp(X.T, exponent, out=columns[:, :n])
-        return cls(columns, half_squares[:0], mantissa**2)
+        for rows in blocks:
+            store(rows, np.ldexp(X[rows], exponent))
+        return cls(panels, half_squares[:0], mantissa**2)
 
 
 def _sums_from_coordinates(
@@ -171,7 +181,7 @@ class CpuBackend(ABC):
             else:
                 entropies[rows] = normalizer - np.log(inner[:, None] + 2 * np.exp(log_cross) + 1)
 
-        work = m * m * (4 * (m * m // 2 if within else m) + X.shape[1] + EXP_WORK)
+        work = m * m * (8 * (m * m // 2 if within else m) + 4 * (X.shape[1] + EXP_WORK))
         over_rows(compute, n, work, n_threads)
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
@@ -180,7 +190,9 @@ class CpuBackend(ABC):
         def compute(rows: slice) -> float:
             return self.pair_sum_rows(*points, rows.start, rows.stop)
 
-        return math.fsum(over_rows(compute, n, n * (features + EXP_WORK) // 2, n_threads))
+        # Each block reads all its partners from memory, so it has at least 96 rows.
+        work = min(n * (features + EXP_WORK) // 2, WORK_PER_TASK // 96)
+        return math.fsum(over_rows(compute, n, work, n_threads))
 
     def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
         def compute(rows: slice) -> bool:
@@ -211,7 +223,7 @@ class CpuBackend(ABC):
 
     @abstractmethod
     def pair_sum_rows(
-        self, columns: Array, half_squares: Array, precision: float, begin: int, end: int
+        self, panels: Array, half_squares: Array, precision: float, begin: int, end: int
     ) -> float:
         """The sum of the kernel of `PointSets` over begin <= i < end and j < i."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,23 +10,52 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled, entry_point
 from fastnn._kernels.scalar import inlined
 
-COARSE_BITS = 32
+LOW_BITS = 2**32 - 1  # those that a coarse float64 leaves free
+
+
+class Merges(NamedTuple):
+    """For each, the two ends of the link that made it, and that link's length."""
+
+    pairs: Array
+    lengths: Array
+
+    @classmethod
+    def chained(cls, parts: list[Merges]) -> Merges:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def taken(self, places: Array) -> Merges:
+        return Merges(self.pairs[places], self.lengths[places])
 
 
 @inlined
 def _round_bits(bits: Any) -> Any:
-    half, low = np.int64(1 << COARSE_BITS - 1), np.int64((1 << COARSE_BITS) - 1)
-    return bits + half & ~low
+    return bits + 2**31 & ~LOW_BITS
 
 
 @inlined
-def coarse(x: float) -> Any:
-    """A positive number to 20 bits, so that equal ones stay equal in another unit."""
-    return np.int64(_round_bits(np.float64(x).view(np.int64))).view(np.float64)
+def key_of(value: float, number: int) -> Any:
+    """One integer that orders by a positive value to 20 bits, and then by the lower number."""
+    return _round_bits(np.float64(value).view(np.int64)) | LOW_BITS - np.int64(number)
+
+
+@inlined
+def value_in(key: int) -> Any:
+    return np.int64(key & ~LOW_BITS).view(np.float64)
+
+
+@inlined
+def number_in(key: int) -> Any:
+    return ~key & LOW_BITS
 
 
 def all_coarse(values: Array) -> Array:
+    """Positive numbers to 20 bits, so that equal ones stay equal in another unit."""
     return _round_bits(values.astype(np.float64).view(np.int64)).view(np.float64)
+
+
+def coarse_order(keys: Array) -> Array:
+    """A stable sort's order. Their places fit in the free bits, and a plain sort is far quicker."""
+    return np.sort(keys.view(np.int64) | np.arange(len(keys))) & LOW_BITS
 
 
 @compiled
@@ -42,6 +71,26 @@ def roots(parents: Array) -> Array:
     for point in range(len(parents)):
         parents[point] = parents[parents[point]]  # a parent is lower, so it is done already
     return parents
+
+
+@entry_point
+def numbered(parents: Array) -> Array:
+    """Each point's set, counted from 0."""
+    labels, count = np.empty(len(parents), np.int64), 0
+    for point in range(len(parents)):
+        labels[point] = count if parents[point] == point else labels[parents[point]]
+        count += parents[point] == point
+    return labels
+
+
+@entry_point
+def grouped(clusters: Array) -> tuple[Array, Array]:
+    """The points by cluster, in their order, and where each cluster begins and the last ends."""
+    starts, members = np.cumsum(np.bincount(clusters)), np.empty(len(clusters), np.int64)
+    for point in range(len(clusters) - 1, -1, -1):
+        starts[clusters[point]] -= 1
+        members[starts[clusters[point]]] = point
+    return members, np.append(starts, len(clusters))
 
 
 @entry_point
@@ -88,8 +137,8 @@ def over_nodes(children: Array, values: Array) -> Array:
 
 
 @entry_point
-def joining_merges(pairs: Array, sources: Array, targets: Array) -> Array:
-    """For each two different points, the number of the merge that puts them in one set."""
+def joining_tree(pairs: Array) -> tuple[Array, Array]:
+    """A shallow tree of the merges: each point's parent, and the merge that gave it."""
     n = len(pairs) + 1
     parents, sizes, joined = np.arange(n), np.ones(n, np.int64), np.full(n, n)
     for i in range(n - 1):
@@ -98,10 +147,14 @@ def joining_merges(pairs: Array, sources: Array, targets: Array) -> Array:
             a, b = parents[a], parents[b]
         a, b = (a, b) if sizes[a] >= sizes[b] else (b, a)
         parents[b], joined[b], sizes[a] = a, i, sizes[a] + sizes[b]
-    merges = np.zeros(len(sources), np.int64)
-    for i in range(len(sources)):
-        a, b = sources[i], targets[i]
-        while a != b:
-            a, b = (a, b) if joined[a] < joined[b] else (b, a)
-            a, merges[i] = parents[a], joined[a]
-    return merges
+    return parents, joined
+
+
+@inlined
+def joining_merge(parents: Array, joined: Array, a: int, b: int) -> int:
+    """The number of the merge that puts two different points in one set."""
+    merge = 0
+    while a != b:
+        a, b = (a, b) if joined[a] < joined[b] else (b, a)
+        a, merge = parents[a], joined[a]
+    return merge

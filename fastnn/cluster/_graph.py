@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
-from fastnn.cluster._neighbors import Links, Search, by_length
-from fastnn.cluster._points import Points
+from fastnn._kernels.searches import Links
+from fastnn.cluster._spaces import Space
 
 
-def links_from_graph(
-    graph: Any, points: Points, kinds: Array, m: int, search: Callable[[], Search]
-) -> Links:
+def links_from_graph(graph: Any, space: Space, kinds: Array, m: int) -> Links:
     """Each point's best in a graph over all rows: m, or the most that any row has if that is less.
 
     Equal rows pool their neighbours. A point that is left short gets its nearest others as well.
@@ -25,16 +21,16 @@ def links_from_graph(
     m = min(m, int(np.bincount(rows[rows != columns], minlength=1).max()))
     if m == 0:
         raise ValueError("neighbors links no row to another.")
-    sources, targets, costs = _best(points, kinds[rows], kinds[columns], costs, m)
-    if len(short := np.flatnonzero(np.bincount(sources, minlength=len(points)) < m)):
-        sources, targets, costs = _best(
-            points,
-            np.r_[sources, short.repeat(m)],
-            np.r_[targets, search().links(m, short).targets.ravel()],
-            np.r_[costs, np.full(len(short) * m, np.inf)],
-            m,
+    sources, targets, n = kinds[rows], kinds[columns], int(kinds.max()) + 1
+    edges = _best(n, m, sources, targets, costs, space.lengths(sources, targets))
+    if len(short := np.flatnonzero(np.bincount(edges[0], minlength=n) < m)):
+        found = space.search.others(m, short)
+        more = short.repeat(m), found.targets, np.full(len(short) * m, np.inf), found.lengths
+        edges = _best(
+            n, m, *(np.r_[old, new.ravel()] for old, new in zip(edges, more, strict=True))
         )
-    return by_length(points, np.arange(len(points)), targets.reshape(-1, m))
+    links = Links(edges[1].reshape(n, m).astype(np.int32), edges[3].reshape(n, m))
+    return space.ties.settled(links)[0]
 
 
 def _edges(graph: Any, n: int) -> tuple[Array, Array, Array]:
@@ -61,16 +57,12 @@ def _edges(graph: Any, n: int) -> tuple[Array, Array, Array]:
     return rows, table.ravel().astype(np.intp), places.astype(np.float64)
 
 
-def _best(
-    points: Points, sources: Array, targets: Array, costs: Array, m: int
-) -> tuple[Array, Array, Array]:
+def _best(n: int, m: int, *edges: Array) -> list[Array]:
     """At most m different others for each source, by cost and then by length; sorted by source."""
-    blocks = row_blocks(len(sources), 2 * points.values.shape[1])
-    lengths = np.concatenate([points.lengths(sources[block], targets[block]) for block in blocks])
+    sources, targets, costs, lengths = edges
     order = np.lexsort((targets, lengths, costs, sources))
     order = order[sources[order] != targets[order]]
-    _, firsts = np.unique(sources[order] * len(points) + targets[order], return_index=True)
+    _, firsts = np.unique(sources[order] * n + targets[order], return_index=True)
     order = order[np.sort(firsts)]
     place = np.arange(len(order)) - np.searchsorted(sources[order], sources[order])
-    order = order[place < m]
-    return sources[order], targets[order], costs[order]
+    return [array[order[place < m]] for array in edges]

@@ -7,12 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._kernels.searches import Links
 from fastnn.cluster import _ratio, _splits
 from fastnn.cluster._components import join_components
-from fastnn.cluster._forest import absorb, all_coarse, binary_tree, join, over_nodes, roots
+from fastnn.cluster._forest import (
+    Merges,
+    absorb,
+    all_coarse,
+    binary_tree,
+    coarse_order,
+    join,
+    numbered,
+    over_nodes,
+    roots,
+)
 from fastnn.cluster._layered import join_by_layers
-from fastnn.cluster._neighbors import Links
-from fastnn.cluster._points import Points
+from fastnn.cluster._scale import Scale
+from fastnn.cluster._spaces import Space
 
 
 class Hierarchy(NamedTuple):
@@ -41,7 +52,7 @@ class Hierarchy(NamedTuple):
         join(parents, self.pairs[: states[-1]])
         is_large = np.bincount(roots(parents), self.masses, len(parents)) >= max(min_size, 1)
         absorb(parents, self.pairs[states[-1] :], is_large)
-        return np.cumsum(roots(parents) == np.arange(len(parents)))[parents] - 1
+        return numbered(parents)
 
     def lives(self, min_size: int) -> Array:
         """For 1, 2 and more clusters of `min_size`, the layers that they last through; 1 never."""
@@ -50,45 +61,48 @@ class Hierarchy(NamedTuple):
 
     def _n_large(self, sizes: Array, least: int) -> Array:
         """How many clusters have at least that size, before any merge and after each."""
-        changes = (sizes.sum(axis=1) >= least) - (sizes >= least).sum(axis=1)
+        one, other = sizes.T
+        changes = (one + other >= least).astype(int) - (one >= least) - (other >= least)
         return np.cumsum(np.r_[(self.masses >= least).sum(), changes])
 
 
 def by_ratio(
-    points: Points, layers: Links, masses: Array, scale: _ratio.Scale, min_size: int
+    space: Space, layers: Links, masses: Array, scale: Scale, min_size: int, n_threads: int | None
 ) -> tuple[Hierarchy, Array]:
     """The hierarchy, and the strength of each number of clusters from 1."""
-    parents = np.arange(len(points))
+    parents = np.arange(len(masses))
     first, shares = _elementary(parents, layers, scale.unit, masses < _ratio.FEWEST)
-    joined, heights = _ratio.join_by_ratio(roots(parents), layers, masses, scale)
-    bridges, gaps = join_components(parents, points, scale.unit)
-    pairs = np.concatenate([first, joined, bridges])
-    sizes = Hierarchy(pairs, heights, masses).sizes[len(pairs) - len(bridges) :]
-    later = np.r_[heights, _ratio.height_of_one_link(scale.weight(gaps, _ratio.LAYERS + 1), sizes)]
+    joined, heights = _ratio.join_by_ratio(parents, layers, masses, scale, n_threads)
+    bridges = join_components(parents, space, scale.unit)
+    merges = Merges.chained([first, joined, bridges])
+    children = binary_tree(merges.pairs)[0]
+    sizes = over_nodes(children, masses)[children[len(children) - len(bridges.pairs) :]]
+    later = np.r_[heights, _ratio.height_of_one_link(bridges.lengths / scale.unit, sizes)]
     heights = np.r_[shares * (later.min() if len(later) else 1), later]
-    splits = _splits.by_importance(points, pairs, heights, masses, scale, min_size)
+    splits = _splits.by_importance(merges, children, heights, masses, scale, min_size)
     strengths = _splits.strengths(splits, layers, masses, scale)
     return Hierarchy(splits.pairs, _rising(splits.heights), masses), strengths
 
 
-def by_layers(points: Points, layers: Links, unit: float, min_connections: int) -> Hierarchy:
+def by_layers(space: Space, layers: Links, unit: float, min_connections: int) -> Hierarchy:
     n, m = layers.targets.shape
     parents = np.arange(n)
-    rounds = [_elementary(parents, layers, unit, np.ones(n, bool))]
-    rounds += join_by_layers(parents, layers, unit, min_connections)
-    bridges, gaps = join_components(parents, points, unit)
+    first, shares = _elementary(parents, layers, unit, np.ones(n, bool))
+    rounds = [(first.pairs, shares), *join_by_layers(parents, layers, unit, min_connections)]
+    bridges, gaps = join_components(parents, space, unit)
     rounds.append((bridges, m + gaps / gaps.max(initial=np.finfo(float).tiny)))
     pairs, heights = map(np.concatenate, zip(*rounds, strict=True))
     return Hierarchy(pairs, _rising(heights), np.ones(n))
 
 
-def _elementary(parents: Array, layers: Links, unit: float, is_led: Array) -> tuple[Array, Array]:
+def _elementary(parents: Array, layers: Links, unit: float, is_led: Array) -> tuple[Merges, Array]:
     """Merge some points along layer 1. Those merges have no score, and get heights up to 1."""
-    lengths = all_coarse(layers.lengths[:, 0] / unit)
-    order = np.flatnonzero(is_led)[np.argsort(lengths[is_led], kind="stable")]
-    links = np.c_[order, layers.targets[order, 0]]
-    is_merge = join(parents, links)
-    return links[is_merge], (lengths[order[is_merge]] + 0.1) / (lengths.max() + 0.1)
+    targets, lengths = (array[:, 0].copy() for array in layers)
+    keys = all_coarse(lengths / unit)
+    order = np.flatnonzero(is_led)[coarse_order(keys[is_led])]
+    order = order[join(parents, np.c_[order, targets[order]])]
+    merges = Merges(np.c_[order, targets[order]], lengths[order])
+    return merges, (keys[order] + 0.1) / (keys.max() + 0.1)
 
 
 def _rising(heights: Array) -> Array:

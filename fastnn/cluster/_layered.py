@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._kernels.searches import Links
 from fastnn.cluster._forest import all_coarse, join, roots
-from fastnn.cluster._neighbors import Links
 
 
 def join_by_layers(

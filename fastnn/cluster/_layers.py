@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 
 from fastnn import kernels
-from fastnn.cluster._neighbors import Links, order_with_ties
+from fastnn._base.threads import over_rows
+from fastnn._base.types import Array
+from fastnn._kernels.jit.compiler import compiled, entry_point
+from fastnn._kernels.searches import Links
 from fastnn.cluster._points import WIDEST_TIE, Points
 
 ENTROPY_TIE = 1e-10  # in log C
-BLOCK = 2**14  # points
 
 
-def automatic_bandwidth(points: Points, links: Links) -> float:
+def automatic_bandwidth(points: Points, reach: float) -> float:
     """The paper's formula (3), scaled. Below the neighbours' own reach, the ranking inverts."""
     n, m = len(points), int(points.varies.sum())
-    formula = 2 * points.scaled.std(axis=0, ddof=1).sum() / m * (4 / ((m + 2) * n)) ** (1 / (m + 4))
-    return max(float(formula), float(np.median(links.lengths[:, -1])))
+    formula = 2 * points.deviations.sum() / m * (4 / ((m + 2) * n)) ** (1 / (m + 4))
+    return max(float(formula), reach)
 
 
-def rank_by_entropy(points: Points, links: Links, bandwidth: float, **placement: Any) -> None:
+def rank_by_entropy(
+    points: Points, links: Links, bandwidth: float, reach: float, **placement: Any
+) -> None:
     """Reorder each point's links, in place, from the lowest entropy up."""
     n, m = links.targets.shape
     if m < 2:
@@ -30,11 +34,50 @@ def rank_by_entropy(points: Points, links: Links, bandwidth: float, **placement:
         points.scaled, links.targets, bandwidth, cross_only=True, check_input=False, **placement
     )
     # A link of length d that rounding has changed by r moves log C by about r d / 2h².
-    reach = float(np.median(links.lengths[:, -1]))
     slack = max(ENTROPY_TIE, min(points.resolution / reach, WIDEST_TIE) * (reach / bandwidth) ** 2)
-    for start in range(0, n, BLOCK):
-        rows = slice(start, start + BLOCK)
-        places = np.broadcast_to(np.arange(m), entropies[rows].shape)
-        order, _ = order_with_ties(entropies[rows], slack, places)
-        ranked = Links(links.targets[rows], links.lengths[rows]).taken(order)
-        links.targets[rows], links.lengths[rows] = ranked
+
+    def rank(rows: slice) -> None:
+        _rank(entropies[rows], slack, links.targets[rows], links.lengths[rows])
+
+    over_rows(rank, n, 16 * m * m, placement["n_threads"])
+
+
+@compiled
+def _sort(keys: Array, order: Array) -> None:
+    """By insertion, since the order by length is seldom far off."""
+    for i in range(1, len(keys)):
+        key, place, j = keys[i], order[i], i
+        while j and keys[j - 1] > key:
+            keys[j], order[j], j = keys[j - 1], order[j - 1], j - 1
+        keys[j], order[j] = key, place
+
+
+@entry_point
+def _rank(entropies: Array, slack: float, targets: Array, lengths: Array) -> None:
+    """Entropies within `slack` of the last tie, and keep their order."""
+    m = targets.shape[1]
+    keys, order, old = np.empty(m), np.empty(m, np.int64), np.empty((2, m))
+    for row in range(len(targets)):
+        for i in range(m):
+            keys[i], order[i] = entropies[row, i], i
+            old[0, i], old[1, i] = targets[row, i], lengths[row, i]
+        _sort(keys, order)
+        run, last, has_ties = 0, -np.inf, False
+        for i in range(m):
+            is_new, last = keys[i] - last > slack, keys[i]
+            run, has_ties = run + is_new, has_ties or not is_new
+            keys[i] = run * m + order[i]
+        if has_ties:
+            _sort(keys, order)
+        for i in range(m):
+            targets[row, i], lengths[row, i] = old[0, order[i]], old[1, order[i]]
+
+
+@entry_point
+def rows_of(targets: Array, kinds: Array, firsts: Array) -> Array:
+    """The points' links, from each row to the first rows of its targets."""
+    rows = np.empty((len(kinds), targets.shape[1]), np.int64)
+    for row, point in enumerate(kinds):
+        for layer in range(targets.shape[1]):
+            rows[row, layer] = firsts[targets[point, layer]]
+    return rows

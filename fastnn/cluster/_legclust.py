@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,16 +29,23 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.base import Placed
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.validation import read_rows
+from fastnn._kernels import get_backend
+from fastnn._kernels.searches import MOST_NEIGHBORS, Links
 from fastnn.cluster import _hierarchy
-from fastnn.cluster._forest import binary_tree
+from fastnn.cluster._bundles import MOST_POINTS
+from fastnn.cluster._forest import binary_tree, grouped
 from fastnn.cluster._graph import links_from_graph
-from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy
-from fastnn.cluster._neighbors import Search
+from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy, rows_of
+from fastnn.cluster._metrics import OF_DIRECTIONS, euclidean_coordinates
 from fastnn.cluster._points import Points, restore_ties
-from fastnn.cluster._ratio import FEWEST, Scale
+from fastnn.cluster._ratio import FEWEST
+from fastnn.cluster._scale import Scale, middle
+from fastnn.cluster._spaces import EuclideanSpace, MatrixSpace, MetricSpace, Space
 from fastnn.cluster._stored import check_children, check_merges
 
 CANDIDATES = 10
+# For `predict`, outside the models, which are copied and stored without it.
+_searches: WeakKeyDictionary[LEGClust, tuple[list[Any], Space, Array]] = WeakKeyDictionary()
 
 
 @declared
@@ -53,7 +63,7 @@ class LEGClust(ClusterMixin, Placed):
         help="By default it is suggested by the hierarchy.",
     )
     n_neighbors: int = setting(
-        default=20, allowed=integer(1, 1000), help="Links per point, and so layers."
+        default=20, allowed=integer(1, MOST_NEIGHBORS), help="Links per point, and so layers."
     )
     linkage: str = setting(
         default="ratio",
@@ -87,8 +97,8 @@ class LEGClust(ClusterMixin, Placed):
     metric: Any = setting(
         default="euclidean",
         allowed=Allowed(lambda v: isinstance(v, str) or callable(v), "a name or a function"),
-        help="Any of scikit-learn's `NearestNeighbors`. It only chooses the neighbours, for "
-        "`predict` too: entropies and lengths are Euclidean.",
+        help='Any of scikit-learn\'s `NearestNeighbors`, or "precomputed". Only the Euclidean '
+        "one, cosine, correlation and haversine have an entropy. Others rank links by length.",
     )
     metric_params: dict[str, Any] | None = setting(
         default=None,
@@ -96,7 +106,9 @@ class LEGClust(ClusterMixin, Placed):
         help="For the metric.",
     )
 
-    points_ = fitted(f.floats("points", "features"), "The distinct rows, sorted.")
+    points_ = fitted(
+        f.floats("points", None), 'The distinct rows, sorted. For "precomputed", their numbers.'
+    )
     point_indices_ = fitted(f.integers("rows", below="points"), "Each row's place among them.")
     point_weights_ = fitted(
         f.floats("points", positive=True),
@@ -142,6 +154,7 @@ class LEGClust(ClusterMixin, Placed):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n, n_features)
+            For "precomputed", the dense matrix of their distances.
         y : ignored
         neighbors : sparse matrix of shape (n, n), or integer array-like of shape (n, k), optional
             Neighbours to use in place of a search: a graph of distances or of ones, such as
@@ -152,13 +165,10 @@ class LEGClust(ClusterMixin, Placed):
         self
         """
         with self._fitting(resume=False):
-            if self.metric == "precomputed":
-                raise ValueError("The entropy needs X itself. Call fit(X, neighbors=graph).")
             table = self._read_dense(X)
-            firsts, self.point_indices_ = distinct_rows(table)
-            self.points_ = table[firsts]
+            firsts = self._find_points(table)
             self._require_points(self.n_clusters)
-            hierarchy, strengths = self._build(firsts, neighbors)
+            hierarchy, strengths = self._build(table, firsts, neighbors)
             self.merges_, self.point_weights_ = hierarchy.pairs, hierarchy.masses
             self._describe(hierarchy, firsts)
             best = np.argsort(-strengths, kind="stable")[:CANDIDATES]
@@ -197,7 +207,7 @@ class LEGClust(ClusterMixin, Placed):
 
     def _outlier_scores(self, clusters: Array) -> Array:
         order = np.argsort(self.point_spacings_)
-        order = order[np.argsort(clusters[order], kind="stable")]
+        order = order[grouped(clusters[order])[0]]
         sizes, reached = (
             np.bincount(clusters, self.point_weights_),
             self.point_weights_[order].cumsum(),
@@ -211,6 +221,7 @@ class LEGClust(ClusterMixin, Placed):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n, n_features)
+            For "precomputed", their distances to the fitted rows.
         n_clusters : int, optional
             Use this cut, in place of `labels_`.
 
@@ -219,10 +230,21 @@ class LEGClust(ClusterMixin, Placed):
         ndarray of shape (n,)
         """
         check_is_fitted(self)
-        labels = np.empty(len(self.points_), np.intp)
-        labels[self.point_indices_] = self.labels_ if n_clusters is None else self.cut(n_clusters)
-        table, search = read_rows(self, X, reset=False), self._search(Points(self.points_))
-        return labels[np.concatenate([*map(search.closest, dense_blocks(table))])]
+        labels = self.labels_ if n_clusters is None else self.cut(n_clusters)
+        table, (space, rows) = read_rows(self, X, reset=False), self._kept_search()
+        if self.metric == "precomputed":
+            _require_distances(table)
+        return labels[rows[np.concatenate([*map(space.closest, dense_blocks(table))])]]
+
+    def _kept_search(self) -> tuple[Space, Array]:
+        """The points' space, and a row for each point."""
+        basis = [self.points_, self.metric, self.metric_params, self.backend, self.n_threads]
+        kept = _searches.get(self)
+        if not kept or any(old is not new for old, new in zip(kept[0], basis, strict=True)):
+            rows = np.empty(len(self.points_), np.intp)
+            rows[self.point_indices_] = np.arange(len(self.point_indices_))
+            kept = _searches[self] = basis, self._space(None), rows
+        return kept[1:]
 
     def entropy_matrix(self) -> Array:
         """The entropic dissimilarity matrix, in nats: the entropy of each link in `layers_`.
@@ -234,18 +256,27 @@ class LEGClust(ClusterMixin, Placed):
         ndarray of the shape of `layers_`
         """
         check_is_fitted(self)
+        if (points := self._embed(self.points_)) is None:
+            if self.metric == "precomputed":
+                raise ValueError('The entropy needs coordinates, which "precomputed" lacks.')
+            points = self.points_
         if not self.layers_.size:
             return np.empty(self.layers_.shape)
         targets = np.empty((len(self.points_), self.layers_.shape[1]), np.intp)
         targets[self.point_indices_] = self.point_indices_[self.layers_]
         entropies = kernels.renyi_entropy_matrix(
-            self.points_, targets, self.bandwidth_, **self._placement
+            points, targets, self.bandwidth_, **self._placement
         )
         return entropies[self.point_indices_]
 
     def _read_dense(self, X: Any) -> Array:
         table = read_rows(self, X, reset=True)
         n, n_features = table.shape
+        if self.metric == "precomputed":
+            _require_distances(table, is_square=True)
+            return dense(table)
+        if n > MOST_POINTS:
+            raise ValueError(f"LEGClust takes at most {MOST_POINTS:,} rows, but X has {n:,}.")
         row_bytes = 8 * (4 * n_features + 8 * min(self.n_neighbors, n))
         require_memory(n * row_bytes, f"Clustering {n:,} dense rows of {n_features:,} features")
         return dense(table).astype(np.float64, copy=False)
@@ -257,47 +288,80 @@ class LEGClust(ClusterMixin, Placed):
                 f"n_clusters={n_clusters} exceeds the {n_distinct} distinct rows of X."
             )
 
-    def _search(self, points: Points) -> Search:
-        return Search(points, self.metric, self.metric_params, self.n_threads)
+    def _find_points(self, table: Array) -> Array:
+        """Returns the first row of each."""
+        keys = self._embed(table) if self.metric in OF_DIRECTIONS else None
+        firsts, self.point_indices_ = distinct_rows(table if keys is None else keys.round(12))
+        is_given = self.metric == "precomputed"
+        self.points_ = firsts[:, None].astype(np.float64) if is_given else table.take(firsts, 0)
+        return firsts
 
-    def _build(self, firsts: Array, graph: Any) -> tuple[_hierarchy.Hierarchy, Array]:
+    @property
+    def _embed(self) -> Callable[[Array], Any]:
+        return partial(euclidean_coordinates, metric=self.metric, params=self.metric_params or {})
+
+    def _space(self, distances: Array | None) -> Space:
+        if self.metric == "precomputed":
+            return MatrixSpace(self.points_, distances, self.n_threads)
+        if self._embed(self.points_[:1]) is None:
+            return MetricSpace(self.points_, self.metric, self.metric_params or {}, self.n_threads)
+        return EuclideanSpace(self.points_, self._embed, get_backend(self.backend), self.n_threads)
+
+    def _build(self, table: Array, firsts: Array, graph: Any) -> tuple[_hierarchy.Hierarchy, Array]:
         """The hierarchy, and the strength of each number of clusters from 1."""
         if len(firsts) == 1:
             self.layers_, self.bandwidth_ = np.empty((len(self.point_indices_), 0), np.intp), 1.0
             self.point_spacings_, no_pairs = np.ones(1), np.empty((0, 2), np.int64)
             return _hierarchy.Hierarchy(no_pairs, np.empty(0), np.ones(1)), np.zeros(1)
-        points, m = Points(self.points_), min(int(self.n_neighbors), len(firsts) - 1)
-        search = partial(self._search, points)
-        if graph is None:
-            links = search().links(m)
-        else:
-            links = links_from_graph(graph, points, self.point_indices_, m, search)
-        if not np.median(links.lengths[:, -1]) > 1e-140:
-            raise ValueError("An outlier in X is too far away for float64 to tell the rest apart.")
-        links = links._replace(lengths=restore_ties(links.lengths, points.resolution))
-        scale = Scale.of(links)
-        if self.bandwidth == "auto":
-            self.bandwidth_ = points.unscale_length(automatic_bandwidth(points, links))
-        else:
-            self.bandwidth_ = float(self.bandwidth)
-        if self.ranking == "entropy":
-            rank_by_entropy(points, links, points.scale_length(self.bandwidth_), **self._placement)
-        self.layers_ = firsts[links.targets[self.point_indices_]]
+        space = self._space(table)
+        links, scale = self._layers(space, graph)
         counts = np.bincount(self.point_indices_)
         masses = counts / counts.min()
         self.point_spacings_ = np.exp(scale.reach - np.log(masses) / scale.dimension)
         if self.linkage == "ratio":
-            return _hierarchy.by_ratio(points, links, masses, scale, self._min_size(1))
-        hierarchy = _hierarchy.by_layers(points, links, scale.unit, int(self.min_connections))
-        return hierarchy, hierarchy.lives(max(self._min_size(10), 2))
+            found = _hierarchy.by_ratio(
+                space, links, masses, scale, self._min_size(1), self.n_threads
+            )
+        else:
+            hierarchy = _hierarchy.by_layers(space, links, scale.unit, int(self.min_connections))
+            found = hierarchy, hierarchy.lives(max(self._min_size(10), 2))
+        targets = links.targets
+        del links, space  # the layers need their room
+        self.layers_ = rows_of(targets, self.point_indices_, firsts)
+        return found
+
+    def _layers(self, space: Space, graph: Any) -> tuple[Links, Scale]:
+        m = min(int(self.n_neighbors), len(self.points_) - 1)
+        if graph is None:
+            links = space.search.others(m)
+        else:
+            links = links_from_graph(graph, space, self.point_indices_, m)
+        links = links._replace(lengths=restore_ties(links.lengths, space.ties))
+        if not (reach := middle(links.lengths[:, -1])) > 1e-140:
+            raise ValueError(
+                "Most rows are at no distance from their neighbours. Either the metric cannot "
+                "tell them apart, or an outlier is too far away for float64 to."
+            )
+        scale, is_euclidean = Scale.of(links), isinstance(space, EuclideanSpace)
+        points = space.points if isinstance(space, EuclideanSpace) else Points(self.points_)
+        if self.bandwidth == "auto":
+            least = reach if is_euclidean else 0.0
+            self.bandwidth_ = points.unscale_length(automatic_bandwidth(points, least))
+        else:
+            self.bandwidth_ = float(self.bandwidth)
+        if self.ranking == "entropy" and is_euclidean:
+            rank_by_entropy(
+                points, links, points.scale_length(self.bandwidth_), reach, **self._placement
+            )
+        return links, scale
 
     def _describe(self, hierarchy: _hierarchy.Hierarchy, firsts: Array) -> None:
         """The hierarchy over all the rows, in which equal ones merge first."""
-        twins = np.c_[firsts[self.point_indices_], np.arange(len(self.point_indices_))]
-        twins = twins[twins[:, 0] != twins[:, 1]]
-        self.children_, sizes = binary_tree(np.r_[twins, firsts[hierarchy.pairs]])
-        self.distances_ = np.r_[np.zeros(len(twins)), hierarchy.heights]
-        self.linkage_matrix_ = np.c_[self.children_, self.distances_, sizes.sum(axis=1)]
+        repeats = np.flatnonzero(firsts[self.point_indices_] != np.arange(len(self.point_indices_)))
+        twins = np.column_stack([firsts[self.point_indices_[repeats]], repeats])
+        self.children_, sizes = binary_tree(np.concatenate([twins, firsts[hierarchy.pairs]]))
+        self.distances_ = np.concatenate([np.zeros(len(twins)), hierarchy.heights])
+        self.linkage_matrix_ = np.column_stack([self.children_, self.distances_, np.add(*sizes.T)])
 
     def _min_size(self, n_clusters: int) -> int:
         if self.min_cluster_size != "auto":
@@ -314,3 +378,16 @@ class LEGClust(ClusterMixin, Placed):
         super()._check_fitted()
         check_merges(self)
         check_children(self)
+
+
+def _require_distances(table: Any, is_square: bool = False) -> None:
+    if sparse.issparse(table):
+        raise ValueError(
+            '"precomputed" needs all the distances. For a graph, call fit(X, neighbors=graph).'
+        )
+    if is_square and table.shape[0] != table.shape[1]:
+        raise ValueError(f'"precomputed" needs a square matrix, but X has shape {table.shape}.')
+    if table.min() < 0:
+        raise ValueError('Negative values in data: "precomputed" needs distances.')
+    if is_square and table.diagonal().max() > 1e-3 * table.max():
+        raise ValueError('"precomputed" needs distances, whose diagonal is 0, not similarities.')

@@ -6,6 +6,9 @@ import numpy as np
 
 from fastnn._base.cached import cached_property
 from fastnn._base.types import Array
+from fastnn._kernels.jit.compiler import entry_point
+from fastnn._kernels.searches import Ties
+from fastnn.cluster._scale import middle
 
 TIE, WIDEST_TIE = 1e-9, 1e-4  # relative; the second is for data whose own digits are few
 
@@ -14,9 +17,12 @@ class Points:
     """`scaled` is centred, so that dot products keep their digits, and no square overflows."""
 
     def __init__(self, values: Array) -> None:
-        self.values = values
-        self._center = np.median(values / 2, axis=0)
-        self._exponent = int(np.frexp(np.abs(values / 2 - self._center).max())[1])
+        self.values = values = np.ascontiguousarray(values, np.float64)
+        self._center = np.median(values[:: len(values) // 100 + 1] / 2, axis=0)
+        lows, highs, self._is_single = _summary(values)
+        self._sizes, self.varies = np.maximum(-lows, highs), highs > lows
+        farthest = np.maximum(highs / 2 - self._center, self._center - lows / 2).max()
+        self._exponent = int(np.frexp(farthest)[1])
 
     def __len__(self) -> int:
         return len(self.values)
@@ -26,7 +32,8 @@ class Points:
         return self.scale(self.values)
 
     def scale(self, X: Array) -> Array:
-        return np.ldexp(X / 2 - self._center, -self._exponent)
+        halves = 2.0 ** -(self._exponent // 2), 2.0 ** (self._exponent // 2 - self._exponent)
+        return _scaled(np.ascontiguousarray(X, np.float64), self._center, *halves)
 
     def scale_length(self, length: float) -> float:
         return float(np.ldexp(length, -self._exponent - 1))
@@ -35,42 +42,56 @@ class Points:
         return float(np.ldexp(length, self._exponent + 1))
 
     @cached_property
-    def varies(self) -> Array:
-        return np.ptp(self.scaled, axis=0) > 0
-
-    @cached_property
     def resolution(self) -> float:
         """How far rounding may have moved a scaled distance."""
-        sizes = np.ldexp(np.abs(self.values[:, self.varies]).max(axis=0), -self._exponent - 1)
-        return 2 * float(
-            np.finfo(np.float32 if _is_single(self.values) else float).eps * np.hypot.reduce(sizes)
-        )
+        sizes = np.ldexp(self._sizes[self.varies], -self._exponent - 1)
+        eps = np.finfo(np.float32 if self._is_single else float).eps
+        return 2 * float(eps * np.hypot.reduce(sizes))
 
-    def lengths(self, rows: Array, others: Array) -> Array:
-        """The scaled distances between rows of index arrays that broadcast together."""
-        differences = self.scaled[others] - self.scaled[rows]
-        return np.sqrt(np.einsum("...k,...k->...", differences, differences))
-
-
-@np.errstate(over="ignore")
-def _is_single(values: Array) -> bool:
-    """Whether they are fractions that have been rounded to float32: all fit, and some only just."""
-    single = values.astype(np.float32)
-    fill_it = (single.view(np.uint32) & 3).any() and (values % 1).any()
-    return bool(fill_it and np.array_equal(single, values))
+    @property
+    def deviations(self) -> Array:
+        n, sums = len(self), np.einsum("ij->j", self.scaled)
+        squares = np.einsum("ij,ij->j", self.scaled, self.scaled)
+        return np.sqrt(np.maximum(squares - sums * sums / n, 0) / (n - 1))
 
 
-def tie_slack(lengths: Array, resolution: float) -> Array:
-    """Within how much of each length another counts as equal to it."""
-    return np.clip(resolution, TIE * lengths, WIDEST_TIE * lengths)
+@entry_point
+def _summary(values: Array) -> tuple[Array, Array, bool]:
+    """Each column's extremes, and whether the values are fractions that have been rounded to
+    float32: all fit, and some only just."""
+    lows, highs, all_fit, fill_it, has_fractions = (
+        values[0].copy(),
+        values[0].copy(),
+        True,
+        False,
+        False,
+    )
+    for row in range(len(values)):
+        for column in range(len(lows)):
+            x = values[row, column]
+            lows[column], highs[column] = min(lows[column], x), max(highs[column], x)
+            all_fit &= np.float32(x) == x
+            fill_it |= np.float32(x).view(np.uint32) & 3 != 0
+            has_fractions |= np.floor(x) != x
+    return lows, highs, all_fit and fill_it and has_fractions
 
 
-def restore_ties(lengths: Array, resolution: float) -> Array:
+@entry_point
+def _scaled(X: Array, center: Array, factor: float, other_factor: float) -> Array:
+    """By two powers of two, since their product may be out of range."""
+    scaled = np.empty(X.shape)
+    for row in range(len(X)):
+        for column in range(len(center)):
+            scaled[row, column] = (X[row, column] / 2 - center[column]) * factor * other_factor
+    return scaled
+
+
+def restore_ties(lengths: Array, ties: Ties) -> Array:
     """If the lengths take a few values, blurred by rounding, make each of them one value again."""
-    if resolution < TIE / 100 * np.median(lengths[:: len(lengths) // 1000 + 1]):
+    if ties.resolution < TIE / 100 * middle(lengths[:: len(lengths) // 100 + 1].ravel()):
         return lengths
     values = np.unique(lengths)
-    slack = tie_slack(values, resolution)
+    slack = ties.slack(values)
     firsts = np.flatnonzero(np.r_[True, np.diff(values) > slack[1:]])
     lasts = np.r_[firsts[1:], len(values)] - 1
     if len(firsts) > 0.9 * len(values) or (values[lasts] - values[firsts] > 2 * slack[lasts]).any():

@@ -2,197 +2,200 @@
 
 from __future__ import annotations
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._base.threads import run_interruptibly
 from fastnn._base.types import Array
-from fastnn._kernels.jit.compiler import compiled, entry_point
-from fastnn.cluster._forest import coarse, root_of
-from fastnn.cluster._neighbors import Links
+from fastnn._kernels.jit.compiler import entry_point, spliced
+from fastnn._kernels.searches import Links
+from fastnn.cluster._bundles import BUNDLE, bundles_from, weight
+from fastnn.cluster._forest import Merges, join, key_of, number_in, numbered, value_in
+from fastnn.cluster._scale import LAYERS, Scale
 
-LAYERS = 12
 FEWEST = 3  # rows that can be a cluster
-DEVIATIONS = 4  # a link that is longer than usual by so many has 1 / e of its weight
-LEAST_DEVIATION, MOST_DIMENSIONS = 0.02, 50
-END = -1
+VISITS = 2**21  # to bundles in one call, so that Ctrl-C is heard
+SCANNED, MADE, FILLED, QUEUED = range(4)
 
 
-class Scale(NamedTuple):
-    """What lengths are measured against."""
+class State(NamedTuple):
+    """A merge makes a new cluster, so a score holds for as long as both of its clusters last.
 
-    unit: float
-    spacing: Array
-    """The log of each point's distance to its second neighbour."""
-    deviation: float
-    """How much that differs between neighbours: little on a grid or an evenly sampled curve."""
-    reach: Array
-    """The mean log of each point's distances to its first `LAYERS` neighbours."""
-    dimension: float
-    """That in which the distances would grow so from the third of those to the last."""
+    Each score is found when the later of the two is made, and the heap bounds every cluster's.
+    """
 
-    @classmethod
-    def of(cls, links: Links) -> Scale:
-        """From links that are still in order of length."""
-        unit = max(float(np.median(links.lengths[:, :5].mean(axis=1))), 1e-100)
-        spacing = np.log(links.lengths[:, :2].max(axis=1) / unit + 0.1)
-        deviation = np.abs(spacing[links.targets[:, :2]] - spacing[:, None]).mean()
-        logs = np.log(links.lengths[:, :LAYERS] / unit + 0.1)
-        count = logs.shape[1]
-        slope = (logs[:, -1] - logs[:, 2]).mean() / np.log(count / 3) if count > 3 else 0.5
-        deviation, dimension = max(deviation, LEAST_DEVIATION), 1 / max(slope, 1 / MOST_DIMENSIONS)
-        return cls(unit, spacing, float(deviation), logs.mean(axis=1), float(dimension))
-
-    def weight(self, lengths: Array, layer: Array | int) -> Array:
-        return 1 / (layer * (lengths / self.unit + 0.1) ** 2)
-
-    def typicality(self, links: Links) -> Array:
-        """From 1, for a link no longer than the spacing at its ends, down to 0."""
-        excess = np.log(links.lengths / self.unit + 0.1)
-        excess -= (self.spacing[:, None] + self.spacing[links.targets]) / 2
-        return np.exp(
-            np.square(np.maximum(excess, 0, out=excess)) / -((DEVIATIONS * self.deviation) ** 2)
-        )
+    bundles: Array
+    spans: Array
+    """Where each cluster's are."""
+    parents: Array
+    smallness: Array
+    """One over each cluster's size."""
+    seen: Array
+    heap: Array
+    counts: Array
+    """Of the clusters that were scanned and made, the bundles in use, and the heap's keys."""
+    links: Array
+    scores: Array
 
 
 def join_by_ratio(
-    parents: Array, layers: Links, masses: Array, scale: Scale
-) -> tuple[Array, Array]:
-    """Merge all that the links reach. Returns a pair of points and a height for each merge."""
-    links = Links(layers.targets[:, :LAYERS], layers.lengths[:, :LAYERS])
-    weights = scale.weight(links.lengths, np.arange(1, links.targets.shape[1] + 1))
-    if masses.max() > 1:
-        weights *= np.minimum(masses[:, None], masses[links.targets]) ** 1.5
-    typical = weights * scale.typicality(links)
-    index = np.int32 if 2 * links.targets.size < 2**31 else np.int64  # it numbers the bundles too
-    targets = np.ascontiguousarray(links.targets, index)
-    is_cancelled = np.zeros(1, bool)
-    merged, scores = run_interruptibly(
-        lambda: _merge(parents, masses, targets, weights, typical, is_cancelled),
-        lambda: is_cancelled.fill(True),
+    parents: Array, layers: Links, masses: Array, scale: Scale, n_threads: int | None
+) -> tuple[Merges, Array]:
+    """Merge all that the links reach. Each merge has a height."""
+    state = _start(numbered(parents), layers, masses, scale, n_threads)
+    while _merge(VISITS, *state):
+        pass
+    count = state.counts[MADE] - len(state.heap)
+    sources, places = np.divmod(state.links[:count], LAYERS)
+    pairs = np.column_stack([sources, layers.targets[sources, places]])
+    join(parents, pairs)
+    return Merges(pairs, layers.lengths[sources, places]), 1 / state.scores[:count]
+
+
+def height_of_one_link(units: Array, sizes: Array) -> Array:
+    """In the layer after the last."""
+    return 1 / (weight(units, LAYERS + 1) * (1 / sizes).sum(axis=1) ** 1.5)
+
+
+def _start(
+    clusters: Array, layers: Links, masses: Array, scale: Scale, n_threads: int | None
+) -> State:
+    one_way, counts = bundles_from(clusters, layers, masses, scale, n_threads)
+    n, filled = len(counts), 2 * len(one_way)
+    # A new cluster has at most 2n, and more room spares most of the compactions.
+    bundles, spans = np.empty(filled * 5 // 4 + 2 * n, BUNDLE), np.zeros((2 * n, 2), np.int64)
+    _both_ways(one_way, counts, bundles, spans)
+    smallness, numbers = np.empty(2 * n), np.empty((2, n), np.int64)
+    smallness[:n] = 1 / np.bincount(clusters, masses)
+    parents, seen = np.arange(2 * n, dtype=np.int32), np.full(2 * n, -1, np.int32)
+    counts = np.array([0, n, filled, 0])
+    return State(
+        bundles, spans, parents, smallness, seen, numbers[0], counts, numbers[1], np.empty(n)
     )
-    return np.c_[merged // targets.shape[1], targets.ravel()[merged]], 1 / scores
-
-
-def height_of_one_link(weights: Array, sizes: Array) -> Array:
-    return 1 / (weights * (1 / sizes).sum(axis=1) ** 1.5)
-
-
-class Bundles(NamedTuple):
-    """Each cluster's list of the bundles of links between it and one other cluster."""
-
-    first: Array
-    last: Array
-    following: Array
-    other: Array
-    total: Array
-    strongest: Array
-    link: Array
-
-
-@compiled
-def _append(bundles: Bundles, cluster: int, first: int, last: int) -> None:
-    if bundles.first[cluster] == END:
-        bundles.first[cluster] = first
-    else:
-        bundles.following[bundles.last[cluster]] = first
-    bundles.last[cluster] = last
-
-
-@compiled
-def _add(bundles: Bundles, bundle: int, total: float, strongest: float, link: int) -> None:
-    bundles.total[bundle] += total
-    if (strongest, -link) > (bundles.strongest[bundle], -bundles.link[bundle]):
-        bundles.strongest[bundle], bundles.link[bundle] = strongest, link
-
-
-@compiled
-def _bundle_up(clusters: Array, targets: Array, weights: Array, typical: Array) -> Bundles:
-    """Bundles come in twins, one for each end. A point's links to one cluster share theirs."""
-    (n, m), size, count = targets.shape, 2 * targets.size, 0
-    ends, numbers = np.full((2, n), END, targets.dtype), np.empty((3, size), targets.dtype)
-    lists = ends[0], ends[1], numbers[0], numbers[1]
-    bundles = Bundles(*lists, np.empty(size), np.empty(size), numbers[2])
-    for point in range(n):
-        own, start = clusters[point], count
-        for layer in range(m):
-            other, bundle = clusters[targets[point, layer]], start
-            if other == own:
-                continue
-            while bundle < count and bundles.other[bundle] != other:
-                bundle += 2
-            for twin, near, far in (bundle, own, other), (bundle + 1, other, own):
-                if twin == count:
-                    bundles.following[twin], bundles.other[twin] = END, far
-                    bundles.total[twin], bundles.strongest[twin], count = 0.0, -1.0, count + 1
-                    _append(bundles, near, twin, twin)
-                strength = coarse(weights[point, layer])
-                _add(bundles, twin, typical[point, layer], strength, point * m + layer)
-    return bundles
-
-
-@compiled
-def _best_bundle(
-    bundles: Bundles, cluster: int, parents: Array, sizes: Array, seen: Array
-) -> tuple[float, int]:
-    """The highest score, and its bundle. Bundles that now lead to one cluster become one."""
-    bundle, bundles.first[cluster] = bundles.first[cluster], END
-    while bundle != END:
-        other, following = root_of(parents, bundles.other[bundle]), bundles.following[bundle]
-        if seen[other] != END:
-            figures = bundles.total[bundle], bundles.strongest[bundle], bundles.link[bundle]
-            _add(bundles, seen[other], *figures)
-        elif other != cluster:
-            seen[other], bundles.other[bundle], bundles.following[bundle] = bundle, other, END
-            _append(bundles, cluster, bundle, bundle)
-        bundle = following
-
-    top, best, bundle = -1.0, END, bundles.first[cluster]
-    while bundle != END:
-        other = bundles.other[bundle]
-        seen[other], smallness = END, 1 / sizes[cluster] + 1 / sizes[other]
-        weight = bundles.total[bundle] + bundles.strongest[bundle]
-        score = coarse(weight * smallness * np.sqrt(smallness))
-        if score > top or (score == top and other < bundles.other[best]):
-            top, best = score, bundle
-        bundle = bundles.following[bundle]
-    return top, best
 
 
 @entry_point
-def _merge(
-    parents: Array,
-    masses: Array,
-    targets: Array,
-    weights: Array,
-    typical: Array,
-    is_cancelled: Array,
-) -> tuple[Array, Array]:
-    """The heap holds each cluster's best score as of some earlier time. A pair's score can only
-    rise when one of the two has just merged, so the top of the heap bounds every score."""
-    n, count = len(parents), 0
-    bundles, sizes = _bundle_up(parents, targets, weights, typical), np.bincount(parents, masses)
-    seen, keys = np.full(n, END, targets.dtype), np.full(n, -np.inf)
-    merged, scores = np.empty(n, np.int64), np.empty(n)
-    heap = [(-np.inf, point) for point in range(n) if parents[point] == point]
-    while heap and not is_cancelled[0]:
-        key, cluster = heapq.heappop(heap)
-        while parents[cluster] == cluster and keys[cluster] == key:
-            score, bundle = _best_bundle(bundles, cluster, parents, sizes, seen)
-            if bundle == END:
-                break
-            if heap and (-score, cluster) > heap[0]:
-                keys[cluster] = -score
-                heapq.heappush(heap, (-score, cluster))
-                break
-            merged[count], scores[count], count = bundles.link[bundle], score, count + 1
-            cluster, gone = min(cluster, bundles.other[bundle]), max(cluster, bundles.other[bundle])
-            parents[gone], sizes[cluster], keys[cluster] = (
-                cluster,
-                sizes[cluster] + sizes[gone],
-                key,
+def _both_ways(one_way: Array, counts: Array, bundles: Array, spans: Array) -> None:
+    sizes, end = counts.copy(), 0
+    for i in range(len(one_way)):
+        sizes[one_way[i].other] += 1
+    for cluster in range(len(sizes)):
+        spans[cluster, 0] = spans[cluster, 1] = end
+        end += sizes[cluster]
+    i = 0
+    for cluster in range(len(sizes)):
+        for _ in range(counts[cluster]):
+            for near, far in (cluster, one_way[i].other), (one_way[i].other, cluster):
+                bundles[spans[near, 1]] = one_way[i]
+                bundles[spans[near, 1]].other = key_of(0.0, far)
+                spans[near, 1] += 1
+            i += 1
+
+
+@spliced
+def _gather(state: State, cluster: int, first: int, second: int, begin: int) -> int:
+    """Puts the bundles of its parts at `begin`, one to each cluster. Returns the best key."""
+    bundles, parents, seen, count = state.bundles, state.parents, state.seen, 0
+    for part in range(2 if second != first else 1):
+        span = state.spans[second if part else first]
+        for place in range(span[0], span[1]):
+            old = bundles[place]
+            other, strongest, total = number_in(old.other), old.strongest, old.total
+            while parents[other] != other:
+                parents[other] = parents[parents[other]]
+                other = parents[other]
+            if other == cluster:
+                continue
+            if seen[other] < 0:
+                new, seen[other], count = bundles[begin + count], count, count + 1
+                new.other, new.strongest, new.total = other, strongest, total
+            else:
+                new = bundles[begin + seen[other]]
+                new.strongest, new.total = max(new.strongest, strongest), new.total + total
+    best = 0
+    for place in range(begin, begin + count):
+        new = bundles[place]
+        seen[new.other], both = -1, state.smallness[cluster] + state.smallness[new.other]
+        new.other = key_of((new.total + value_in(new.strongest)) * both * np.sqrt(both), new.other)
+        best = max(best, new.other)
+    state.spans[cluster, 0], state.spans[cluster, 1] = begin, begin + count
+    return best
+
+
+@spliced
+def _best_lasting(state: State, cluster: int) -> tuple[int, int]:
+    """Its best key among those to clusters that are still there, or 0, and that bundle's link."""
+    best = strongest = 0
+    for place in range(state.spans[cluster, 0], state.spans[cluster, 1]):
+        key = state.bundles[place].other
+        if key > best and state.parents[number_in(key)] == number_in(key):
+            best, strongest = key, state.bundles[place].strongest
+    return best, number_in(strongest)
+
+
+@spliced
+def _compact(state: State, made: int) -> int:
+    end = 0
+    for cluster in range(made):
+        if state.parents[cluster] == cluster:
+            begin, count = (
+                state.spans[cluster, 0],
+                state.spans[cluster, 1] - state.spans[cluster, 0],
             )
-            _append(bundles, cluster, bundles.first[gone], bundles.last[gone])
-    return merged[:count], scores[:count]
+            for i in range(count):
+                state.bundles[end + i] = state.bundles[begin + i]
+            state.spans[cluster, 0], state.spans[cluster, 1], end = end, end + count, end + count
+    return end
+
+
+@spliced
+def _raise(heap: Array, place: int, key: int) -> None:
+    while place and heap[place - 1 >> 1] < key:
+        heap[place], place = heap[place - 1 >> 1], place - 1 >> 1
+    heap[place] = key
+
+
+@spliced
+def _replace_top(heap: Array, size: int, key: int) -> None:
+    """The gap sinks to the bottom with no branch to guess, and the key rises from there."""
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += heap[min(child + 1, size - 1)] > heap[child]
+        heap[place], place = heap[child], child
+    _raise(heap, place, key)
+
+
+@entry_point
+def _merge(most_visits: int, *fields: Array) -> bool:
+    """Goes on for a while, and returns whether there is more to do."""
+    state = State(*fields)
+    heap, parents, spans, smallness = state.heap, state.parents, state.spans, state.smallness
+    (scanned, made, filled, queued), n, visits = state.counts, len(heap), 0
+    while visits < most_visits and (queued or scanned < n):
+        cluster = scanned if scanned < n else number_in(heap[0])
+        visits += spans[cluster, 1] - spans[cluster, 0] + 1
+        if scanned < n:
+            best = _gather(state, cluster, cluster, cluster, spans[cluster, 0])
+            if best:
+                _raise(heap, queued, key_of(value_in(best), cluster))
+                queued += 1
+            scanned += 1
+            continue
+        best, link = _best_lasting(state, cluster)
+        if best and value_in(best) == value_in(heap[0]):
+            other = number_in(best)
+            if filled + 2 * n > len(state.bundles):
+                filled = _compact(state, made)
+            state.links[made - n], state.scores[made - n] = link, value_in(best)
+            parents[cluster] = parents[other] = made
+            smallness[made] = 1 / (1 / smallness[cluster] + 1 / smallness[other])
+            best = _gather(state, made, cluster, other, filled)
+            spans[cluster, 1], spans[other, 1] = spans[cluster, 0], spans[other, 0]
+            cluster, filled, made = made, spans[made, 1], made + 1
+        key = key_of(value_in(best), cluster)
+        if not best:
+            queued, key = queued - 1, heap[queued - 1]
+        _replace_top(heap, queued, key)
+    state.counts[:] = scanned, made, filled, queued
+    return queued > 0 or scanned < n

@@ -11,10 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn.cluster._forest import all_coarse, binary_tree, join, joining_merges, over_nodes, roots
-from fastnn.cluster._neighbors import Links
-from fastnn.cluster._points import Points
-from fastnn.cluster._ratio import LAYERS, Scale
+from fastnn._kernels.jit.compiler import entry_point
+from fastnn._kernels.searches import Links
+from fastnn.cluster._forest import (
+    Merges,
+    all_coarse,
+    binary_tree,
+    coarse_order,
+    join,
+    joining_merge,
+    joining_tree,
+    numbered,
+    over_nodes,
+)
+from fastnn.cluster._scale import LAYERS, Scale
 
 SIZE_POWER = 0.3
 PIECES = 8  # times √n: the most clusters that may be suggested
@@ -38,29 +48,29 @@ class Splits(NamedTuple):
 
 
 def by_importance(
-    points: Points, pairs: Array, heights: Array, masses: Array, scale: Scale, min_size: int
+    merges: Merges, children: Array, heights: Array, masses: Array, scale: Scale, min_size: int
 ) -> Splits:
     """Each height over the usual one on its sparser side, and more for large or distant sides."""
-    children = binary_tree(pairs)[0]
-    least = over_nodes(children, masses)[children].min(axis=1)
-    gaps = np.log(points.lengths(*pairs.T) / scale.unit + 0.1)
-    margins = gaps - _highest_mean(children, masses, scale.spacing)
-    usual = 2 * _highest_mean(children, masses, scale.spacing - np.log(masses) / 2)
+    sizes = over_nodes(children, masses)
+    least = np.minimum(*sizes[children.T])
+    gaps = np.log(merges.lengths / scale.unit + 0.1)
+    margins = gaps - _highest_mean(children, sizes, masses * scale.spacing)
+    usual = 2 * _highest_mean(children, sizes, masses * (scale.spacing - np.log(masses) / 2))
     bonus = 0.75 * np.clip((margins - WIDE_GAP) / (CLEAR_GAP - WIDE_GAP), 0, 1) * (least < TINY)
     importance = all_coarse(heights * np.exp(bonus - usual) * least**SIZE_POWER)
     is_split = least >= min_size
-    splits = np.flatnonzero(is_split)[np.argsort(importance[is_split], kind="stable")]
+    splits = np.flatnonzero(is_split)[coarse_order(importance[is_split])]
     rest = np.maximum.accumulate(heights[~is_split])
     if len(splits) and len(rest):  # they share the room below
         rest *= min(importance[splits[0]] / rest[-1], 1)
     order = np.r_[np.flatnonzero(~is_split), splits]
     heights = np.r_[rest, importance[splits]]
-    return Splits(pairs[order], heights, gaps[order], margins[order], len(splits))
+    return Splits(merges.pairs[order], heights, gaps[order], margins[order], len(splits))
 
 
-def _highest_mean(children: Array, masses: Array, values: Array) -> Array:
+def _highest_mean(children: Array, sizes: Array, totals: Array) -> Array:
     """Of each merge's two sides."""
-    return (over_nodes(children, masses * values) / over_nodes(children, masses))[children].max(1)
+    return np.maximum(*(over_nodes(children, totals) / sizes)[children.T])
 
 
 def strengths(splits: Splits, links: Links, masses: Array, scale: Scale) -> Array:
@@ -83,19 +93,31 @@ def _valleys(splits: Splits, first: int, links: Links, masses: Array, scale: Sca
     """For the merges from `first` on, the log of how much denser the sparser side is than the ends
     of the links between the sides. With no such links, that follows from the gap."""
     pairs, gaps = splits.pairs, splits.gaps[first:]
-    n, count, parents = len(masses), len(gaps), np.arange(len(masses))
+    parents = np.arange(len(masses))
     join(parents, pairs[:first])
-    pieces = (np.cumsum(roots(parents) == np.arange(n)) - 1)[parents]
+    pieces = numbered(parents)
     pairs, sparseness = pieces[pairs[first:]], scale.reach * scale.dimension - np.log(masses)
 
-    sources, layers = np.nonzero(pieces[links.targets[:, :LAYERS]] != pieces[:, None])
-    targets = links.targets[sources, layers]
-    merges = joining_merges(pairs, pieces[sources], pieces[targets])
-    shares = np.minimum(masses[sources], masses[targets])
-    crossings = np.bincount(merges, shares, count)
-    sums = np.bincount(merges, shares * (sparseness[sources] + sparseness[targets]) / 2, count)
+    crossings, sums = _borders(pairs, pieces, links.targets, masses, sparseness)
     between = np.divide(sums, crossings, out=gaps * scale.dimension, where=crossings > 0)
 
-    sizes = np.bincount(pieces, masses)
-    means = np.bincount(pieces, masses * sparseness) / sizes
-    return between - _highest_mean(binary_tree(pairs)[0], sizes, means)
+    children = binary_tree(pairs)[0]
+    sizes = over_nodes(children, np.bincount(pieces, masses))
+    return between - _highest_mean(children, sizes, np.bincount(pieces, masses * sparseness))
+
+
+@entry_point
+def _borders(
+    pairs: Array, pieces: Array, targets: Array, masses: Array, sparseness: Array
+) -> tuple[Array, Array]:
+    """For each merge of pieces, the mass of the links between its sides, and their sparseness."""
+    (parents, joined), sums = joining_tree(pairs), np.zeros((2, len(pairs)))
+    for point in range(len(pieces)):
+        for layer in range(min(targets.shape[1], LAYERS)):
+            target = targets[point, layer]
+            if pieces[target] != pieces[point]:
+                merge = joining_merge(parents, joined, pieces[point], pieces[target])
+                share = min(masses[point], masses[target])
+                sums[0, merge] += share
+                sums[1, merge] += share * (sparseness[point] + sparseness[target]) / 2
+    return sums[0], sums[1]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from fastnn._base.pools import one_thread
 from fastnn._base.types import Array
 from fastnn._engine.columns import across, apply, clip, reduce, share
 from fastnn._engine.feed import Feed
@@ -21,7 +22,6 @@ from fastnn._estimator.kept import (
     kept_prediction,
 )
 from fastnn._estimator.labels import encode_labels, read_labels
-from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import (
     read_real_targets,
     require_targets,

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack
 from scipy.special import expit, softmax
 
+from fastnn._base.pools import one_thread
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._estimator.holdout import LossMeter
 from fastnn._estimator.loop import Progress
-from fastnn._estimator.pools import one_thread
 from fastnn._estimator.stopping import StoppingRules
 from fastnn._kernels.ops import Cost
 from fastnn._rules.jacobian import Factors

@@ -21,6 +21,7 @@ from fastnn.kernels._autoencoder import (
 from fastnn.kernels._boltzmann import cd_k, cd_k_gradients, prepare_cd_k
 from fastnn.kernels._entropy import renyi_entropy, renyi_entropy_matrix
 from fastnn.kernels._min_max import min_max_combine
+from fastnn.kernels._neighbors import nearest_neighbors
 from fastnn.kernels._sampling import free_energy, gibbs, log_partition
 from fastnn.kernels._sparse import prepare_psd, psd_gradients, psd_train, sparse_code
 from fastnn.kernels._trainer import Trainer
@@ -34,6 +35,7 @@ __all__ = [
     "gibbs",
     "log_partition",
     "min_max_combine",
+    "nearest_neighbors",
     "prepare_cd_k",
     "prepare_psd",
     "prepare_tied_backprop",

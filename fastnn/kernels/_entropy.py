@@ -18,10 +18,9 @@ from fastnn._kernels.arrays import (
     finite_range,
 )
 from fastnn._kernels.cuda.arrays import DeviceArray
+from fastnn._kernels.searches import MOST_NEIGHBORS
 from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import Placement, float_dtype
-
-MAX_NEIGHBORS = 1000  # the cross term alone is cubic in their number
 
 
 @clear_frames_on_memory_error()
@@ -118,9 +117,9 @@ def _points(table: Any, bandwidth: float, check_input: bool) -> Array:
 
 def _neighbor_indices(neighbors: Any, n: int, least: int) -> Any:
     indices = neighbors if isinstance(neighbors, DeviceArray) else np.asarray(neighbors)
-    if indices.ndim != 2 or len(indices) != n or not least <= indices.shape[1] <= MAX_NEIGHBORS:
+    if indices.ndim != 2 or len(indices) != n or not least <= indices.shape[1] <= MOST_NEIGHBORS:
         raise ValueError(
-            f"neighbors must have shape ({n}, M) with M from {least} to {MAX_NEIGHBORS}, "
+            f"neighbors must have shape ({n}, M) with M from {least} to {MOST_NEIGHBORS}, "
             f"but has shape {indices.shape}."
         )
     if indices.dtype.kind not in "iu":

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.metrics import pairwise_distances_argmin
 
+from fastnn._base.pools import one_thread
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
-from fastnn._estimator.pools import one_thread
 from fastnn.cluster import LEGClust
 from fastnn.modular._foreign import seeded_clone
 

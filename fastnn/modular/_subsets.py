@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.pools import one_thread
 from fastnn._base.tables import distinct_rows
 from fastnn._base.types import Array
-from fastnn._estimator.pools import one_thread
 from fastnn.modular._geometry import principal_axis
 from fastnn.modular._regions import count_setting, find_regions, make_clusterer
 from fastnn.modular._rows import Rows

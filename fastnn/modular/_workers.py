@@ -13,11 +13,11 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastnn._base.cached import cached_property
+from fastnn._base.pools import one_thread
 from fastnn._base.threads import default_threads
 from fastnn._engine.engine import Engine
 from fastnn._estimator.bars import Bar
 from fastnn._estimator.mapped import can_be_reopened, copy_to, map_behind
-from fastnn._estimator.pools import one_thread
 from fastnn._kernels import get_backend
 from fastnn._kernels.arrays import clear_frames_on_memory_error
 

@@ -21,10 +21,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastnn
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, kernels
+from fastnn._base.pools import one_thread
 from fastnn._base.threads import default_threads
 from fastnn._engine import run as run_module
 from fastnn._engine.feed import Feed
-from fastnn._estimator.pools import one_thread
 from fastnn._kernels import cpu, get_backend
 from fastnn._kernels.jit.compiler import entry_point
 

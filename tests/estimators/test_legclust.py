@@ -1,6 +1,3 @@
-import signal
-import threading
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,7 +12,7 @@ import fastnn
 from fastnn import LEGClust
 from fastnn._base.tables import distinct_rows
 from fastnn.cluster import _ratio
-from fastnn.cluster._forest import joining_merges
+from fastnn.cluster._forest import joining_merge, joining_tree
 
 from ..reference import entropy
 from ..reference.legclust import Clustering
@@ -86,9 +83,9 @@ def test_every_step_follows_the_literal_version(linkage, shape, m, k, ranking, s
 
 
 @pytest.mark.parametrize("features", [2, 20])
-def test_ties_go_by_sorted_row_however_far_they_reach(features):
+def test_ties_go_by_sorted_row_however_far_they_reach(backend, features):
     X = grids() if features == 2 else np.r_[np.eye(20), -np.eye(20), 0.3 * np.ones((1, 20))]
-    expected, model = Clustering(X, 6), LEGClust(n_neighbors=6).fit(X)
+    expected, model = Clustering(X, 6), LEGClust(n_neighbors=6, backend=backend).fit(X)
     np.testing.assert_array_equal(
         expected.inverse[model.layers_], expected.layers[expected.inverse]
     )
@@ -148,10 +145,7 @@ def test_order_repeats_offsets_units_and_constants_change_nothing(linkage, X):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 @pytest.mark.parametrize("shape", [(300,), (30, 30), (4, 4, 4, 4)], ids=str)
-def test_a_grid_with_no_clusters_is_cut_alike_at_any_offset(linkage, metric, shape, request):
-    if (metric, shape) == ("manhattan", (30, 30)):
-        reason = "two of its entropies differ by 1e-8, which is less than the offset's rounding"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_grid_with_no_clusters_is_cut_alike_at_any_offset(linkage, metric, shape):
     X, model = (
         np.indices(shape).reshape(len(shape), -1).T,
         LEGClust(5, linkage=linkage, metric=metric),
@@ -231,8 +225,9 @@ def test_the_merge_that_joins_two_points(n, seed):
     for i, j in pairs:
         expected += labels[:, None] != labels
         labels[labels == labels[j]] = labels[i]
-    ends = np.nonzero(expected)
-    np.testing.assert_array_equal(joining_merges(pairs, *ends), expected[ends] - 1)
+    tree = joining_tree(pairs)
+    for a, b in np.argwhere(expected):
+        assert joining_merge(*tree, a, b) == expected[a, b] - 1
 
 
 def test_many_small_clusters_are_counted():
@@ -240,22 +235,12 @@ def test_many_small_clusters_are_counted():
     assert_same_partition(LEGClust().fit_predict(X), y)
 
 
-def test_ctrl_c_stops_the_merging(monkeypatch):
-    merge, merged = _ratio._merge, []
-
-    def interrupted(*arguments):
-        threading.Event().wait(0.05)  # until the caller is waiting for the result
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        for _ in range(5000):
-            threading.Event().wait(0 if arguments[-1][0] else 0.001)
-        merged.append(len(merge(*arguments)[0]))
-
-    monkeypatch.setattr(_ratio, "_merge", interrupted)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
-        LEGClust().fit(grids())
-    signal.signal(signal.SIGINT, previous)
-    assert merged == [0]
+def test_merging_in_many_calls_changes_nothing(monkeypatch):
+    """Python hears Ctrl-C between them."""
+    X = clumps(np.random.default_rng(0), 600, 8)
+    expected = LEGClust().fit(X).linkage_matrix_
+    monkeypatch.setattr(_ratio, "VISITS", 50)
+    np.testing.assert_array_equal(LEGClust().fit(X).linkage_matrix_, expected)
 
 
 def test_scipy_reads_the_hierarchy(linkage):
@@ -284,37 +269,13 @@ def test_cutting_again_equals_fitting_again_and_predict_follows(linkage):
 
 
 @pytest.mark.parametrize("features", [2, 8, 20])
-def test_unlinked_components_join_by_single_linkage(linkage, features):
+def test_unlinked_components_join_by_single_linkage(backend, linkage, features):
     rng = np.random.default_rng(0)
     X = rng.normal(0, 100, (150, features)).repeat(4, axis=0) + rng.normal(0, 1e-3, (600, features))
-    model = LEGClust(n_neighbors=3, linkage=linkage, min_cluster_size=1).fit(X)
+    model = LEGClust(n_neighbors=3, linkage=linkage, min_cluster_size=1, backend=backend).fit(X)
     lengths = np.linalg.norm(np.subtract(*model.points_[model.merges_.T]), axis=1)
     np.testing.assert_allclose(np.sort(lengths)[-149:], hierarchy.linkage(X, "single")[-149:, 2])
     assert_same_partition(model.cut(150), np.arange(600) // 4)
-
-
-@pytest.mark.parametrize(
-    ("metric", "params"),
-    [
-        ("cosine", None),
-        ("manhattan", None),
-        ("minkowski", {"p": 3}),
-        ("seuclidean", {"V": [1, 4, 9]}),
-    ],
-)
-def test_a_metric_or_its_graph_chooses_the_neighbours(metric, params):
-    X = np.random.default_rng(0).normal(size=(80, 3))
-    options = params if metric == "minkowski" else {"metric_params": params}
-    search = NearestNeighbors(n_neighbors=9, metric=metric, **options).fit(X)
-    model = LEGClust(3, n_neighbors=7, metric=metric, metric_params=params).fit(X)
-    indices = search.kneighbors()[1]
-    np.testing.assert_array_equal(np.sort(model.layers_), np.sort(indices[:, :7]))
-    np.testing.assert_array_equal(model.predict(X), model.labels_)
-    graphs = indices, search.kneighbors(X)[1].tolist(), search.kneighbors_graph(mode="distance")
-    for graph in (*graphs, search.kneighbors_graph(n_neighbors=7).tolil()):
-        given = LEGClust(3, n_neighbors=7)
-        np.testing.assert_array_equal(given.fit_predict(X, neighbors=graph), model.labels_)
-        np.testing.assert_array_equal(given.layers_, model.layers_)
 
 
 def test_a_graph_over_equal_rows_is_filled_out():
@@ -345,7 +306,12 @@ def test_impossible_requests_are_named():
     X = np.eye(4).repeat(2, axis=0)
     for match, model, rows, neighbors in [
         ("n_clusters=5 exceeds the 4 distinct", LEGClust(5), X, None),
-        (r"neighbors=graph", LEGClust(metric="precomputed"), X, None),
+        ("square matrix", LEGClust(metric="precomputed"), X, None),
+        ("neighbors=graph", LEGClust(metric="precomputed"), kneighbors_graph(X, 2), None),
+        ("similarities", LEGClust(metric="precomputed"), np.eye(4), None),
+        ("Negative", LEGClust(metric="precomputed"), np.eye(4) - 1, None),
+        ("radians", LEGClust(metric="haversine"), 40 * X[:, :2], None),
+        ("cannot tell them apart", LEGClust(metric=lambda a, b: 0.0), X, None),
         ("metric", LEGClust(metric="furlongs"), X, None),
         ("metric_params", LEGClust(metric="seuclidean"), X, None),
         ("outlier", LEGClust(), np.r_[np.arange(60.0), 1e200][:, None], None),

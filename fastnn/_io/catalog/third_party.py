@@ -18,9 +18,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import StandardScaler
 
 from fastnn._base.checks import FLAG, Allowed, integer
+from fastnn._base.pools import one_thread
 from fastnn._estimator import fields as f
 from fastnn._estimator.fields import floats, maybe, need
-from fastnn._estimator.pools import one_thread
 from fastnn._io.catalog.entry import Entry
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._kernels import get_backend
 from fastnn._kernels.arrays import clear_frames_on_memory_error
 from fastnn._kernels.contract import Job, Routine, Watched
 from fastnn._kernels.cuda import arrays, language, tables
@@ -19,6 +20,7 @@ from fastnn._kernels.cuda.jobs import run_jobs
 from fastnn._kernels.cuda.kernels import entropy, min_max, pair_sum
 from fastnn._kernels.cuda.machine import CudaMachine
 from fastnn._kernels.ops import Program
+from fastnn._kernels.searches import Search, Ties
 
 EVALUATION_ELEMENTS, MOST_EVALUATION_ROWS = 2**22, 2**14
 LAUNCH_WORK = 10**11  # multiply-adds: a fraction of a second, so that Ctrl-C is heard
@@ -88,6 +90,9 @@ class CudaBackend:
             )
             self.device.launch(launch)
             self.device.synchronize()
+
+    def search(self, points: Array, ties: Ties, n_threads: int | None) -> Search:
+        return get_backend("auto").search(points, ties, n_threads)
 
     def pair_sum(self, X: Array, scale: float, n_threads: int | None) -> float:
         points, kernel = to_device(self.device, X), pair_sum.pair_sum_kernel(X.dtype)

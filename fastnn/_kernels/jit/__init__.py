@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.host import HostMachine, JobRecord
 from fastnn._kernels.jit import entropy, min_max
 from fastnn._kernels.jit.replay import replay
 from fastnn._kernels.jit.team import run_team
 from fastnn._kernels.ops import Program
+from fastnn._kernels.searches import Search, Ties
 
 
 class NumbaBackend(CpuBackend):
@@ -25,6 +27,11 @@ class NumbaBackend(CpuBackend):
         # An empty job compiles the loop here, where Ctrl-C can stop it.
         replay(0, program.dtype.type(0), 0, 1, np.zeros(1, np.int64), 0)
         return HostMachine(program, n_threads)
+
+    def search(self, points: Array, ties: Ties, n_threads: int | None) -> Search:
+        from fastnn._kernels.euclidean import EuclideanSearch
+
+        return EuclideanSearch(points, ties, n_threads)
 
     def replay(self, record: JobRecord, n_threads: int) -> None:
         zero, arrivals = record.machine.program.dtype.type(0), np.zeros(1, np.int64)

@@ -104,16 +104,20 @@ def neighbor_sums(
 
 
 @entry_point
-def pair_sum(columns: Array, half_squares: Array, precision: float, begin: int, end: int) -> float:
-    total, distances = 0.0, np.empty(end, columns.dtype)
+def pair_sum(panels: Array, half_squares: Array, precision: float, begin: int, end: int) -> float:
+    width = panels.shape[2]
+    total, distances = 0.0, np.empty(panels.shape[0] * width, panels.dtype)
     # Differences serve for both forms of the points.
-    factor = columns.dtype.type(-math.log(2) / 2 if len(half_squares) else -precision)
+    factor = panels.dtype.type(-math.log(2) / 2 if len(half_squares) else -precision)
     for i in range(begin, end):
-        distances[:i].fill(0)
-        for x in columns:
-            center = x[i]
-            for j in range(i):
-                distances[j] += (x[j] - center) * (x[j] - center)
+        center = panels[i // width, :, i % width].copy()
+        for panel in range(i // width + 1):
+            squares = distances[panel * width : (panel + 1) * width]
+            squares.fill(0)
+            for f in range(len(center)):
+                x, own = panels[panel, f], center[f]
+                for j in range(width):
+                    squares[j] += (x[j] - own) * (x[j] - own)
         for j in range(i):
             distances[j] = exp(factor * distances[j])
         for j in range(i):

@@ -10,9 +10,11 @@ from fastnn._kernels.cpu import CpuBackend
 from fastnn._kernels.host import HostMachine, JobRecord
 from fastnn._kernels.native._core import Kernels, Prepared, instruction_sets
 from fastnn._kernels.native.machine import NativeMachine
+from fastnn._kernels.native.neighbors import TreeSearch
 from fastnn._kernels.native.watching import Watch
 from fastnn._kernels.native.workspace import Plan
 from fastnn._kernels.ops import Program
+from fastnn._kernels.searches import Search, Ties
 
 
 class NativeBackend(CpuBackend):
@@ -43,6 +45,9 @@ class NativeBackend(CpuBackend):
     def replay(self, record: JobRecord, n_threads: int) -> None:
         self._kernels(record.machine.program.dtype).replay(record.fields.ctypes.data, n_threads)
 
+    def search(self, points: Array, ties: Ties, n_threads: int | None) -> Search:
+        return TreeSearch(points, ties, n_threads, self.instruction_set)
+
     def neighbor_sums_rows(
         self,
         X: Array,
@@ -56,9 +61,9 @@ class NativeBackend(CpuBackend):
         self._kernels(X.dtype).neighbor_sums(X, first, neighbors, scale, within, log_cross, inner)
 
     def pair_sum_rows(
-        self, columns: Array, half_squares: Array, precision: float, begin: int, end: int
+        self, panels: Array, half_squares: Array, precision: float, begin: int, end: int
     ) -> float:
-        return self._kernels(columns.dtype).pair_sum(columns, half_squares, precision, begin, end)
+        return self._kernels(panels.dtype).pair_sum(panels, half_squares, precision, begin, end)
 
     def min_max_rows(self, outputs: Array, parts: Array, scores: Array) -> bool:
         return self._kernels(outputs.dtype).min_max(outputs, parts, scores)

@@ -22,9 +22,23 @@ class Kernels:
         inner: Array,
     ) -> None: ...
     def pair_sum(
-        self, columns: Array, half_squares: Array, precision: float, begin: int, end: int
+        self, panels: Array, half_squares: Array, precision: float, begin: int, end: int
     ) -> float: ...
     def min_max(self, outputs: Array, parts: Array, scores: Array) -> bool: ...
+
+def build_tree(points: Array, rows: Array, nodes: Array, boxes: Array, spare: Array) -> None: ...
+
+class Searcher:
+    def __init__(self, kernels: Kernels, *tree: Any) -> None: ...
+    def fill(
+        self,
+        targets: Array,
+        lengths: Array,
+        places: Array,
+        outputs: Array,
+        queries: tuple[Array, Array] | None,
+        hiding: tuple[Array, Array, Array] | None,
+    ) -> None: ...
 
 class Scratch:
     def __init__(self, size: int) -> None: ...

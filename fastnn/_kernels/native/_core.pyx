@@ -2,11 +2,22 @@
 """Hands arrays and scratch memory to the C++ kernels, with the GIL released."""
 
 from cython cimport floating
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 import numpy as np
 
+
+cdef extern from "tree.hpp" namespace "fastnn" nogil:
+    cppclass Node:
+        pass
+
+    cppclass Ties:
+        double least, most, resolution
+
+    void build_in_place "fastnn::build_tree" (
+        double*, int32_t*, int64_t, int64_t, Node*, double*, double*
+    )
 
 cdef extern from "kernels.hpp" namespace "fastnn" nogil:
     cppclass Job:
@@ -21,12 +32,38 @@ cdef extern from "kernels.hpp" namespace "fastnn" nogil:
         double* inner
 
     cppclass Pairs:
-        const void* columns
+        const void* panels
         const void* half_squares
-        int64_t features, stride, begin, end
+        int64_t features, begin, end
         double precision
 
+    cppclass Tree:
+        const double* exact
+        const void* rounded
+        const void* boxes
+        const void* norms
+        const int32_t* rows
+        const Node* nodes
+        int64_t features, leaf
+        int bands
+        double growth, noise, floor
+        Ties ties
+
+    cppclass Queries:
+        const double* exact
+        const void* rounded
+        const int64_t* places
+        const int32_t* outputs
+        int64_t count, k
+        bint are_own
+        const int32_t* labels
+        const int32_t* owners
+        const double* radii
+        int32_t* targets
+        double* lengths
+
     cppclass KernelTable:
+        bint nearest(const Tree&, const Queries&)
         size_t replay_scratch(const Job*)
         size_t neighbor_scratch(int64_t)
         void neighbor_sums(const Neighborhoods&, void*)
@@ -114,16 +151,15 @@ cdef class Kernels:
 
     def pair_sum(
         self,
-        const floating[:, ::1] columns,
+        const floating[:, :, ::1] panels,
         const floating[::1] half_squares,
         double precision,
         int64_t begin,
         int64_t end,
     ):
         cdef Pairs task
-        task.columns = &columns[0, 0]
+        task.panels, task.features = &panels[0, 0, 0], panels.shape[1]
         task.half_squares = &half_squares[0] if half_squares.shape[0] else NULL
-        task.features, task.stride = columns.shape[0], columns.shape[1]
         task.begin, task.end, task.precision = begin, end, precision
         cdef double total
         with nogil:
@@ -145,3 +181,4 @@ cdef class Kernels:
 
 include "watch.pxi"
 include "calls.pxi"
+include "searcher.pxi"

@@ -1,7 +1,7 @@
 """A small call as one trip into compiled code: its checks, its arithmetic and its result."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport uint64_t
 
 from collections import deque
 from time import monotonic

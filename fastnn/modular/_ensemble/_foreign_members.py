@@ -12,10 +12,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.cells import is_frame, take
+from fastnn._base.pools import one_thread
 from fastnn._base.schema import Schema, category_flags
 from fastnn._base.types import Array
 from fastnn._estimator import frames
-from fastnn._estimator.pools import one_thread
 from fastnn._estimator.tables import TableReader
 from fastnn.modular._foreign import fit_weighted, seeded_clone
 from fastnn.modular._parts import ask, checked

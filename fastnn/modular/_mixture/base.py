@@ -20,6 +20,7 @@ from fastnn._base.checks import (
     POSITIVE,
     Allowed,
 )
+from fastnn._base.pools import one_thread
 from fastnn._base.tables import distinct_rows, require_memory, row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.columns import weighted_sum
@@ -32,7 +33,6 @@ from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.kept import (
     Question,
 )
-from fastnn._estimator.pools import one_thread
 from fastnn._estimator.validation import layer_sizes
 from fastnn._estimator.weights import Weights, usual_weight
 from fastnn._kernels.ops import Buffer

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._base.pools import one_thread
 from fastnn._base.types import Array
 from fastnn._estimator.loop import Progress, drive
-from fastnn._estimator.pools import one_thread
 from fastnn.modular._mixture.experts import Expert, ExpertTask
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import normalise

@@ -20,6 +20,7 @@ from fastnn._base.checks import (
     integer,
     one_of,
 )
+from fastnn._base.pools import one_thread
 from fastnn._base.tables import count_rows, row_blocks
 from fastnn._base.types import Array, Table
 from fastnn._engine.columns import join, weighted_sum
@@ -28,7 +29,6 @@ from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
-from fastnn._estimator.pools import one_thread
 from fastnn._estimator.splitting import has_spare_rows, split_rows
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import CLASSIFIER, SIZES

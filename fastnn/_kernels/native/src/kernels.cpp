@@ -5,6 +5,7 @@
 #include "kernels.hpp"
 
 #include "min_max.hpp"
+#include "nearest.hpp"
 #include "neighbor_sums.hpp"
 #include "pair_sum.hpp"
 #include "replay.hpp"
@@ -20,6 +21,7 @@ extern const KernelTable FASTNN_KERNELS = {
     neighbor_scratch,
     is_double ? neighbor_sums : nullptr,  // its exponents need the range of a double
     pair_sum,
+    nearest,
     min_max,
 };
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "job.hpp"
+#include "tree.hpp"
 
 namespace fastnn {
 
@@ -32,11 +33,39 @@ struct Neighborhoods {
     double* inner;
 };
 
-// The pairs (i, j) with begin <= i < end and j < i. `half_squares` may be null.
+// The pairs (i, j) with begin <= i < end and j < i. `begin` is even, and `half_squares` may be null.
 struct Pairs {
-    const void *columns, *half_squares;
-    Index features, stride, begin, end;
+    const void *panels, *half_squares;
+    Index features, begin, end;
     double precision;
+};
+
+// Points in the tree's order. neighbors.py says how they are rounded.
+struct Tree {
+    const double* exact;
+    const void *rounded, *boxes, *norms;  // with no norms, squares come from differences
+    const std::int32_t* rows;
+    const Node* nodes;
+    Index features, leaf;  // a node of up to `leaf` points is scanned whole
+    int bands;             // the vectors of queries that walk together
+    double growth, noise, floor;
+    Ties ties;
+};
+
+// The k nearest to the queries at `places` go to the rows `outputs` of `targets` and `lengths`.
+struct Queries {
+    const double* exact;
+    const void* rounded;
+    const Index* places;
+    const std::int32_t* outputs;
+    Index count, k;
+    bool are_own;  // the tree's points, which do not find themselves
+    // If there are labels, a point finds only those with another, and within its label's radius.
+    // A node's owner is the label of all its points, or -1.
+    const std::int32_t *labels, *owners;
+    const double* radii;
+    std::int32_t* targets;
+    double* lengths;
 };
 
 struct KernelTable {
@@ -46,6 +75,7 @@ struct KernelTable {
     std::size_t (*neighbor_scratch)(Index size);
     void (*neighbor_sums)(const Neighborhoods&, void* scratch);
     double (*pair_sum)(const Pairs&);
+    bool (*nearest)(const Tree&, const Queries&);  // false if memory ran out
     bool (*min_max)(const void* outputs, Index rows, Index modules, const Index* parts,
                     Index classes, void* scores, void* scratch);
 };

@@ -10,17 +10,19 @@ namespace {
 constexpr Real LONGEST_FACTORISED = 170, LONGEST_PRECISE = 1e5;
 constexpr int FEATURE_BLOCK = 16;
 constexpr int FORMS = REGISTERS / 8;  // bilinear forms that share each load of A
+constexpr int BATCH = 16;             // and each pass over it, when it is too large for the cache
+constexpr Index MOST_CACHED = 48;     // neighbours
 
 // LANES points at once, one in each lane, with their m neighbours' offsets y_a.
 class Neighborhood {
   public:
     static std::size_t bytes(Index m) {
-        return m * (2 * m + FEATURE_BLOCK + FORMS + 2) * sizeof(Vec);
+        return m * (2 * m + FEATURE_BLOCK + BATCH + 2) * sizeof(Vec);
     }
 
     Neighborhood(Index m, void* scratch) : m_(m), lower_(static_cast<Vec*>(scratch)) {
         A_ = lower_ + m * (m + 1) / 2, g_ = A_ + m * m, decay_ = g_ + m;
-        left_ = decay_ + m, offsets_ = left_ + FORMS * m;
+        left_ = decay_ + m, offsets_ = left_ + BATCH * m;
     }
 
     // Makes G. Returns each point's largest g.
@@ -154,28 +156,37 @@ class Neighborhood {
     // Calls visit(i, rᵀ A (1 / r)) for each i < count, where r_c = entry(i, c).
     template <class Entry, class Visit>
     FASTNN_INLINE void for_each_form(Index count, Entry entry, Visit visit) {
-        for (Index first = 0; first < count; first += FORMS) {
-            for (int i = 0; i < FORMS; ++i)
+        const int batch = m_ > MOST_CACHED ? BATCH : FORMS;
+        for (Index first = 0; first < count; first += batch) {
+            const int size = round_up(min<Index>(batch, count - first), FORMS);
+            Vec forms[BATCH];
+            for (int i = 0; i < size; ++i) {
+                Vec* r = left_ + i / FORMS * FORMS * m_ + i % FORMS;
                 for (Index c = 0, form = min(first + i, count - 1); c < m_; ++c)
-                    left_[c * FORMS + i] = entry(form, c);
-            Vec forms[FORMS] = {};
+                    r[c * FORMS] = entry(form, c);
+                forms[i] = Vec{};
+            }
             for (Index b = 0; b < m_; b += 5)
-                with_constant<5>(min<Index>(5, m_ - b),
-                                 [&](auto width) FASTNN_ALWAYS { add_columns<width>(b, forms); });
-            for (int i = 0; i < FORMS && first + i < count; ++i) visit(first + i, forms[i]);
+                with_constant<5>(min<Index>(5, m_ - b), [&](auto width) FASTNN_ALWAYS {
+                    for (int i = 0; i < size; i += FORMS)
+                        add_rows<width>(b, left_ + i * m_, forms + i);
+                });
+            for (int i = 0; i < size && first + i < count; ++i) visit(first + i, forms[i]);
         }
     }
 
     template <int Width>
-    FASTNN_INLINE void add_columns(Index first, Vec (&forms)[FORMS]) const {
+    FASTNN_INLINE void add_rows(Index first, const Vec* left, Vec* forms) const {
         Vec sums[FORMS][Width] = {};
-        const Vec *r = left_, *A = A_ + first;
-        for (Index a = m_; a > 0; --a, r += FORMS, A += m_)
-            FOR_UNROLLED (b, Width)
-                FOR_UNROLLED (i, FORMS) sums[i][b] += r[i] * A[b];
+        const Vec *r = left, *A = A_ + first * m_;
+        for (Index a = m_; a > 0; --a, r += FORMS, ++A)
+            FOR_UNROLLED (b, Width) {
+                const Vec entry = in_register(A[b * m_]);
+                FOR_UNROLLED (i, FORMS) sums[i][b] += r[i] * entry;
+            }
         FOR_UNROLLED (b, Width)
             FOR_UNROLLED (i, FORMS)
-                forms[i] += sums[i][b] * reciprocal(left_[(first + b) * FORMS + i]);
+                forms[i] += sums[i][b] * reciprocal(left[(first + b) * FORMS + i]);
     }
 
     const Index m_;

@@ -1,4 +1,4 @@
-// The sum of a Gaussian kernel over pairs of points. cpu.py's `Points` describes their two forms.
+// The sum of a Gaussian kernel over pairs of points. cpu.py's `PointSets` describes their two forms.
 #pragma once
 
 #include "math.hpp"
@@ -6,52 +6,59 @@
 namespace fastnn {
 namespace {
 
-constexpr int PAIR_ROWS = REGISTERS == 32 ? 6 : 2, PAIR_WIDTH = 4;
+constexpr int PAIR_ROWS = 6, PAIR_WIDTH = REGISTERS / 8;
+constexpr Index PAIR_PANEL = 16, PARTNER_BYTES = 192 * 1024;  // so many stay in L2
 
 // Adds the kernel between PAIR_ROWS points from i on and PAIR_WIDTH vectors of points from j on.
-// By dot products, it leaves out the first point's own factor.
 template <bool ByDots, bool NearDiagonal>
-FASTNN_INLINE void add_pairs(const Pairs& task, Index i, Index j, Vec (&totals)[PAIR_ROWS]) {
-    const Real* x = static_cast<const Real*>(task.columns);
+FASTNN_INLINE void add_pairs(const Pairs& task, Index i, Index j, Vec& total) {
+    const auto point = [&](std::uint64_t p) {
+        return static_cast<const Real*>(task.panels) + p % PAIR_PANEL +
+               p / PAIR_PANEL * PAIR_PANEL * task.features;
+    };
+    const auto vector = [](const Real* at) { return *reinterpret_cast<const Vec*>(at); };
     const Real* halves = static_cast<const Real*>(task.half_squares);
-    const auto partners = [&](const Real* row) { return reinterpret_cast<const Vec*>(row + j); };
+    const Real *own[PAIR_ROWS / 2], *partners[PAIR_WIDTH];  // i is even, so two share a panel
     Vec sums[PAIR_ROWS][PAIR_WIDTH];
+    FOR_UNROLLED (v, PAIR_WIDTH) partners[v] = point(j + v * LANES);
+    FOR_UNROLLED (r, PAIR_ROWS / 2) own[r] = point(i + 2 * r);
     FOR_UNROLLED (r, PAIR_ROWS)
-        FOR_UNROLLED (v, PAIR_WIDTH) sums[r][v] = ByDots ? -partners(halves)[v] : Vec{};
-    for (Index f = task.features; f > 0; --f, x += task.stride)
+        FOR_UNROLLED (v, PAIR_WIDTH)
+            sums[r][v] = ByDots ? -vector(halves + j + v * LANES) - halves[i + r] : Vec{};
+    for (Index f = 0; f < task.features * PAIR_PANEL; f += PAIR_PANEL)
         FOR_UNROLLED (r, PAIR_ROWS)
             FOR_UNROLLED (v, PAIR_WIDTH) {
-                const Vec difference = partners(x)[v] - x[i + r];
-                sums[r][v] += ByDots ? partners(x)[v] * x[i + r] : difference * difference;
+                const Vec x = vector(partners[v] + f), y = splat(own[r / 2][f + r % 2]);
+                sums[r][v] += ByDots ? x * y : (x - y) * (x - y);
             }
+    Vec tile[PAIR_WIDTH] = {};
     FOR_UNROLLED (r, PAIR_ROWS)
         FOR_UNROLLED (v, PAIR_WIDTH) {
             const Vec kernel = ByDots ? exp2<(SINGLE ? 4 : 6)>(sums[r][v])
                                       : exp(Real(-task.precision) * sums[r][v]);
             const Index below = i + r < task.end ? i + r - j - v * LANES : 0;
-            totals[r] += NearDiagonal ? first_lanes(kernel, below) : kernel;
+            tile[v] += NearDiagonal ? first_lanes(kernel, below) : kernel;
         }
+    FOR_UNROLLED (v, PAIR_WIDTH) total += tile[v];
 }
 
 template <bool ByDots>
 double sum_pairs(const Pairs task) {
     constexpr Index step = PAIR_WIDTH * LANES;
-    constexpr Index span = 16 * step;  // partners that stay in L1, and whose sum loses few digits
+    // No more partners than that, nor than a sum can take without losing digits.
+    const Index fitting = PARTNER_BYTES / (task.features * step * sizeof(Real));
+    const Index span = round_up(step * min<Index>(fitting + 1, 16), PAIR_PANEL);
     double total = 0;
     for (Index first = 0; first < task.end; first += span)
         for (Index i = max(task.begin, first); i < task.end; i += PAIR_ROWS) {
-            Vec sums[PAIR_ROWS] = {};
+            Vec sum = {};
             const Index end = min(min(i + PAIR_ROWS, task.end), first + span);
             for (Index j = first; j < end; j += step)
                 if (j + step <= i && i + PAIR_ROWS <= task.end)
-                    add_pairs<ByDots, false>(task, i, j, sums);
+                    add_pairs<ByDots, false>(task, i, j, sum);
                 else
-                    add_pairs<ByDots, true>(task, i, j, sums);
-            const Real* halves = static_cast<const Real*>(task.half_squares);
-            Vec block = {};
-            FOR_UNROLLED (r, PAIR_ROWS)
-                block += ByDots ? sums[r] * exp2(splat(-halves[i + r])) : sums[r];
-            total += sum_of(block);
+                    add_pairs<ByDots, true>(task, i, j, sum);
+            total += sum_of(sum);
         }
     return total;
 }

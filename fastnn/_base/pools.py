@@ -1,9 +1,10 @@
-"""Keeping scikit-learn off its own thread pools."""
+"""Keeping NumPy and scikit-learn off their own thread pools."""
 
 from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import RLock, get_ident
@@ -11,8 +12,13 @@ from threading import RLock, get_ident
 from threadpoolctl import ThreadpoolController
 
 
-@functools.cache
 def _pools(api: str) -> ThreadpoolController:
+    return _loaded_pools(api, "sklearn" in sys.modules)
+
+
+@functools.cache
+def _loaded_pools(api: str, has_sklearn: bool) -> ThreadpoolController:
+    """A kernel may ask before scikit-learn has brought its own."""
     return ThreadpoolController().select(user_api=api)
 
 

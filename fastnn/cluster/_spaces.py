@@ -1,0 +1,140 @@
+"""The distinct rows under a metric: their distances, and a search among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from fastnn._base.cached import cached_property
+from fastnn._base.pools import one_thread
+from fastnn._base.tables import row_blocks
+from fastnn._base.types import Array
+from fastnn._kernels.contract import Backend
+from fastnn._kernels.searches import Finder, LibrarySearch, Links, Search, Ties
+from fastnn.cluster._points import TIE, WIDEST_TIE, Points
+
+PROPORTIONAL = "manhattan", "cityblock", "l1", "chebyshev", "minkowski"  # to a change of unit
+FARTHEST = 1e150  # a scaled coordinate of a new row, so that its square is finite
+
+
+class Space(Protocol):
+    ties: Ties
+
+    @property
+    def search(self) -> Search: ...
+
+    def lengths(self, sources: Array, targets: Array) -> Array:
+        """Between each pair of points, in the search's unit."""
+
+    def closest(self, X: Array) -> Array:
+        """The nearest point to each new row."""
+
+
+class EuclideanSpace:
+    def __init__(
+        self, values: Array, embed: Callable[[Array], Any], backend: Backend, n_threads: int | None
+    ) -> None:
+        self.points = points = Points(embed(values))
+        self._embed, self._backend, self._n_threads = embed, backend, n_threads
+        self.ties = Ties(TIE, WIDEST_TIE, points.resolution * np.sqrt(points.varies.sum()))
+
+    @cached_property
+    def search(self) -> Any:
+        return self._backend.search(self.points.scaled, self.ties, self._n_threads)
+
+    def lengths(self, sources: Array, targets: Array) -> Array:
+        X, lengths = self.points.scaled, np.empty(len(sources))
+        for pairs in row_blocks(len(sources), 2 * X.shape[1]):
+            differences = X[targets[pairs]] - X[sources[pairs]]
+            lengths[pairs] = np.sqrt(np.einsum("ij,ij->i", differences, differences))
+        return lengths
+
+    def closest(self, X: Array) -> Array:
+        queries = self.points.scale(self._embed(X)).clip(-FARTHEST, FARTHEST)
+        return self.search.nearest(queries, 1).targets[:, 0]
+
+
+class MetricSpace(LibrarySearch):
+    """Whatever search scikit-learn has for the metric."""
+
+    def __init__(
+        self, values: Array, metric: Any, params: dict[str, Any], n_threads: int | None
+    ) -> None:
+        points, is_scaled = Points(values), metric in PROPORTIONAL
+        self._scale = points.scale if is_scaled else np.asarray
+        self.ties = Ties(TIE, WIDEST_TIE, points.resolution * np.sqrt(values.shape[1]) * is_scaled)
+        super().__init__(self._scale(values), self.ties, n_threads)
+        params = dict(params)
+        power = {"p": params.pop("p", 2)} if metric == "minkowski" else {}
+        self._options = {"metric": metric, "metric_params": params or None, **power}
+        try:
+            self._finder(self._points[:50])(self._points[:1], 1)
+        except TypeError as error:
+            raise ValueError(f"metric_params do not suit the metric {metric!r}: {error}") from error
+
+    @property
+    def search(self) -> Search:
+        return self
+
+    def _block_rows(self) -> int:
+        n, features = self._points.shape
+        return min(max(2**31 // (n * (features + 100)), 32), 256)
+
+    def _finder(self, points: Array) -> Finder:
+        index = NearestNeighbors(**self._options).fit(points)
+
+        def find(queries: Array, k: int) -> Links:
+            with one_thread():
+                lengths, targets = index.kneighbors(queries, k)
+            if not (np.isfinite(lengths) & (lengths >= 0)).all():
+                raise ValueError(
+                    f"The metric {index.metric!r} is negative or not finite for some rows of X."
+                )
+            return Links(targets, lengths.astype(np.float64))
+
+        return find
+
+    def lengths(self, sources: Array, targets: Array) -> Array:
+        lengths, order = np.empty(len(sources)), np.argsort(sources, kind="stable")
+        for pairs in np.split(order, np.flatnonzero(np.diff(sources[order])) + 1):
+            find = self._finder(self._points[targets[pairs]])
+            found = find(self._points[sources[pairs[:1]]], len(pairs))
+            lengths[pairs[found.targets[0]]] = found.lengths[0]
+        return lengths
+
+    def closest(self, X: Array) -> Array:
+        queries = self._scale(X.astype(np.float64)).clip(-FARTHEST, FARTHEST)
+        return self.nearest(queries, 1).targets[:, 0]
+
+
+class MatrixSpace(LibrarySearch):
+    """Distances that the user gives. A point's one coordinate is its row in their matrix."""
+
+    def __init__(self, rows: Array, distances: Array | None, n_threads: int | None) -> None:
+        self._distances: Any = distances
+        self.ties = Ties(TIE, TIE)
+        super().__init__(rows.astype(np.intp), self.ties, n_threads)
+
+    @property
+    def search(self) -> Search:
+        return self
+
+    def _block_rows(self) -> int:
+        return 2**20 // len(self._points) + 1
+
+    def _finder(self, points: Array) -> Finder:
+        def find(queries: Array, k: int) -> Links:
+            block = self._distances[queries, points.T].astype(np.float64, copy=False)
+            targets = np.argpartition(block, k - 1)[:, :k]
+            return Links(targets, np.take_along_axis(block, targets, axis=1))
+
+        return find
+
+    def lengths(self, sources: Array, targets: Array) -> Array:
+        return self._distances[self._points[sources, 0], self._points[targets, 0]].astype(float)
+
+    def closest(self, X: Array) -> Array:
+        return X[:, self._points[:, 0]].argmin(axis=1)
