@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .chart import draw
-from .figures import CALLS, FIGURES, Figures, load
+from .figures import CALLS, CLUSTERING, FIGURES, Figures, load
 from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
 from .tables import markdown
 
@@ -26,7 +26,7 @@ TABLES = {
     "real": ["real"],
     "threads": ["threads"],
     "fit": ["estimators.py::test_fit"],
-    "others": ["dictionaries", "encoders", "entropy", "min_max", "correlation", "legclust"],
+    "others": ["dictionaries", "encoders", "min_max", "correlation"],
     "numba": ["blocks.py::test_numba"],
     "limits": ["likelihood", "memory", "import", "hazards.py::test_subnormal"],
 }
@@ -36,7 +36,8 @@ HEADLINES = [
     "classifier",
     "dictionaries.py::test_sparse_code[native]",
     "min_max_network",
-    "legclust.py::test_legclust_fit[blobs]",
+    "legclust.py::test_legclust_fit[50000-8-blobs]",
+    "legclust.py::test_legclust_fit[200000-2-blobs]",
 ]
 CHARTED = TABLES["training"]
 
@@ -142,16 +143,27 @@ def call_blocks(machine: str, figures: Figures) -> dict[str, str]:
     return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
 
 
+def clustering_blocks(machine: str, figures: Figures) -> dict[str, str]:
+    """These too have a file of their own."""
+    own = tables(select(figures, ["legclust", "neighbors", "entropy"]))
+    return {"clustering": "\n\n".join([f"These were measured on {machine}.", *own])}
+
+
+def page_blocks() -> dict[str, str]:
+    (machine, figures), clustering = load(FIGURES), load(CLUSTERING)
+    contents = blocks(machine, figures) | call_blocks(*load(CALLS)) | clustering_blocks(*clustering)
+    return contents | {"headline": blocks(machine, figures | clustering[1])["headline"]}
+
+
 def fill(page: str, contents: Mapping[str, str]) -> str:
     return BLOCK.sub(lambda block: f"{block[1]}\n\n{contents[block[2]]}\n\n{block[3]}", page)
 
 
 def main() -> None:
-    machine, figures = load(FIGURES)
-    contents = blocks(machine, figures) | call_blocks(*load(CALLS))
+    contents = page_blocks()
     for page in PAGES:
         page.write_text(fill(page.read_text("utf-8"), contents), "utf-8")
-    if speeds := _of(Speed, select(figures, CHARTED)):
+    if speeds := _of(Speed, select(load(FIGURES)[1], CHARTED)):
         draw(speeds, CHART)
 
 

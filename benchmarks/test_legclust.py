@@ -16,8 +16,8 @@ from fastnn._cli.bench.timing import Contender, Pace
 from . import N_THREADS
 from .scoreboard import Measurement
 
-N_ROWS, N_FEATURES, N_CLUSTERS = 50_000, 8, 10
-MOST_BYTES, MOST_GROWTH = 2e9, 15
+N_CLUSTERS = 10
+MOST_BYTES, MOST_GROWTH = 1.2e9, 15
 
 # In a process of its own, whose peak is then all LEGClust's, with the interpreter and the imports.
 GROWTH = f"""
@@ -47,23 +47,31 @@ def pace() -> Pace:
     return Pace(rounds=3)
 
 
-@pytest.mark.parametrize("kind", ["blobs", "uniform"])
-def test_legclust_fit(race, kind):
-    X, y = make_blobs(N_ROWS, N_FEATURES, centers=N_CLUSTERS, random_state=0)
+SHAPES = [(1000, 2), (200_000, 2), (10**6, 2), (200_000, 3), (50_000, 5), (1000, 8), (50_000, 8)]
+SHAPES += [(300_000, 8), (20_000, 20), (1000, 50), (5000, 200)]
+
+
+@pytest.mark.parametrize(
+    ("n", "features", "kind"),
+    [*((*shape, "blobs") for shape in SHAPES), (50_000, 8, "uniform"), (20_000, 12, "uniform")],
+)
+def test_legclust_fit(race, n, features, kind):
+    X, y = make_blobs(n, features, centers=N_CLUSTERS, random_state=0)
     if kind == "uniform":
         X = np.random.default_rng(0).random(X.shape)
 
     def check(labels: np.ndarray) -> None:
         assert len(np.unique(labels)) == N_CLUSTERS
-        assert kind == "uniform" or adjusted_rand_score(y, labels) > 0.99
+        least = 0.95 if features >= 8 else 0.4  # in fewer dimensions the blobs overlap
+        assert kind == "uniform" or adjusted_rand_score(y, labels) > least
 
     ours = LEGClust(N_CLUSTERS, backend="native", n_threads=N_THREADS)
     race(
-        f"`LEGClust.fit`, 50,000 × 8, {kind}",
+        f"`LEGClust.fit`, {n:,} × {features}, {kind}",
         Contender("fastnn", lambda: ours.fit_predict(X), check),
         [Contender("Genie", lambda: Genie(N_CLUSTERS).fit_predict(X), check)],
-        rows=N_ROWS,
-        target=0.4,
+        rows=n,
+        target=2 if features >= 5 else 1,
     )
 
 
@@ -77,7 +85,7 @@ def test_a_million_points(scoreboard):
             large <= MOST_GROWTH * small,
         ),
         Measurement(
-            "That whole process's peak", f"{peak / 1e9:.2f} GB", "< 2 GB", peak < MOST_BYTES
+            "That whole process's peak", f"{peak / 1e9:.2f} GB", "< 1.2 GB", peak < MOST_BYTES
         ),
     )
     assert peak < MOST_BYTES

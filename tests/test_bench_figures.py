@@ -55,4 +55,4 @@ def test_only_the_blocks_are_rewritten():
 def test_the_page_has_a_place_for_every_block():
     page = (publish.ROOT / "docs" / "performance.md").read_text("utf-8")
     names = {name for _, name, _ in publish.BLOCK.findall(page)}
-    assert names == {*publish.blocks("", {}), *publish.call_blocks("", {})} - {"headline"}
+    assert names == {*publish.page_blocks()} - {"headline"}

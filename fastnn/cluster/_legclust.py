@@ -277,7 +277,7 @@ class LEGClust(ClusterMixin, Placed):
             return dense(table)
         if n > MOST_POINTS:
             raise ValueError(f"LEGClust takes at most {MOST_POINTS:,} rows, but X has {n:,}.")
-        row_bytes = 8 * (4 * n_features + 8 * min(self.n_neighbors, n))
+        row_bytes = 32 * (n_features + min(self.n_neighbors, n))
         require_memory(n * row_bytes, f"Clustering {n:,} dense rows of {n_features:,} features")
         return dense(table).astype(np.float64, copy=False)
 

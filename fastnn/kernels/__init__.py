@@ -3,7 +3,7 @@
 Every function takes ``backend`` ("auto", "native", "numba" or "cuda") and ``n_threads`` (an upper
 limit that never changes a result), and gives float32 or float64 as its weights, or else its input,
 are. Inputs may have any layout and be read-only. Shapes, dtypes and indices are always checked;
-``check_input=False`` skips only the scan of the values.
+``check_input=False`` skips only the scan of the values, where it is offered.
 
 With ``backend="cuda"`` any array may be on the GPU.
 

@@ -155,7 +155,8 @@ def _check_entropies(result: Any, expected: Any) -> str:
 
 def renyi_entropy(request: Request) -> Workload:
     n_rows, n_features = request.shape
-    X, bandwidth = np.random.default_rng(0).standard_normal(request.shape), 0.8
+    X = np.random.default_rng(0).standard_normal(request.shape)
+    bandwidth = 0.8 * (n_features / 8) ** 0.5  # in a narrower window, no other point would count
     check = partial(_check_entropies, expected=references.direct_entropy(X, bandwidth))
 
     def in_torch() -> list[Contender]:
