@@ -30,7 +30,10 @@ class Links(NamedTuple):
 
 
 class Ties(NamedTuple):
-    """A length ties with the next shorter one within `resolution`, kept between relative limits."""
+    """A length ties with the next shorter one within `resolution`, kept between relative limits.
+
+    Only `Search.others` heeds the resolution. From afar, a whole cluster could lie within it.
+    """
 
     least: float = 1e-13
     most: float = 1e-13
@@ -72,7 +75,8 @@ class LibrarySearch(ABC):
     """It asks for a few too many, and for more wherever a tie reaches the last of those."""
 
     def __init__(self, points: Array, ties: Ties, n_threads: int | None) -> None:
-        self._points, self._ties, self._n_threads = points, ties, n_threads
+        self._points, self.ties, self._n_threads = points, ties, n_threads
+        self._far_ties = ties._replace(resolution=0.0)
         self._last: Any = None
 
     @abstractmethod
@@ -88,17 +92,20 @@ class LibrarySearch(ABC):
 
     def others(self, k: int, rows: Array | None = None) -> Links:
         rows = np.arange(len(self._points)) if rows is None else rows
-        found = self.nearest(self._points[rows], k + 1)
+        found = self._nearest(self._points[rows], k + 1, self.ties)
         is_own = found.targets == rows[:, None]
         is_own[~is_own.any(axis=1), -1] = True  # enough others are as near
         return Links(*(array[~is_own].reshape(-1, k) for array in found))
 
     def nearest(self, queries: Array, k: int) -> Links:
+        return self._nearest(queries, k, self._far_ties)
+
+    def _nearest(self, queries: Array, k: int, ties: Ties) -> Links:
         if not self._last or self._last[0] != k:
             among = self._needed(k)
             self._last = k, among, self._finder(self._points[among])
         _, among, finder = self._last
-        return self._among(among, finder, queries, k)
+        return self._among(among, finder, queries, k, ties)
 
     def exits(self, labels: Array, rows: Array) -> Links:
         """Two labels differ in some bit."""
@@ -109,20 +116,20 @@ class LibrarySearch(ABC):
             for side in np.unique(sides[rows]):
                 asked, among = np.flatnonzero(sides[rows] == side), np.flatnonzero(sides != side)
                 finder = self._finder(self._points[among])
-                found = self._among(among, finder, self._points[rows[asked]], 1)
+                found = self._among(among, finder, self._points[rows[asked]], 1, self._far_ties)
                 both = Links(
                     *(np.c_[new, old[asked]] for new, old in zip(found, best, strict=True))
                 )
                 if bit:
-                    found = self._ties.settled(both)[0]
+                    found = self._far_ties.settled(both)[0]
                 best.targets[asked], best.lengths[asked] = (array[:, :1] for array in found)
         return best
 
-    def _among(self, among: Array, find: Finder, queries: Array, k: int) -> Links:
+    def _among(self, among: Array, find: Finder, queries: Array, k: int, ties: Ties) -> Links:
         links, size = Links.empty(len(queries), k), self._block_rows()
 
         def fill(rows: Array, asked: int = k + 1) -> None:
-            found, runs = self._ties.settled(find(queries[rows], min(asked, len(among))))
+            found, runs = ties.settled(find(queries[rows], min(asked, len(among))))
             links.targets[rows], links.lengths[rows] = (
                 among[found.targets[:, :k]],
                 found.lengths[:, :k],

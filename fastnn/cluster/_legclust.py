@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,25 +20,24 @@ from fastnn._base.checks import (
     integer,
     one_of,
 )
-from fastnn._base.tables import dense, dense_blocks, distinct_rows, require_memory
+from fastnn._base.tables import dense, dense_blocks, require_memory
 from fastnn._base.types import Array
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Placed
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.validation import read_rows
-from fastnn._kernels import get_backend
 from fastnn._kernels.searches import MOST_NEIGHBORS, Links
 from fastnn.cluster import _hierarchy
 from fastnn.cluster._bundles import MOST_POINTS
 from fastnn.cluster._forest import binary_tree, grouped
 from fastnn.cluster._graph import links_from_graph
 from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy, rows_of
-from fastnn.cluster._metrics import OF_DIRECTIONS, euclidean_coordinates
+from fastnn.cluster._metrics import Metric
 from fastnn.cluster._points import Points, restore_ties
 from fastnn.cluster._ratio import FEWEST
 from fastnn.cluster._scale import Scale, middle
-from fastnn.cluster._spaces import EuclideanSpace, MatrixSpace, MetricSpace, Space
-from fastnn.cluster._stored import check_children, check_merges
+from fastnn.cluster._spaces import EuclideanSpace, Space
+from fastnn.cluster._stored import check_children, check_merges, check_points
 
 CANDIDATES = 10
 # For `predict`, outside the models, which are copied and stored without it.
@@ -97,8 +93,8 @@ class LEGClust(ClusterMixin, Placed):
     metric: Any = setting(
         default="euclidean",
         allowed=Allowed(lambda v: isinstance(v, str) or callable(v), "a name or a function"),
-        help='Any of scikit-learn\'s `NearestNeighbors`, or "precomputed". Only the Euclidean '
-        "one, cosine, correlation and haversine have an entropy. Others rank links by length.",
+        help='Any of scikit-learn\'s `NearestNeighbors`, or "precomputed". Those with no Euclidean '
+        "coordinates rank links by length. See docs/clustering.md.",
     )
     metric_params: dict[str, Any] | None = setting(
         default=None,
@@ -131,7 +127,8 @@ class LEGClust(ClusterMixin, Placed):
         "Each row's cluster, numbered from 0, or -1 for noise.",
     )
     outlier_scores_ = fitted(
-        f.reports("rows"), "Each row's distance to its neighbours, over its cluster's median one."
+        f.reports("rows"),
+        "Each row's distance to its neighbours, over its cluster's median one. Repeats lower it.",
     )
     candidates_ = fitted(
         f.integers("candidates", least=1), "The numbers of clusters that it suggests, best first."
@@ -141,11 +138,14 @@ class LEGClust(ClusterMixin, Placed):
     distances_ = fitted(f.reports(None), "Their rising heights.")
     linkage_matrix_ = fitted(f.reports(None, 4), "The same for SciPy's `dendrogram`.")
     bandwidth_ = fitted(f.NUMBER, "The window that was used, in the units of X.")
+    is_mapped_ = fitted(
+        f.FLAG, "Whether that window and the entropies are in the metric's coordinates instead."
+    )
 
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"noise_threshold": None}
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         **dict.fromkeys(["point_weights_", "point_spacings_", "outlier_scores_"]),
-        **dict.fromkeys(["candidates_", "candidate_strengths_"]),
+        **dict.fromkeys(["candidates_", "candidate_strengths_", "is_mapped_"]),
     }
 
     def fit(self, X: Any, y: Any = None, *, neighbors: Any = None) -> Self:
@@ -165,8 +165,10 @@ class LEGClust(ClusterMixin, Placed):
         self
         """
         with self._fitting(resume=False):
-            table = self._read_dense(X)
-            firsts = self._find_points(table)
+            table, metric = self._read_dense(X), self._metric
+            firsts, self.point_indices_ = metric.distinct(table)
+            self.points_ = 1.0 * firsts[:, None] if metric.is_precomputed else table.take(firsts, 0)
+            self.is_mapped_ = metric.coordinates(self.points_[:1]) is not None
             self._require_points(self.n_clusters)
             hierarchy, strengths = self._build(table, firsts, neighbors)
             self.merges_, self.point_weights_ = hierarchy.pairs, hierarchy.masses
@@ -232,8 +234,7 @@ class LEGClust(ClusterMixin, Placed):
         check_is_fitted(self)
         labels = self.labels_ if n_clusters is None else self.cut(n_clusters)
         table, (space, rows) = read_rows(self, X, reset=False), self._kept_search()
-        if self.metric == "precomputed":
-            _require_distances(table)
+        self._metric.require_suitable(table, is_fit=False)
         return labels[rows[np.concatenate([*map(space.closest, dense_blocks(table))])]]
 
     def _kept_search(self) -> tuple[Space, Array]:
@@ -256,10 +257,9 @@ class LEGClust(ClusterMixin, Placed):
         ndarray of the shape of `layers_`
         """
         check_is_fitted(self)
-        if (points := self._embed(self.points_)) is None:
-            if self.metric == "precomputed":
-                raise ValueError('The entropy needs coordinates, which "precomputed" lacks.')
-            points = self.points_
+        if self._metric.is_precomputed:
+            raise ValueError('The entropy needs coordinates, which "precomputed" lacks.')
+        points = self._metric.coordinates(self.points_) if self.is_mapped_ else self.points_
         if not self.layers_.size:
             return np.empty(self.layers_.shape)
         targets = np.empty((len(self.points_), self.layers_.shape[1]), np.intp)
@@ -272,8 +272,8 @@ class LEGClust(ClusterMixin, Placed):
     def _read_dense(self, X: Any) -> Array:
         table = read_rows(self, X, reset=True)
         n, n_features = table.shape
-        if self.metric == "precomputed":
-            _require_distances(table, is_square=True)
+        self._metric.require_suitable(table, is_fit=True)
+        if self._metric.is_precomputed:
             return dense(table)
         if n > MOST_POINTS:
             raise ValueError(f"LEGClust takes at most {MOST_POINTS:,} rows, but X has {n:,}.")
@@ -288,24 +288,12 @@ class LEGClust(ClusterMixin, Placed):
                 f"n_clusters={n_clusters} exceeds the {n_distinct} distinct rows of X."
             )
 
-    def _find_points(self, table: Array) -> Array:
-        """Returns the first row of each."""
-        keys = self._embed(table) if self.metric in OF_DIRECTIONS else None
-        firsts, self.point_indices_ = distinct_rows(table if keys is None else keys.round(12))
-        is_given = self.metric == "precomputed"
-        self.points_ = firsts[:, None].astype(np.float64) if is_given else table.take(firsts, 0)
-        return firsts
-
     @property
-    def _embed(self) -> Callable[[Array], Any]:
-        return partial(euclidean_coordinates, metric=self.metric, params=self.metric_params or {})
+    def _metric(self) -> Metric:
+        return Metric(self.metric, self.metric_params or {})
 
-    def _space(self, distances: Array | None) -> Space:
-        if self.metric == "precomputed":
-            return MatrixSpace(self.points_, distances, self.n_threads)
-        if self._embed(self.points_[:1]) is None:
-            return MetricSpace(self.points_, self.metric, self.metric_params or {}, self.n_threads)
-        return EuclideanSpace(self.points_, self._embed, get_backend(self.backend), self.n_threads)
+    def _space(self, table: Array | None) -> Space:
+        return self._metric.space(self.points_, table, self.backend, self.n_threads)
 
     def _build(self, table: Array, firsts: Array, graph: Any) -> tuple[_hierarchy.Hierarchy, Array]:
         """The hierarchy, and the strength of each number of clusters from 1."""
@@ -369,25 +357,21 @@ class LEGClust(ClusterMixin, Placed):
         return len(self.points_) // (4 * n_clusters) if self.linkage == "layered" else FEWEST
 
     def _upgrade_fitted_format_1(self) -> None:
-        """Its hierarchy gave repeats no weight, and it kept no distances."""
+        """Its hierarchy gave repeats no weight, its entropies were Euclidean, and it kept no
+        distances."""
+        self.is_mapped_ = False
         self.point_weights_, self.point_spacings_ = np.ones((2, len(self.points_)))
         self.outlier_scores_ = np.full(len(self.labels_), np.nan)
         self.candidates_, self.candidate_strengths_ = np.array([self.n_clusters_]), np.zeros(1)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self._metric.is_precomputed
+        tags.input_tags.sparse = not self._metric.is_precomputed
+        return tags
+
     def _check_fitted(self) -> None:
         super()._check_fitted()
         check_merges(self)
+        check_points(self)
         check_children(self)
-
-
-def _require_distances(table: Any, is_square: bool = False) -> None:
-    if sparse.issparse(table):
-        raise ValueError(
-            '"precomputed" needs all the distances. For a graph, call fit(X, neighbors=graph).'
-        )
-    if is_square and table.shape[0] != table.shape[1]:
-        raise ValueError(f'"precomputed" needs a square matrix, but X has shape {table.shape}.')
-    if table.min() < 0:
-        raise ValueError('Negative values in data: "precomputed" needs distances.')
-    if is_square and table.diagonal().max() > 1e-3 * table.max():
-        raise ValueError('"precomputed" needs distances, whose diagonal is 0, not similarities.')

@@ -30,7 +30,8 @@ class Scale(NamedTuple):
     def of(cls, links: Links) -> Scale:
         """From links that are still in order of length."""
         nearest, count = links.lengths[:, :5], min(links.lengths.shape[1], LAYERS)
-        unit = max(middle(np.einsum("ij->i", nearest)) / nearest.shape[1], 1e-100)
+        unit = middle(np.einsum("ij->i", nearest)) / nearest.shape[1]
+        unit = max(unit or middle(links.lengths[:, -1]), 1e-100)  # coarse distances may be 0
         spacing, reach, slope, deviation = _logs(*links, unit)
         slope = slope / np.log(count / 3) if count > 3 else 0.5
         dimension = 1 / max(slope, 1 / MOST_DIMENSIONS)

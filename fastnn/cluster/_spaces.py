@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +18,8 @@ from fastnn._kernels.searches import Finder, LibrarySearch, Links, Search, Ties
 from fastnn.cluster._points import TIE, WIDEST_TIE, Points
 
 PROPORTIONAL = "manhattan", "cityblock", "l1", "chebyshev", "minkowski"  # to a change of unit
-FARTHEST = 1e150  # a scaled coordinate of a new row, so that its square is finite
+OF_SETS = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath", "yule"
+FARTHEST = 1e140  # a scaled coordinate of a new row, so that its square is finite
 
 
 class Space(Protocol):
@@ -64,16 +66,21 @@ class MetricSpace(LibrarySearch):
         self, values: Array, metric: Any, params: dict[str, Any], n_threads: int | None
     ) -> None:
         points, is_scaled = Points(values), metric in PROPORTIONAL
-        self._scale = points.scale if is_scaled else np.asarray
-        self.ties = Ties(TIE, WIDEST_TIE, points.resolution * np.sqrt(values.shape[1]) * is_scaled)
-        super().__init__(self._scale(values), self.ties, n_threads)
+        as_given = partial(np.asarray, dtype=bool if metric in OF_SETS else None)
+        self._scale = points.scale if is_scaled else as_given
+        ties = Ties(TIE, WIDEST_TIE, points.resolution * np.sqrt(values.shape[1]) * is_scaled)
+        super().__init__(self._scale(values), ties, n_threads)
         params = dict(params)
         power = {"p": params.pop("p", 2)} if metric == "minkowski" else {}
         self._options = {"metric": metric, "metric_params": params or None, **power}
         try:
             self._finder(self._points[:50])(self._points[:1], 1)
+        except ValueError:  # scikit-learn's error for an unknown name is a TypeError too
+            raise
         except TypeError as error:
-            raise ValueError(f"metric_params do not suit the metric {metric!r}: {error}") from error
+            raise ValueError(
+                f"The metric {metric!r} fails with these metric_params: {error}"
+            ) from error
 
     @property
     def search(self) -> Search:
@@ -106,7 +113,9 @@ class MetricSpace(LibrarySearch):
         return lengths
 
     def closest(self, X: Array) -> Array:
-        queries = self._scale(X.astype(np.float64)).clip(-FARTHEST, FARTHEST)
+        queries = self._scale(X.astype(np.float64))
+        if queries.dtype != bool:
+            queries = queries.clip(-FARTHEST, FARTHEST)
         return self.nearest(queries, 1).targets[:, 0]
 
 
@@ -115,8 +124,7 @@ class MatrixSpace(LibrarySearch):
 
     def __init__(self, rows: Array, distances: Array | None, n_threads: int | None) -> None:
         self._distances: Any = distances
-        self.ties = Ties(TIE, TIE)
-        super().__init__(rows.astype(np.intp), self.ties, n_threads)
+        super().__init__(rows.astype(np.intp), Ties(TIE, TIE), n_threads)
 
     @property
     def search(self) -> Search:
@@ -127,14 +135,15 @@ class MatrixSpace(LibrarySearch):
 
     def _finder(self, points: Array) -> Finder:
         def find(queries: Array, k: int) -> Links:
-            block = self._distances[queries, points.T].astype(np.float64, copy=False)
+            block = np.maximum(self._distances[queries, points.T], 0, dtype=np.float64)
             targets = np.argpartition(block, k - 1)[:, :k]
             return Links(targets, np.take_along_axis(block, targets, axis=1))
 
         return find
 
     def lengths(self, sources: Array, targets: Array) -> Array:
-        return self._distances[self._points[sources, 0], self._points[targets, 0]].astype(float)
+        rows = self._points[:, 0]
+        return np.maximum(self._distances[rows[sources], rows[targets]], 0, dtype=np.float64)
 
     def closest(self, X: Array) -> Array:
         return X[:, self._points[:, 0]].argmin(axis=1)

@@ -20,6 +20,15 @@ def check_merges(model: Any) -> None:
     need(connected_components(links, directed=False)[0] == 1, "merges_ do not join all the points.")
 
 
+def check_points(model: Any) -> None:
+    points = model.points_
+    if model.metric == "precomputed":
+        is_row = np.isin(points, np.arange(model.n_features_in_)).all()
+        need(points.shape[1] == 1 and is_row, "points_ are not numbers of rows.")
+    else:
+        need_shapes("points_", [points], [(len(points), model.n_features_in_)])
+
+
 def check_children(model: Any) -> None:
     n, children, linkage = len(model.labels_), model.children_, model.linkage_matrix_
     need_shapes("children_", [children], [(n - 1, 2)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastnn._base.checks import check, integer
 from fastnn._base.tables import dense, require_memory
-from fastnn._base.types import Array
+from fastnn._base.types import Array, Table
 from fastnn._kernels.arrays import clear_frames_on_memory_error, finite_range, to_host
 from fastnn._kernels.searches import MOST_NEIGHBORS, MOST_POINTS, Ties
 from fastnn.kernels._arguments import Placement, float_dtype
@@ -61,9 +61,19 @@ def nearest_neighbors(
     largest = max(max(map(abs, finite_range(table, name))) for name, table in tables.items())
     exponent = math.frexp(largest)[1]  # scaling by it is exact, and keeps the squares in range
     points, *asked = (np.ldexp(dense(t), -exponent, dtype=np.float64) for t in tables.values())
+    if _is_dwarfed(tables["X"], largest):
+        raise ValueError(
+            f"A value of {largest:g} is too far out for float64 to tell X's rows apart."
+        )
 
     engine = placement.engine(float_dtype(tables["X"]))
     search = engine.backend.search(points, Ties(), engine.n_threads)
     targets, lengths = search.nearest(asked[0], k) if asked else search.others(k)
     distances = np.ldexp(lengths, exponent, out=lengths)
     return distances.astype(engine.dtype, copy=False), targets.astype(np.int64)
+
+
+def _is_dwarfed(table: Table, largest: float) -> bool:
+    """Whether, beside the largest value, the squares of the usual row's would underflow."""
+    sizes = np.abs(dense(table[:: table.shape[0] // 100 + 1])).max(axis=1)
+    return bool(sizes.any() and float(np.median(sizes[sizes > 0])) < 1e-130 * largest)

@@ -43,11 +43,15 @@ def layer_graph(
     Axes
     """
     require(model, ["layers_"], "a LEGClust")
+    if model.metric == "precomputed":
+        raise ValueError('A layer graph needs coordinates, which "precomputed" lacks.')
+    if model.n_features_in_ < 2:
+        raise ValueError("A layer graph needs two features or more, and the model has one.")
+    if len(model.points_) == 1:
+        raise ValueError("All the rows are equal, so there are no links to draw.")
     numbers = np.unique(layers).tolist()
     for number in numbers or [layers]:
         check("layers", number, integer(1, model.layers_.shape[1]))
-    if model.n_features_in_ < 2:
-        raise ValueError("A layer graph needs two features or more, and the model has one.")
     names = getattr(model, "feature_names_in_", None)
     plane = choose_plane(model.points_, names, features, standardize=False)
 

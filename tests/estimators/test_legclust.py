@@ -309,6 +309,8 @@ def test_impossible_requests_are_named():
         ("square matrix", LEGClust(metric="precomputed"), X, None),
         ("neighbors=graph", LEGClust(metric="precomputed"), kneighbors_graph(X, 2), None),
         ("similarities", LEGClust(metric="precomputed"), np.eye(4), None),
+        ("triangle", LEGClust(metric="precomputed"), np.tri(4, k=-1), None),
+        ("definite", LEGClust(metric="mahalanobis", metric_params={"V": 0 * X[:4]}), X, None),
         ("Negative", LEGClust(metric="precomputed"), np.eye(4) - 1, None),
         ("radians", LEGClust(metric="haversine"), 40 * X[:, :2], None),
         ("cannot tell them apart", LEGClust(metric=lambda a, b: 0.0), X, None),

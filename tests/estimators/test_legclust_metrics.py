@@ -6,12 +6,14 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
+from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import NearestNeighbors
 
 import fastnn
 from fastnn import LEGClust
 
 MEASURED = [("manhattan", {}), ("minkowski", {"p": 3}), ("seuclidean", {"V": [1, 4, 9]})]
+MEASURED += [("mahalanobis", {"VI": np.array([[2.0, 1, 0], [1, 3, 1], [0, 1, 1]])})]
 
 
 @pytest.mark.parametrize(("metric", "params"), [("cosine", {}), ("correlation", {}), *MEASURED])
@@ -84,3 +86,39 @@ def test_predict_keeps_its_search_until_the_model_changes(monkeypatch):
         np.testing.assert_array_equal(model.predict(X), model.labels_)
     assert (len(made), pickle.dumps(model)) == (1, stored)
     np.testing.assert_array_equal(model.fit(-X).predict(-X), model.labels_)
+
+
+def test_rows_that_the_metric_cannot_tell_apart_are_repeats():
+    X = make_blobs(100, 300, centers=4, random_state=0)[0]
+    thrice = np.r_[X, 3 * X, 0.7 * X].astype(np.float32)
+    units = thrice / np.linalg.norm(thrice, axis=1, keepdims=True)
+    for metric, rows in [
+        ("cosine", thrice),
+        ("jaccard", thrice.clip(0)),
+        ("precomputed", pairwise_distances(np.r_[X, X, X])),
+        ("precomputed", 1 - units @ units.T),
+    ]:
+        model = LEGClust(metric=metric).fit(rows)
+        kinds = model.point_indices_.reshape(3, -1)
+        assert (kinds == kinds[0]).all()
+        assert model.n_clusters_ == 4
+
+
+def test_tied_and_coarse_distances_in_any_order():
+    X, y = make_blobs(400, centers=[(0, 0), (9, 0), (0, 9), (9, 9)], random_state=0)
+    D, order = pairwise_distances(X).round(), np.random.default_rng(0).permutation(400)
+    model = LEGClust(4, metric="precomputed")
+    labels = model.fit_predict(D)
+    assert adjusted_rand_score(labels, y) > 0.95
+    assert model.outlier_scores_.max() < 100
+    np.testing.assert_array_equal(model.fit_predict(D[order][:, order]), labels[order])
+    assert cross_val_score(model, D, y, scoring="adjusted_rand_score", cv=2).min() > 0.9
+
+
+def test_the_entropies_of_format_1_stay_euclidean():
+    X = 100 * np.random.default_rng(0).normal(size=(50, 3))
+    model, old = LEGClust(2).fit(X), LEGClust.__new__(LEGClust)
+    new_names = {*LEGClust._attributes_in_format_1, "noise_threshold"}
+    state = {name: value for name, value in vars(model).items() if name not in new_names}
+    old.__setstate__(state | {"metric": "cosine"})
+    np.testing.assert_array_equal(old.entropy_matrix(), model.entropy_matrix())

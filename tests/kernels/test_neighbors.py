@@ -66,8 +66,8 @@ def test_what_float32_cannot_tell_apart(backend, features):
 
 @pytest.mark.parametrize("unit", [1e-300, 1e300])
 def test_units_and_far_queries(backend, unit):
-    X = np.random.default_rng(0).random((90, 6))
-    queries = np.r_[X[:5], 1e6 * X[:5]]
+    X = np.random.default_rng(0).random((1500, 6))
+    queries = np.r_[X[:5], 1e3 * X[:40], 1e6 * X[:5], X[:40] + 1e5 * np.eye(6)[0]]
     lengths, found = kernels.nearest_neighbors(X * unit, 4, queries=queries * unit, backend=backend)
     assert_nearest((lengths / unit, found), cdist(queries, X))
 
@@ -115,6 +115,7 @@ def test_threads_change_nothing(backend):
         (np.eye(4), 1001, None, "n_neighbors"),
         (np.eye(4), 1, np.eye(3), "queries has 3 features"),
         (np.eye(4), 1, np.full((1, 4), np.inf), "queries contains infinity"),
+        (np.eye(4), 1, np.full((1, 4), 1e200), "too far out"),
         (np.full((4, 2), np.nan), 1, None, "X contains NaN"),
     ],
 )

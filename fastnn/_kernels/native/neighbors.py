@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._base.cached import cached_property
 from fastnn._base.threads import WORK_PER_TASK, run_tasks, thread_count
 from fastnn._base.types import Array
 from fastnn._kernels.native._core import Kernels, Searcher, build_tree
 from fastnn._kernels.searches import Links, Ties
 
-TWIG, SCANNED, ALL_EQUAL = 16, 8, -1  # as in src/tree.hpp and src/nearest.hpp
+TWIG, SCANNED, ALL_EQUAL, UNSETTLED = 16, 8, -1, -2  # as in src/tree.hpp and src/nearest.hpp
 DOT_FEATURES = 5  # from here on, products are quicker than differences
 FARTHEST = 1e12  # a query's rounded coordinates, from where every point is a candidate
 
@@ -60,40 +62,67 @@ class Rounding(NamedTuple):
             blurred = np.count_nonzero(form.noise * norms + form.floor > 1e-3 * widths)
             if form.relative < 0.01 and (TWIG * blurred) ** 2 <= 16 * n:
                 return form
-        return cls(np.float64, False, error * 2.0**-29, 0.0, 1e-300)
+        return cls.finest(features)
+
+    @classmethod
+    def finest(cls, features: int) -> Rounding:
+        return cls(np.float64, False, (3 * features + 20) * 2.0**-53, 0.0, 1e-300)
 
 
-class TreeSearch:
-    """For points whose coordinates are at most 1, and queries whose squares are finite."""
+class RoundedTree:
+    """A tree in one rounding, which gives queries the same."""
 
-    def __init__(self, X: Array, ties: Ties, n_threads: int | None, instruction_set: str) -> None:
-        self._tree = tree = Tree.of(X)
-        self._n_threads, (n, features) = n_threads, X.shape
-        sample = np.sort(tree.points[: n : n // 100 + 1], axis=0)
-        self._center = sample[len(sample) // 2]
-        self._rounding = rounding = Rounding.suiting(tree, self._center)
-        self._rounded = rounded = self._round(tree.points)
+    def __init__(
+        self, tree: Tree, center: Array, rounding: Rounding, ties: Ties, instruction_set: str
+    ) -> None:
+        self._center, self._is_double = center, rounding.dtype is np.float64
+        rounded, growth = self._round(tree.points), 1 / (1 - rounding.relative)
         norms = np.einsum("ij,ij->i", rounded, rounded, dtype=float) if rounding.by_dots else ()
-        growth = (1 + rounding.relative) / (1 - rounding.relative) * (1 + 2 * ties.most) ** 2
         self._searcher = Searcher(
-            Kernels(instruction_set, rounding.dtype is np.float64),
+            Kernels(instruction_set, self._is_double),
             tree.points,
             rounded,
             self._round(tree.boxes),
             np.asarray(norms, rounding.dtype),
             tree.rows,
             tree.nodes,
-            *_leaf_and_bands(features),
+            *_leaf_and_bands(len(center)),
             growth,
-            (growth + 1) * rounding.noise,
-            (growth + 1) * rounding.floor,
+            growth * rounding.noise,
+            growth * rounding.floor,
             ties,
         )
 
     def _round(self, values: Array) -> Array:
-        if self._rounding.dtype is np.float64:
+        if self._is_double:
             return values
         return np.subtract(values, self._center, out=np.empty(values.shape, np.float32))
+
+    def fill(
+        self, links: Links, places: Array, outputs: Array, queries: Array | None, hiding: Any
+    ) -> None:
+        if queries is None:
+            return self._searcher.fill(*links, places, outputs, None, hiding)
+        exact = queries[places]
+        rounded = exact if self._is_double else self._round(exact.clip(-FARTHEST, FARTHEST))
+        return self._searcher.fill(*links, np.arange(len(exact)), outputs, (exact, rounded), hiding)
+
+
+class TreeSearch:
+    """For points whose coordinates are at most 1, and queries whose squares are finite."""
+
+    def __init__(self, X: Array, ties: Ties, n_threads: int | None, instruction_set: str) -> None:
+        self._tree, self._n_threads = Tree.of(X), n_threads
+        sample = np.sort(self._tree.points[: len(X) : len(X) // 100 + 1], axis=0)
+        center = sample[len(sample) // 2]
+        self._rounded = partial(
+            RoundedTree, self._tree, center, ties=ties, instruction_set=instruction_set
+        )
+        self._quick = self._rounded(Rounding.suiting(self._tree, center))
+
+    @cached_property
+    def _fine(self) -> RoundedTree:
+        return self._rounded(Rounding.finest(self._tree.points.shape[1]))
 
     def _places_of(self, rows: Array) -> tuple[Array, Array]:
         """Where some rows are in the tree, in its order, and which of them each is."""
@@ -109,10 +138,8 @@ class TreeSearch:
 
     def nearest(self, queries: Array, k: int) -> Links:
         tree = Tree.of(queries)  # neighbouring lanes must hold neighbouring queries
-        is_single = self._rounding.dtype is np.float32
-        rounded = self._round(tree.points.clip(-FARTHEST, FARTHEST) if is_single else tree.points)
         places = np.arange(len(queries))
-        return self._fill(Links.empty(len(queries), k), places, tree.rows, (tree.points, rounded))
+        return self._fill(Links.empty(len(queries), k), places, tree.rows, tree.points)
 
     def exits(self, labels: Array, rows: Array) -> Links:
         """A few twigs give each label a radius, which stops the rest early."""
@@ -134,7 +161,7 @@ class TreeSearch:
         links: Links,
         places: Array,
         outputs: Array,
-        queries: tuple[Array, Array] | None = None,
+        queries: Array | None = None,
         hiding: tuple[Array, Array, Array] | None = None,
     ) -> Links:
         (n, features), k = self._tree.points.shape, links.targets.shape[1]
@@ -143,7 +170,9 @@ class TreeSearch:
 
         def fill(start: int) -> None:
             part = slice(start, start + size)
-            self._searcher.fill(*links, places[part], outputs[part], queries, hiding)
+            self._quick.fill(links, places[part], outputs[part], queries, hiding)
+            if len(left := start + np.flatnonzero(links.targets[outputs[part], 0] == UNSETTLED)):
+                self._fine.fill(links, places[left], outputs[left], queries, hiding)
 
         starts = range(0, len(places), size)
         run_tasks(fill, starts, thread_count(self._n_threads, len(starts)))

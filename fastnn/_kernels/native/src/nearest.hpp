@@ -12,6 +12,7 @@ namespace {
 constexpr int SCANNED = 8;   // points that share each load of the queries
 constexpr int ADMITTED = 4;  // and of the best squares
 constexpr int MOST_BANDS = 8;
+constexpr int UNSETTLED = -2;  // a first target: ask again in float64
 constexpr Index MOST_RANKED = 64;  // candidates; beyond, a sort is quicker than counting
 
 // Memory that grows. It keeps its contents, and is null after a failure.
@@ -44,7 +45,7 @@ struct Band {
     Vec norm;
     Ints label;
     Index first, count, noted;
-    Growing<Column> queries, best, squares;  // by feature, by rank, and for each point noted
+    Growing<Column> queries, best, squares;  // by feature, by rank, and by point noted
     Growing<Index> places;
 };
 
@@ -52,7 +53,9 @@ struct Band {
 template <bool ByDots, int Features>
 class Walk {
   public:
-    Walk(const Tree& tree, const Queries& task) : tree_(tree), task_(task) {}
+    Walk(const Tree& tree, const Queries& task) : tree_(tree), task_(task), ties_(tree.ties) {
+        if (looks_afar()) ties_.resolution = 0;
+    }
 
     bool run() {
         for (Index first = 0; first < task_.count;) {
@@ -78,9 +81,17 @@ class Walk {
     const Real* box(Index node) const {
         return static_cast<const Real*>(tree_.boxes) + 2 * node * features();
     }
+    // From a rounded square to a true length, past any that ties with it, and back.
     Vec widened(const Band& band, Vec square) const {
-        return max(Vec{}, square) * Real(tree_.growth) + band.margin;
+        const Real growth = tree_.growth, most = SINGLE ? 1e36 : 1e300;
+        Vec length = sqrt(clamp(square, 0, most) * growth + band.margin);
+        length += 2 * min(max(splat(ties_.resolution), Real(ties_.least) * length),
+                          Real(ties_.most) * length);
+        return length * length * growth + band.margin;
     }
+    bool looks_afar() const { return !task_.are_own || task_.labels; }
+    // Seen from afar, many points may differ by less than float32 can tell.
+    bool may_give_up() const { return SINGLE && looks_afar(); }
 
     bool load(Band& band, Index first) {
         if (!band.queries.holds(features()) || !band.best.holds(ranks())) return false;
@@ -153,6 +164,7 @@ class Walk {
             }
         }
         if ((band.noted = count) > before) admit(band, before);
+        if (may_give_up() && count > 64 * LANES * ranks()) band.limit = splat(-INFINITE);
         return true;
     }
 
@@ -206,6 +218,11 @@ class Walk {
         Index starts[LANES + 1] = {}, ends[LANES];
         for (int lane = 0; lane < LANES; ++lane)
             ends[lane] = starts[lane], starts[lane + 1] = starts[lane] + counts[lane];
+        if (may_give_up() && (band.limit[0] < 0 || starts[LANES] > LANES * (2 * ranks() + 32))) {
+            for (int lane = 0; lane < band.count; ++lane)
+                task_.targets[task_.outputs[band.first + lane] * task_.k] = UNSETTLED;
+            return true;
+        }
         if (!candidates_.holds(starts[LANES] + 1)) return false;
         const Index* asked = task_.places + band.first;
         for (Index i = 0; i < band.noted; ++i) {
@@ -246,7 +263,7 @@ class Walk {
         Candidate ranked[MOST_RANKED];
         if (count <= MOST_RANKED) rank(candidates, count, ranked), candidates = ranked;
         const Index k = task_.k, found = min(k, count), first = task_.outputs[query] * k;
-        settle(candidates, count, found, tree_.ties);
+        settle(candidates, count, found, ties_);
         for (Index i = 0; i < k; ++i) {
             task_.targets[first + i] = i < found ? candidates[i].row : -1;
             task_.lengths[first + i] = i < found ? candidates[i].length : __builtin_inf();
@@ -270,6 +287,7 @@ class Walk {
 
     const Tree& tree_;
     const Queries& task_;
+    Ties ties_;
     const Real* center_;
     Band bands_[MOST_BANDS];
     Growing<Candidate> candidates_;

@@ -1,4 +1,4 @@
-// The sum of a Gaussian kernel over pairs of points. cpu.py's `PointSets` describes their two forms.
+// The sum of a Gaussian kernel over pairs of points, in the two forms of cpu.py's `PointSets`.
 #pragma once
 
 #include "math.hpp"
