@@ -46,7 +46,8 @@ class Metric(NamedTuple):
             return MatrixSpace(points, table, n_threads)
         if self.coordinates(points[:1]) is None:
             return MetricSpace(points, *self, n_threads)
-        return EuclideanSpace(points, self.coordinates, get_backend(backend), n_threads)
+        host = get_backend("auto" if backend == "cuda" else backend)  # `predict` needs no card
+        return EuclideanSpace(points, self.coordinates, host, n_threads)
 
 
 def _require_radians(table: Table) -> None:
