@@ -34,13 +34,19 @@ def _mnist() -> tuple[np.ndarray, np.ndarray]:
 
 
 @cache
-def _fashion() -> np.ndarray:
-    """Return all 70,000 images as rows of bytes, training set first."""
+def _fashion() -> tuple[np.ndarray, np.ndarray]:
+    """Likewise for Fashion-MNIST."""
     if not DEBIAN_FASHION.exists():
-        return fetch_openml("Fashion-MNIST", version=1, as_frame=False).data.astype(np.uint8)
-    files = (DEBIAN_FASHION / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k"))
-    pixels = b"".join(gzip.decompress(file.read_bytes())[16:] for file in files)  # past the header
-    return np.frombuffer(pixels, np.uint8).reshape(-1, 784)
+        images, labels = fetch_openml("Fashion-MNIST", version=1, return_X_y=True, as_frame=False)
+        return images.astype(np.uint8), labels.astype(np.int64)
+
+    def read(kind: str, header: int) -> np.ndarray:
+        files = (DEBIAN_FASHION / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k"))
+        return np.frombuffer(
+            b"".join(gzip.decompress(f.read_bytes())[header:] for f in files), "u1"
+        )
+
+    return read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8).astype(np.int64)
 
 
 def _split(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,11 +64,15 @@ def binary_mnist() -> tuple[np.ndarray, np.ndarray]:
 
 
 def grey_fashion() -> tuple[np.ndarray, np.ndarray]:
-    return _split(_fashion() / np.float32(255))
+    return _split(_fashion()[0] / np.float32(255))
 
 
 def binary_fashion() -> tuple[np.ndarray, np.ndarray]:
-    return _split((_fashion() > 127).astype(np.float32))
+    return _split((_fashion()[0] > 127).astype(np.float32))
+
+
+def fashion_labels() -> tuple[np.ndarray, np.ndarray]:
+    return _split(_fashion()[1])
 
 
 def mnist_labels() -> tuple[np.ndarray, np.ndarray]:

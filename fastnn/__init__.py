@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fastnn import plot as plot
     from fastnn._base.schema import Column
     from fastnn._cli.info import configuration, show_config
+    from fastnn._engine.conv import Conv
     from fastnn._engine.encoder import Encoder
     from fastnn._engine.feed import Scaler
     from fastnn._engine.run import DivergenceError
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         DeepBeliefNetwork,
         DeepClassifier,
         DeepRegressor,
+        ElasticDistortion,
         RBMClassifier,
         StackedEncoder,
     )
@@ -57,11 +59,13 @@ __all__ = [
     "CategoricalRBM",
     "ClusteredModularClassifier",
     "Column",
+    "Conv",
     "DeepBeliefNetwork",
     "DeepBoltzmannMachine",
     "DeepClassifier",
     "DeepRegressor",
     "DivergenceError",
+    "ElasticDistortion",
     "Encoder",
     "EnsembleClassifier",
     "EnsembleRegressor",
@@ -94,6 +98,7 @@ _MODULES = {
     "_io.onnx": ("to_onnx",),
     "_io": ("load", "save"),
     "_base.schema": ("Column",),
+    "_engine.conv": ("Conv",),
     "_engine.encoder": ("Encoder",),
     "_engine.feed": ("Scaler",),
     "_engine.run": ("DivergenceError",),
@@ -111,6 +116,7 @@ _MODULES = {
         "DeepBeliefNetwork",
         "DeepClassifier",
         "DeepRegressor",
+        "ElasticDistortion",
         "RBMClassifier",
         "StackedEncoder",
     ),

@@ -174,6 +174,10 @@ class Step:
         """A new buffer with so many rows for each example."""
         return self._add(Buffer(self.batch_rows * per_example, columns, per_example, sparse))
 
+    def matrix(self, rows: int, columns: int) -> Buffer:
+        """A new buffer that does not follow the batch."""
+        return self._add(Buffer(rows, columns))
+
     def new_stream(self) -> int:
         self._streams += 1
         return self._streams
@@ -260,7 +264,8 @@ class Step:
         stream: int | None = None,
         into: Buffer | None = None,
     ) -> Buffer:
-        output = into or self.like(x, sparse=noise not in (Noise.GAUSSIAN, Noise.CUT_NORMAL))
+        is_dense = noise in (Noise.GAUSSIAN, Noise.CUT_NORMAL, Noise.UNIFORM)
+        output = into or self.like(x, sparse=not is_dense)
         _require_alike(output, x)
         self.record(ops.Corrupt(x, noise, level, *bounds, stream or self.new_stream(), output))
         return output
@@ -283,6 +288,10 @@ class Step:
         delta = self.like(prediction) if gradient else None
         self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta, level))
         return delta or prediction
+
+    def count(self, costs: Buffer, row_weights: Buffer | None = None, scale: float = 1.0) -> None:
+        """Add costs that a rule has worked out to the step's loss."""
+        self.loss(Cost.ITSELF, costs, costs, row_weights, scale, gradient=False)
 
     def multiply_add(
         self,
@@ -373,8 +382,14 @@ class Step:
         ones.home = np.ones((1, 1))
         return Term(ones, x, weight)
 
+    def whole(self, matrix: Buffer, weight: float = 1.0) -> Term:
+        """The term that is `weight` times a matrix."""
+        identity = self.constant(np.eye(matrix.rows, dtype=np.uint8))
+        identity.sparse = True
+        return Term(identity, matrix, weight * matrix.rows)
+
     def total(self, *terms: Term, into: Buffer | None = None, keep: float = 0.0) -> Buffer:
-        output = into or self._add(Buffer(terms[0].left.columns, terms[0].right.columns))
+        output = into or self.matrix(terms[0].left.columns, terms[0].right.columns)
         _require_terms(output, terms)
         self.record(ops.Accumulate(terms, keep, output))
         return output
@@ -382,7 +397,7 @@ class Step:
     def sum_squares(self, matrix: Buffer) -> Buffer:
         """The row of each column's squared length."""
         assert not matrix.per_example
-        output = self._add(Buffer(1, matrix.columns))
+        output = self.matrix(1, matrix.columns)
         self.record(ops.SumSquares(matrix, matrix.rows, output))
         return output
 

@@ -155,6 +155,17 @@ class Estimator(Keeper, BaseEstimator):
     def _read_first(self, X: Any) -> Feed:
         return read_feed(self, X, reset=True)
 
+    def _flatten(self, X: Any, reset: bool, name: str) -> Any:
+        """X with a row for each example."""
+        return X
+
+    def _require_unchanged(self, name: str, fitted: object, asked: object) -> None:
+        if fitted != asked:
+            raise ValueError(
+                f"{name} is {asked}, but the model to be continued has {fitted}. "
+                "Call fit with warm_start=False to start again."
+            )
+
     def _fitted_attributes(self) -> list[str]:
         return [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
 

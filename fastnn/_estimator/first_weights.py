@@ -30,16 +30,24 @@ def glorot_uniform(rng: np.random.Generator, rows: int, columns: int, dtype: Any
     return weights
 
 
+def he_normal(rng: np.random.Generator, rows: int, columns: int, dtype: Any = float) -> Array:
+    """For filters, whose outputs feed many more sums than their number says."""
+    return rng.normal(0, math.sqrt(2 / rows), (rows, columns)).astype(dtype)
+
+
 def first_layers(
     rng: np.random.Generator,
     shapes: Sequence[tuple[int, int]],
     dtype: Any,
     cost: Cost,
+    n_filtering: int = 0,
 ) -> tuple[list[Array], list[Array]]:
-    """The weights and biases of layers. The caller sets the last biases."""
-    coefs = [glorot_uniform(rng, *shape, dtype) for shape in shapes]
+    """The weights and biases of layers, so many of which have filters. The caller sets the last."""
+    draws = [he_normal] * n_filtering + [glorot_uniform] * len(shapes)
+    coefs = [draw(rng, *shape, dtype) for draw, shape in zip(draws, shapes, strict=False)]
     intercepts = [np.zeros(outputs, dtype) for _, outputs in shapes]
-    if len(shapes) > 1 and shapes[0][0] <= FEW_INPUTS:  # or every unit would bend at the origin
+    # With few inputs, every unit would otherwise bend at the origin.
+    if len(shapes) > 1 and shapes[0][0] <= FEW_INPUTS and not n_filtering:
         intercepts[0][:] = rng.permutation(coefs[0][0])
     if not cost.is_for_classes:
         coefs[-1][:] = 0  # start from the mean, which for a constant target is the answer

@@ -165,6 +165,33 @@ def for_images(columns: Columns) -> Scaler:
     return _scaler(columns, shift, np.full_like(low, high.max() - low.min()))
 
 
+def channel_z_scores(columns: Columns, n_channels: int) -> Scaler:
+    """A filter is the same everywhere, so each channel has one map for all its pixels."""
+    means, deviations = (own.reshape(-1, n_channels) for own in columns.moments)
+    mean = means.mean(axis=0)
+    deviation = np.hypot.reduce(np.hypot(deviations, means - mean)) / np.sqrt(len(means))
+    return _by_channel(columns, mean, deviation)
+
+
+def channel_range(columns: Columns, n_channels: int) -> Scaler:
+    """Likewise into [0, 1]."""
+    low, high = _channel_ends(columns, n_channels)
+    return replace(_by_channel(columns, low, high - low), clip=True)
+
+
+def _channel_ends(columns: Columns, n_channels: int) -> tuple[Array, Array]:
+    low, high, _ = (own.reshape(-1, n_channels) for own in columns.extent)
+    return low.min(axis=0), high.max(axis=0)
+
+
+def _by_channel(columns: Columns, shift: Array, unit: Array) -> Scaler:
+    low, high = _channel_ends(columns, len(shift))
+    constant, count = ~is_beyond_rounding(low, high), columns.feed.n_features // len(shift)
+    shift, unit = np.where(constant, low, shift), np.where(constant, np.abs(low), unit)
+    marks = np.tile(constant, count) if constant.any() else None
+    return Scaler(np.tile(shift, count), np.tile(1 / or_one(unit), count), False, marks)
+
+
 def _scaler(columns: Columns, shift: Array, unit: Array) -> Scaler:
     """A constant with no unit, such as the first row of a stream, has its own size for one."""
     constant, low = columns.span == 0, columns.extent.low

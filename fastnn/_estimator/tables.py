@@ -79,7 +79,7 @@ class TableReader(RowReader):
             return read_feed(self, unmasked(X), reset=True, allows_gaps=True)
         if hasattr(X, "tocsr"):
             raise ValueError("categorical_features needs a dense X.")
-        table = read_cells(unmasked(X), "X")
+        table = read_cells(unmasked(self._flatten(X, True, "X")), "X")
         check_columns(self, X, reset=True)
         pairs = zip(table, self._categories(), strict=True)
         schema = schemas.schema_of([self._describe(*pair, is_stream) for pair in pairs])

@@ -129,13 +129,6 @@ class MiniBatchEstimator(Seeded):
         if self.scaler_:
             self.scaler_ = following(self.scaler_, Columns(self._engine(), feed))
 
-    def _require_unchanged(self, name: str, fitted: object, asked: object) -> None:
-        if fitted != asked:
-            raise ValueError(
-                f"{name} is {asked}, but the model to be continued has {fitted}. "
-                "Call fit with warm_start=False to start again."
-            )
-
     def _batch_size(self, n_rows: int) -> int:
         # Small sets need many steps per epoch, and large ones the speed of large batches.
         return (

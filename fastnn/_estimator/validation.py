@@ -40,6 +40,7 @@ def read_feed(
     estimator: Any, X: Any, reset: bool, name: str = "X", allows_gaps: bool = False
 ) -> Feed:
     """Numeric rows with the estimator's features, which `reset` defines."""
+    X = estimator._flatten(X, reset, name)
     if not reset and is_clean(estimator, X):
         return checked_feed(X, name, None, estimator.n_threads, allows_gaps)
     table, labels = _as_table(estimator, X, reset, name), labels_of(X)
@@ -146,6 +147,7 @@ def unmasked(X: Any) -> Any:
 
 def read_rows_with_gaps(estimator: Any, X: Any) -> Array:
     """A dense float64 copy of rows with the estimator's features, with NaN for what is missing."""
+    X = estimator._flatten(X, False, "X")
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}

@@ -19,6 +19,7 @@ import numpy as np
 from scipy import sparse
 
 from fastnn._base.schema import KINDS, Column
+from fastnn._engine.conv import Conv
 from fastnn._engine.encoder import Encoder
 from fastnn._engine.feed import Scaler
 from fastnn._io import generators
@@ -233,6 +234,12 @@ FORMS = {
         lambda v: [v.asm8],
         lambda span: import_module("pandas").Timedelta(span),
         (np.timedelta64,),
+    ),
+    "Conv": Form(
+        _only(Conv),
+        attrgetter("filters", "size", "pool", "stride", "padding"),
+        Conv,
+        (int, *(int | tuple,) * 3, int | tuple | str),
     ),
     # Fitted parts that are not estimators
     "Scaler": Form(

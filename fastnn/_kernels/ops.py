@@ -49,6 +49,7 @@ class Noise(IntEnum):
     DROPOUT = 3  # mask, and scale the rest to keep the mean
     BERNOULLI = 4  # replace by a 0/1 draw with that mean
     CUT_NORMAL = 5  # replace by a draw from N(that, 1), given that it is above zero
+    UNIFORM = 6  # replace by a uniform draw between 0 and 1
 
 
 class Cost(IntEnum):
@@ -58,6 +59,7 @@ class Cost(IntEnum):
     POISSON = 3  # half the deviance, from the logarithm of the mean
     HUBER = 4  # half the squared error up to an error of `level`, and straight from there
     QUANTILE = 5  # the pinball loss, for the share `level`
+    ITSELF = 6  # the prediction, which a rule has worked out
 
     @property
     def is_for_classes(self) -> bool:
@@ -89,6 +91,14 @@ class Sharing(IntEnum):
 class Family(IntEnum):
     BINARY = 0  # independent units: the sum of softplus
     ONE_OF = 1  # exactly one is on: the log of the sum of exp
+
+
+class Pooling(IntEnum):
+    """How a block of sums gives one value, and which of them is its winner."""
+
+    MAX = 0  # the first of the largest
+    SOFT = 1  # the log of the sum of exp. The softmax is inverted at a given uniform draw
+    GIVEN = 2  # the one at a given place
 
 
 @dataclass(eq=False, repr=False)
@@ -170,6 +180,50 @@ class Term:
     left: Buffer
     right: Buffer
     weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Where filters meet an image, which is a row of (height, width, channels) values.
+
+    A filter is a row of (filter_height, filter_width, channels). Its sums form blocks of
+    (pool_height, pool_width), and a row of maps has (map_height, map_width, filters) of those.
+    """
+
+    height: int
+    width: int
+    channels: int
+    filter_height: int
+    filter_width: int
+    stride_down: int
+    stride_along: int
+    padding_top: int
+    padding_left: int
+    pool_height: int
+    pool_width: int
+    map_height: int
+    map_width: int
+    filters: int
+
+    @property
+    def map_shape(self) -> tuple[int, int, int]:
+        return self.map_height, self.map_width, self.filters
+
+    @property
+    def n_inputs(self) -> int:
+        return self.height * self.width * self.channels
+
+    @property
+    def n_outputs(self) -> int:
+        return self.map_height * self.map_width * self.filters
+
+    @property
+    def filter_size(self) -> int:
+        return self.filter_height * self.filter_width * self.channels
+
+    @property
+    def block_size(self) -> int:
+        return self.pool_height * self.pool_width
 
 
 OPERATIONS: list[type[Operation]] = []
@@ -428,6 +482,56 @@ class Encode(Operation):
     output: Written
 
 
+class Convolve(Operation):
+    """output = activation(each block of (filter · window + bias), pooled).
+
+    `winners` gets the number of a place in each block. `guide` has the draws or the places that
+    the pooling is given.
+    """
+
+    input: Buffer
+    weights: Buffer
+    windows: Windows
+    bias: Buffer | None
+    pooling: Pooling
+    guide: Buffer | None
+    activation: Activation
+    output: Written
+    winners: Written | None
+
+
+class Deconvolve(Operation):
+    """The adjoint: each value of the maps adds its filter to the window of its block's winner.
+
+    With no `winners`, a block's windows get even shares. The image is then multiplied by the
+    slope of the activation where it gave any `values`.
+    """
+
+    maps: Buffer
+    winners: Buffer | None
+    weights: Buffer
+    windows: Windows
+    activation: Activation
+    values: Buffer | None
+    output: Written
+
+
+class Correlate(Operation):
+    """For each filter, the sum of its map's values times their winners' windows, over the rows.
+
+    It is divided by their number, which is `rows` unless they are a batch. `totals` is the same
+    for the values alone. Only blocks of one place need no `winners`.
+    """
+
+    input: Buffer
+    maps: Buffer
+    winners: Buffer | None
+    windows: Windows
+    rows: int
+    output: Written
+    totals: Written
+
+
 # For float32, then float64. Rounding leaves a Gram matrix slightly indefinite, so its diagonal
 # counts as larger by RIDGE. An error of LOST means that a solver's inverse has lost its digits.
 RIDGE, LOST = (2e-6, 1e-11), (1e-2, 1e-4)
@@ -499,6 +603,10 @@ def product_work(operation: Operation) -> int:
             return left.rows * right.rows * right.columns
         case Accumulate(terms=terms) | Descend(terms=terms):
             return sum(term.right.rows * term.left.columns * term.right.columns for term in terms)
+        case Convolve(output=maps, windows=w):
+            return maps.rows * maps.columns * w.block_size * w.filter_size
+        case Deconvolve(maps=maps, windows=w) | Correlate(maps=maps, windows=w):
+            return maps.rows * maps.columns * w.filter_size
         case Lasso(output=codes):
             return 4 * codes.rows * codes.columns**2
     return 0

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._kernels import normal, ops
-from fastnn._kernels.ops import OPERATIONS, Term
+from fastnn._kernels.ops import OPERATIONS, Term, Windows
 
 TABLE_DTYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
 CPP_TYPES = {
@@ -23,6 +23,7 @@ CPP_TYPES = {
     "Buffer": "const Matrix*",
     "Written": "const Matrix*",
     "Source": "const Source*",
+    "Windows": "const Windows*",
     "tuple[Term, ...]": "const Term* const*",
 }
 
@@ -48,7 +49,7 @@ JOB = _integers(
     "rounds predicts cancel stop_at loads is_beyond"
 )
 RECORDS: dict[type, np.dtype[Any]] = {
-    Term: _record(ops.field_types(Term)),
+    **{kind: _record(ops.field_types(kind)) for kind in (Term, Windows)},
     **{kind: _record({"code": "int"} | kind.fields) for kind in OPERATIONS},
 }
 
@@ -71,7 +72,7 @@ def _cpp_lines() -> Iterator[str]:
     for name, values in vars(normal).items():
         if name.isupper():
             yield f"constexpr double {name}[] = {{{str(np.ravel(values).tolist())[1:-1]}}};"
-    yield struct("Term", ops.field_types(Term))
+    yield from (struct(kind.__name__, ops.field_types(kind)) for kind in (Term, Windows))
     yield struct("Operation", {"code": "int"})
     yield from (struct(f"{kind.__name__} : Operation", kind.fields) for kind in OPERATIONS)
     yield "template <class Visitor>"

@@ -196,6 +196,7 @@ NOISES = _inline_all(
         ),
         Noise.BERNOULLI: lambda x, u, level, low, high: _is_positive(x - u),
         Noise.CUT_NORMAL: _cut_normal,
+        Noise.UNIFORM: lambda x, u, level, low, high: u,
     }
 )
 """A value with noise, given a normal draw z or a uniform one u."""
@@ -237,6 +238,7 @@ UNIT_COSTS = _inline_all(
         Cost.POISSON: _poisson,
         Cost.HUBER: _huber,
         Cost.QUANTILE: _quantile,
+        Cost.ITSELF: lambda output, target, level: (output, type(output)(0), type(output)(1)),
     }
 )
 """Each gives (a, b, slope), where a unit's cost is a + log(1 + b) and b lies in [0, 1]."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed
+from fastnn._engine.filters import Filters, Maps
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Activation, Buffer, Cost, Noise, Source
+from fastnn._kernels.ops import Activation, Buffer, Cost, Noise, Source, Windows
 
 FEW_OUTPUTS = 12
 
@@ -23,21 +25,22 @@ class Network:
     coefs: Sequence[Array]
     intercepts: Sequence[Array]
     activations: Sequence[Activation]
+    windows: Sequence[Windows] = ()
+    """Those of the first layers, if they are convolutional. Their inputs are then a window's."""
 
     def __call__(self, step: Step, x: Buffer) -> Buffer:
-        for layer in self._layers():
+        for layer in self.layers():
             x = layer(step, x)
         return x
 
     def after(self, feed: Feed) -> Feed:
-        for layer in self._layers():
+        for layer in self.layers():
             feed = layer.after(feed)
         return feed
 
-    def _layers(self) -> list[Dense]:
-        return [
-            Dense(*own) for own in zip(self.coefs, self.intercepts, self.activations, strict=True)
-        ]
+    def layers(self) -> list[Dense]:
+        layers = zip(self.coefs, self.intercepts, self.activations, strict=True)
+        return [Dense(*own, windows=w) for own, w in zip_longest(layers, self.windows)]
 
 
 @dataclass(frozen=True)
@@ -65,36 +68,89 @@ class Targets:
         return step.loss(self.cost, outputs, *self.batch(step), gradient=gradient, level=self.level)
 
 
+class LayerPass:
+    """A layer's arrays as parameters, applied to a batch."""
+
+    def __init__(self, step: Step, layer: Dense, names: tuple[str, str], x: Buffer) -> None:
+        # With few outputs it is held a row per output, which leaves fewer, fuller rows to update.
+        W = layer.weights
+        transposed = W.shape[1] < min(W.shape[0], FEW_OUTPUTS)
+        weights, bias = (
+            step.parameter(names[0], W.T if transposed else W),
+            _bias(step, names, layer),
+        )
+        self._step, self._x = step, x
+        self._layer = Layer(weights, bias, layer.activation, transposed)
+        self.outputs, self.activation = step.forward(x, self._layer), layer.activation
+
+    def backward(self, delta: Buffer, values: Buffer, activation: Activation) -> Buffer:
+        return self._step.backward(delta, self._layer, values, activation)
+
+    def descend(self, delta: Buffer) -> None:
+        self._step.descend_layer(self._layer, self._x, delta)
+
+
+class ConvPass(LayerPass):
+    def __init__(self, step: Step, layer: Dense, names: tuple[str, str], x: Buffer) -> None:
+        assert layer.windows
+        weights, bias = step.parameter(names[0], layer.weights.T), _bias(step, names, layer)
+        self._filters, self._x = Filters(step, layer.windows, weights, bias), x
+        self.outputs, self._winners = self._filters.up(x, layer.activation)
+        self.activation = layer.activation
+
+    def backward(self, delta: Buffer, values: Buffer, activation: Activation) -> Buffer:
+        return self._filters.down(Maps(delta, self._winners), values, activation)
+
+    def descend(self, delta: Buffer) -> None:
+        self._filters.descend(self._filters.outer(self._x, Maps(delta, self._winners)))
+
+
+def _bias(step: Step, names: tuple[str, str], layer: Dense) -> Buffer:
+    assert layer.bias is not None
+    return step.parameter(names[1], layer.bias)
+
+
 class ForwardPass:
-    """A network's layers as parameters, whose names start with `name`, applied to a batch."""
+    """A network's layers as parameters, whose names start with `name`, applied to a batch.
+
+    Dropout leaves alone the maps that go from one convolutional layer to another.
+    """
 
     def __init__(
         self, step: Step, net: Network, x: Buffer, dropout: float = 0.0, name: str = ""
     ) -> None:
-        self._step, self._dropout = step, dropout
-        parts = zip(net.coefs, net.intercepts, net.activations, strict=True)
-        self._layers = [_trainable(step, name, i, *layer) for i, layer in enumerate(parts)]
-        self._streams = [step.new_stream() for _ in self._layers[:-1]]
-        self._inputs, self._hidden = [x], []
-        for layer, stream in zip(self._layers[:-1], self._streams, strict=True):
-            self._hidden.append(step.forward(self._inputs[-1], layer))
-            self._inputs.append(self._drop(self._hidden[-1], stream))
-        self.outputs = step.forward(self._inputs[-1], self._layers[-1])
+        self._step, self._dropout, self._x = step, dropout, x
+        self._streams = [step.new_stream() for _ in net.coefs[1:]]
+        self._first_dropped = max(len(net.windows), 1)
+        self._passes: list[LayerPass] = []
+        for i, layer in enumerate(net.layers()):
+            kind = ConvPass if layer.windows else LayerPass
+            names = f"{name}coefs.{i}", f"{name}intercepts.{i}"
+            self._passes.append(kind(step, layer, names, self._drop(x, i)))
+            x = self._passes[-1].outputs
+        self.outputs = x
 
-    def descend(self, delta: Buffer) -> None:
-        """Carry the outputs' error back, and hand the optimiser every layer's gradients."""
-        step, layers = self._step, self._layers
-        for i, layer in reversed(list(enumerate(layers))):
+    def descend(self, delta: Buffer, below: Activation | None = None) -> Buffer:
+        """Carry the outputs' error back, and hand the optimiser every layer's gradients.
+
+        Given the activation `below` that made the input, it returns the error before that.
+        """
+        passes = self._passes
+        for i, own in reversed(list(enumerate(passes))):
             error = delta
             if i > 0:  # before this layer's weights move
-                delta = step.backward(error, layer, self._hidden[i - 1], layers[i - 1].activation)
-                delta = self._drop(delta, self._streams[i - 1])
-            step.descend_layer(layer, self._inputs[i], error)
+                delta = own.backward(error, passes[i - 1].outputs, passes[i - 1].activation)
+                delta = self._drop(delta, i)
+            elif below is not None:
+                delta = own.backward(error, self._x, below)
+            own.descend(error)
+        return delta
 
-    def _drop(self, x: Buffer, stream: int) -> Buffer:
-        if not self._dropout:
+    def _drop(self, x: Buffer, layer: int) -> Buffer:
+        """For the inputs of that layer."""
+        if not self._dropout or layer < self._first_dropped:
             return x
-        return self._step.corrupt(x, Noise.DROPOUT, self._dropout, stream=stream)
+        return self._step.corrupt(x, Noise.DROPOUT, self._dropout, stream=self._streams[layer - 1])
 
 
 @dataclass(frozen=True)
@@ -108,12 +164,3 @@ class Backpropagation:
     def __call__(self, step: Step, x: Buffer) -> None:
         forward = ForwardPass(step, self.network, x, self.dropout)
         forward.descend(self.targets.error(step, forward.outputs))
-
-
-def _trainable(
-    step: Step, name: str, number: int, W: Array, b: Array, activation: Activation
-) -> Layer:
-    # A layer with few outputs is held a row per output, which leaves fewer, fuller rows to update.
-    transposed = W.shape[1] < min(W.shape[0], FEW_OUTPUTS)
-    weights = step.parameter(f"{name}coefs.{number}", W.T if transposed else W)
-    return Layer(weights, step.parameter(f"{name}intercepts.{number}", b), activation, transposed)

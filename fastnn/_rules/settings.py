@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from fastnn._base.checks import (
     integer,
     one_of,
 )
+from fastnn._engine.conv import Conv
 from fastnn._engine.optimizers import SCHEDULES, SOLVERS
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._kernels import BACKENDS, PRECISIONS
@@ -43,12 +45,21 @@ def _are_sizes(value: Any) -> bool:
     return is_sequence and len(value) <= MOST_LAYERS and all(map(COUNT.accepts, value))
 
 
+def _are_layers(value: Any) -> bool:
+    if not isinstance(value, tuple | list):
+        return False
+    dense = [*dropwhile(CONV.accepts, value)]
+    return len(value) <= MOST_LAYERS and _are_sizes(dense)
+
+
 def _are_designs(value: Any) -> bool:
     is_design = (SIZES | CLASSIFIER | NONE).accepts
     return isinstance(value, list | tuple) and len(value) > 0 and all(map(is_design, value))
 
 
 SIZES = COUNT | Allowed(_are_sizes, f"a sequence of at most {MOST_LAYERS} of them")
+CONV = Allowed(lambda v: isinstance(v, Conv), "a Conv")
+LAYERS = Allowed(lambda v: CONV.accepts(v) or _are_layers(v), "those after some Conv layers")
 CLASSIFIER = Allowed(lambda v: _can(v, "fit") and _can(v, "predict"), "a classifier")
 
 SETTINGS: dict[str, Allowed] = {

@@ -4,6 +4,7 @@ from fastnn._base.pickles import publish
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._belief import DeepBeliefNetwork, LabelledRBM
 from fastnn.deep._classifier import DeepClassifier
+from fastnn.deep._elastic import ElasticDistortion
 from fastnn.deep._network import DeepNetwork
 from fastnn.deep._rbm_classifier import RBMClassifier
 from fastnn.deep._regressor import DeepRegressor
@@ -15,6 +16,7 @@ __all__ = [
     "DeepClassifier",
     "DeepNetwork",
     "DeepRegressor",
+    "ElasticDistortion",
     "LabelledRBM",
     "RBMClassifier",
     "StackedEncoder",

@@ -25,6 +25,8 @@ ALLOWED = {
     "shift": number(lambda v: 0 <= v <= 1, "a share of the image's size, in [0, 1]"),
     "fill": one_of("edge") | number(math.isfinite, "a finite number"),
     "channels_first": FLAG,
+    "displacement": number(lambda v: 0 <= v <= 1, "a share of the image's size, in [0, 1]"),
+    "smoothness": number(lambda v: 0.01 <= v <= 1, "a share of the image's size, in [0.01, 1]"),
 }
 
 
@@ -80,17 +82,19 @@ class AffineDistortion(BaseEstimator):
         rows = np.require(dense(table), np.float64, ["C", "W", "E"])
         result = np.empty_like(rows)
         images, repeat_edge = self._as_images(rows), self.fill == "edge"
-        maps = self._draw_maps(np.random.default_rng(rng), len(rows), images.shape[2:])
+        plan = np.random.default_rng(rng), len(rows), images.shape[2:]
+        maps, moves = self._draw_maps(*plan), self._draw_moves(*plan)
         fill = 0.0 if repeat_edge else float(self.fill)
-        warp(images, maps, repeat_edge, fill, self._as_images(result))
+        warp(images, maps, moves, repeat_edge, fill, self._as_images(result))
         return result
 
     def _check_settings(self, n_features: int) -> None:
-        for name, allowed in ALLOWED.items():
-            check(f"AffineDistortion's {name}", getattr(self, name), allowed)
+        kind = type(self).__name__
+        for name in ALLOWED.keys() & vars(self):
+            check(f"{kind}'s {name}", getattr(self, name), ALLOWED[name])
         if (size := math.prod(map(int, self.image_shape))) != n_features:
             raise ValueError(
-                f"AffineDistortion's image_shape={self.image_shape} has {size} values, "
+                f"{kind}'s image_shape={self.image_shape} has {size} values, "
                 f"but X has {n_features} features."
             )
 
@@ -112,3 +116,7 @@ class AffineDistortion(BaseEstimator):
         centre = (sides - 1) / 2
         offset = centre - np.einsum("ijn,nj->ni", linear, centre + shift)
         return np.ascontiguousarray(np.dstack([np.moveaxis(linear, 2, 0), offset]))
+
+    def _draw_moves(self, rng: np.random.Generator, n: int, size: Sequence[int]) -> Array:
+        """What is added to those places."""
+        return np.zeros((1, 2, *size), np.float32)

@@ -392,14 +392,14 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
 
     def _check_fitted(self) -> None:
         widths = [self._n_inputs, *map(len, self.intercepts_)]
-        need_layers(self, widths)
+        need_layers(self, [*pairwise(widths)])
         need_shapes("generative_coefs_", self.generative_coefs_, [W.T.shape for W in self.coefs_])
         need_shapes(
             "generative_intercepts_", self.generative_intercepts_, [[w] for w in widths[:-1]]
         )
 
         *below, first_top = self.blocks_
-        need_stack(below, widths)
+        need_stack(below, [*pairwise(widths)])
         is_stack = all(type(block) is RBM for block in below[1:])
         need(is_stack and LabelledRBM not in map(type, below), "blocks_ has a block out of place.")
 

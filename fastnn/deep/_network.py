@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,12 +22,12 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
 from fastnn._estimator.first_weights import best_constant, first_layers, require_room_to_train
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.images import ImageReader
 from fastnn._estimator.penalty import choose_penalty, share_for
 from fastnn._estimator.splitting import split_rows
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.validation import (
     has_validation,
-    layer_sizes,
     require_targets,
 )
 from fastnn._estimator.weights import (
@@ -39,11 +38,12 @@ from fastnn._estimator.weights import (
 )
 from fastnn._kernels.ops import Activation, Buffer, Cost
 from fastnn._rules.network import Network
+from fastnn._rules.settings import LAYERS
 from fastnn.blocks import Block
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
 from fastnn.deep._layer_checks import BLOCK, MATRICES, VECTORS, need_layers, need_stack
-from fastnn.deep._pretraining import fit_blocks, make_blocks, with_own_first
+from fastnn.deep._pretraining import fit_blocks, make_blocks, unroll, with_own_first
 from fastnn.deep._tuning import FineTuner
 
 MANY_ROWS = 20_000
@@ -54,11 +54,14 @@ SMALL_TABLE, GLANCE_ROWS = 2**19, 2000
 
 
 @declared
-class DeepNetwork(FineTuner, TableReader):
+class DeepNetwork(FineTuner, ImageReader, TableReader):
     """A subclass says how `y` becomes targets, and what the outputs mean."""
 
-    hidden_layer_sizes: Sequence[int] | int = setting(
-        default=(128,), kw_only=False, help="The units of each hidden layer, from the input up."
+    hidden_layer_sizes: Any = setting(
+        default=(128,),
+        kw_only=False,
+        also=LAYERS,
+        help="The units of each hidden layer, from the input up. The first may each be a `Conv`.",
     )
     pretrain: Any = setting(
         default=None,
@@ -82,7 +85,11 @@ class DeepNetwork(FineTuner, TableReader):
         "`penalty_`, and up to 0.03 for sigmoid units on few rows.",
     )
 
-    coefs_ = fitted(MATRICES, "Each layer's (inputs, outputs) weights. They act on scaled inputs.")
+    coefs_ = fitted(
+        MATRICES,
+        "Each layer's (inputs, outputs) weights. They act on scaled inputs. Those of a `Conv` "
+        "reshape to (height, width, channels, filters).",
+    )
     intercepts_ = fitted(VECTORS, "Each layer's biases.")
     n_outputs_ = fitted(f.size("outputs"))
     activations_ = fitted(f.list_of(f.ACTIVATION), "That of each hidden layer.")
@@ -98,6 +105,8 @@ class DeepNetwork(FineTuner, TableReader):
         "coefs_",
         "intercepts_",
         "activations_",
+        "convolutions_",
+        "image_shape_",
         "scaler_",
         "target_scaler_",
         "classes_",
@@ -148,7 +157,7 @@ class DeepNetwork(FineTuner, TableReader):
         resume = self._resumes(partial=False)
         given = X, y, sample_weight, X_unlabeled, X_val, y_val, sample_weight_val
         with self._fitting(resume, *given):
-            pretrains = self.pretrain and layer_sizes(self.hidden_layer_sizes) and not resume
+            pretrains = self.pretrain and self._layers_asked and not resume
             if X_unlabeled is not None and not pretrains:
                 raise ValueError(
                     "X_unlabeled is for pre-training, and this fit does none. Give the network a "
@@ -220,12 +229,11 @@ class DeepNetwork(FineTuner, TableReader):
         return *self.coefs_, *self.intercepts_
 
     def _layer_shapes(self) -> list[tuple[int, int]]:
-        hidden = layer_sizes(self.hidden_layer_sizes)
-        return list(pairwise([self._n_inputs, *hidden, self.n_outputs_]))
+        return self._weight_shapes(self._n_inputs, self.n_outputs_)
 
     def _network(self) -> Network:
         hidden = [ACTIVATIONS[name] for name in self.activations_]
-        return Network(self.coefs_, self.intercepts_, [*hidden, Activation.IDENTITY])
+        return Network(self.coefs_, self.intercepts_, [*hidden, Activation.IDENTITY], self._windows)
 
     # Examples
 
@@ -288,9 +296,10 @@ class DeepNetwork(FineTuner, TableReader):
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
 
-        trained, gain = _unroll(blocks)
+        trained, gain = unroll(blocks)
         shapes = self._layer_shapes()[len(blocks) :]
-        coefs, biases = first_layers(rng, shapes, self.dtype, self._cost)
+        n_filtering = 0 if blocks else len(self.convolutions_)
+        coefs, biases = first_layers(rng, shapes, self.dtype, self._cost, n_filtering)
         biases[-1] += first_biases(self._cost, targets, train.unequal_weights, self.n_outputs_)
         self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in trained] + coefs
         self.intercepts_ = [np.array(b, self.dtype) for _, b in trained] + biases
@@ -298,8 +307,14 @@ class DeepNetwork(FineTuner, TableReader):
             self.coefs_[-1] *= gain[:, None]
         if blocks:
             blocks[0]._take_rows_of(self)
-        # Should a constant column vary later, it starts with no influence. If all were to, the
-        # hidden units could never come to differ.
+        if not self.convolutions_:
+            self._silence_idle_inputs(feed, is_stream)
+
+    def _silence_idle_inputs(self, feed: Feed, is_stream: bool) -> None:
+        """Should a constant column vary later, it starts with no influence.
+
+        If all were to, the hidden units could never come to differ.
+        """
         is_idle = np.zeros(self._n_inputs, bool)
         is_idle[: self.n_features_in_] = (
             False if self.scaler_.constant is None else self.scaler_.constant
@@ -315,6 +330,8 @@ class DeepNetwork(FineTuner, TableReader):
         is_brief = self.max_iter != "auto" and int(self.max_iter) <= FEW_EPOCHS
         if self.weight_decay != "auto" or self.solver == "lm" or is_brief or self.n_unlabeled_:
             return
+        if self.image_shape_:
+            return
         feed, is_helped = train.feed, self.blocks_ or self.distort is not None
         if is_helped or feed.n_rows * feed.n_features > SMALL_TABLE:
             glance = feed.only(np.arange(0, feed.n_rows, -(-feed.n_rows // GLANCE_ROWS)))
@@ -329,6 +346,8 @@ class DeepNetwork(FineTuner, TableReader):
 
     def _can_take_rows_of(self, owner: Any) -> bool:
         """Whether the owner's map and its own make one."""
+        if self.image_shape_:  # its owner's rows may have other columns
+            return False
         are_plain = type(owner.scaler_) is type(self.scaler_) is Scaler
         return are_plain or (self.scaler_.is_identity and not self.blocks_)
 
@@ -349,19 +368,27 @@ class DeepNetwork(FineTuner, TableReader):
                 'Leave it at "auto".'
             )
         name = "relu" if self.activation == "auto" else self.activation
-        return own or [name] * len(layer_sizes(self.hidden_layer_sizes))
+        return own or [name] * len(self._layers_asked)
 
     def _fit_scaler(self, columns: Columns, blocks: Sequence[Block], is_stream: bool) -> Scaler:
-        if self.distort is not None and (columns.feed.schema or columns.feed.has_gaps):
-            raise ValueError("distort needs a table of numbers, with no categories, dates or gaps.")
+        is_mixed = columns.feed.schema or columns.feed.has_gaps
+        if is_mixed and (self.distort is not None or self.image_shape_):
+            name = "An image" if self.distort is None else "distort"
+            raise ValueError(
+                f"{name} needs a table of numbers, with no categories, dates or gaps (NaN)."
+            )
         is_binary = bool(blocks) and blocks[0]._is_binary
         if is_binary and self.standardize not in ("auto", False):
             raise ValueError(
                 'standardize=True leaves the [0, 1] that a binary block needs. Use "auto".'
             )
-        if isinstance(self.distort, AffineDistortion) and self.standardize == "auto":
+        if self.convolutions_ and self.standardize:
+            by_channel = scaling.channel_range if is_binary else scaling.channel_z_scores
+            return by_channel(columns, self.image_shape_[2])
+        is_image = self.image_shape_ or isinstance(self.distort, AffineDistortion)
+        if is_image and self.standardize == "auto":
             return (scaling.unit_range if is_binary else scaling.for_images)(columns)
-        has_bins = layer_sizes(self.hidden_layer_sizes) and not blocks and self.solver != "lm"
+        has_bins = self._layers_asked and not blocks and self.solver != "lm"
         style = encoding.UNIT if is_binary else encoding.BINNED if has_bins else encoding.STRAIGHT
         return encoding.for_supervised(columns, self.standardize, style, is_stream)
 
@@ -387,8 +414,8 @@ class DeepNetwork(FineTuner, TableReader):
         return replace(descent, epsilon=descent.epsilon + share * UNLABELED_EPSILON)
 
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
-        fitted = [len(bias) for bias in self.intercepts_[:-1]]
-        self._require_unchanged("hidden_layer_sizes", fitted, layer_sizes(self.hidden_layer_sizes))
+        fitted = [*self.convolutions_, *self._dense_widths[:-1]]
+        self._require_unchanged("hidden_layer_sizes", fitted, self._layers_asked)
         self._require_unchanged(
             "activation", self.activations_, self._choose_activations(self.blocks_)
         )
@@ -404,26 +431,14 @@ class DeepNetwork(FineTuner, TableReader):
             self.blocks_[0]._take_rows_of(self)
 
     def _check_fitted(self) -> None:
-        hidden = [len(bias) for bias in self.intercepts_[:-1]]
-        need_layers(self, [self._n_inputs, *hidden, self.n_outputs_])
-        need(len(self.activations_) == len(hidden), "activations_ must have one per hidden layer.")
-        if self.blocks_:
-            need_stack(self.blocks_, [self._n_inputs, *hidden])
         super()._check_fitted()
+        shapes = self._shapes(self._n_inputs, [*self._dense_widths[:-1], self.n_outputs_])
+        need_layers(self, shapes)
+        n_hidden = len(shapes) - 1
+        need(len(self.activations_) == n_hidden, "activations_ must have one per hidden layer.")
+        if self.blocks_:
+            need_stack(self.blocks_, shapes[:-1])
 
-
-def _unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | None]:
-    """The encoders as plain layers, with each scaler and gain folded into the weights after it.
-
-    Also returns the top encoder's gain, if it has one.
-    """
-    layers, gain = [], None
-    for block in blocks:
-        encoder = block._encoder()
-        W, b = encoder.weights.astype(np.float64), np.asarray(encoder.bias)
-        if block.scaler_:
-            W = block.scaler_.gain[:, None] * W
-            b = b - np.einsum("i,ij->j", block.scaler_.shift, W)
-        layers.append((W if gain is None else gain[:, None] * W, b))
-        gain = encoder.gain
-    return layers, gain
+    @property
+    def _dense_widths(self) -> list[int]:
+        return [len(bias) for bias in self.intercepts_[len(self._windows) :]]

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
-from fastnn._estimator.validation import layer_sizes
+from fastnn._estimator.images import layers_of
 from fastnn.blocks import Block
 
 
 def require_a_layer(hidden_layer_sizes: Any) -> None:
-    if not layer_sizes(hidden_layer_sizes):
+    if not layers_of(hidden_layer_sizes):
         raise ValueError("hidden_layer_sizes must have at least one layer.")
 
 
 def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Block]:
     """An unfitted block per layer, with the owner's settings wherever it has none of its own."""
-    sizes = layer_sizes(owner.hidden_layer_sizes)
+    sizes = layers_of(owner.hidden_layer_sizes)
     templates = list(pretrain) if isinstance(pretrain, list | tuple) else [pretrain] * len(sizes)
     if len(templates) != len(sizes) or not all(isinstance(block, Block) for block in templates):
         raise ValueError(
@@ -31,7 +33,7 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
     if others := [block for block in templates if not block._can_pretrain]:
         raise ValueError(f"{others[0]!r} is not one layer of sigmoid units, and cannot pre-train.")
     blocks: list[Block] = []
-    for template, size in zip(templates, sizes, strict=True):
+    for template, size, windows in zip_longest(templates, sizes, owner._windows):
         seed = int(rng.integers(2**32))
         block = clone(template).set_params(
             n_components=size,
@@ -41,6 +43,10 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
             verbose=template.verbose or owner.verbose,
             dtype=owner.dtype,
         )
+        if "image_shape" in block._settings:
+            block.image_shape = windows and (windows.height, windows.width, windows.channels)
+        elif windows:
+            raise ValueError(f"{type(block).__name__} cannot pre-train a convolutional layer.")
         owner._lend_precision(block)
         block._check_for_training()
         block._prepare_as_layer()
@@ -56,6 +62,24 @@ def fit_blocks(blocks: Sequence[Block], feed: Feed) -> Feed:
         block._fit_layer(feed)
         feed = block._encode(feed)
     return feed
+
+
+def unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | None]:
+    """The encoders as plain layers, with each scaler and gain folded into the weights after it.
+
+    Also returns the top encoder's gain, if it has one.
+    """
+    layers, gain = [], None
+    for block in blocks:
+        encoder = block._encoder()
+        W, b = encoder.weights.astype(np.float64), np.asarray(encoder.bias)
+        if block.scaler_:
+            # Filters meet a map that repeats with the channels.
+            W = np.resize(block.scaler_.gain, len(W))[:, None] * W
+            b = b - np.einsum("i,ij->j", np.resize(block.scaler_.shift, len(W)), W)
+        layers.append((W if gain is None else gain[:, None] * W, b))
+        gain = encoder.gain
+    return layers, gain
 
 
 def with_own_first(blocks: list[Any]) -> list[Any]:

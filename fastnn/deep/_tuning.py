@@ -141,11 +141,13 @@ class FineTuner(MiniBatchEstimator):
                     f"cannot use {'dropout' if self.dropout else 'distort'}. "
                     'Regularise with weight_decay, or use solver="adam".'
                 )
+            if self.convolutions_:
+                raise ValueError('solver="lm" is for dense layers. A Conv needs "adam" or "sgd".')
             if self._cost == Cost.QUANTILE:
                 raise ValueError('solver="lm" needs a smooth loss, which loss="quantile" is not.')
             require_few_weights(shapes)
         if isinstance(self.distort, AffineDistortion):
-            self.distort._check_settings(shapes[0][0])
+            self.distort._check_settings(self.n_features_in_)
 
     @property
     def _follows_penalty(self) -> bool:

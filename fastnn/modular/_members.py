@@ -144,6 +144,8 @@ class Member:
             scaler_=Scaler.identity(training_set.table.shape[1]),
             n_outputs_=training_set.n_outputs,
             blocks_=[],
+            image_shape_=None,
+            convolutions_=[],
             activations_=[self.network_settings.activation]
             * len(self.network_settings.hidden_layer_sizes),
             coefs_=self.network.coefs,

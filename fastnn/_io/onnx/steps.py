@@ -106,6 +106,26 @@ class Translator:
         product = self._read(op.input).apply("Gemm", *operands, transB=int(op.transposed))
         return ACTIVATIONS[op.activation](product)
 
+    def convolve(self, op: ops.Convolve) -> Tensor:
+        """ONNX has channels first. Rows and columns that fill no block are left out."""
+        w, home = op.windows, cast(Array, op.weights.home)
+        x = self._read(op.input).reshape(w.height, w.width, w.channels)
+        x = x.astype(np.float32).apply("Transpose", perm=[0, 3, 1, 2])  # runtimes have no other
+        filters = home.reshape(w.filters, w.filter_height, w.filter_width, -1).transpose(0, 3, 1, 2)
+        arrays = [filters, *([cast(Array, op.bias.home)[0]] if op.bias else [])]
+        strides, pads = [w.stride_down, w.stride_along], [w.padding_top, w.padding_left] * 2
+        x = x.apply("Conv", *(own.astype(np.float32) for own in arrays), strides=strides, pads=pads)
+        block = [w.pool_height, w.pool_width]
+        if op.pooling == ops.Pooling.SOFT and w.block_size > 1:
+            for axis, count in (2, w.map_height * block[0]), (3, w.map_width * block[1]):
+                x = x.take(np.arange(count), axis)
+            x = x.reshape(w.filters, w.map_height, block[0], w.map_width, block[1])
+            x = x.reduce("LogSumExp", 5).reduce("LogSumExp", 3)
+        elif w.block_size > 1:
+            x = x.apply("MaxPool", kernel_shape=block, strides=block)
+        x = ACTIVATIONS[op.activation](x).apply("Transpose", perm=[0, 2, 3, 1])
+        return x.reshape(w.n_outputs).astype(self._dtype)
+
     def multiply_add(self, op: ops.MultiplyAdd) -> Tensor:
         x = self._read(op.x)
         if op.scale != 1:

@@ -144,6 +144,8 @@ class Layout:
                 return operand._replace(stride=0) if is_broadcast else operand
             if isinstance(value, Source):
                 return tables[value]
+            if isinstance(value, ops.Windows):
+                return records.Windows(**vars(value))
             return Operand(Long(0), 0) if value is None else value
 
         kind = RECORDS[type(op)]

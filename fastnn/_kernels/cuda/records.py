@@ -123,9 +123,13 @@ class DeviceJobRecord(NamedTuple):
     losses: Long
 
 
+Windows: Any = NamedTuple("Windows", [(name, Long) for name in ops.field_types(ops.Windows)])  # type: ignore[misc]
+
+
 def _record_for(kind: type[ops.Operation]) -> Any:
     """An operation's code, fields and properties. Its terms are the task's products instead."""
     kinds = {"Buffer": Operand, "Written": Operand, "Source": Table, "float": float, "int": Long}
+    kinds["Windows"] = Windows
     fields = [(name, kinds.get(own, int)) for name, own in kind.fields.items() if name != "terms"]
     derived = [(name, float) for name, value in vars(kind).items() if isinstance(value, property)]
     return NamedTuple(kind.__name__, [("code", int), *fields, *derived])

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._kernels import ops
-from fastnn._kernels.jit import lasso, products, rowwise
+from fastnn._kernels.jit import convolution, lasso, products, rowwise
 from fastnn._kernels.jit.compiler import compiled, entry_point, spliced
 from fastnn._kernels.jit.context import Context, cancelled, my_rows, record
 from fastnn._kernels.jit.intrinsics import FLUSH_SUBNORMALS, pointer, swap_float_mode
@@ -17,7 +17,7 @@ from fastnn._kernels.ops import OPERATIONS
 from fastnn._kernels.records import JOB, RECORDS
 from fastnn._kernels.scalar import DRAW_ROWS, random_words, shuffled
 
-KERNELS = vars(lasso) | vars(products) | vars(rowwise)
+KERNELS = vars(convolution) | vars(lasso) | vars(products) | vars(rowwise)
 LASSO = ops.Lasso.code
 
 

@@ -115,7 +115,7 @@ def corrupt(op: Any, context: Context) -> None:
         if op.noise == Noise.GAUSSIAN:
             if row % DRAW_ROWS == 0:
                 draw_normal(context, op.stream, row, draws)
-        elif op.noise == Noise.CUT_NORMAL:
+        elif op.noise in (Noise.CUT_NORMAL, Noise.UNIFORM):
             if row % DRAW_ROWS == 0:
                 draw_uniform(context, op.stream, row, draws)
         else:

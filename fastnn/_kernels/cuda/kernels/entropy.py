@@ -14,7 +14,6 @@ from fastnn._kernels.cuda.kernels.elements import read_any, read_table, write_ta
 from fastnn._kernels.cuda.kernels.registers import (
     add_outer,
     add_scaled,
-    divided,
     fourfold,
     grid_warp,
     grid_warps,
@@ -41,6 +40,7 @@ from fastnn._kernels.cuda.language import (
     sync_warp,
     thread,
 )
+from fastnn._kernels.windows import divided
 
 WARPS = 2  # in a block
 FEATURES = 8  # staged at a time

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.cuda.kernels import convolution
 from fastnn._kernels.cuda.kernels.context import (
     Quad,
     StepContext,
@@ -251,7 +252,7 @@ def _with_noise(op: Any, x: Any, draw: Any) -> Any:
 @device
 def corrupt(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     values = load(op.input, quad, context)
-    if op.noise == Noise.GAUSSIAN or op.noise == Noise.CUT_NORMAL:
+    if op.noise == Noise.GAUSSIAN or op.noise == Noise.CUT_NORMAL or op.noise == Noise.UNIFORM:
         words = random_words(context.seed, context.step, op.stream, quad.row, quad.column)
         u = _uniform(context.zero, words)
         if op.noise == Noise.GAUSSIAN:
@@ -343,4 +344,4 @@ def sum_squares(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     return context.zero
 
 
-run_on_quad = dispatcher(globals())
+run_on_quad = dispatcher(globals() | vars(convolution))

@@ -80,13 +80,6 @@ def store_square(start: Any, stride: int, rows: Any) -> None:
 
 
 @device
-def divided(number: int, divisor: int) -> tuple[int, int]:
-    """divmod below 2³², where it is several times cheaper."""
-    quotient = int64(np.uint32(number) // np.uint32(divisor))
-    return quotient, number - quotient * divisor
-
-
-@device
 def lane() -> int:
     return thread() & (WARP - 1)
 

@@ -17,7 +17,7 @@ from fastnn._kernels.cuda.kernels.context import (
 )
 from fastnn._kernels.cuda.kernels.products import multiply_tile, own_sums, tile_sums
 from fastnn._kernels.cuda.kernels.quads import ABSENT, run_on_quad
-from fastnn._kernels.cuda.kernels.registers import divided, grid_warp, lane, lanes_sum
+from fastnn._kernels.cuda.kernels.registers import grid_warp, lane, lanes_sum
 from fastnn._kernels.cuda.kernels.rows import Row, run_on_row
 from fastnn._kernels.cuda.language import (
     WARP,
@@ -44,6 +44,7 @@ from fastnn._kernels.cuda.records import (
 )
 from fastnn._kernels.cuda.schedule import BLOCK, TILES
 from fastnn._kernels.scalar import random_words, shuffled
+from fastnn._kernels.windows import divided
 
 JOB_BYTES, STAGE_WORDS, TASK_WORDS = (
     WORD * n_words(DeviceJobRecord),

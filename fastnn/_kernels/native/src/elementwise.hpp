@@ -77,8 +77,10 @@ FASTNN_APART void run(const Corrupt& op, const Context& context) {
         case Noise::cut_normal:
             return corrupt(op, context, draw_uniform,
                            [](Vec x, Vec u) FASTNN_ALWAYS { return cut_normal(x, u); });
+        case Noise::uniform:
+            return corrupt(op, context, draw_uniform, [](Vec, Vec u) { return u; });
         case Noise::count:
-            static_assert(int(Noise::count) == 6, "a noise has no case here");
+            static_assert(int(Noise::count) == 7, "a noise has no case here");
     }
 }
 

@@ -128,8 +128,12 @@ FASTNN_APART void run(const Loss& op, const Context& context) {
                 const Vec slope = error > 0 ? splat(1 - level) : error < 0 ? splat(-level) : Vec{};
                 return UnitCost{slope * error, splat(1), slope};
             });
+        case Cost::itself:
+            return unit_loss<false>(op, context, [](Vec cost, Vec) {
+                return UnitCost{cost, splat(1), splat(1)};
+            });
         case Cost::count:
-            static_assert(int(Cost::count) == 6, "a cost has no case here");
+            static_assert(int(Cost::count) == 7, "a cost has no case here");
     }
 }
 

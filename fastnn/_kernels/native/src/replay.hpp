@@ -1,6 +1,8 @@
 // The loop that every thread of a team runs: each operation of each step.
 #pragma once
 
+#include "convolution.hpp"
+#include "convolution_errors.hpp"
 #include "cumulants.hpp"
 #include "elementwise.hpp"
 #include "encode.hpp"

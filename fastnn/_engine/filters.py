@@ -1,0 +1,113 @@
+"""A convolutional layer within a step: its three linear maps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastnn._engine.step import Step
+from fastnn._kernels import ops
+from fastnn._kernels.ops import Activation, Buffer, Noise, Pooling, Term, Windows
+
+
+class Maps(NamedTuple):
+    """A value for each block and filter, and the place in its block to which it belongs."""
+
+    values: Buffer
+    winners: Buffer | None = None
+
+
+@dataclass(frozen=True)
+class Filters:
+    """`weights` has a row for each."""
+
+    step: Step
+    windows: Windows
+    weights: Buffer
+    bias: Buffer | None = None
+
+    def __post_init__(self) -> None:
+        found = [(own.rows, own.columns) for own in (self.weights, self.bias) if own]
+        due = [(self.windows.filters, self.windows.filter_size), (1, self.windows.filters)]
+        if found != due[: len(found)]:
+            raise ValueError(
+                f"Shapes do not match: filters and biases of {found} in place of {due}."
+            )
+
+    def up(self, x: Buffer, activation: Activation = Activation.IDENTITY) -> Maps:
+        """By max-pooling."""
+        return self._convolve(x, Pooling.MAX, None, activation, has_winners=True)
+
+    def values(
+        self,
+        x: Buffer,
+        activation: Activation = Activation.IDENTITY,
+        pooling: Pooling = Pooling.MAX,
+    ) -> Buffer:
+        """For a pass that will not go back."""
+        return self._convolve(x, pooling, None, activation, has_winners=False).values
+
+    def draw(self, x: Buffer, activation: Activation = Activation.IDENTITY) -> Maps:
+        """By soft pooling, with a winner drawn from each block's softmax."""
+        draws = None
+        if self.windows.block_size > 1:
+            draws = self.step.like(x, self.windows.n_outputs)
+            self.step.corrupt(draws, Noise.UNIFORM, into=draws)
+        return self._convolve(x, Pooling.SOFT, draws, activation, has_winners=True)
+
+    def at(self, x: Buffer, winners: Buffer | None) -> Buffer:
+        """The sums at these places."""
+        return self._convolve(x, Pooling.GIVEN, winners, Activation.IDENTITY, False).values
+
+    def down(
+        self, maps: Maps, values: Buffer | None = None, activation: Activation = Activation.IDENTITY
+    ) -> Buffer:
+        """An image, with no bias. An error also goes through the activation that gave `values`."""
+        output = self.step.like(maps.values, self.windows.n_inputs)
+        self._require([values], [*maps])
+        self.step.record(
+            ops.Deconvolve(*maps, self.weights, self.windows, activation, values, output)
+        )
+        return output
+
+    def outer(self, x: Buffer, maps: Maps, weight: float = 1.0) -> tuple[Term, Term]:
+        """The terms for the weights and the biases, as a dense layer has them of x and errors."""
+        step, count = self.step, self.windows.filters
+        assert maps.winners or self.windows.block_size == 1
+        self._require([x], [*maps])
+        sums, totals = step.matrix(count, self.windows.filter_size), step.matrix(1, count)
+        step.record(ops.Correlate(x, *maps, self.windows, x.rows, sums, totals))
+        return step.whole(sums, weight), step.mean(totals, weight)
+
+    def descend(self, *outers: tuple[Term, Term]) -> None:
+        for parameter, terms in zip(
+            (self.weights, self.bias), zip(*outers, strict=True), strict=True
+        ):
+            if parameter:
+                self.step.descend(parameter, *terms)
+
+    def _convolve(
+        self,
+        x: Buffer,
+        pooling: Pooling,
+        guide: Buffer | None,
+        activation: Activation,
+        has_winners: bool,
+    ) -> Maps:
+        step, w = self.step, self.windows
+        self._require([x], [guide])
+        output = step.like(x, w.n_outputs, sparse=activation == Activation.RELU)
+        winners = step.like(output) if has_winners and w.block_size > 1 else None
+        layer = self.weights, w, self.bias
+        step.record(ops.Convolve(x, *layer, pooling, guide, activation, output, winners))
+        return Maps(output, winners)
+
+    def _require(self, images: list[Buffer | None], maps: list[Buffer | None]) -> None:
+        """Compiled code trusts these shapes."""
+        given = [(own, self.windows.n_inputs) for own in images if own]
+        given += [(own, self.windows.n_outputs) for own in maps if own]
+        for buffer, columns in given:
+            assert (buffer.rows, buffer.per_example) == (given[0][0].rows, given[0][0].per_example)
+            assert buffer.per_example <= 1
+            if buffer.columns != columns:
+                raise ValueError(f"Shapes do not match: {buffer.columns} columns meet {columns}.")
