@@ -1,4 +1,4 @@
-"""A frozen layer."""
+"""Frozen layers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
-from fastnn._engine.filters import Filters
+from fastnn._engine.filters import Filters, Maps
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Activation, Buffer, Windows
+from fastnn._kernels.ops import Activation, Buffer, Function, Pooling, Windows
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,31 @@ class Dense:
     activation: Activation = Activation.IDENTITY
     gain: Array | None = None
     windows: Windows | None = None
+    pooling: Pooling = Pooling.MAX
 
     def __call__(self, step: Step, x: Buffer) -> Buffer:
         bias = None if self.bias is None else step.constant(self.bias)
         if self.windows:
             filters = Filters(step, self.windows, step.constant(self.weights.T), bias)
-            return filters.values(x, self.activation)
+            return filters.values(x, self.activation, self.pooling)
         y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
         return y if self.gain is None else y * self.gain
 
     def after(self, feed: Feed) -> Feed:
         return feed.through(self, self.windows.n_outputs if self.windows else self.weights.shape[1])
+
+
+@dataclass(frozen=True)
+class Unpooled(Dense):
+    """The way back: `weights` has a row for each filter, and `bias` a value for each pixel."""
+
+    def __call__(self, step: Step, x: Buffer, winners: Buffer | None = None) -> Buffer:
+        assert self.windows
+        assert self.bias is not None
+        image = Filters(step, self.windows, step.constant(self.weights)).down(Maps(x, winners))
+        function = Function[self.activation.name]
+        return step.multiply_add(image, z=step.constant(self.bias), function=function, into=image)
+
+    def after(self, feed: Feed) -> Feed:
+        assert self.windows
+        return feed.through(self, self.windows.n_inputs)

@@ -5,9 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from fastnn._engine.columns import reduce
 from fastnn._engine.step import Step
 from fastnn._kernels import ops
-from fastnn._kernels.ops import Activation, Buffer, Noise, Pooling, Term, Windows
+from fastnn._kernels.ops import Activation, Buffer, Noise, Pooling, Reduction, Term, Windows
+
+# Parts of a batch let threads share a gradient, and each must repay a pass over the weights.
+PART_BLOCKS, MOST_PARTS = 512, 16
 
 
 class Maps(NamedTuple):
@@ -72,12 +78,16 @@ class Filters:
 
     def outer(self, x: Buffer, maps: Maps, weight: float = 1.0) -> tuple[Term, Term]:
         """The terms for the weights and the biases, as a dense layer has them of x and errors."""
-        step, count = self.step, self.windows.filters
-        assert maps.winners or self.windows.block_size == 1
+        step, w = self.step, self.windows
+        assert maps.winners or w.block_size == 1
         self._require([x], [*maps])
-        sums, totals = step.matrix(count, self.windows.filter_size), step.matrix(1, count)
-        step.record(ops.Correlate(x, *maps, self.windows, x.rows, sums, totals))
-        return step.whole(sums, weight), step.mean(totals, weight)
+        most = min(x.rows, x.rows * w.n_blocks // PART_BLOCKS, MOST_PARTS)
+        parts = 1 << max(most.bit_length() - 1, 0)
+        sums, totals = step.matrix(parts * w.filters, w.filter_size), step.matrix(parts, w.filters)
+        step.record(ops.Correlate(x, *maps, w, x.rows, parts, sums, totals))
+        owners = step.constant(np.tile(np.eye(w.filters, dtype=np.uint8), (parts, 1)))
+        owners.sparse = True
+        return Term(owners, sums, weight * sums.rows), step.mean(totals, weight * parts)
 
     def descend(self, *outers: tuple[Term, Term]) -> None:
         for parameter, terms in zip(
@@ -85,6 +95,15 @@ class Filters:
         ):
             if parameter:
                 self.step.descend(parameter, *terms)
+
+    def by_channel(self, *terms: Term) -> Term:
+        """The gradient of a row of pixels that must stay alike, as a mean over the blocks."""
+        w, total = self.windows, self.step.total(*terms)
+        pixels = np.arange(w.n_inputs)
+        sums = reduce(total, Reduction.SUM, pixels.reshape(-1, w.channels).T)
+        return self.step.mean(
+            reduce(sums, Reduction.SUM, pixels[:, None] % w.channels), 1 / w.n_blocks
+        )
 
     def _convolve(
         self,

@@ -382,12 +382,6 @@ class Step:
         ones.home = np.ones((1, 1))
         return Term(ones, x, weight)
 
-    def whole(self, matrix: Buffer, weight: float = 1.0) -> Term:
-        """The term that is `weight` times a matrix."""
-        identity = self.constant(np.eye(matrix.rows, dtype=np.uint8))
-        identity.sparse = True
-        return Term(identity, matrix, weight * matrix.rows)
-
     def total(self, *terms: Term, into: Buffer | None = None, keep: float = 0.0) -> Buffer:
         output = into or self.matrix(terms[0].left.columns, terms[0].right.columns)
         _require_terms(output, terms)

@@ -25,7 +25,7 @@ from fastnn._kernels.contract import Job, Routine, Watched
 from fastnn._kernels.host import HostMachine, JobRecord, aligned_zeros
 from fastnn._kernels.ops import Lasso
 
-EVALUATION_ROWS = 256
+EVALUATION_ROWS, EVALUATION_VALUES = 256, 2**24
 EXP_WORK = 32  # an exponential, in multiply-adds
 READ_WORK = 32  # an element streamed from main memory, likewise
 PAIR_TILE = 64  # `pair_sum_rows` may read this far past the last point
@@ -111,7 +111,7 @@ class CpuBackend(ABC):
         return np.empty(shape, dtype)
 
     def evaluation_rows(self, width: int) -> int:
-        return EVALUATION_ROWS
+        return max(min(EVALUATION_ROWS, EVALUATION_VALUES // width), 1)
 
     def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Any:
         return None

@@ -87,6 +87,10 @@ class HostMachine:
         """None for a buffer that takes no room."""
         return PanelLayout(buffer.columns, buffer.rows, buffer.columns)
 
+    def panel_stride(self, buffer: Buffer, size: int) -> int:
+        """What its kernels take for the distance between panels, which have this size."""
+        return size
+
     def notes(self, buffer: Buffer) -> tuple[int, ...]:
         """The last fields of its record, which are the back end's own."""
         return 0, 0, 0, 0, 0
@@ -148,7 +152,7 @@ class HostMachine:
         for (buffer, (width, rows, stride)), size in zip(layouts.items(), sizes, strict=True):
             data, free = free[:size].reshape(-1, rows, stride), free[size + GAP :]
             self._buffers.append(data)
-            places[buffer] = data.ctypes.data, stride, rows * stride
+            places[buffer] = data.ctypes.data, stride, self.panel_stride(buffer, rows * stride)
             for number, panel in enumerate(data if buffer.home is not None else ()):
                 home = cast(Array, buffer.home)[:, number * width : (number + 1) * width]
                 self._panels.append(

@@ -215,7 +215,11 @@ class Windows:
 
     @property
     def n_outputs(self) -> int:
-        return self.map_height * self.map_width * self.filters
+        return self.n_blocks * self.filters
+
+    @property
+    def n_blocks(self) -> int:
+        return self.map_height * self.map_width
 
     @property
     def filter_size(self) -> int:
@@ -517,10 +521,11 @@ class Deconvolve(Operation):
 
 
 class Correlate(Operation):
-    """For each filter, the sum of its map's values times their winners' windows, over the rows.
+    """For each filter, the sum of its map's values times their winners' windows.
 
-    It is divided by their number, which is `rows` unless they are a batch. `totals` is the same
-    for the values alone. Only blocks of one place need no `winners`.
+    The n rows, which are `rows` unless they are a batch, fall into `parts`, of which number p begins
+    at ⌊n p / parts⌋. The output has the filters for each part in turn, and `totals` a row for each
+    with the sums of the values alone. Both are divided by n. Blocks of one need no `winners`.
     """
 
     input: Buffer
@@ -528,6 +533,7 @@ class Correlate(Operation):
     winners: Buffer | None
     windows: Windows
     rows: int
+    parts: int
     output: Written
     totals: Written
 

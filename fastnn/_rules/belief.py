@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from fastnn._base.types import Array, Table
+from fastnn._engine.columns import apply
+from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Stage
+from fastnn._engine.filters import Filters, Maps
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Activation, Buffer, Cost, Noise, Source
+from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Noise, Source
 
 
 class Labels:
@@ -33,50 +37,108 @@ class Labels:
         return feed.through(self, self._table.shape[1])
 
 
+class Link:
+    """The weights that lead up from a layer, and those that lead down to it."""
+
+    def __init__(self, step: Step, number: int, up: Dense, down: Dense) -> None:
+        self._step, self._is_real = step, down.activation == Activation.IDENTITY
+        self._up, self._down = (
+            Layer(
+                step.parameter(f"{name}.W{number}", weights),
+                step.parameter(f"{name}.b{number}", cast(Array, own.bias)),
+                own.activation,
+            )
+            for name, own, weights in (
+                ("recognition", up, up.weights.T if up.windows else up.weights),
+                ("generative", down, down.weights),
+            )
+        )
+
+    def wake(self, x: Buffer) -> Buffer:
+        self._awake = x, self._step.sample(x, self._up)
+        return self._awake[1]
+
+    def sleep(self, h: Buffer) -> Buffer:
+        step = self._step
+        if self._is_real:
+            self._asleep = step.corrupt(step.forward(h, self._down), Noise.GAUSSIAN, 1), h
+        else:
+            self._asleep = step.sample(h, self._down), h
+        return self._asleep[0]
+
+    def descend(self) -> None:
+        step, (x, h) = self._step, self._awake
+        step.descend_layer(self._down, h, self._error(step.forward(h, self._down.linear), x))
+        x, h = self._asleep
+        step.descend_layer(self._up, x, step.forward(x, self._up) - h)
+
+    def _error(self, outputs: Buffer, x: Buffer) -> Buffer:
+        return self._step.loss(
+            Cost.SQUARED_ERROR if self._is_real else Cost.CROSS_ENTROPY, outputs, x
+        )
+
+
+class PooledLink(Link):
+    """The layer above says only which blocks are on. Going down, any of a block's units may be."""
+
+    def __init__(self, step: Step, number: int, up: Dense, down: Dense) -> None:
+        super().__init__(step, number, up, down)
+        assert up.windows
+        self._ups = Filters(step, up.windows, self._up.weights, self._up.bias)
+        self._downs = Filters(step, up.windows, self._down.weights)
+
+    def wake(self, x: Buffer) -> Buffer:
+        means, winners = self._ups.draw(x, Activation.SIGMOID)
+        self._awake, self._woken = (x, self._step.corrupt(means, Noise.BERNOULLI)), winners
+        return self._awake[1]
+
+    def sleep(self, h: Buffer) -> Buffer:
+        step = self._step
+        self._dreamt = step.corrupt(h, Noise.UNIFORM) * self._ups.windows.block_size
+        inputs = self._inputs(Maps(h, self._dreamt))
+        if self._is_real:
+            self._asleep = step.corrupt(inputs, Noise.GAUSSIAN, 1), h
+        else:
+            self._asleep = step.corrupt(apply(Function.SIGMOID, inputs), Noise.BERNOULLI), h
+        return self._asleep[0]
+
+    def descend(self) -> None:
+        step, ups, share = self._step, self._ups, 1 / self._ups.windows.n_blocks
+        maps = Maps(self._awake[1], self._woken)
+        error = self._error(self._inputs(maps), self._awake[0])
+        self._downs.descend(ups.outer(error, maps, share))
+        step.descend(cast(Buffer, self._down.bias), ups.by_channel(step.mean(error)))
+        x, h = self._asleep
+        guessed = ups.outer(x, ups.draw(x, Activation.SIGMOID), share)
+        ups.descend(guessed, ups.outer(x, Maps(h, self._dreamt), -share))
+
+    def _inputs(self, maps: Maps) -> Buffer:
+        return self._downs.down(maps) + cast(Buffer, self._down.bias)
+
+
 @dataclass(frozen=True)
 class WakeSleep:
     """Each direction learns to predict the states that the other one draws.
 
-    Both lists have the (inputs, outputs) weights and the biases of each layer below the top RBM,
-    from the data up. `top` trains that RBM and gives its fantasies. The loss is the top's, plus the
-    generative layers' costs.
+    Both lists have the layers below the top RBM, from the data up. The data's units are normal, with
+    a variance of 1, if the layer down to them is linear. `top` trains that RBM and gives its
+    fantasies. The loss is the top's, plus the generative layers' costs.
     """
 
-    recognition: Sequence[tuple[Array, Array]]
-    generative: Sequence[tuple[Array, Array]]
+    recognition: Sequence[Dense]
+    generative: Sequence[Dense]
     top: Stage
     labels: Labels | None
-    is_real: bool = False
-    """Whether the data's units are normal, with a variance of 1, and not binary."""
 
     def __call__(self, step: Step, x: Buffer) -> None:
-        ups = _layers(step, "recognition", self.recognition)
-        downs = _layers(step, "generative", self.generative)
-        wake = [x]
-        for up in ups:
-            wake.append(step.sample(wake[-1], up))
-        dream = self.top(step, self.labels(step, wake[-1]) if self.labels else wake[-1])
-        sleep = [step.resize(dream, wake[-1].columns)]
-        for i, down in reversed(list(enumerate(downs))):
-            if self.is_real and i == 0:
-                sleep.insert(
-                    0, step.corrupt(step.forward(sleep[0], down.linear), Noise.GAUSSIAN, 1)
-                )
-            else:
-                sleep.insert(0, step.sample(sleep[0], down))
-
-        for i, (up, down) in enumerate(zip(ups, downs, strict=True)):
-            cost = Cost.SQUARED_ERROR if self.is_real and i == 0 else Cost.CROSS_ENTROPY
-            error = step.loss(cost, step.forward(wake[i + 1], down.linear), wake[i])
-            step.descend_layer(down, wake[i + 1], error)
-            error = step.forward(sleep[i], up) - sleep[i + 1]
-            step.descend_layer(up, sleep[i], error)
-
-
-def _layers(step: Step, name: str, arrays: Sequence[tuple[Array, Array]]) -> list[Layer]:
-    return [
-        Layer(
-            step.parameter(f"{name}.W{i}", W), step.parameter(f"{name}.b{i}", b), Activation.SIGMOID
-        )
-        for i, (W, b) in enumerate(arrays)
-    ]
+        layers = enumerate(zip(self.recognition, self.generative, strict=True))
+        links = [
+            (PooledLink if up.windows else Link)(step, i, up, down) for i, (up, down) in layers
+        ]
+        for link in links:
+            x = link.wake(x)
+        x = step.resize(self.top(step, self.labels(step, x) if self.labels else x), x.columns)
+        for link in reversed(links):
+            x = link.sleep(x)
+        for link in links:
+            link.descend()

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastnn._base.types import Array
+from fastnn._engine.columns import clip
+from fastnn._engine.filters import Filters, Maps
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Activation, Buffer, Cost, Noise, Term
+from fastnn._kernels.ops import Activation, Buffer, Cost, Family, Function, Noise, Term, Windows
 from fastnn._rules.penalties import EncoderGradient, Encoding, Penalty
 
 RECONSTRUCTION_COSTS = {"cross_entropy": Cost.CROSS_ENTROPY, "squared_error": Cost.SQUARED_ERROR}
 NOISES = {"gaussian": Noise.GAUSSIAN, "masking": Noise.MASKING, "salt_pepper": Noise.SALT_PEPPER}
+
+
+def reconstruction_scores(outputs: Buffer, x: Buffer, loss: str) -> Buffer:
+    """The column of minus each row's cost, from the outputs before any sigmoid."""
+    if loss == "cross_entropy":
+        return x.step.dot(clip(x, 0, 1) * outputs) - x.step.cumulant(outputs, Family.BINARY)
+    error = outputs - x
+    return -0.5 * x.step.dot(error * error)
 
 
 class TiedLayer:
@@ -41,6 +51,7 @@ class TiedBackprop:
     noise_level: float
     noise_range: tuple[float, float]
     penalties: Sequence[Penalty] = ()
+    activation: Activation = Activation.SIGMOID
 
     def __post_init__(self) -> None:
         if self.noise in ("masking", "salt_pepper") and self.noise_level > 1:
@@ -50,14 +61,12 @@ class TiedBackprop:
 
     def __call__(self, step: Step, x: Buffer) -> None:
         net = TiedLayer(step, self.W, self.b_hidden, self.b_output)
-        z = x
-        if self.noise:
-            z = step.corrupt(x, NOISES[self.noise], self.noise_level, self.noise_range)
-        h = step.forward(z, net.up)
+        z = self._noisy(step, x)
+        h = step.forward(z, replace(net.up, activation=self.activation))
         output_error = step.loss(
             RECONSTRUCTION_COSTS[self.loss], step.forward(h, net.down.linear), x
         )
-        hidden_error = step.backward(output_error, net.down, h, Activation.SIGMOID)
+        hidden_error = step.backward(output_error, net.down, h, self.activation)
         gradient = EncoderGradient(net.up, [Encoding(step, z, h, hidden_error)])
         for penalize in self.penalties:
             penalize(step, gradient)
@@ -67,3 +76,40 @@ class TiedBackprop:
         step.descend(net.weights, *terms, column_decay=decay)
         step.descend(net.hidden_bias, *(step.mean(own.error) for own in gradient.passes))
         step.descend(net.visible_bias, step.mean(output_error))
+
+    def _noisy(self, step: Step, x: Buffer) -> Buffer:
+        if not self.noise:
+            return x
+        return step.corrupt(x, NOISES[self.noise], self.noise_level, self.noise_range)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledBackprop(TiedBackprop):
+    """For filters, of which only each block's winner is decoded (Masci et al., 2011).
+
+    Gradients are means over the blocks of a map.
+    """
+
+    windows: Windows
+
+    def __call__(self, step: Step, x: Buffer) -> None:
+        weights, bias = (
+            step.parameter("weights", self.W),
+            step.parameter("hidden_bias", self.b_hidden),
+        )
+        filters, z = Filters(step, self.windows, weights, bias), self._noisy(step, x)
+        h, output_bias = (
+            filters.up(z, self.activation),
+            step.parameter("visible_bias", self.b_output),
+        )
+        error = step.loss(RECONSTRUCTION_COSTS[self.loss], filters.down(h) + output_bias, x)
+        hidden_error = replace(filters, bias=None).at(error, h.winners)
+        if self.activation == Activation.SIGMOID:
+            hidden_error *= h.values - h.values * h.values
+        elif self.activation == Activation.RELU:
+            hidden_error *= 1 - step.multiply_add(h.values, scale=-1, function=Function.STEP)
+
+        share = 1 / self.windows.n_blocks
+        filters.descend(filters.outer(z, Maps(hidden_error, h.winners), share))
+        step.descend(weights, filters.outer(error, h, share)[0])
+        step.descend(output_bias, filters.by_channel(step.mean(error)))

@@ -33,11 +33,13 @@ from fastnn._estimator.weights import read_weights, require_some_weight, weighed
 from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.contract import Domain
 from fastnn._kernels.ops import Activation, Buffer
+from fastnn._rules.tied import reconstruction_scores
 
 RANGE_REMEDY = (
     'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does. '
     "For codes of a few states, such as genotypes, there is CategoricalRBM."
 )
+CODE_UNITS = ACTIVATIONS | {"linear": Activation.IDENTITY}
 FEWEST_PIXELS = 8  # whole numbers, to tell them from chance
 CODES = Question("_record_transform", "_read_rows")
 DECODED = Question("_record_decoded", "_read_codes")
@@ -64,7 +66,6 @@ class Block(Transformer, MiniBatchEstimator):
         default="auto", also=AUTO, help='Epochs; "auto" is 100,000 / rows, from 20 to 1,000.'
     )
 
-    components_ = fitted(f.floats("hidden units", "features"))
     validation_scores_ = fitted(
         f.maybe(f.curve),
         "`score` on the `X_val` of the latest fit, if it had one, after each epoch.",
@@ -106,8 +107,8 @@ class Block(Transformer, MiniBatchEstimator):
 
     def _row_scores(self, step: Step, x: Buffer) -> Buffer:
         """The column of minus each scaled row's cost: by default, half its squared error."""
-        error = self._decoder()(step, self._encoder()(step, x)) - x
-        return -0.5 * step.dot(error * error)
+        outputs = self._decoder()(step, self._encoder()(step, x))
+        return reconstruction_scores(outputs, x, "squared_error")
 
     @property
     def _can_pretrain(self) -> bool:
@@ -172,13 +173,13 @@ class Block(Transformer, MiniBatchEstimator):
         return Feed.of(codes)
 
     def _record_transform(self, forward: Forward, feed: Feed) -> Buffer:
-        return forward.read(self._encode(feed), self.components_.dtype)
+        return forward.read(self._encode(feed), self._parameters()[0].dtype)
 
     def _record_scores(self, forward: Forward, feed: Feed) -> Buffer:
         return forward.read(self._inputs(feed).through(self._row_scores, 1), np.float64)
 
     def _record_decoded(self, forward: Forward, codes: Feed) -> Buffer:
-        return forward.read(self._decoder().after(codes), self.components_.dtype)
+        return forward.read(self._decoder().after(codes), self._parameters()[0].dtype)
 
     def _unscale(self, values: Array) -> Array:
         return values if self.scaler_ is None else self.scaler_.inverse_transform(values)
@@ -218,7 +219,7 @@ class Block(Transformer, MiniBatchEstimator):
             self._follow(feed)
         else:
             self.n_features_in_ = feed.n_features
-            rng = self._begin(self._width * self._n_visible)
+            rng = self._begin(self._n_weights)
             self.scaler_ = self._fit_scaler(Columns(self._engine(), feed, extras.weights))
         scaled = self._scale(feed)
         if not resume:
@@ -230,6 +231,10 @@ class Block(Transformer, MiniBatchEstimator):
     @property
     def _n_visible(self) -> int:
         return self.n_features_in_
+
+    @property
+    def _n_weights(self) -> int:
+        return self._width * self._n_visible
 
     def _require_same_shape(self) -> None:
         self._require_unchanged("n_components", len(self.components_), self._width)
@@ -273,6 +278,7 @@ class Block(Transformer, MiniBatchEstimator):
 class TiedBlock(Block):
     """A block with sigmoid hidden units, whose decoder is its encoder transposed."""
 
+    components_ = fitted(f.floats("hidden units", "features"))
     scaler_ = fitted(
         f.maybe(f.scaler("features")),
         "The map from X to the rows on which the weights act, if any.",
@@ -280,7 +286,7 @@ class TiedBlock(Block):
     intercept_hidden_ = fitted(f.floats("hidden units"))
     intercept_visible_ = fitted(f.floats("features"))
 
-    _activation = "sigmoid"
+    _activation: Any = "sigmoid"
     _parameter_names: ClassVar[tuple[str, ...]] = (
         "components_",
         "intercept_hidden_",
@@ -330,14 +336,17 @@ class TiedBlock(Block):
         # A visible unit's weights lie together, so that a zero in the input skips them.
         self.components_ = weights.astype(self.dtype, order="F")
         self.intercept_hidden_ = np.zeros(len(weights), self.dtype)
-        self.intercept_visible_ = np.zeros(weights.shape[1], self.dtype)
+        self.intercept_visible_ = np.zeros(self._n_visible, self.dtype)
         if self._is_binary:
             n = scaled.feed.n_rows
-            on = (n * scaled.mean.clip(0, 1) + 1) / (n + 2)
+            on = (n * self._first_means(scaled)[: self.n_features_in_].clip(0, 1) + 1) / (n + 2)
             self.intercept_visible_[: len(on)] = np.log(on / (1 - on))
 
+    def _first_means(self, scaled: Columns) -> Array:
+        return scaled.mean
+
     def _encoder(self) -> Dense:
-        return Dense(self.components_.T, self.intercept_hidden_, ACTIVATIONS[self._activation])
+        return Dense(self.components_.T, self.intercept_hidden_, CODE_UNITS[self._activation])
 
     def _decoder(self) -> Dense:
         activation = Activation.SIGMOID if self._is_binary else Activation.IDENTITY

@@ -118,7 +118,7 @@ class BoltzmannBlock(BoltzmannSettings):
         return Machine(step, self._model).phase(v).hidden.means
 
     def _encode(self, feed: Feed) -> Feed:
-        return self._inputs(feed).through(self._hidden_means, len(self.components_))
+        return self._inputs(feed).through(self._hidden_means, self._n_features_out)
 
     def _keep_normalizable(self) -> None:
         """With a discrete layer, any weights are."""
@@ -161,9 +161,6 @@ class BoltzmannBlock(BoltzmannSettings):
         variances, own = (rows @ directions.T).var(axis=0), weights[: len(directions)]
         if len(own) > 1 and variances[0] > 2 * variances[1]:
             own[...] = directions * np.linalg.norm(own, axis=1, keepdims=True)
-
-    def _first_means(self, scaled: Columns) -> Array:
-        return scaled.mean
 
     def _start_units(self, mean: Array) -> None:
         """All but the weights and the visible biases."""
@@ -335,9 +332,7 @@ class BoltzmannBlock(BoltzmannSettings):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        f.need(
-            self.components_.shape[1] == self._n_visible, "components_ has another width than X."
-        )
+        f.need(len(self.intercept_visible_) == self._n_visible, "it has another width than X.")
         if "hidden_" not in vars(self):  # format 1
             return
         n_arrays = len(HIDDEN_UNITS[self.hidden_].shape_names)

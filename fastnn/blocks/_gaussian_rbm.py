@@ -21,8 +21,7 @@ from fastnn._engine.feed import Feed, Scaler
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.scaling import for_gaussian_units
-from fastnn._kernels.ops import Activation
+from fastnn._estimator.scaling import channel_z_scores, for_gaussian_units
 from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.divergence import ContrastiveDivergence
 from fastnn._rules.boltzmann.machine import Model
@@ -30,24 +29,25 @@ from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.mixture_fit import MixtureFit, Separation
 from fastnn._rules.boltzmann.stability import weaken_couplings
 from fastnn.blocks._block import Extras
-from fastnn.blocks._boltzmann import BoltzmannBlock
+from fastnn.blocks._pooled import PooledMachine
 
 REACH, MOST_HASTE = 10.0, 20
 
 
 @declared
-class GaussianRBM(BoltzmannBlock):
+class GaussianRBM(PooledMachine):
     """Restricted Boltzmann machine with Gaussian visible units.
 
     It takes any real data, and z-scores it. Samples, reconstructions and log-densities are in the
     data's own units.
     """
 
-    n_components: int | str = setting(
+    n_components: Any = setting(
         default="auto",
         kw_only=False,
         also=AUTO,
-        help='Hidden units; "auto" is four per feature, from 16 to 256. Far more than the data '
+        help='Hidden units or a `Conv`; "auto" is four per feature, from 16 to 256. Far more than the '
+        "data "
         "needs sum to little more than one normal distribution.",
     )
     learn_variance: bool = setting(
@@ -90,7 +90,7 @@ class GaussianRBM(BoltzmannBlock):
     is_constant_ = fitted(f.flags("features"), "The columns that have never varied.")
 
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"max_variance": None}
-    _parameter_names = *BoltzmannBlock._parameter_names, "log_variance_"
+    _parameter_names = *PooledMachine._parameter_names, "log_variance_"
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"mixture_variances_": None}
     _tempered_sweeps = 2
 
@@ -108,7 +108,8 @@ class GaussianRBM(BoltzmannBlock):
         return float(np.log(self.scaler_.scale).sum())
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
-        return for_gaussian_units(columns)
+        w = self._own_windows
+        return channel_z_scores(columns, w.channels) if w else for_gaussian_units(columns)
 
     @property
     def _width(self) -> int:
@@ -117,7 +118,9 @@ class GaussianRBM(BoltzmannBlock):
 
     def _auto_rate(self) -> float:
         """A visible mean is a sum over the hidden units, with no sigmoid to bound it."""
-        return min(0.05 / math.sqrt(self._width), 0.01)
+        return (
+            super()._auto_rate() if self.convolutions_ else min(0.05 / math.sqrt(self._width), 0.01)
+        )
 
     def _needs_tempering(self, separation: Separation, n_rows: int) -> bool:
         return not self._is_large(n_rows) or super()._needs_tempering(separation, n_rows)
@@ -130,14 +133,14 @@ class GaussianRBM(BoltzmannBlock):
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
         super()._initialize(scaled, rng)
-        variances = np.maximum(scaled.moments[1] ** 2, self.min_variance)
+        variances = np.maximum(self._alike_in_channels(scaled.moments[1] ** 2), self.min_variance)
         self.log_variance_ = np.log(variances).clip(*self._log_variance_bounds).astype(self.dtype)
         self.is_constant_ = np.ones(self.n_features_in_, bool)
 
     def _learn(self, scaled: Feed, partial: bool, extras: Extras) -> None:
         if self.is_constant_.any():
             low, high, _ = Columns(self._engine(), scaled).extent
-            self.is_constant_ &= (low == 0) & (high == 0)
+            self.is_constant_ &= self._alike_in_channels((low == 0) & (high == 0)) == 1
         super()._learn(scaled, partial, extras)
 
     def _rule(
@@ -206,5 +209,5 @@ class GaussianRBM(BoltzmannBlock):
         return math.log(self.min_variance), math.log(most)
 
     def _encoder(self) -> Dense:
-        weights = self.components_ * np.exp(-self.log_variance_)
-        return Dense(weights.T, self.intercept_hidden_, Activation.SIGMOID)
+        weights = self.components_ * np.resize(np.exp(-self.log_variance_), self._fan_in)
+        return replace(super()._encoder(), weights=weights.T)

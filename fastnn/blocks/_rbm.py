@@ -12,6 +12,7 @@ from fastnn._base.checks import (
 )
 from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, setting
 from fastnn._estimator.streaming import on_snapshot
@@ -20,19 +21,17 @@ from fastnn._rules.boltzmann.annealing import cumulants
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn.blocks._binary import BinaryBlock
 from fastnn.blocks._block import Extras
+from fastnn.blocks._pooled import ACTIVE_BLOCKS, PooledMachine
 
 
 @declared
-class RBM(BinaryBlock):
+class RBM(PooledMachine, BinaryBlock):
     """Restricted Boltzmann machine with binary visible units."""
 
-    n_components: int = setting(default=256, kw_only=False, help="Hidden units.")
     sparsity_target: float | str | None = setting(
-        default="auto",
-        also=AUTO,
         help='The mean activation to pull each hidden unit toward. "auto" is 0.1 when the block '
         'pre-trains a classifier or regressor, which makes SGD\'s "auto" rate 0.3; otherwise'
-        " None.",
+        f" None. For each block of a `Conv` it is {ACTIVE_BLOCKS}.",
     )
     solver: str = setting(
         default="auto",
@@ -63,6 +62,7 @@ class RBM(BinaryBlock):
             raise ValueError('Given weights act on rows in [0, 1], so input_range must be "check".')
         model.n_features_in_, model.scaler_, model.validation_scores_ = W.shape[1], None, None
         model._begin(W.size)
+        model._begin_images()
         model.components_ = np.array(W, model.dtype, order="F")
         model.intercept_hidden_ = np.zeros(len(W), model.dtype)
         model.intercept_visible_ = np.array(b_visible, model.dtype)
@@ -91,13 +91,20 @@ class RBM(BinaryBlock):
 
         def score(v: Array) -> Array:
             units = range(n_units) if exact else [rng.integers(n_units, size=len(v))]
-            inputs = v @ self.components_.T + self.intercept_hidden_
+            inputs = None if self.convolutions_ else v @ self.components_.T + self.intercept_hidden_
             return n_units * np.mean([self._log_conditional(v, inputs, i) for i in units], axis=0)
 
         return np.concatenate([score(v) for v in chunks])
 
-    def _log_conditional(self, v: Array, inputs: Array, unit: Any) -> Array:
+    def _log_conditional(self, v: Array, inputs: Array | None, unit: Any) -> Array:
         flip = 1 - 2 * v[np.arange(len(v)), unit]
+        if inputs is None:  # a pixel moves the inputs of many places, so the image is scored afresh
+            other = v.copy()
+            other[np.arange(len(v)), unit] += flip
+            both = Feed.of(np.r_[v, other]).through(self._row_scores, 1)
+            return -np.logaddexp(
+                0, np.diff(self._engine(np.float64).evaluate(both).reshape(2, -1).T)[:, 0]
+            )
         flipped = inputs + flip[:, None] * self.components_.T[unit]
         engine, model = self._engine(np.float64), self._model
         gain = cumulants(engine, model, flipped) - cumulants(engine, model, inputs)
@@ -107,16 +114,19 @@ class RBM(BinaryBlock):
     def _solver(self) -> str:
         if self.solver != "auto":
             return self.solver
-        is_by_hand = self.learning_rate != "auto" or self.weight_decay
+        is_by_hand = (
+            self.learning_rate != "auto" or self.weight_decay
+        ) and not self._is_convolutional
         return "sgd" if is_by_hand and self.hidden == "binary" else "adam"
 
     def _prepare_as_layer(self) -> None:
         super()._prepare_as_layer()
-        self.solver = "sgd" if self.solver == "auto" else self.solver
+        if self.solver == "auto" and not self._is_convolutional:
+            self.solver = "sgd"
 
     def _prepare_for_fine_tuning(self) -> None:
         """The plain code is dense, and tells classes apart less well than a sparse one."""
-        if self.sparsity_target == "auto":
+        if self.sparsity_target == "auto" and not self._is_convolutional:
             self.sparsity_target = 0.1
             self._raise_default_rate()
 

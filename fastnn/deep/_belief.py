@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
-from itertools import pairwise
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from fastnn._base.checks import (
 )
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, softmax
-from fastnn._engine.dense import Dense
+from fastnn._engine.dense import Dense, Unpooled
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
 from fastnn._estimator import encoding
@@ -29,23 +29,24 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.images import ImageReader
 from fastnn._estimator.kept import (
     PREDICTION,
     TRANSFORM,
 )
 from fastnn._estimator.labels import encode_labels, read_labels
-from fastnn._estimator.scaling import clipped, identity, shared_units, unit_range
+from fastnn._estimator.scaling import channel_range, clipped, identity, shared_units, unit_range
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier
 from fastnn._estimator.training import MiniBatchEstimator
-from fastnn._estimator.validation import layer_sizes, require_targets
-from fastnn._kernels.ops import Activation, Buffer, Function
+from fastnn._estimator.validation import require_targets
+from fastnn._kernels.ops import Activation, Buffer, Function, Pooling, Source
 from fastnn._rules.belief import Labels, WakeSleep
 from fastnn._rules.boltzmann.classifier import class_scores
 from fastnn._rules.boltzmann.gibbs import run_chains
 from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.boltzmann.mixture import Mixture, draw_states
-from fastnn._rules.settings import check_settings
+from fastnn._rules.settings import LAYERS, check_settings
 from fastnn.blocks import BINARY_CONTRAST, RBM, GaussianRBM
 from fastnn.deep._layer_checks import MATRICES, VECTORS, need_layers, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
@@ -78,15 +79,18 @@ class LabelledRBM(RBM):
 
 
 @declared
-class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader):
+class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator, TableReader):
     """A generative stack: an RBM on top, and below it layers that pass its samples down.
 
     RBMs are trained one layer at a time, and then all together by the up-down form of wake-sleep.
     Given `y`, the top RBM models the labels too, and the network can classify or draw a class.
     """
 
-    hidden_layer_sizes: Sequence[int] | int = setting(
-        default=(256, 256), kw_only=False, help="The units of each hidden layer, from the input up."
+    hidden_layer_sizes: Any = setting(
+        default=(256, 256),
+        kw_only=False,
+        also=LAYERS,
+        help="The units of each hidden layer, from the input up. The first may each be a `Conv`.",
     )
     pretrain: Any = setting(
         default=None,
@@ -136,7 +140,15 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         f.curve, "Each wake-sleep epoch's mean reconstruction loss, summed over the layers."
     )
 
-    _predicts_from = "coefs_", "intercepts_", "scaler_", "top_", "classes_"
+    _predicts_from = (
+        "coefs_",
+        "intercepts_",
+        "scaler_",
+        "top_",
+        "classes_",
+        "convolutions_",
+        "image_shape_",
+    )
     _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.02, "adam": 0.001}
 
     def __sklearn_tags__(self) -> Any:
@@ -151,17 +163,15 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
             feed = self._read(X) if resume else self._read_first(X)
             codes = self._read_labels(y, feed.n_rows, resume)
             if resume:
-                fitted = [len(block.components_) for block in self.blocks_]
-                self._require_unchanged("hidden_layer_sizes", fitted, self._widths()[1:])
+                fitted = [*self.convolutions_, *self._dense_widths]
+                self._require_unchanged("hidden_layer_sizes", fitted, self._layers_asked)
                 self._follow(feed)
             else:
                 self._pretrain(feed, codes)
             if self.max_iter:
                 feed = feed.scaled(self.scaler_)
                 top = self.top_._rule(feed)
-                rule = WakeSleep(
-                    self._ups(), self._downs(), top, self._labels(codes), self._is_real
-                )
+                rule = WakeSleep(self._ups(), self._downs(), top, self._labels(codes))
                 self._train(feed, rule, partial=False)
         return self
 
@@ -195,10 +205,9 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         run_chains(engine, top._model, states, int(n_steps), rng, clamped, means=rows)
 
         rows, states = rows[:, :width], states[:, :width]
-        for i, layer in reversed(list(enumerate(self._downs()))):
-            is_real = self._is_real and i == 0
-            down = Dense(*layer, Activation.IDENTITY if is_real else Activation.SIGMOID)
-            rows = engine.evaluate(down.after(Feed.of(states)))
+        for down in reversed(self._downs()):
+            rows = engine.evaluate(_going_down(down, states, rng))
+            is_real = down.activation == Activation.IDENTITY
             states = rng.normal(rows) if is_real else draw_states(rows, None, rng).view(np.uint8)
         varies = ~self.blocks_[0].is_constant_ if self._is_real else True
         return self.scaler_.inverse_transform((rows if means else states) * varies)
@@ -240,8 +249,9 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         """What the top layer gets from the mean activities below it, and from no label."""
         feed, top = feed.scaled(self.scaler_), self.top_
         for layer in self._ups():
-            feed = Dense(*layer, Activation.SIGMOID).after(feed)
-        feed = Dense(top.components_.T[: feed.n_features], top.intercept_hidden_).after(feed)
+            feed = layer.after(feed)
+        weights = top.components_.T[: None if top.convolutions_ else feed.n_features]
+        feed = replace(top._encoder(), weights=weights, activation=Activation.IDENTITY).after(feed)
         return forward.read(feed, dtype)
 
     def _record_posterior(self, inputs: Buffer) -> Buffer:
@@ -252,12 +262,13 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.top_.components_)
+        return self.top_._n_features_out
 
     # Layers
 
     def _parameters(self) -> Sequence[Array]:
-        below = (array for layer in (*self._ups(), *self._downs()) for array in layer)
+        layers: Any = *self._ups(), *self._downs()
+        below = (array for layer in layers for array in (layer.weights, layer.bias))
         return *self.top_._parameters(), *below
 
     def _auto_rate(self) -> float:
@@ -265,14 +276,28 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         rate = super()._auto_rate()
         return min(rate, 1 / len(self.intercepts_[0])) if self._is_real else rate
 
-    def _ups(self) -> list[tuple[Array, Array]]:
-        return list(zip(self.coefs_, self.intercepts_, strict=True))
+    def _ups(self) -> list[Dense]:
+        layers = zip_longest(self.coefs_, self.intercepts_, self._windows[: len(self.coefs_)])
+        return [Dense(W, b, Activation.SIGMOID, None, w, Pooling.SOFT) for W, b, w in layers]
 
-    def _downs(self) -> list[tuple[Array, Array]]:
-        return list(zip(self.generative_coefs_, self.generative_intercepts_, strict=True))
+    def _downs(self) -> list[Dense]:
+        downs = []
+        for up, *layer in zip(
+            self._ups(), self.generative_coefs_, self.generative_intercepts_, strict=True
+        ):
+            activation = Activation.IDENTITY if self._is_real and not downs else Activation.SIGMOID
+            downs.append((Unpooled if up.windows else Dense)(*layer, activation, None, up.windows))
+        return downs
 
     def _pretrain(self, feed: Feed, codes: Array | None) -> None:
-        rng = self._begin(2 * sum(a * b for a, b in pairwise(self._widths())))
+        require_a_layer(self.hidden_layer_sizes)
+        rng = self._begin(2 * sum(a * b for a, b in self._weight_shapes(self._n_inputs)))
+        if self.convolutions_ and (feed.schema or feed.has_gaps):
+            raise ValueError("An image needs numbers, with no categories, dates or gaps (NaN).")
+        if codes is not None and self.convolutions_ == self._layers_asked:
+            raise ValueError(
+                "Labels join the top layer, so hidden_layer_sizes must end with a number."
+            )
         columns = Columns(self._engine(), feed)
         is_mixed = bool(feed.schema or feed.has_gaps)
         unit = encoding.fit_encoder(columns, encoding.UNIT) if is_mixed else None
@@ -280,7 +305,11 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
             Columns(self._engine(), feed.scaled(unit)) if unit else columns, rng
         )
         is_real = bool(below) and not below[0]._is_binary
-        if is_real and (is_mixed or codes is not None):
+        if self.convolutions_:
+            self.scaler_ = (
+                identity(columns) if is_real else channel_range(columns, self.image_shape_[2])
+            )
+        elif is_real and (is_mixed or codes is not None):
             self.scaler_ = encoding.for_supervised(columns, "auto", encoding.STRAIGHT)
         else:
             self.scaler_ = unit or (identity if is_real else _into_unit_range)(columns)
@@ -319,7 +348,7 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
             self.top_._take_rows_of(self)
 
     def _make_blocks(self, columns: Columns, rng: np.random.Generator) -> list[Any]:
-        pretrain, depth = self.pretrain, len(self._widths()) - 1
+        pretrain, depth = self.pretrain, len(self._layers_asked)
         if pretrain is None:
             pretrain = [RBM()] * depth
             if depth > 1 and not (_is_nearly_binary(columns) or _is_pixels(columns)):
@@ -338,20 +367,20 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
     def _divide_by_sigma(self, block: GaussianRBM) -> Scaler:
         """Measure each real unit in its own σ, where the energy is that of (28.11)."""
         for array in self.generative_coefs_[0], self.generative_intercepts_[0]:
-            array *= np.exp(-block.log_variance_ / 2)
+            array *= np.resize(np.exp(-block.log_variance_ / 2), array.shape[-1])
         return replace(block.scaler_, scale=1 / block.sigma_)
 
     @property
     def _is_real(self) -> bool:
         return not self.blocks_[0]._is_binary
 
-    def _widths(self) -> list[int]:
-        require_a_layer(self.hidden_layer_sizes)
-        return [self._n_inputs, *layer_sizes(self.hidden_layer_sizes)]
+    @property
+    def _dense_widths(self) -> list[int]:
+        return [len(block.components_) for block in self.blocks_[len(self._windows) :]]
 
     @property
     def _width_below_top(self) -> int:
-        return len(self.intercepts_[-1]) if self.intercepts_ else self._n_inputs
+        return self.blocks_[-2]._n_features_out if self.intercepts_ else self._n_inputs
 
     # Labels
 
@@ -373,9 +402,8 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
     def _labels(self, codes: Array | None) -> Labels | None:
         if codes is None:
             return None
-        return Labels(
-            sparse.eye_array(len(self._classes()), format="csr")[codes], self._widths()[-2]
-        )
+        width = self._weight_shapes(self._n_inputs)[-1][0]
+        return Labels(sparse.eye_array(len(self._classes()), format="csr")[codes], width)
 
     def _starting_classes(self, y: Any, count: int, rng: np.random.Generator) -> Array:
         classes = self._classes()
@@ -391,29 +419,39 @@ class DeepBeliefNetwork(Classifier, Transformer, MiniBatchEstimator, TableReader
         self._give_rows_to_first_block()
 
     def _check_fitted(self) -> None:
-        widths = [self._n_inputs, *map(len, self.intercepts_)]
-        need_layers(self, [*pairwise(widths)])
-        need_shapes("generative_coefs_", self.generative_coefs_, [W.T.shape for W in self.coefs_])
-        need_shapes(
-            "generative_intercepts_", self.generative_intercepts_, [[w] for w in widths[:-1]]
-        )
-
+        super()._check_fitted()
+        *shapes, top_shape = self._shapes(self._n_inputs, self._dense_widths)
+        need(len(shapes) + 1 == len(self.blocks_), "blocks_ must have one for each layer.")
+        need_layers(self, shapes)
+        need_stack(self, shapes)
         *below, first_top = self.blocks_
-        need_stack(below, [*pairwise(widths)])
+        need_shapes("generative_coefs_", self.generative_coefs_, [W.T.shape for W in self.coefs_])
+        widths = [block.intercept_visible_.shape for block in below]
+        need_shapes("generative_intercepts_", self.generative_intercepts_, widths)
         is_stack = all(type(block) is RBM for block in below[1:])
         need(is_stack and LabelledRBM not in map(type, below), "blocks_ has a block out of place.")
 
         n_classes = 0 if self.classes_ is None else len(self.classes_)
-        n_visible = widths[-1] + n_classes
+        n_visible = top_shape[0] + n_classes
         for top in first_top, self.top_:
             need(type(top) is (LabelledRBM if n_classes else RBM), "top_ does not suit classes_.")
             need(
                 getattr(top, "n_classes_", 0) == n_classes, "top_ has other classes than classes_."
             )
-            need_shapes("top_", [top.components_], [(len(first_top.components_), n_visible)])
+            need_shapes("top_", [top.components_], [(top_shape[1], n_visible)])
+            need(top._windows == first_top._windows, "top_ has other filters than blocks_.")
         means = [] if self.class_means_ is None else [self.class_means_]
         need_shapes("class_means_", means, [(n_classes, n_visible)] if n_classes else [])
-        super()._check_fitted()
+
+
+def _going_down(layer: Any, states: Array, rng: np.random.Generator) -> Feed:
+    """For filters, the unit that is on in a block is any of them."""
+    if not layer.windows:
+        return layer.after(Feed.of(states))
+    winners = Source(rng.integers(layer.windows.block_size, size=states.shape).astype(np.float32))
+    return Feed.of(states).through(
+        lambda step, h: layer(step, h, step.batch(winners)), len(layer.bias)
+    )
 
 
 def _is_nearly_binary(columns: Columns) -> bool:

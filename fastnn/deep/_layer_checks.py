@@ -12,9 +12,12 @@ BLOCK = part(RBM, GaussianRBM, AutoEncoder, PSD)
 MATRICES, VECTORS = list_of(floats(None, None)), list_of(floats(None))
 
 
-def need_stack(blocks: Sequence[Any], shapes: Sequence[tuple[int, int]]) -> None:
-    """For layers whose weights have these (inputs, outputs)."""
+def need_stack(model: Any, shapes: Sequence[tuple[int, int]]) -> None:
+    """For its first blocks, whose weights must have these (inputs, outputs)."""
+    blocks = model.blocks_[: len(shapes)]
     need_shapes("blocks_", [block.components_.T for block in blocks], shapes)
+    windows = [own for block in model.blocks_ for own in getattr(block, "_windows", ())]
+    need(windows == model._windows, "blocks_ has other convolutional layers than the model.")
 
 
 def need_layers(model: Any, shapes: Sequence[tuple[int, int]]) -> None:

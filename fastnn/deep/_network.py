@@ -290,7 +290,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
             weights = np.r_[weights, np.full(self.n_unlabeled_, weights.mean())]
         columns = Columns(self._engine(), feed, weights)
         self.scaler_ = self._fit_scaler(columns, blocks, is_stream)
-        self.penalty_, self.weight_decay_ = None, 0.0
+        self.penalty_, self.auto_epochs_, self.weight_decay_ = None, None, 0.0
         self._check_tuning(self._layer_shapes(), is_stream)
         require_room_to_train(sum(a * b for a, b in self._layer_shapes()), self.dtype)
         fit_blocks(blocks, feed.scaled(self.scaler_))
@@ -307,7 +307,9 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
             self.coefs_[-1] *= gain[:, None]
         if blocks:
             blocks[0]._take_rows_of(self)
-        if not self.convolutions_:
+        if self.convolutions_:  # so that the briefest fit is the best constant
+            self.coefs_[-1][:] = 0
+        else:
             self._silence_idle_inputs(feed, is_stream)
 
     def _silence_idle_inputs(self, feed: Feed, is_stream: bool) -> None:
@@ -327,6 +329,13 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
     def _choose_penalty(
         self, train: Examples, validation: Examples | None, rng: np.random.Generator
     ) -> None:
+        if self.convolutions_:
+            targets = self._problem(train).targets
+            self.intercepts_[-1][:] = best_constant(targets, train.feed.rows, self.n_outputs_)
+            stops_early = validation and self.early_stopping
+            if self.max_iter == "auto" and self.distort is None and not stops_early:
+                self._choose_epochs(train, rng)
+            return
         is_brief = self.max_iter != "auto" and int(self.max_iter) <= FEW_EPOCHS
         if self.weight_decay != "auto" or self.solver == "lm" or is_brief or self.n_unlabeled_:
             return
@@ -401,6 +410,8 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
 
     def _auto_rate(self) -> float:
         """Sigmoids are flat, and need larger steps where the data gives them few."""
+        if self.convolutions_ and not self.blocks_:
+            return super()._auto_rate()
         boost = min(max(math.sqrt(MANY_ROWS / self.n_samples_seen_), 1), 10)
         rate = super()._auto_rate() * (boost if "sigmoid" in self.activations_ else 1)
         if not self._follows_penalty:
@@ -424,7 +435,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         super()._fine_tune(train, validation, partial)
 
     def _upgrade_fitted_format_1(self) -> None:
-        self.penalty_, self.weight_decay_ = None, float(self.weight_decay)
+        self.penalty_, self.auto_epochs_, self.weight_decay_ = None, None, float(self.weight_decay)
         self.mean_weight_ = self.__dict__.pop("weight_seen_") / self.n_samples_seen_
         if self.blocks_:
             self.blocks_ = with_own_first(self.blocks_)
@@ -437,7 +448,8 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         n_hidden = len(shapes) - 1
         need(len(self.activations_) == n_hidden, "activations_ must have one per hidden layer.")
         if self.blocks_:
-            need_stack(self.blocks_, shapes[:-1])
+            need(len(self.blocks_) == n_hidden, "blocks_ must have one per hidden layer.")
+            need_stack(self, shapes[:-1])
 
     @property
     def _dense_widths(self) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,22 +14,27 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.base import PRECISION, Seeded, Transformer
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.frames import pass_names
+from fastnn._estimator.images import ImageReader
 from fastnn._estimator.kept import (
     TRANSFORM,
 )
 from fastnn._estimator.validation import draw_seed, read_feed
 from fastnn._kernels.ops import Buffer
+from fastnn._rules.settings import LAYERS
 from fastnn.blocks import AutoEncoder
 from fastnn.deep._layer_checks import BLOCK, need_stack
 from fastnn.deep._pretraining import fit_blocks, make_blocks, require_a_layer, with_own_first
 
 
 @declared
-class StackedEncoder(Transformer, Seeded):
+class StackedEncoder(Transformer, ImageReader, Seeded):
     """A deep encoder, trained without labels one layer at a time."""
 
-    hidden_layer_sizes: Sequence[int] | int = setting(
-        default=(256, 128), kw_only=False, help="The units of each hidden layer, from the input up."
+    hidden_layer_sizes: Any = setting(
+        default=(256, 128),
+        kw_only=False,
+        also=LAYERS,
+        help="The units of each hidden layer, from the input up. The first may each be a `Conv`.",
     )
     pretrain: Any = setting(
         default=None,
@@ -51,8 +55,9 @@ class StackedEncoder(Transformer, Seeded):
             require_a_layer(self.hidden_layer_sizes)
             default = AutoEncoder(noise="masking", input_range="scale")
             rng = np.random.default_rng(draw_seed(self.random_state))
+            feed = read_feed(self, X, reset=True)
             blocks = make_blocks(self, default if self.pretrain is None else self.pretrain, rng)
-            fit_blocks(blocks, read_feed(self, X, reset=True))
+            fit_blocks(blocks, feed)
             pass_names(self, blocks[0])
             self.blocks_ = blocks
         return self
@@ -92,5 +97,5 @@ class StackedEncoder(Transformer, Seeded):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        widths = [self.n_features_in_, *(len(block.components_) for block in self.blocks_)]
-        need_stack(self.blocks_, widths)
+        dense = [len(block.components_) for block in self.blocks_[len(self._windows) :]]
+        need_stack(self, self._shapes(self.n_features_in_, dense))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -17,17 +19,20 @@ from fastnn._base.checks import (
 )
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
+from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed
+from fastnn._engine.run import Run
 from fastnn._estimator import fields as f
 from fastnn._estimator import penalty
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.holdout import Holdout
+from fastnn._estimator.holdout import Holdout, LossMeter
 from fastnn._estimator.loop import drive
 from fastnn._estimator.stopping import Patience, StoppingRules
 from fastnn._estimator.training import MiniBatchEstimator
 from fastnn._estimator.weights import epsilon_for, usual_share
 from fastnn._kernels.ops import Cost, Source
 from fastnn._rules.network import Backpropagation, Network, Targets
+from fastnn.deep import _duration
 from fastnn.deep._affine import AffineDistortion
 from fastnn.deep._examples import Examples
 from fastnn.deep._marquardt import SETTLING, Marquardt, MarquardtSolver, assign, require_few_weights
@@ -68,8 +73,8 @@ class FineTuner(MiniBatchEstimator):
     weight_decay: float | str = setting(
         default="auto",
         also=AUTO,
-        help='"auto" chooses it on held-out rows, and is 0 for large images and sparse matrices '
-        "and for `partial_fit`; see docs/tables.md. Each step shrinks the weights by this "
+        help='"auto" chooses it on held-out rows, follows the length of the fit for a `Conv`, and '
+        "is 0 for other large images, sparse matrices and `partial_fit`. Each step shrinks the weights by this "
         "times the rate, and under Adam that is apart from the gradient, as in AdamW.",
     )
     batch_size: int | str = setting(
@@ -81,7 +86,7 @@ class FineTuner(MiniBatchEstimator):
         default="auto",
         also=AUTO,
         help='Epochs. "auto" follows `penalty_`, and without one is at least 100 epochs and '
-        "1,500 steps.",
+        "1,500 steps. With a `Conv` it is `auto_epochs_`.",
     )
 
     scaler_ = fitted(
@@ -89,6 +94,9 @@ class FineTuner(MiniBatchEstimator):
     )
     penalty_ = fitted(
         f.maybe(f.POSITIVE), 'What the trials for ``weight_decay="auto"`` chose, if there were any.'
+    )
+    auto_epochs_ = fitted(
+        f.maybe(f.scalar(COUNT)), 'With a `Conv`, what trials chose for ``max_iter="auto"``.'
     )
     weight_decay_ = fitted(f.FINITE, "That of the latest fit.")
     validation_loss_curve_ = fitted(
@@ -100,6 +108,7 @@ class FineTuner(MiniBatchEstimator):
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {
         "mean_weight_": None,
         "penalty_": None,
+        "auto_epochs_": None,
         "weight_decay_": None,
         "weight_seen_": f.POSITIVE,
     }
@@ -161,6 +170,9 @@ class FineTuner(MiniBatchEstimator):
     def _epochs(self, n_rows: int) -> int:
         if self.max_iter != "auto":
             return int(self.max_iter)
+        if self.convolutions_:
+            per_epoch = -(-n_rows // self._batch_size(n_rows))
+            return self.auto_epochs_ or _duration.longest_fit(per_epoch, self.distort is not None)
         if self._follows_penalty:
             return penalty.epochs_for(
                 self.penalty_, n_rows, self._batch_size(n_rows), len(self._network().intercepts[-1])
@@ -173,12 +185,37 @@ class FineTuner(MiniBatchEstimator):
     def _choose_decay(self, n_rows: int, share: float) -> float:
         if self.weight_decay != "auto":
             return float(self.weight_decay)
+        if self.convolutions_:
+            return self._decay_over(self._epochs(n_rows) * -(-n_rows // self._batch_size(n_rows)))
         if self.solver == "lm" or self.penalty_ is None:
             return self.weight_decay_ if self.solver == "lm" else 0.0
         own = self.penalty_ * share
         if self.solver == "sgd":
             return SGD_PENALTY * own / n_rows
         return penalty.decay_for(own, n_rows, self._batch_size(n_rows), self._rate())
+
+    def _decay_over(self, n_steps: int) -> float:
+        """For filters. Those that were pre-trained have much to lose by it, and so has SGD."""
+        if self.weight_decay != "auto":
+            return float(self.weight_decay)
+        is_due = self.solver == "adam" and not self.blocks_
+        return _duration.decay_for(n_steps, self._rate()) if is_due else 0.0
+
+    def _choose_epochs(self, train: Examples, rng: np.random.Generator) -> None:
+        engine, size = self._engine(), self._batch_size(train.feed.n_rows)
+        self.n_samples_seen_ = train.feed.n_rows  # the rate may follow it
+
+        def loss_after(kept: penalty.Problem, held: penalty.Problem, epochs: int) -> float:
+            network, batches = deepcopy(self._network()), kept.feed.batches(size, self.seed_, True)
+            decay = self._decay_over(epochs * batches.per_epoch)
+            descent = replace(self._descent(False), weight_decay=decay, state={})
+            rule = Backpropagation(network, kept.targets, self.dropout)
+            program = engine.record(kept.feed, rule, batches.largest, descent)
+            Run(engine, program, batches, epochs, descent).finish()
+            return LossMeter(engine, held.feed, held.targets, network)()
+
+        longest = self._epochs(train.feed.n_rows)
+        self.auto_epochs_ = _duration.choose_epochs(self._problem(train), longest, loss_after, rng)
 
     def _problem(self, examples: Examples) -> penalty.Problem:
         n_outputs = len(self._network().intercepts[-1])
@@ -207,11 +244,14 @@ class FineTuner(MiniBatchEstimator):
             if self.solver == "lm":
                 self._train_by_marquardt(feed, targets, holdout)
             else:
-                rule = Backpropagation(self._network(), targets, self.dropout)
+                rule = self._rule(targets)
                 self._train(feed, rule, partial, holdout, self.distort, epsilon_for(share))
         finally:
             if holdout:
                 holdout.restore_best()
+
+    def _rule(self, targets: Targets) -> Rule:
+        return Backpropagation(self._network(), targets, self.dropout)
 
     def _holdout(self, validation: Examples) -> Holdout:
         targets = self._targets(validation)

@@ -157,6 +157,7 @@ class Member:
             n_samples_seen_=len(training_set.rows),
             n_unlabeled_=0,
             penalty_=None,
+            auto_epochs_=None,
             weight_decay_=self.network_settings.weight_decay,
             mean_weight_=1.0,
             loss_curve_=self.run.losses,

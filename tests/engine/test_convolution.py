@@ -18,6 +18,11 @@ from ..reference.random import Draws
 from ..support import assert_close, assert_gradients, assert_same_bits, make_engine, seeds
 
 
+@pytest.fixture(autouse=True)
+def _small_parts(monkeypatch):
+    monkeypatch.setattr("fastnn._engine.filters.PART_BLOCKS", 8)
+
+
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
@@ -116,7 +121,7 @@ def test_threads_change_no_bit(backend, channels, eager_threads):
     X, *others = problem(conv, shape, 23, 0)
     one, *more = (
         run_all(make_engine(backend, np.float32, count), conv, shape, X / 3, *others)
-        for count in (1, 2, 5)
+        for count in (1, 2, 13)
     )
     for found in more:
         assert_same_bits(found.values(), one.values())

@@ -105,29 +105,29 @@ def deconvolve(op: Any, context: Context) -> None:
 
 @compiled
 def correlate(op: Any, context: Context) -> None:
-    w, images, maps = (
-        record(op.windows, WINDOWS),
-        matrix(op.input, context),
-        matrix(op.maps, context),
-    )
-    winners, output = matrix(op.winners, context), matrix(op.output, context)
-    totals, (first, stop) = matrix(op.totals, context)[0], my_rows(w.filters, context, 1)
+    w, images = record(op.windows, WINDOWS), matrix(op.input, context)
+    maps, winners = matrix(op.maps, context), matrix(op.winners, context)
+    output, totals, n = matrix(op.output, context), matrix(op.totals, context), len(maps)
     windows = np.empty((w.pool_height * w.pool_width, output.shape[1]), output.dtype)
-    sums = np.empty_like(output[first:stop])  # one image's, so that no sum is too long
-    share, own_totals = output.dtype.type(1 / len(maps)), np.zeros(w.filters)
-    output[first:stop].fill(0)
-    for row in range(len(maps) if first < stop else 0):
-        sums.fill(0)
-        for block in range(w.map_height * w.map_width):
-            for place in range(len(windows)):
-                _move(w, block, place, images[row], windows[place], True)
-            for k in range(first, stop):
-                c = block * w.filters + k
-                if maps[row, c] != 0:
-                    place = place_in_block(w, winners[row, c]) if op.winners else 0
-                    _add_scaled(maps[row, c], windows[place], sums[k - first])
-                    own_totals[k] += maps[row, c]
+    sums = np.empty_like(output[: w.filters])  # one image's, so that no sum is too long
+    (begin, end), share = my_rows(len(output), context, 1), output.dtype.type(1 / n)
+    for part in range(op.parts):
+        top, own_totals = part * w.filters, np.zeros(w.filters)
+        first, stop = max(begin - top, 0), min(end - top, w.filters)
         for k in range(first, stop):
-            _add_scaled(share, sums[k - first], output[k])
-    for k in range(first, stop):
-        totals[k] = own_totals[k] / len(maps)
+            output[top + k].fill(0)
+        for row in range(n * part // op.parts, n * (part + 1) // op.parts if first < stop else 0):
+            sums.fill(0)
+            for block in range(w.map_height * w.map_width):
+                for place in range(len(windows)):
+                    _move(w, block, place, images[row], windows[place], True)
+                for k in range(first, stop):
+                    c = block * w.filters + k
+                    if maps[row, c] != 0:
+                        place = place_in_block(w, winners[row, c]) if op.winners else 0
+                        _add_scaled(maps[row, c], windows[place], sums[k])
+                        own_totals[k] += maps[row, c]
+            for k in range(first, stop):
+                _add_scaled(share, sums[k], output[top + k])
+        for k in range(first, stop):
+            totals[part, k] = own_totals[k] / n

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from fastnn._kernels.native.rounding import may_pair, rounded_copies
 from fastnn._kernels.ops import (
     Accumulate,
     Affine,
+    Backpropagate,
     Buffer,
+    Convolve,
+    Correlate,
+    Deconvolve,
     Descend,
     Gather,
     Operation,
@@ -50,7 +54,9 @@ class Storage:
             for op in operations
             if isinstance(op, Gather) and _is_wide_and_sparse(op.source)
         }
-        self._unmasked: set[Buffer] = set()
+        self.in_rows = _only_convolved(operations)
+        """Their panels lie side by side, so that the hardware prefetches a whole image."""
+        self._unmasked = set(self.in_rows)
         if not (predicts or self.in_tables):
             return
         self._uses: dict[Buffer, list[tuple[Operation, str]]] = defaultdict(list)
@@ -65,7 +71,7 @@ class Storage:
             else:
                 del self.in_tables[batch]
         if predicts:
-            self._unmasked = {b for b in self._uses if b.sparse and not self._repays_masks(b)}
+            self._unmasked |= {b for b in self._uses if b.sparse and not self._repays_masks(b)}
 
     def takes_room(self, buffer: Buffer) -> bool:
         return buffer not in self.at_home and buffer not in self.in_tables
@@ -92,6 +98,18 @@ class Storage:
     def _repays_masks(self, x: Buffer) -> bool:
         sizes = (op.weights.rows * op.weights.columns for op in self._products(x))
         return any(size > COPIED_WEIGHTS or size > 2 * STRIP * x.columns for size in sizes)
+
+
+def _only_convolved(operations: Sequence[Operation]) -> set[Buffer]:
+    """The wide batches that convolutions use, and no product."""
+
+    def used_by(*kinds: type) -> set[Buffer]:
+        return {b for op in operations if isinstance(op, kinds) for _, b in op.buffers()}
+
+    images = {
+        b for b in used_by(Convolve, Deconvolve, Correlate) if b.per_example and b.columns > PANEL
+    }
+    return images and images - used_by(Affine, Backpropagate, Accumulate, Descend)
 
 
 def _is_wide_and_sparse(source: Source) -> bool:
@@ -122,7 +140,13 @@ class NativeMachine(HostMachine):
         super().__init__(program, n_threads)
 
     def layout(self, buffer: Buffer) -> PanelLayout | None:
+        if buffer in self._storage.in_rows:
+            rows, width = panel_layout(buffer).rows, STRIP * -(-buffer.columns // STRIP)
+            return PanelLayout(width, rows, width | STRIP)
         return panel_layout(buffer) if self._storage.takes_room(buffer) else None
+
+    def panel_stride(self, buffer: Buffer, size: int) -> int:
+        return PANEL if buffer in self._storage.in_rows else size
 
     def waits(self) -> list[bool]:
         return waits_after(self.program.operations, self._storage.at_home)

@@ -46,7 +46,9 @@ class Annealed(NamedTuple):
 
 
 def require_room(model: Model, n_chains: int, n_steps: int = 0) -> None:
-    require_memory(16 * int(n_chains) * len(model.b), f"Running {n_chains:,} chains")
+    require_memory(
+        16 * int(n_chains) * max(len(model.b), model.n_hidden), f"Running {n_chains:,} chains"
+    )
     require_memory(640 * int(n_steps), f"Annealing through {n_steps:,} temperatures")
 
 
@@ -67,7 +69,7 @@ def anneal(
 
 def log_z_at_start(engine: Engine, model: Model, mixture: Mixture) -> float:
     """That of the path's hot end, less the log of the copies of the RBM at its cold end."""
-    idle = cumulants(engine, model, np.zeros((1, len(model.c))))
+    idle = cumulants(engine, model, np.zeros((1, model.n_hidden)))
     return float(idle[0]) - math.log(len(mixture.shares))
 
 
@@ -101,7 +103,7 @@ def travel(
     one throughout, and its last gain is that of the step to the exact one.
     """
     ends_cold, table, count = betas[-1] > betas[0], route.offsets_at(betas), len(betas) - 1
-    gains, inputs = (np.zeros((len(states), width), engine.dtype) for width in (1, len(model.c)))
+    gains, inputs = (np.zeros((len(states), width), engine.dtype) for width in (1, model.n_hidden))
 
     def start(rows: slice) -> Run:
         step = Step(engine.dtype, batch_rows=1)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from fastnn._base.types import Array
 from fastnn._engine.step import Step
@@ -80,3 +81,37 @@ class ContrastiveDivergence:
         step = p.step
         gap = step.total(step.mean(step.filled(self.sparsity_target, p.columns)), step.mean(p, -1))
         return self.sparsity_cost * gap + p
+
+
+@dataclass(frozen=True)
+class PooledDivergence:
+    """CD-k for a convolutional RBM. Gradients are means over the blocks of a map.
+
+    The pull toward `sparsity_target`, for a block's chance of being on, moves the biases alone.
+    """
+
+    model: Model
+    k: int = 1
+    sparsity_target: float | None = None
+    sparsity_cost: float = 0.0
+    binarize: bool = False
+
+    def __call__(self, step: Step, x: Buffer) -> Buffer:
+        rbm: Any = Machine(step, self.model, learns=True)
+        data = rbm.phase(step.corrupt(x, Noise.BERNOULLI) if self.binarize else x, draws=True)
+        v = rbm.visible.sample(data.hidden.states, means=(reconstruction := step.like(x)))
+        gibbs(rbm, v, self.k - 1)
+        step.loss(Cost.SQUARED_ERROR, reconstruction, data.v, scale=2.0, gradient=False)
+        model, filters = rbm.phase(v), rbm.hidden.filters
+
+        rbm.visible.descend_own(data, model)
+        share = 1 / filters.windows.n_blocks
+        positive = filters.outer(data.signal, data.hidden.means, -share)
+        filters.descend(positive, filters.outer(model.signal, model.hidden.means, share))
+        pull = filters.by_channel(step.mean(model.signal), step.mean(data.signal, -1))
+        step.descend(rbm.visible_bias, pull)
+        if self.sparsity_target is not None and (cost := self.sparsity_cost):
+            target = step.filled(self.sparsity_target, filters.windows.filters)
+            activity = replace(positive[1], weight=-cost * positive[1].weight)
+            step.descend(rbm.hidden_bias, activity, step.mean(target, -cost))
+        return v

@@ -26,7 +26,8 @@ def explore(
     engine: Engine, model: Model, mixture: Mixture | None, rng: np.random.Generator
 ) -> Route:
     """Without the data's mixture, it has only the modes that chains find from random starts."""
-    mixture = _with_own_modes(engine, model, mixture, rng)
+    if not (mixture and model.windows):  # filters make local patterns, and no modes of their own
+        mixture = _with_own_modes(engine, model, mixture, rng)
     return Route(mixture, KNOTS, _level_offsets(engine, model, mixture, rng))
 
 

@@ -49,6 +49,9 @@ class HiddenUnits:
     def _law(self, inputs: Buffer) -> Law:
         raise NotImplementedError
 
+    def inputs(self, signal: Buffer, into: Buffer | None = None) -> Buffer:
+        return self.step.forward(signal, self.layer, into)
+
     def respond(self, signal: Buffer, draws: bool = False) -> Response:
         law = self._law(self.step.forward(signal, self.layer))
         return law.respond()._replace(states=law.draw() if draws else None)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fastnn._base.types import Array
+from fastnn._engine.filters import Filters
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Buffer, Term
+from fastnn._kernels.ops import Buffer, Term, Windows
 from fastnn._rules.boltzmann.hidden import HIDDEN_UNITS
+from fastnn._rules.boltzmann.pooling import BinaryPixels, GaussianPixels, PooledHidden
 from fastnn._rules.boltzmann.visible import GaussianUnits, GroupedUnits, Phase, VisibleUnits
 
 
@@ -33,6 +36,12 @@ class Model:
     """Flags in the shape of W, if some of its weights must stay zero."""
     exact: bool = False
     """Whether no product may be rounded."""
+    windows: Windows | None = None
+    """If W is filters, and the hidden units are binary ones in pooled blocks."""
+
+    @property
+    def n_hidden(self) -> int:
+        return self.windows.n_outputs * self.windows.block_size if self.windows else len(self.c)
 
     @property
     def exactly(self) -> Model:
@@ -47,24 +56,26 @@ class Machine:
             return step.parameter(name, array) if learns else step.constant(array)
 
         self.step, self.model = step, model
-        # Held as (visible, hidden), so that sparse or binary data picks out whole rows.
-        self.weights = hold("weights", model.W.T)
+        # Dense ones are held as (visible, hidden), so that sparse or binary data picks out rows.
+        self.weights = hold("weights", model.W if model.windows else model.W.T)
         self.hidden_bias = hold("hidden_bias", model.c)
         self.visible_bias = hold("visible_bias", model.b)
         up = Layer(self.weights, self.hidden_bias, exact=model.exact)
         down = Layer(self.weights, self.visible_bias, transposed=True, exact=model.exact)
         kind = HIDDEN_UNITS[model.hidden]
         self.hidden = kind(step, up, [*map(hold, kind.shape_names, model.hidden_shape)])
-        self.visible: VisibleUnits
+        spread: Any = ()
         if model.log_variance is not None:
-            log_variance = hold("log_variance", model.log_variance)
-            self.visible = GaussianUnits(
-                step, down, log_variance, model.variance_bounds, model.reach
-            )
+            spread = hold("log_variance", model.log_variance), model.variance_bounds, model.reach
+        self.visible: VisibleUnits
+        if model.windows:
+            filters = Filters(step, model.windows, self.weights, self.hidden_bias)
+            self.hidden = PooledHidden(filters)
+            self.visible = (GaussianPixels if spread else BinaryPixels)(filters, down, *spread)
         elif model.edges is not None:
             self.visible = GroupedUnits(step, down, model.edges)
         else:
-            self.visible = VisibleUnits(step, down)
+            self.visible = (GaussianUnits if spread else VisibleUnits)(step, down, *spread)
 
     def descend_weights(self, *terms: Term, l1: Buffer | None) -> None:
         self.step.descend(self.weights, *terms, column_l1=l1)
@@ -76,7 +87,7 @@ class Machine:
         return Phase(v, signal, self.hidden.respond(signal, draws))
 
     def hidden_inputs(self, v: Buffer, into: Buffer | None = None) -> Buffer:
-        return self.step.forward(self.visible.signal(v), self.hidden.layer, into)
+        return self.hidden.inputs(self.visible.signal(v), into)
 
     def sweep(self, v: Buffer, means: Buffer | None = None, into: Buffer | None = None) -> Buffer:
         return self.visible.sample(self.hidden.sample(self.visible.signal(v)), means, into)

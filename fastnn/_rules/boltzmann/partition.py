@@ -46,19 +46,22 @@ class Enumeration:
     """The sum over every state of whichever discrete layer has fewer."""
 
     def __init__(self, model: Model) -> None:
-        n_hidden, n_visible = model.W.shape
+        n_hidden, n_visible = model.n_hidden, len(model.b)
+        self._n_units = n_hidden + n_visible
         self._model, self._n_binary, self._groups = model, n_visible, np.zeros(0, int)
         if model.edges is not None:
             self._n_binary, self._groups = int(model.edges[0]), np.diff(model.edges)
         self._bits = self._n_binary + np.log2(self._groups).sum()
         if model.log_variance is not None:
             self._bits = math.inf
-        self._is_of_hidden = model.hidden == "binary" and n_hidden <= self._bits
+        self._is_of_hidden = (
+            model.hidden == "binary" and not model.windows and n_hidden <= self._bits
+        )
         if self._is_of_hidden:
             self._bits, self._n_binary, self._groups = n_hidden, n_hidden, self._groups[:0]
 
     def is_within(self, work: float) -> bool:
-        return bool(self._bits <= math.log2(work / sum(self._model.W.shape)))
+        return bool(self._bits <= math.log2(work / self._n_units))
 
     def __call__(self, engine: Engine) -> LogPartition:
         if not self.is_within(EXACT_AT_MOST):
@@ -83,7 +86,7 @@ class Enumeration:
     def _obstacle(self) -> str:
         if math.isinf(self._bits):
             return "The exact partition function is a sum over a discrete layer, and there is none."
-        most = int(math.log2(EXACT_AT_MOST / sum(self._model.W.shape)))
+        most = int(math.log2(EXACT_AT_MOST / self._n_units))
         return (
             f"The exact partition function is a sum over 2**{self._bits:.0f} states, and at this "
             f"size the limit is 2**{most}."

@@ -11,7 +11,16 @@ import numpy as np
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, reduce, share
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Activation, Buffer, Family, Function, Noise, Reduction, Sharing
+from fastnn._kernels.ops import (
+    Activation,
+    Buffer,
+    Family,
+    Function,
+    Noise,
+    Reduction,
+    Sharing,
+    Term,
+)
 from fastnn._rules.boltzmann.hidden import Response
 
 LEAST_ROUNDED_VARIANCE = 0.01  # below this, a rounded mean would be a visible share of the noise
@@ -39,6 +48,12 @@ class VisibleUnits:
         assert layer.bias
         self.step, self.layer, self.bias = step, layer, layer.bias
 
+    def _forward(self, h: Buffer, layer: Layer, into: Buffer | None = None) -> Buffer:
+        return self.step.forward(h, layer, into)
+
+    def _descend(self, parameter: Buffer, *terms: Term) -> None:
+        self.step.descend(parameter, *terms)
+
     def signal(self, v: Buffer) -> Buffer:
         """What the weights multiply."""
         return v
@@ -56,7 +71,7 @@ class VisibleUnits:
         return self.step.sample(h, replace(layer, activation=Activation.SIGMOID), means, into)
 
     def means(self, h: Buffer) -> Buffer:
-        return self.step.forward(h, replace(self.layer, activation=Activation.SIGMOID))
+        return self._forward(h, replace(self.layer, activation=Activation.SIGMOID))
 
     def descend_own(self, data: Phase, model: Phase) -> None:
         """Move any parameter beyond the weights and biases, before those move."""
@@ -133,7 +148,7 @@ class GaussianUnits(VisibleUnits):
         return self.step.multiply_add(v, self._precision)
 
     def sample(self, h: Buffer, means: Buffer | None = None, into: Buffer | None = None) -> Buffer:
-        means = self.step.forward(h, self.layer, into=means)
+        means = self._forward(h, self.layer, into=means)
         return self._scatter(self.signal(means), self._precision, into)
 
     def sample_blended(
@@ -154,7 +169,7 @@ class GaussianUnits(VisibleUnits):
         return step.multiply_add(standard, sigma, bounds=self._reach, into=into or standard)
 
     def means(self, h: Buffer) -> Buffer:
-        return self.step.forward(h, self.layer)
+        return self._forward(h, self.layer)
 
     def descend_own(self, data: Phase, model: Phase) -> None:
         """∂F/∂log σ² is signal * (b + p W - v / 2), but for a term that the phases share."""
@@ -164,7 +179,7 @@ class GaussianUnits(VisibleUnits):
         for (v, signal, hidden), sign in (data, 1), (model, -1):
             gap = step.multiply_add(v, z=self.means(hidden.means), scale=-0.5)
             terms.append(step.mean(step.multiply_add(gap, signal, into=gap), sign))
-        step.descend(self._log_variance, *terms)
+        self._descend(self._log_variance, *terms)
         step.multiply_add(self._log_variance, bounds=self._bounds, into=self._log_variance)
 
     def own_term(self, v: Buffer) -> Buffer:

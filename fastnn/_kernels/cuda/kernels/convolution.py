@@ -104,12 +104,13 @@ def _sums_of_image(op: Any, context: StepContext, row: int, k: int, column: int)
 @device
 def correlate(op: Any, context: StepContext, quad: Quad, sums: Any) -> Any:
     n_rows, zero = context.batch_rows if op.maps.per_example else op.rows, context.zero
-    for k in span(quad.row, quad.row + min(quad.n_live, 4), 1):
-        weighted, plain = zero, zero
-        for row in span(0, n_rows, 1):
+    for number in span(quad.row, quad.row + min(quad.n_live, 4), 1):
+        (part, k), weighted, plain = divided(number, op.windows.filters), zero, zero
+        first, stop = divided(n_rows * part, op.parts)[0], divided(n_rows * (part + 1), op.parts)[0]
+        for row in span(first, stop, 1):
             own = _sums_of_image(op, context, row, k, quad.column)
             weighted, plain = weighted + own[0], plain + own[1]
-        context.memory[_at(op.output, k, quad.column)] = weighted / type(zero)(n_rows)
+        context.memory[_at(op.output, number, quad.column)] = weighted / type(zero)(n_rows)
         if quad.column == 0:
-            context.memory[op.totals.start + k] = plain / type(zero)(n_rows)
+            context.memory[_at(op.totals, part, k)] = plain / type(zero)(n_rows)
     return zero

@@ -71,28 +71,33 @@ class Convolver {
           values_(room.take(group_ * op.output->columns)),
           winners_(room.take(group_ * op.output->columns)) {}
 
-    FASTNN_APART void run(Range rows) const {
+    // For some blocks of each image, which begin on a strip of the output.
+    FASTNN_APART void run(Range rows, Range blocks) const {
         prepare();
         const Matrix output = *op_.output;
-        for (Index first = rows.begin; first < rows.end; first += group_) {
-            const Index count = min(group_, rows.end - first);
+        const Range columns{blocks.begin * frame_.filters, blocks.end * frame_.filters};
+        const Index group = blocks.size() == frame_.blocks ? group_ : 1;
+        for (Index first = rows.begin; first < rows.end; first += group) {
+            const Index count = min(group, rows.end - first);
             for (Index i = 0; i < count; ++i) {
                 frame_.read(*op_.input, first + i, nullptr, frames_ + i * frame_.size);
                 if (op_.guide) read_row(*op_.guide, first + i, winners_ + i * output.columns);
             }
+            const Range all{blocks.begin, blocks.end + (count - 1) * frame_.blocks};
             for_each_tile([&](Index vector, int width) {
-                with_constant<WIDEST>(width, [&](auto w) { make<w>(vector, count); });
+                with_constant<WIDEST>(width, [&](auto w) { make<w>(vector, all); });
             });
             for (Index i = 0; i < count; ++i) {
+                const Index own = i * output.columns;
                 with_kind(op_.activation, [&](auto kind) {
-                    write_row(values_ + i * output.columns, output, first + i, [](Vec x, Index) {
+                    write_row(values_ + own, output, first + i, columns, [](Vec x, Index) {
                         return Unit<decltype(kind)::value>::value(x);
                     });
                 });
-                if (op_.winners) write_row(winners_ + i * output.columns, *op_.winners, first + i);
+                if (op_.winners) write_row(winners_ + own, *op_.winners, first + i, columns);
             }
         }
-        renew_masks(output, rows);
+        renew_masks(output, rows, columns);
     }
 
   private:
@@ -133,14 +138,14 @@ class Convolver {
     }
 
     template <int Width>
-    FASTNN_APART void make(Index vector, Index n_images) const {
+    FASTNN_APART void make(Index vector, Range blocks) const {
         constexpr int rows = Width == WIDEST ? 6 : TALLEST;
         const Index area = frame_.area, filters = frame_.filters, first = vector * LANES;
         const Vec* const weights = weights_ + vector * round_up(frame_.depth, LANES);
         Vec bias[Width];
         FOR_UNROLLED (v, Width) bias[v] = op_.bias ? op_.bias->at(0, first + v * LANES) : Vec{};
-        for (Index block = 0, end = n_images * frame_.blocks; block < end; block += at_once_) {
-            const Index count = min(at_once_, end - block);
+        for (Index block = blocks.begin; block < blocks.end; block += at_once_) {
+            const Index count = min(at_once_, blocks.end - block);
             for (Index i = 0; i < count * area; i += rows)
                 sum_windows<rows, Width>(frames_, windows_ + block * area + i, taps_, frame_.depth,
                                          weights, bias, sums_ + i * Width);
@@ -174,18 +179,20 @@ Index room_for(const Op& op) {
     return room.bytes();
 }
 
-// Runs a kernel on this thread's share of so many images, or filters.
-template <class Kernel, class Op>
-void run_share(const Op& op, const Context& context, Index count) {
-    const Range mine = split({0, count}, 1, context.worker.rank, context.worker.size);
-    Carver room(context.worker.scratch);
-    if (mine.size()) Kernel{op, room}.run(mine);
+Range my_share(const Context& context, Index count, Index unit = 1) {
+    return split({0, count}, unit, context.worker.rank, context.worker.size);
 }
 
 Index scratch_bytes(const Convolve& op) { return room_for<Convolver>(op); }
 
+// Threads take whole images, unless those are few.
 void run(const Convolve& op, const Context& context) {
-    run_share<Convolver>(op, context, context.rows(*op.input));
+    const Windows& w = *op.windows;
+    Range rows{0, context.rows(*op.input)}, blocks{0, w.map_height * w.map_width};
+    if (rows.size() >= 2 * context.worker.size) rows = my_share(context, rows.size());
+    else blocks = my_share(context, blocks.size(), STRIP / min<Index>(STRIP, w.filters & -w.filters));
+    Carver room(context.worker.scratch);
+    if (blocks.size()) Convolver(op, room).run(rows, blocks);
 }
 
 }  // namespace

@@ -33,15 +33,24 @@ template <int Width, class Source>
 FASTNN_INLINE void add_marked_runs(MaskWord marks, const Real* factors, Index stride, Source source,
                                    Real* target) {
     if (!marks) return;
-    Vec sums[Width] = {};
-    for (; marks; marks &= marks - 1) {
+    // A narrow run has too few sums to hide their latency, so its terms go to several in turn.
+    constexpr int ways = Width <= 2 ? 4 : Width <= 4 ? 2 : 1;
+    Vec sums[ways][Width] = {};
+    const auto add_next = [&](Vec(&own)[Width]) FASTNN_ALWAYS {
         const Index i = __builtin_ctzll(marks);
         const Vec factor = splat(factors[i * stride]);
         const Real* const run = in_register(source(i));
-        FOR_UNROLLED (v, Width) sums[v] = fused(factor, load_unaligned(run + v * LANES), sums[v]);
+        FOR_UNROLLED (v, Width) own[v] = fused(factor, load_unaligned(run + v * LANES), own[v]);
+        marks &= marks - 1;
+    };
+    if constexpr (ways > 1)
+        for (int turns = __builtin_popcountll(marks) / ways; turns; --turns)
+            FOR_UNROLLED (way, ways) add_next(sums[way]);
+    while (marks) add_next(sums[0]);
+    FOR_UNROLLED (v, Width) {
+        FOR_UNROLLED (way, ways - 1) sums[0][v] += sums[way + 1][v];
+        store_unaligned(target + v * LANES, load_unaligned(target + v * LANES) + sums[0][v]);
     }
-    FOR_UNROLLED (v, Width)
-        store_unaligned(target + v * LANES, load_unaligned(target + v * LANES) + sums[v]);
 }
 
 class Deconvolver {
@@ -51,6 +60,7 @@ class Deconvolver {
           frame_(*op.windows, true),
           group_(frame_.group()),
           weights_(room.take(frame_.filters * round_up(frame_.depth, LANES))),
+          filter_(room.take(frame_.depth)),
           places_(room.take<Index>(frame_.area)),
           marks_(room.take<MaskWord>(group_ * frame_.blocks * frame_.area)),
           frames_(room.take(group_ * frame_.size)),
@@ -81,16 +91,21 @@ class Deconvolver {
     }
 
   private:
-    // Each chunk's weights go filter by filter, with zeros past the window's end.
+    // Each chunk's weights go filter by filter, with zeros where a window has none.
     void prepare() const {
         const Matrix weights = *op_.weights;
         const Real share = op_.winners ? 1 : Real(1) / frame_.area;
-        Vec* packed = reinterpret_cast<Vec*>(weights_);
-        for_each_chunk(frame_, [&](Chunk chunk) {
-            for (Index k = 0; k < frame_.filters; ++k)
-                for (int v = 0; v < chunk.width; ++v)
-                    *packed++ = share * weights.at(k, chunk.in_filter + v * LANES);
-        });
+        std::memset(filter_, 0, round_up(frame_.depth, LANES) * sizeof(Real));
+        for (Index k = 0; k < frame_.filters; ++k) {
+            frame_.for_each_filter_line([&](Index from, Index to) {
+                read_run(weights, k, from, frame_.filter_line, filter_ + to);
+            });
+            for_each_chunk(frame_, [&](Chunk chunk) {
+                const Vec* own = reinterpret_cast<const Vec*>(filter_ + chunk.in_filter);
+                Vec* packed = reinterpret_cast<Vec*>(weights_ + chunk.in_filter * frame_.filters);
+                for (int v = 0; v < chunk.width; ++v) packed[k * chunk.width + v] = share * own[v];
+            });
+        }
         frame_.list_places(places_);
     }
 
@@ -132,10 +147,11 @@ class Deconvolver {
 
     void finish(Real* frame, Index row) const {
         const Real* const image = frame_.fold(frame, plain_);
-        if (!op_.values) return write_row(image, *op_.output, row);
+        const Range columns{0, op_.output->columns};
+        if (!op_.values) return write_row(image, *op_.output, row, columns);
         const Matrix values = *op_.values;
         with_kind(op_.activation, [&](auto kind) {
-            write_row(image, *op_.output, row, [&](Vec x, Index c) FASTNN_ALWAYS {
+            write_row(image, *op_.output, row, columns, [&](Vec x, Index c) FASTNN_ALWAYS {
                 return Unit<decltype(kind)::value>::chain(x, values.at(row, c));
             });
         });
@@ -144,23 +160,16 @@ class Deconvolver {
     const Deconvolve& op_;
     const Frame frame_;
     const Index group_;
-    Real* const weights_;
+    Real *const weights_, *const filter_;
     Index* const places_;
     MaskWord* const marks_;
     Real *const frames_, *const plain_, *const values_, *const winners_;
 };
 
-// Threads take filters, and each goes through all the images, so no sum depends on their number.
 class Correlator {
   public:
-    struct Task {
-        const Correlate& op;
-        Index n_images;
-    };
-
-    Correlator(const Task& task, Carver& room)
-        : op_(task.op),
-          n_images_(task.n_images),
+    Correlator(const Correlate& op, Carver& room)
+        : op_(op),
           frame_(*op_.windows, true),
           group_(frame_.group()),
           depth_(round_up(frame_.depth, LANES)),
@@ -175,14 +184,15 @@ class Correlator {
           values_(room.take(group_ * op_.maps->columns)),
           winners_(room.take(group_ * op_.maps->columns)) {}
 
-    FASTNN_APART void run(Range filters) const {
+    FASTNN_APART void run(Index part, Range filters, Index n_images) const {
+        const Range rows = split({0, n_images}, 1, part, op_.parts);
         std::memset(sums_, 0, filters.size() * depth_ * sizeof(Real));
         std::memset(totals_, 0, stride_ * sizeof(Real));
         Index* next = blocks_;
         frame_.for_each_block(group_, [&](Index offset) { *next++ = offset; });
         const Index size = op_.maps->columns;
-        for (Index first = 0; first < n_images_; first += group_) {
-            const Index count = min(group_, n_images_ - first), n_blocks = count * frame_.blocks;
+        for (Index first = rows.begin; first < rows.end; first += group_) {
+            const Index count = min(group_, rows.end - first), n_blocks = count * frame_.blocks;
             for (Index i = 0; i < count; ++i) {
                 frame_.read(*op_.input, first + i, plain_, frames_ + i * frame_.size);
                 read_row(*op_.maps, first + i, values_ + i * size);
@@ -196,11 +206,16 @@ class Correlator {
                 });
             }
         }
-        const Real share = Real(1) / n_images_;
+        const Real share = Real(1) / n_images;
         for (Index k = 0; k < filters.size(); ++k) {
-            write_row(sums_ + k * depth_, *op_.output, filters.begin + k,
+            Real* const own = sums_ + k * depth_;
+            frame_.for_each_filter_line([&](Index to, Index from) {
+                if (to != from) std::memmove(own + to, own + from, frame_.filter_line * sizeof(Real));
+            });
+            write_row(own, *op_.output, part * frame_.filters + filters.begin + k,
+                      {0, op_.output->columns},
                       [=](Vec x, Index) { return share * x; });
-            *op_.totals->entry(0, filters.begin + k) = share * totals_[k];
+            *op_.totals->entry(part, filters.begin + k) = share * totals_[k];
         }
     }
 
@@ -250,7 +265,6 @@ class Correlator {
     }
 
     const Correlate& op_;
-    const Index n_images_;
     const Frame frame_;
     const Index group_, depth_, stride_;
     Index* const blocks_;
@@ -261,15 +275,25 @@ class Correlator {
 };
 
 Index scratch_bytes(const Deconvolve& op) { return room_for<Deconvolver>(op); }
-Index scratch_bytes(const Correlate& op) { return room_for<Correlator>(Correlator::Task{op, 0}); }
+Index scratch_bytes(const Correlate& op) { return room_for<Correlator>(op); }
 
 void run(const Deconvolve& op, const Context& context) {
-    run_share<Deconvolver>(op, context, context.rows(*op.maps));
+    const Range rows = my_share(context, context.rows(*op.maps));
+    Carver room(context.worker.scratch);
+    if (rows.size()) Deconvolver(op, room).run(rows);
 }
 
+// A thread takes rows of the output, and so meets mostly the images that it has made.
 void run(const Correlate& op, const Context& context) {
-    run_share<Correlator>(Correlator::Task{op, context.rows(*op.maps)}, context,
-                          op.windows->filters);
+    const Index filters = op.windows->filters;
+    const Range mine = my_share(context, op.output->rows);
+    Carver room(context.worker.scratch);
+    const Correlator correlator(op, room);
+    for (Index row = mine.begin, count; row < mine.end; row += count) {
+        const Index first = row % filters;
+        count = min(filters - first, mine.end - row);
+        correlator.run(row / filters, {first, first + count}, context.rows(*op.maps));
+    }
 }
 
 }  // namespace

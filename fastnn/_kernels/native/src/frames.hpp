@@ -52,39 +52,50 @@ FASTNN_INLINE void read_row(const Matrix matrix, Index row, Real* to) {
     for (Index c = 0; c < matrix.columns; c += LANES) store_unaligned(to + c, matrix.at(row, c));
 }
 
-// Writes finish(vector, column) to a row, from a place with a spare vector.
+// Writes finish(vector, column) to some columns of a row, from a copy with a spare vector.
 template <class Finish>
-FASTNN_INLINE void write_row(const Real* from, const Matrix matrix, Index row, Finish finish) {
-    for (Index c = 0; c < matrix.columns; c += LANES)
+FASTNN_INLINE void write_row(const Real* from, const Matrix matrix, Index row, Range columns,
+                             Finish finish) {
+    for (Index c = columns.begin; c < columns.end; c += LANES)
         matrix.at(row, c) = matrix.unpadded(finish(load_unaligned(from + c), c), c);
 }
 
-FASTNN_INLINE void write_row(const Real* from, const Matrix& matrix, Index row) {
-    write_row(from, matrix, row, [](Vec x, Index) { return x; });
+FASTNN_INLINE void write_row(const Real* from, const Matrix& matrix, Index row, Range columns) {
+    write_row(from, matrix, row, columns, [](Vec x, Index) { return x; });
 }
 
 // An image with its border of zeros. A window is `n_runs` runs of `run` numbers, `line` apart.
 //
 // Where such runs would be short or would end within a vector, the frame may be cut into strips
-// that overlap, each as wide as a window. A window is then one run (Cho and Brand, 2017).
+// that overlap, each as wide as a window. A window is then one run (Cho and Brand, 2017). If little
+// is wasted, their lines are filled out to whole vectors, and so are those of a filter.
 struct Frame : Windows {
-    Index area, blocks, depth;  // the places in a block; the blocks of a map; a filter's weights
+    Index area, blocks;  // the places in a block, and the blocks of a map
     Index line, lines, plain_size;
     Index n_strips, strip_line, size;  // with no strips, the last two are `line` and `plain_size`
     Index down, along;                 // from a window to the next
-    Index n_runs, run;
+    Index filter_line, n_runs, run, depth;
 
     Frame(const Windows& windows, bool needs_vectors) : Windows(windows) {
         area = pool_height * pool_width, blocks = map_height * map_width;
-        run = filter_width * channels, n_runs = filter_height, depth = run * n_runs;
+        run = filter_line = filter_width * channels, n_runs = filter_height;
         line = (width + 2 * padding_left) * channels, lines = height + 2 * padding_top;
-        plain_size = round_up(line * lines, LINE_OF_CACHE);
-        const bool is_cut = needs_vectors && n_runs > 1 && (run % LANES || run < 4 * LANES);
-        n_strips = is_cut ? map_width * pool_width : 0;
-        strip_line = is_cut ? run : line;
-        size = is_cut ? round_up(n_strips * lines * run + LANES, LINE_OF_CACHE) : plain_size;
-        down = stride_down * strip_line, along = is_cut ? lines * run : stride_along * channels;
-        if (is_cut) run = depth, n_runs = 1;
+        size = plain_size = round_up(line * lines, LINE_OF_CACHE);
+        n_strips = 0, strip_line = line, along = stride_along * channels;
+        if (needs_vectors && n_runs > 1 && (channels % LANES || run < 4 * LANES)) {
+            strip_line = 2 * round_up(run, LANES) <= 3 * run ? round_up(run, LANES) : run;
+            n_strips = map_width * pool_width, along = lines * strip_line;
+            size = round_up(n_strips * along + LANES, LINE_OF_CACHE);
+            run = n_runs * strip_line, n_runs = 1;
+        }
+        down = stride_down * strip_line, depth = n_runs * run;
+    }
+
+    // Calls visit(place in a filter, place in a window) on the start of each line.
+    template <class Visit>
+    FASTNN_INLINE void for_each_filter_line(Visit visit) const {
+        for (Index a = 0; a < filter_height; ++a)
+            visit(a * filter_line, a * (n_strips ? strip_line : filter_line));
     }
 
     // How many images to work on together: enough to repay a pass over the weights, but within L2.
@@ -148,9 +159,10 @@ struct Frame : Windows {
 
     template <class Visit>
     FASTNN_INLINE void for_each_strip_line(Visit visit) const {
-        const Index n = lines, count = strip_line, gap = line, step = stride_along * channels;
-        for (Index strip = 0, place = 0; strip < n_strips; ++strip)
-            for (Index y = 0; y < n; ++y, place += count)
+        const Index n = lines, count = filter_line, gap = line, step = stride_along * channels;
+        const Index own_gap = strip_line, strips = n_strips;
+        for (Index strip = 0, place = 0; strip < strips; ++strip)
+            for (Index y = 0; y < n; ++y, place += own_gap)
                 visit(y * gap + strip * step, place, count);
     }
 };
