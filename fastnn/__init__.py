@@ -30,11 +30,13 @@ if TYPE_CHECKING:
     from fastnn.cluster import LEGClust
     from fastnn.deep import (
         AffineDistortion,
+        DeepAutoEncoder,
         DeepBeliefNetwork,
         DeepClassifier,
         DeepRegressor,
         ElasticDistortion,
         RBMClassifier,
+        SiameseNetwork,
         StackedEncoder,
     )
     from fastnn.modular import (
@@ -60,6 +62,7 @@ __all__ = [
     "ClusteredModularClassifier",
     "Column",
     "Conv",
+    "DeepAutoEncoder",
     "DeepBeliefNetwork",
     "DeepBoltzmannMachine",
     "DeepClassifier",
@@ -80,6 +83,7 @@ __all__ = [
     "Scaler",
     "SelfGeneratingClassifier",
     "SelfGeneratingRegressor",
+    "SiameseNetwork",
     "StackedEncoder",
     "combiners",
     "configuration",
@@ -113,11 +117,13 @@ _MODULES = {
     "cluster": ("LEGClust",),
     "deep": (
         "AffineDistortion",
+        "DeepAutoEncoder",
         "DeepBeliefNetwork",
         "DeepClassifier",
         "DeepRegressor",
         "ElasticDistortion",
         "RBMClassifier",
+        "SiameseNetwork",
         "StackedEncoder",
     ),
     "modular": (

@@ -57,6 +57,11 @@ class Scaler:
         return self.scale if self.constant is None else self.scale * ~self.constant
 
     @property
+    def unit(self) -> Array:
+        """Likewise for the way back."""
+        return 1 / self.scale if self.constant is None else 1 / self.scale * ~self.constant
+
+    @property
     def n_outputs(self) -> int:
         return len(self.shift)
 
@@ -110,8 +115,7 @@ class Scaler:
         return x
 
     def record_inverse(self, x: Buffer) -> Buffer:
-        unit = 1 / self.scale
-        return x * (unit if self.constant is None else unit * ~self.constant) + self.shift
+        return x * self.unit + self.shift
 
     def source(self, table: Table) -> Source:
         shift, scale = (np.ascontiguousarray(v, np.float64) for v in (self.shift, self.gain))

@@ -29,6 +29,7 @@ from fastnn._kernels.ops import (
 )
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
+UNITS = ACTIVATIONS | {"linear": Activation.IDENTITY}
 MOST_TERMS = 16  # of one sum, as in native/src/updates.hpp
 MOST_PLACES = 2**24  # their numbers must be exact in float32
 

@@ -18,7 +18,7 @@ class LossMeter:
 
     def __init__(self, engine: Engine, feed: Feed, targets: Targets, network: Network) -> None:
         self._engine = engine
-        self._batches = feed.batches(VALIDATION_BATCH)
+        self._batches = feed.batches(VALIDATION_BATCH, shuffle=targets.compares_rows)
         program = engine.record(
             feed,
             lambda step, x: targets.error(step, network(step, x), gradient=False),

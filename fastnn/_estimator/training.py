@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastnn._engine.distortion import Distort, DistortedRun
 from fastnn._engine.engine import Engine, Rule
 from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import Descent
-from fastnn._engine.resampling import ResampledRun
+from fastnn._engine.resampling import Order, ResampledRun
 from fastnn._engine.run import Run
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import PRECISION, Seeded
@@ -173,22 +174,29 @@ class MiniBatchEstimator(Seeded):
         judge: Judge | None = None,
         distort: Distort | None = None,
         least_epsilon: float = 0.0,
-        weights: Array | None = None,
+        order: Order | None = None,
     ) -> None:
-        """Run `max_iter` epochs, or one if `partial`. Each draws its rows by any `weights`."""
+        """Run `max_iter` epochs, or one if `partial`. Each draws its rows by any `order`."""
         engine, descent = self._training_engine(), self._descent(partial)
         descent.epsilon = max(descent.epsilon, least_epsilon)
         batches = feed.batches(self._batch_size(feed.n_rows), self.seed_, True, self.n_steps_)
+        if order and order.batch_size:
+            per_epoch = order.n_rows // order.batch_size
+            batches = replace(batches, n_rows=order.n_rows, per_epoch=per_epoch, shuffle=False)
         program = engine.record(feed, rule, batches.largest, descent)
         plan = engine, program, batches, 1 if partial else self._epochs(feed.n_rows), descent
-        if weights is not None:
-            run: Run = ResampledRun(*plan, weights=weights)
+        if order:
+            run: Run = ResampledRun(*plan, order=order)
         else:
             run = Run(*plan) if distort is None else DistortedRun(*plan, distort)
         stopping = StoppingRules.of(self, judge)
         train([Learner(run, self._parameters(), stopping, self._record_history)], self._title)
         is_plain = feed.rows is None and isinstance(feed.tables[0], np.ndarray)
-        if partial and is_plain and not (distort or self.callback or self.verbose):
+        if (
+            partial
+            and is_plain
+            and not (distort or self.callback or self.verbose or (order and order.batch_size))
+        ):
             kept_by(self)[Stream] = Stream(self, engine, program, descent)
 
     def _streams(self, X: Any, *others: Array) -> bool:

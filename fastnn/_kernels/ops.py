@@ -523,9 +523,10 @@ class Deconvolve(Operation):
 class Correlate(Operation):
     """For each filter, the sum of its map's values times their winners' windows.
 
-    The n rows, which are `rows` unless they are a batch, fall into `parts`, of which number p begins
-    at ⌊n p / parts⌋. The output has the filters for each part in turn, and `totals` a row for each
-    with the sums of the values alone. Both are divided by n. Blocks of one need no `winners`.
+    There are n rows, which is `rows` unless they are a batch. They fall into `parts`, and number p
+    begins at ⌊n p / parts⌋. The output has the filters for each part in turn, and `totals` a row
+    for each with the sums of the values alone. Both are divided by n. Only blocks of one place may
+    lack `winners`.
     """
 
     input: Buffer

@@ -120,8 +120,8 @@ class PooledLink(Link):
 class WakeSleep:
     """Each direction learns to predict the states that the other one draws.
 
-    Both lists have the layers below the top RBM, from the data up. The data's units are normal, with
-    a variance of 1, if the layer down to them is linear. `top` trains that RBM and gives its
+    Both lists have the layers below the top RBM, from the data up. The data's units are normal,
+    with a variance of 1, if the layer down to them is linear. `top` trains that RBM and gives its
     fantasies. The loss is the top's, plus the generative layers' costs.
     """
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import ClassVar
 
 import numpy as np
 
@@ -52,6 +53,9 @@ class Targets:
     weights: Source | None = None
     level: float = 0.0
     """For a cost that has one."""
+
+    compares_rows: ClassVar[bool] = False
+    """Whether a row's cost depends on the others in its batch."""
 
     def strata(self, rows: Array | None) -> Array:
         """For these rows of the table, the class that a split should keep in proportion."""

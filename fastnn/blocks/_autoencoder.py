@@ -18,7 +18,7 @@ from fastnn._base.checks import (
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.filters import Filters
-from fastnn._engine.step import Step
+from fastnn._engine.step import UNITS, Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
@@ -28,7 +28,6 @@ from fastnn._kernels.ops import Activation, Buffer
 from fastnn._rules.penalties import Contraction, Penalty, Sparsity
 from fastnn._rules.settings import SETTINGS
 from fastnn._rules.tied import PooledBackprop, TiedBackprop, reconstruction_scores
-from fastnn.blocks._block import CODE_UNITS
 from fastnn.blocks._filters import FilterBlock
 
 CODES, NARROW = one_of("sigmoid", "linear", "relu"), 32
@@ -97,7 +96,7 @@ class AutoEncoder(FilterBlock):
         "range.",
     )
     learning_rate: float | str = setting(
-        default="auto", help='The first rate. "auto" is 0.01 for Adam.'
+        default="auto", help='The first rate. "auto" is 0.01 for Adam, or 0.003 with a `Conv`.'
     )
 
     loss_curve_ = fitted(
@@ -131,6 +130,9 @@ class AutoEncoder(FilterBlock):
     @property
     def _predicts_from(self) -> tuple[str, ...]:
         return *super()._predicts_from, "code_"
+
+    def _auto_rate(self) -> float:
+        return super()._auto_rate() * (0.3 if self.convolutions_ else 1)
 
     def _prepare_as_layer(self) -> None:
         if self.code == "auto" and not self._is_convolutional:
@@ -168,7 +170,7 @@ class AutoEncoder(FilterBlock):
         level = self.noise_level * (self.factor_ if self.noise == "gaussian" else 1)
         W, b_hidden, b_output = self._parameters()
         noise = self.noise, level, self.noise_range_
-        settings = self.loss, *noise, self._penalties(), CODE_UNITS[self.code_]
+        settings = self.loss, *noise, self._penalties(), UNITS[self.code_]
         if windows := self._own_windows:
             return PooledBackprop(W, b_hidden, b_output, *settings, windows=windows)
         return TiedBackprop(W, b_hidden, b_output, *settings)
@@ -177,7 +179,7 @@ class AutoEncoder(FilterBlock):
         decoder: Any = replace(self._decoder(), activation=Activation.IDENTITY)
         if windows := self._own_windows:
             layer = map(step.constant, (self.components_, self.intercept_hidden_))
-            outputs = decoder(step, *Filters(step, windows, *layer).up(x, CODE_UNITS[self.code_]))
+            outputs = decoder(step, *Filters(step, windows, *layer).up(x, UNITS[self.code_]))
         else:
             outputs = decoder(step, self._encoder()(step, x))
         return reconstruction_scores(outputs, x, self.loss_)

@@ -15,7 +15,8 @@ from fastnn._engine.dense import Dense
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
-from fastnn._engine.step import ACTIVATIONS, Step
+from fastnn._engine.resampling import Order
+from fastnn._engine.step import UNITS, Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
@@ -39,7 +40,6 @@ RANGE_REMEDY = (
     'Fit with input_range="scale", or scale it first, as MinMaxScaler(clip=True) does. '
     "For codes of a few states, such as genotypes, there is CategoricalRBM."
 )
-CODE_UNITS = ACTIVATIONS | {"linear": Activation.IDENTITY}
 FEWEST_PIXELS = 8  # whole numbers, to tell them from chance
 CODES = Question("_record_transform", "_read_rows")
 DECODED = Question("_record_decoded", "_read_codes")
@@ -56,6 +56,10 @@ class Extras(NamedTuple):
     held_out: Feed | None = None
     is_layer: bool = False
     """Whether the block only pre-trains a layer."""
+
+    @property
+    def order(self) -> Order | None:
+        return None if self.weights is None else Order.by_weight(self.weights)
 
 
 @declared
@@ -245,7 +249,7 @@ class Block(Transformer, MiniBatchEstimator):
             self._refuse_raw_pixels(extras.held_out)
             scores = self._inputs(extras.held_out).through(self._row_scores, 1)
             judge = ScoreCurve(self, lambda: self._engine(np.float64).evaluate(scores).mean())
-        self._train(scaled, self._rule(scaled), partial, judge, weights=extras.weights)
+        self._train(scaled, self._rule(scaled), partial, judge, order=extras.order)
 
     def _take_rows_of(self, owner: Any, columns: Any = slice(None)) -> bool:
         """Having been fitted on these columns of a model's scaled rows, read the model's own.
@@ -346,7 +350,7 @@ class TiedBlock(Block):
         return scaled.mean
 
     def _encoder(self) -> Dense:
-        return Dense(self.components_.T, self.intercept_hidden_, CODE_UNITS[self._activation])
+        return Dense(self.components_.T, self.intercept_hidden_, UNITS[self._activation])
 
     def _decoder(self) -> Dense:
         activation = Activation.SIGMOID if self._is_binary else Activation.IDENTITY

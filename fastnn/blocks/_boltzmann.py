@@ -194,7 +194,7 @@ class BoltzmannBlock(BoltzmannSettings):
         )
         rule = self._rule(scaled, partial, extras)
         try:
-            self._train(scaled, rule, partial, snapshots or held_out, weights=extras.weights)
+            self._train(scaled, rule, partial, snapshots or held_out, order=extras.order)
         finally:
             self._keep_normalizable()
         if extras.gaps is not None:

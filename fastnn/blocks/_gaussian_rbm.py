@@ -46,9 +46,8 @@ class GaussianRBM(PooledMachine):
         default="auto",
         kw_only=False,
         also=AUTO,
-        help='Hidden units or a `Conv`; "auto" is four per feature, from 16 to 256. Far more than the '
-        "data "
-        "needs sum to little more than one normal distribution.",
+        help='Hidden units or a `Conv`; "auto" is four per feature, from 16 to 256. Far more than '
+        "the data needs sum to little more than one normal distribution.",
     )
     learn_variance: bool = setting(
         default=True,

@@ -31,7 +31,7 @@ class RBM(PooledMachine, BinaryBlock):
     sparsity_target: float | str | None = setting(
         help='The mean activation to pull each hidden unit toward. "auto" is 0.1 when the block '
         'pre-trains a classifier or regressor, which makes SGD\'s "auto" rate 0.3; otherwise'
-        f" None. For each block of a `Conv` it is {ACTIVE_BLOCKS}.",
+        f" None, or {ACTIVE_BLOCKS} for each block of a `Conv`.",
     )
     solver: str = setting(
         default="auto",
@@ -126,13 +126,13 @@ class RBM(PooledMachine, BinaryBlock):
 
     def _prepare_for_fine_tuning(self) -> None:
         """The plain code is dense, and tells classes apart less well than a sparse one."""
-        if self.sparsity_target == "auto" and not self._is_convolutional:
+        if self.sparsity_target == "auto":
             self.sparsity_target = 0.1
             self._raise_default_rate()
 
     def _raise_default_rate(self) -> None:
         """Sparse or sampled layers vary little, and at the plain rate they barely learn."""
-        if (self.solver, self.learning_rate) == ("sgd", "auto"):
+        if (self.solver, self.learning_rate) == ("sgd", "auto") and not self._is_convolutional:
             self.learning_rate = 0.3
 
     def _independent_units(self, base: Array) -> Mixture:

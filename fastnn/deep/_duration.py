@@ -1,7 +1,7 @@
-"""How long a convolutional network trains by default, and with what weight decay.
+"""How long a convolutional or Siamese network trains by default, and with what weight decay.
 
-The trials that choose a dense network's penalty would judge images by what a dense layer can see
-in them. Here the network itself is tried, for shorter and longer fits.
+The trials that choose a dense network's penalty would judge these by what a plain classifier can
+learn. Here the network itself is tried, for shorter and longer fits.
 """
 
 from __future__ import annotations

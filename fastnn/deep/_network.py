@@ -295,22 +295,29 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         require_room_to_train(sum(a * b for a, b in self._layer_shapes()), self.dtype)
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
+        self._start_layers(train, rng)
+        if blocks:
+            blocks[0]._take_rows_of(self)
+        if not self.convolutions_:
+            self._silence_idle_inputs(feed, is_stream)
 
-        trained, gain = unroll(blocks)
-        shapes = self._layer_shapes()[len(blocks) :]
-        n_filtering = 0 if blocks else len(self.convolutions_)
+    def _start_layers(self, train: Examples, rng: np.random.Generator) -> None:
+        trained, gain = unroll(self.blocks_)
+        shapes = self._layer_shapes()[len(trained) :]
+        n_filtering = 0 if trained else len(self.convolutions_)
         coefs, biases = first_layers(rng, shapes, self.dtype, self._cost, n_filtering)
-        biases[-1] += first_biases(self._cost, targets, train.unequal_weights, self.n_outputs_)
         self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in trained] + coefs
         self.intercepts_ = [np.array(b, self.dtype) for _, b in trained] + biases
         if gain is not None:
             self.coefs_[-1] *= gain[:, None]
-        if blocks:
-            blocks[0]._take_rows_of(self)
+        self._start_outputs(train)
+
+    def _start_outputs(self, train: Examples) -> None:
+        biases, weights = self.intercepts_[-1], train.unequal_weights
+        biases += first_biases(self._cost, train.own_targets, weights, self.n_outputs_)
         if self.convolutions_:  # so that the briefest fit is the best constant
             self.coefs_[-1][:] = 0
-        else:
-            self._silence_idle_inputs(feed, is_stream)
+            biases[:] = best_constant(self._targets(train), train.feed.rows, self.n_outputs_)
 
     def _silence_idle_inputs(self, feed: Feed, is_stream: bool) -> None:
         """Should a constant column vary later, it starts with no influence.
@@ -324,14 +331,15 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         if is_stream and feed.schema:  # a level may be declared, and not yet seen
             is_idle = Columns(self._engine(), feed.scaled(self.scaler_)).span == 0
         if not is_idle.all():
-            self.coefs_[0][is_idle] = 0
+            self._silence(is_idle)
+
+    def _silence(self, is_idle: Array) -> None:
+        self.coefs_[0][is_idle] = 0
 
     def _choose_penalty(
         self, train: Examples, validation: Examples | None, rng: np.random.Generator
     ) -> None:
-        if self.convolutions_:
-            targets = self._problem(train).targets
-            self.intercepts_[-1][:] = best_constant(targets, train.feed.rows, self.n_outputs_)
+        if self._tries_durations:
             stops_early = validation and self.early_stopping
             if self.max_iter == "auto" and self.distort is None and not stops_early:
                 self._choose_epochs(train, rng)
@@ -443,13 +451,16 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        shapes = self._shapes(self._n_inputs, [*self._dense_widths[:-1], self.n_outputs_])
+        shapes = self._fitted_shapes()
         need_layers(self, shapes)
-        n_hidden = len(shapes) - 1
+        n_hidden = len(self._windows) + len(self._dense_widths) - 1
         need(len(self.activations_) == n_hidden, "activations_ must have one per hidden layer.")
         if self.blocks_:
             need(len(self.blocks_) == n_hidden, "blocks_ must have one per hidden layer.")
             need_stack(self, shapes[:-1])
+
+    def _fitted_shapes(self) -> list[tuple[int, int]]:
+        return self._shapes(self._n_inputs, [*self._dense_widths[:-1], self.n_outputs_])
 
     @property
     def _dense_widths(self) -> list[int]:

@@ -82,6 +82,22 @@ def unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | 
     return layers, gain
 
 
+def unroll_decoders(blocks: Sequence[Block]) -> list[tuple[Array, Array]]:
+    """The decoders likewise, from the top down. The first block may scale only a linear output."""
+    layers, above = [], None
+    for block in blocks[::-1]:
+        decoder = block._decoder()
+        W = decoder.weights.astype(np.float64)
+        b = np.zeros(W.shape[1]) if decoder.bias is None else decoder.bias
+        if above:
+            W, b = above.unit[:, None] * W, b + above.shift @ W
+        layers.append((W, b))
+        above = block.scaler_
+    if above:
+        layers[-1] = W * above.unit, b * above.unit + above.shift
+    return layers
+
+
 def with_own_first(blocks: list[Any]) -> list[Any]:
     """A list whose first block can be changed, though another model holds it too."""
     return [copy.copy(blocks[0]), *blocks[1:]]

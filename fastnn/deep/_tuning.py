@@ -21,6 +21,7 @@ from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed
+from fastnn._engine.resampling import Order
 from fastnn._engine.run import Run
 from fastnn._estimator import fields as f
 from fastnn._estimator import penalty
@@ -73,9 +74,10 @@ class FineTuner(MiniBatchEstimator):
     weight_decay: float | str = setting(
         default="auto",
         also=AUTO,
-        help='"auto" chooses it on held-out rows, follows the length of the fit for a `Conv`, and '
-        "is 0 for other large images, sparse matrices and `partial_fit`. Each step shrinks the weights by this "
-        "times the rate, and under Adam that is apart from the gradient, as in AdamW.",
+        help='"auto" chooses it on held-out rows; see docs/tables.md. With a `Conv` it follows the '
+        "length of the fit, and it is 0 for other large images, for sparse matrices and for "
+        "`partial_fit`. Each step shrinks the weights by this times the rate, and under Adam that "
+        "is apart from the gradient, as in AdamW.",
     )
     batch_size: int | str = setting(
         default="auto",
@@ -162,6 +164,11 @@ class FineTuner(MiniBatchEstimator):
     def _follows_penalty(self) -> bool:
         return self.penalty_ is not None and self.weight_decay == "auto" and self.solver == "adam"
 
+    @property
+    def _tries_durations(self) -> bool:
+        """Whether "auto" settings come from `_duration`, and not from a penalty."""
+        return bool(self.convolutions_)
+
     def _batch_size(self, n_rows: int) -> int:
         if self.batch_size == "auto" and self._follows_penalty:
             return penalty.batch_size_for(n_rows)
@@ -170,7 +177,7 @@ class FineTuner(MiniBatchEstimator):
     def _epochs(self, n_rows: int) -> int:
         if self.max_iter != "auto":
             return int(self.max_iter)
-        if self.convolutions_:
+        if self._tries_durations:
             per_epoch = -(-n_rows // self._batch_size(n_rows))
             return self.auto_epochs_ or _duration.longest_fit(per_epoch, self.distort is not None)
         if self._follows_penalty:
@@ -185,7 +192,7 @@ class FineTuner(MiniBatchEstimator):
     def _choose_decay(self, n_rows: int, share: float) -> float:
         if self.weight_decay != "auto":
             return float(self.weight_decay)
-        if self.convolutions_:
+        if self._tries_durations:
             return self._decay_over(self._epochs(n_rows) * -(-n_rows // self._batch_size(n_rows)))
         if self.solver == "lm" or self.penalty_ is None:
             return self.weight_decay_ if self.solver == "lm" else 0.0
@@ -195,7 +202,7 @@ class FineTuner(MiniBatchEstimator):
         return penalty.decay_for(own, n_rows, self._batch_size(n_rows), self._rate())
 
     def _decay_over(self, n_steps: int) -> float:
-        """For filters. Those that were pre-trained have much to lose by it, and so has SGD."""
+        """Pre-trained layers have much to lose by it, and so has SGD."""
         if self.weight_decay != "auto":
             return float(self.weight_decay)
         is_due = self.solver == "adam" and not self.blocks_
@@ -244,14 +251,17 @@ class FineTuner(MiniBatchEstimator):
             if self.solver == "lm":
                 self._train_by_marquardt(feed, targets, holdout)
             else:
-                rule = self._rule(targets)
-                self._train(feed, rule, partial, holdout, self.distort, epsilon_for(share))
+                rule, order = self._rule(targets), self._order(train)
+                self._train(feed, rule, partial, holdout, self.distort, epsilon_for(share), order)
         finally:
             if holdout:
                 holdout.restore_best()
 
     def _rule(self, targets: Targets) -> Rule:
         return Backpropagation(self._network(), targets, self.dropout)
+
+    def _order(self, train: Examples) -> Order | None:
+        return None
 
     def _holdout(self, validation: Examples) -> Holdout:
         targets = self._targets(validation)

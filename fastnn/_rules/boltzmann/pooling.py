@@ -35,7 +35,7 @@ class PooledHidden(HiddenUnits):
         return self.step.multiply_add(inputs, into=into) if into else inputs
 
     def respond(self, signal: Buffer, draws: bool = False) -> Any:
-        """The means are an unbiased estimate: a block's chance goes to one unit, drawn by its own."""
+        """The means are an unbiased estimate: one unit is drawn to get its block's chance."""
         means = self.filters.draw(signal, Activation.SIGMOID)
         return Response(means, self._states(means) if draws else None)  # type: ignore[arg-type]
 
