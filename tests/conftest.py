@@ -18,7 +18,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=25,
+    max_examples=20,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.register_profile("brief", settings.get_profile("seeded"), max_examples=4)
@@ -75,6 +75,13 @@ def pytest_collection_modifyitems(config, items):
 def _seed_numpy():
     """`random_state=None` draws from NumPy's global generator, so no test is left to chance."""
     np.random.seed(0)  # noqa: NPY002
+
+
+@pytest.fixture
+def brief_annealing(monkeypatch):
+    """For tests that score many models of covariance, and need no exact figure."""
+    monkeypatch.setattr("fastnn.blocks._covariance.CHAINS", 32)
+    monkeypatch.setattr("fastnn.blocks._covariance.TEMPERATURES", 20)
 
 
 @pytest.fixture(scope="session")

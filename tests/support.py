@@ -14,7 +14,7 @@ from scipy import sparse
 
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
-from fastnn._engine.optimizers import Descent
+from fastnn._engine.optimizers import Descent, GradientRecorder
 from fastnn._kernels import get_backend
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cpu import CpuBackend
@@ -192,3 +192,23 @@ def run_python(code, *arguments, timeout=200, status=0, **environment):
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env)
     assert result.returncode == status, result.stderr
     return result.stdout + result.stderr
+
+
+def recorded_gradients(engine, X, rule, seed=0, spare_rows=0):
+    """The mean loss of one step, and its gradients by name."""
+    feed, found = Feed.of(X), GradientRecorder()
+    machine = engine.backend.assemble(engine.record(feed, rule, len(X) + spare_rows, found))
+    loss = engine.run_once(machine, feed.batches(len(X), seed))
+    machine.store()
+    return loss, found.gradients
+
+
+def network_gradients(found, network, name=""):
+    """In the shapes of its weights and then its biases, however a step holds them."""
+    weights = [found[f"{name}coefs.{i}"] for i in range(len(network.coefs))]
+    is_turned = [
+        i < len(network.windows) or W.shape[1] < min(len(W), 12)
+        for i, W in enumerate(network.coefs)
+    ]
+    biases = [found[f"{name}intercepts.{i}"] for i in range(len(weights))]
+    return [*(W.T if turned else W for W, turned in zip(weights, is_turned, strict=True)), *biases]

@@ -120,8 +120,8 @@ def windows_of(conv: Conv, shape: ImageShape) -> Windows:
             f"{MOST_VALUES:,} values, its input times a filter's width {MOST_COPIED:,}, and a "
             f"pooled block {MOST_POOLED:,}."
         )
-    steps = (min(step, side) for step, side in zip(stride, padded, strict=True))
-    return Windows(*shape, *size, *steps, *padding, *pool, *maps, conv.filters)
+    step_down, step_along = map(min, stride, padded)
+    return Windows(*shape, *size, step_down, step_along, *padding, *pool, *maps, conv.filters)
 
 
 def stack_of(layers: Sequence[Conv], shape: ImageShape) -> list[Windows]:

@@ -85,9 +85,7 @@ class Filters:
         parts = 1 << max(most.bit_length() - 1, 0)
         sums, totals = step.matrix(parts * w.filters, w.filter_size), step.matrix(parts, w.filters)
         step.record(ops.Correlate(x, *maps, w, x.rows, parts, sums, totals))
-        owners = step.constant(np.tile(np.eye(w.filters, dtype=np.uint8), (parts, 1)))
-        owners.sparse = True
-        return Term(owners, sums, weight * sums.rows), step.mean(totals, weight * parts)
+        return step.whole(sums, weight, parts), step.mean(totals, weight * parts)
 
     def descend(self, *outers: tuple[Term, Term]) -> None:
         for parameter, terms in zip(

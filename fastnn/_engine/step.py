@@ -383,6 +383,12 @@ class Step:
         ones.home = np.ones((1, 1))
         return Term(ones, x, weight)
 
+    def whole(self, matrix: Buffer, weight: float = 1.0, parts: int = 1) -> Term:
+        """The term that is `weight` times a matrix, or times the sum of those stacked in it."""
+        owners = self.constant(np.tile(np.eye(matrix.rows // parts, dtype=np.uint8), (parts, 1)))
+        owners.sparse = True
+        return Term(owners, matrix, weight * matrix.rows)
+
     def total(self, *terms: Term, into: Buffer | None = None, keep: float = 0.0) -> Buffer:
         output = into or self.matrix(terms[0].left.columns, terms[0].right.columns)
         _require_terms(output, terms)

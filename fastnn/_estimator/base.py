@@ -68,6 +68,8 @@ class Estimator(Keeper, BaseEstimator):
     _domain: Any = Domain.FINITE
     """Rows that leave it need a closer look."""
     _schema: Any = None
+    _needs_whole_rows: Any = False
+    """Whether, as it is being used, it takes only numbers, with no gaps."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,6 +15,7 @@ from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
 from fastnn._engine.engine import CHUNK_ELEMENTS, Engine
 from fastnn._engine.feed import Feed
+from fastnn._engine.resampling import resample
 
 ROUNDING = 16 * np.finfo(np.float64).eps  # a column that varies by less, relatively, is constant
 TINY = 1e-300  # and so is one whose range is too small to divide by
@@ -39,6 +40,14 @@ class Columns:
         self.engine, self.feed, self._weights = engine, feed, weights
         self._engine = engine if feed.stages else replace(engine, dtype=np.dtype(np.float64))
         self._total_weight = feed.n_rows if weights is None else weights.sum()
+
+    def places(self, most: int, rng: np.random.Generator) -> Array:
+        """Some of the rows, by weight."""
+        n_rows = self.feed.n_rows
+        if self._weights is None:
+            return np.sort(rng.choice(n_rows, min(n_rows, most), replace=False))
+        order = rng.permutation(n_rows)
+        return order[resample(self._weights[order], min(4 * n_rows, most), rng)]
 
     def _chunks(self) -> Iterator[Array]:
         return self._engine.chunks(self.feed)

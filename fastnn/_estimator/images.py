@@ -9,18 +9,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._base.checks import COUNT, NONE, Allowed
+from fastnn._base.checks import COUNT, NONE, Allowed, integer
 from fastnn._engine.conv import Conv, ImageShape, stack_of
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import RowReader
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._kernels.ops import Windows
-from fastnn._rules.settings import CONV, SIZES
+from fastnn._rules.settings import CONV
 
-IMAGE_SHAPE = Allowed(
-    lambda v: SIZES.accepts(v) and np.ndim(v) == 1 and 1 <= len(v) <= 3,
-    "(height, width, channels), (height, width) or (length,)",
-)
+
+def _is_shape(value: Any) -> bool:
+    if not (isinstance(value, tuple | list) or np.ndim(value) == 1) or not 1 <= len(value) <= 3:
+        return False
+    sides = [side for side in value if not integer(-1, -1).accepts(side)]
+    return len(value) - len(sides) <= 1 and all(map(COUNT.accepts, sides))
+
+
+IMAGE_SHAPE = Allowed(_is_shape, "(height, width, channels), (height, width) or (length,)")
 
 
 @declared
@@ -31,7 +36,8 @@ class ImageReader(RowReader):
         default=None,
         allowed=IMAGE_SHAPE | NONE,
         help="What a row of X is reshaped to, with the channels last. A sequence is (1, length, "
-        "channels). A `Conv` needs this, unless X is (n, height, width[, channels]).",
+        "channels), and one size may be -1. A `Conv` needs this, unless X is (n, height, width[, "
+        "channels]).",
     )
 
     image_shape_ = fitted(
@@ -50,8 +56,12 @@ class ImageReader(RowReader):
 
     @property
     def _windows(self) -> list[Windows]:
-        layers = vars(self).get("convolutions_")
-        return stack_of(layers, self.image_shape_) if layers else []
+        layers, shape = map(vars(self).get, ("convolutions_", "image_shape_"))
+        return stack_of(layers, shape) if layers and shape else []
+
+    @property
+    def _needs_whole_rows(self) -> bool:
+        return bool(vars(self).get("image_shape_"))
 
     def _flatten(self, X: Any, reset: bool, name: str) -> Any:
         if reset:
@@ -66,6 +76,9 @@ class ImageReader(RowReader):
                     f"or {name} as an array of (n, height, width[, channels])."
                 )
             self.image_shape_ = _in_full(given)
+        if -1 in self.image_shape_:
+            rest = max(math.prod(given) // -math.prod(self.image_shape_), 1)
+            self.image_shape_ = tuple(rest if side < 0 else side for side in self.image_shape_)
         shape = self.image_shape_
         if len(given) > 1 and _long_sides(given) != _long_sides(shape):
             raise ValueError(
@@ -74,8 +87,8 @@ class ImageReader(RowReader):
             )
         if reset and len(given) == 1 and given[0] != math.prod(shape):
             raise ValueError(
-                f"image_shape={self.image_shape} has {math.prod(shape)} values, but {name} has "
-                f"{given[0]} features."
+                f"image_shape={self.image_shape} does not suit the {given[0]} features of {name}: "
+                f"an image of {shape} has {math.prod(shape)}."
             )
         if len(given) < 2:
             return X

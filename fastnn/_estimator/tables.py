@@ -72,14 +72,19 @@ class TableReader(RowReader):
     def _read_first(self, X: Any, is_stream: bool = False) -> Feed:
         """Training rows, which define the features and what kind each is."""
         if isinstance(X, Feed):
+            self._flatten(X.tables[0], True, "X")
             self.n_features_in_ = X.n_features
             return X
         listed = self.categorical_features
-        if _is_numeric(X) and (listed is None or isinstance(listed, str) or len(listed) == 0):
-            return read_feed(self, unmasked(X), reset=True, allows_gaps=True)
+        is_listed = not (listed is None or isinstance(listed, str) or len(listed) == 0)
+        self._flatten(X, True, "X")  # it finds out whether the rows are images
+        if self._needs_whole_rows and is_listed:
+            raise ValueError("categorical_features cannot be used with images.")
+        if self._needs_whole_rows or (_is_numeric(X) and not is_listed):
+            return read_feed(self, X, reset=True, allows_gaps=True)
         if hasattr(X, "tocsr"):
             raise ValueError("categorical_features needs a dense X.")
-        table = read_cells(unmasked(self._flatten(X, True, "X")), "X")
+        table = read_cells(unmasked(X), "X")
         check_columns(self, X, reset=True)
         pairs = zip(table, self._categories(), strict=True)
         schema = schemas.schema_of([self._describe(*pair, is_stream) for pair in pairs])
@@ -87,8 +92,8 @@ class TableReader(RowReader):
 
     def _read_like(self, X: Any, schema: Schema, name: str = "X") -> Feed:
         """More rows with the features that the model has."""
-        if schema is None and _is_numeric(X):
-            feed = read_feed(self, unmasked(X), False, name, allows_gaps=True)
+        if self._needs_whole_rows or (schema is None and _is_numeric(X)):
+            feed = read_feed(self, X, False, name, allows_gaps=True)
         else:
             table = read_cells(dense(unmasked(X)), name)
             check_columns(self, X, False, name)

@@ -41,6 +41,8 @@ def read_feed(
 ) -> Feed:
     """Numeric rows with the estimator's features, which `reset` defines."""
     X = estimator._flatten(X, reset, name)
+    allows_gaps &= not estimator._needs_whole_rows
+    X = unmasked(X) if allows_gaps else X
     if not reset and is_clean(estimator, X):
         return checked_feed(X, name, None, estimator.n_threads, allows_gaps)
     table, labels = _as_table(estimator, X, reset, name), labels_of(X)

@@ -27,7 +27,7 @@ def corner(w: Any, block: int, place: int) -> tuple[int, int]:
 
 
 @inlined
-def place_in_block(w: Any, winner: Any) -> int:
+def place_in_block(w: Any, winner: Any) -> Any:
     """Whatever the value."""
     last = w.pool_height * w.pool_width - 1
     return last if winner >= type(winner)(last) else np.int64(winner) if winner > 0 else 0

@@ -41,7 +41,7 @@ class Network:
 
     def layers(self) -> list[Dense]:
         layers = zip(self.coefs, self.intercepts, self.activations, strict=True)
-        return [Dense(*own, windows=w) for own, w in zip_longest(layers, self.windows)]
+        return [Dense(W, b, own, None, w) for (W, b, own), w in zip_longest(layers, self.windows)]
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from fastnn.blocks._autoencoder import AutoEncoder
 from fastnn.blocks._binary import BINARY_CONTRAST
 from fastnn.blocks._block import Block
 from fastnn.blocks._categorical_rbm import CategoricalRBM
+from fastnn.blocks._covariance import CovarianceRBM, SpikeSlabRBM
 from fastnn.blocks._deep_boltzmann import DeepBoltzmannMachine
 from fastnn.blocks._gaussian_rbm import GaussianRBM
 from fastnn.blocks._psd import PSD
 from fastnn.blocks._rbm import RBM
+from fastnn.blocks._student import ProductOfStudentT
 
 __all__ = [
     "BINARY_CONTRAST",
@@ -17,8 +19,11 @@ __all__ = [
     "AutoEncoder",
     "Block",
     "CategoricalRBM",
+    "CovarianceRBM",
     "DeepBoltzmannMachine",
     "GaussianRBM",
+    "ProductOfStudentT",
+    "SpikeSlabRBM",
 ]
 
 publish(__name__)

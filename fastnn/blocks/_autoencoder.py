@@ -41,9 +41,9 @@ class AutoEncoder(FilterBlock):
     code: str = setting(
         default="auto",
         allowed=CODES | AUTO,
-        help=f'The hidden units. "auto" is "linear" for up to {NARROW} with no penalty, where '
-        'sigmoids would saturate, and "relu" for a `Conv`. Otherwise, and to pre-train a dense '
-        'layer, it is "sigmoid".',
+        help=f'The hidden units. "auto" is "linear" for at most {NARROW}, and at most a quarter of '
+        'the columns, where sigmoids would saturate. It is "relu" for a `Conv`. With a penalty, to '
+        'pre-train a dense layer, and otherwise, it is "sigmoid".',
     )
     loss: str = setting(
         default="cross_entropy",
@@ -121,7 +121,8 @@ class AutoEncoder(FilterBlock):
             return vars(self).get("code_", self.code)
         if self._is_convolutional:
             return "relu"
-        return "linear" if self._width <= NARROW and not self._penalties() else "sigmoid"
+        is_narrow = self._width <= min(NARROW, self.n_features_in_ / 4)
+        return "linear" if is_narrow and not self._penalties() else "sigmoid"
 
     @property
     def _can_pretrain(self) -> bool:

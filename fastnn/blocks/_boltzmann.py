@@ -30,9 +30,9 @@ from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.mixture_fit import ROWS, MixtureFit
 from fastnn._rules.boltzmann.tempering import Ladders
 from fastnn.blocks._balancing import Balancer
-from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann_settings import HIDDEN, MOST_LADDERS, BoltzmannSettings
 from fastnn.blocks._distribution import DRAWS, Distribution
+from fastnn.blocks._unsupervised import Extras
 from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
 FEW_ROWS, BALANCE_ROWS, SAMPLE_ENTRIES = 512, 8192, 2**22
@@ -212,11 +212,8 @@ class BoltzmannBlock(BoltzmannSettings):
 
     def _some(self, scaled: Feed, extras: Extras, most: int) -> Feed:
         """Rows by weight."""
-        rng, n_rows = np.random.default_rng([self.seed_, 0, 4]), scaled.n_rows
-        if extras.weights is None:
-            return scaled.only(np.sort(rng.choice(n_rows, min(n_rows, most), replace=False)))
-        order = rng.permutation(n_rows)
-        return scaled.only(order[resample(extras.weights[order], min(4 * n_rows, most), rng)])
+        rng = np.random.default_rng([self.seed_, 0, 4])
+        return scaled.only(Columns(self._engine(), scaled, extras.weights).places(most, rng))
 
     def _room_for(self, n_rows: int) -> int:
         return min(n_rows, max(SAMPLE_ENTRIES // self._n_visible, 32))

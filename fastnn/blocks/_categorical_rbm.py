@@ -26,8 +26,8 @@ from fastnn._kernels.ops import Buffer, Curve
 from fastnn._rules.boltzmann.couplings import couplings, mean_variances, zero_sum
 from fastnn._rules.boltzmann.machine import Model
 from fastnn.blocks import _categories
-from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann import BoltzmannBlock
+from fastnn.blocks._unsupervised import Extras
 
 CATEGORIES = Allowed(
     lambda v: (

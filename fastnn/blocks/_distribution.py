@@ -106,7 +106,7 @@ class Distribution(TiedBlock):
     def _read_with_gaps(self, X: Any, name: str = "X", reset: bool = False) -> Feed:
         if not reset and "components_" not in vars(self):  # it is slow
             check_is_fitted(self)
-        return read_feed(self, unmasked(X), reset, name, allows_gaps=True)
+        return read_feed(self, X, reset, name, allows_gaps=True)
 
     def _filled(self, feed: Feed, fill: Array | None = None) -> Feed:
         """By default, with each column's mean in its gaps."""

@@ -108,8 +108,8 @@ class FilterBlock(ImageReader, TiedBlock):
 
     def _decoder(self) -> Dense:
         """Codes do not say which unit of a block won, so all get even shares."""
-        dense, windows = super()._decoder(), self._own_windows
-        return Unpooled(**vars(dense) | {"windows": windows}) if windows else dense
+        dense, w = super()._decoder(), self._own_windows
+        return Unpooled(dense.weights, dense.bias, dense.activation, windows=w) if w else dense
 
     def _refuse_beside_conv(self, **are_set: Any) -> None:
         for name, is_set in are_set.items():

@@ -28,8 +28,8 @@ from fastnn._rules.boltzmann.machine import Model
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn._rules.boltzmann.mixture_fit import MixtureFit, Separation
 from fastnn._rules.boltzmann.stability import weaken_couplings
-from fastnn.blocks._block import Extras
 from fastnn.blocks._pooled import PooledMachine
+from fastnn.blocks._unsupervised import Extras
 
 REACH, MOST_HASTE = 10.0, 20
 

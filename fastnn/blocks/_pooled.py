@@ -19,9 +19,9 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._kernels.ops import Activation, Buffer, Pooling
 from fastnn._rules.boltzmann.divergence import PooledDivergence
 from fastnn._rules.boltzmann.machine import Machine, Model
-from fastnn.blocks._block import Extras
 from fastnn.blocks._boltzmann import BoltzmannBlock
 from fastnn.blocks._filters import FilterBlock
+from fastnn.blocks._unsupervised import Extras
 
 ACTIVE_BLOCKS, RATE, FIRST_SPREAD = 0.03, 0.1, 0.3
 
@@ -87,8 +87,6 @@ class PooledMachine(FilterBlock, BoltzmannBlock):
     def _study(self, scaled: Feed, extras: Extras) -> bool:
         if not self.convolutions_:
             return super()._study(scaled, extras)
-        if extras.gaps is not None:
-            raise ValueError("X contains NaN (a missing value), and a Conv needs whole images.")
         rows, _ = self._sample_rows(scaled, extras, 512)
         self._look_at(rows, extras.is_layer)
         self._keep_mixture(self._mixture_fit(rows, None).independent())

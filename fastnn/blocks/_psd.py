@@ -128,6 +128,9 @@ class PSD(Block):
     def _decoder(self) -> Dense:
         return Dense(self.components_)
 
+    def _scaled_decoder(self) -> Dense:
+        return Dense(self.components_ * self.factor_)
+
     def _unscale(self, values: Array) -> Array:
         if self.scaler_.shift.any() or (self.scaler_.gain != self.factor_).any():  # a network's
             return self.scaler_.inverse_transform(values * self.factor_)

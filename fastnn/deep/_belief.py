@@ -281,19 +281,16 @@ class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator
         return [Dense(W, b, Activation.SIGMOID, None, w, Pooling.SOFT) for W, b, w in layers]
 
     def _downs(self) -> list[Dense]:
-        downs = []
-        for up, *layer in zip(
-            self._ups(), self.generative_coefs_, self.generative_intercepts_, strict=True
-        ):
+        downs: list[Dense] = []
+        layers = self._ups(), self.generative_coefs_, self.generative_intercepts_
+        for up, W, b in zip(*layers, strict=True):
             activation = Activation.IDENTITY if self._is_real and not downs else Activation.SIGMOID
-            downs.append((Unpooled if up.windows else Dense)(*layer, activation, None, up.windows))
+            downs.append((Unpooled if up.windows else Dense)(W, b, activation, None, up.windows))
         return downs
 
     def _pretrain(self, feed: Feed, codes: Array | None) -> None:
         require_a_layer(self.hidden_layer_sizes)
         rng = self._begin(2 * sum(a * b for a, b in self._weight_shapes(self._n_inputs)))
-        if self.convolutions_ and (feed.schema or feed.has_gaps):
-            raise ValueError("An image needs numbers, with no categories, dates or gaps (NaN).")
         if codes is not None and self.convolutions_ == self._layers_asked:
             raise ValueError(
                 "Labels join the top layer, so hidden_layer_sizes must end with a number."

@@ -100,8 +100,14 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
     n_unlabeled_ = fitted(f.TALLY, "The rows of `X_unlabeled`.")
     _is_abstract = True
 
-    _learns = "coefs_", "intercepts_", "activations_", "target_scaler_", "validation_loss_curve_"
-    _predicts_from = (
+    _learns: Any = (
+        "coefs_",
+        "intercepts_",
+        "activations_",
+        "target_scaler_",
+        "validation_loss_curve_",
+    )
+    _predicts_from: Any = (
         "coefs_",
         "intercepts_",
         "activations_",
@@ -388,12 +394,8 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         return own or [name] * len(self._layers_asked)
 
     def _fit_scaler(self, columns: Columns, blocks: Sequence[Block], is_stream: bool) -> Scaler:
-        is_mixed = columns.feed.schema or columns.feed.has_gaps
-        if is_mixed and (self.distort is not None or self.image_shape_):
-            name = "An image" if self.distort is None else "distort"
-            raise ValueError(
-                f"{name} needs a table of numbers, with no categories, dates or gaps (NaN)."
-            )
+        if self.distort is not None and (columns.feed.schema or columns.feed.has_gaps):
+            raise ValueError("distort needs a table of numbers, with no categories, dates or gaps.")
         is_binary = bool(blocks) and blocks[0]._is_binary
         if is_binary and self.standardize not in ("auto", False):
             raise ValueError(
@@ -450,17 +452,17 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
             self.blocks_[0]._take_rows_of(self)
 
     def _check_fitted(self) -> None:
+        self._check_layers()
         super()._check_fitted()
-        shapes = self._fitted_shapes()
+
+    def _check_layers(self) -> None:
+        shapes = self._shapes(self._n_inputs, [*self._dense_widths[:-1], self.n_outputs_])
         need_layers(self, shapes)
-        n_hidden = len(self._windows) + len(self._dense_widths) - 1
+        n_hidden = len(shapes) - 1
         need(len(self.activations_) == n_hidden, "activations_ must have one per hidden layer.")
         if self.blocks_:
             need(len(self.blocks_) == n_hidden, "blocks_ must have one per hidden layer.")
             need_stack(self, shapes[:-1])
-
-    def _fitted_shapes(self) -> list[tuple[int, int]]:
-        return self._shapes(self._n_inputs, [*self._dense_widths[:-1], self.n_outputs_])
 
     @property
     def _dense_widths(self) -> list[int]:

@@ -86,7 +86,7 @@ def unroll_decoders(blocks: Sequence[Block]) -> list[tuple[Array, Array]]:
     """The decoders likewise, from the top down. The first block may scale only a linear output."""
     layers, above = [], None
     for block in blocks[::-1]:
-        decoder = block._decoder()
+        decoder = block._scaled_decoder()
         W = decoder.weights.astype(np.float64)
         b = np.zeros(W.shape[1]) if decoder.bias is None else decoder.bias
         if above:

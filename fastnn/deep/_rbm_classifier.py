@@ -15,6 +15,7 @@ from fastnn._engine.columns import softmax
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
+from fastnn._engine.resampling import Order
 from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
@@ -134,7 +135,9 @@ class RBMClassifier(Classifier, MiniBatchEstimator, TableReader):
     def _learn(self, scaled: Feed, codes: Array, weights: Array | None) -> None:
         (W, U, c, b, d), classes = self._parameters(), codes[:, None].astype(np.float32)
         rule = Hybrid(W, U, c, b, d, classes, self.generative_, self.offset_visible_)
-        self._train(scaled, rule, False, weights=weights)
+        self._train(
+            scaled, rule, False, order=None if weights is None else Order.by_weight(weights)
+        )
 
     def _choose_generative(self, scaled: Feed, codes: Array, weights: Array | None) -> float:
         if not FEWEST_TRIED <= scaled.n_rows <= MOST_TRIED:

@@ -78,7 +78,7 @@ class SiameseNetwork(Transformer, DeepNetwork):
     decoder_intercepts_ = fitted(VECTORS, "Their biases.")
     segment_scales_ = fitted(
         f.maybe(f.list_of(f.POSITIVE, 2, tuple)),
-        "With `groups`, the first squared distances between unlike segments' means and covariances.",
+        "With `groups`, the first squared distances of unlike segments' means and covariances.",
     )
 
     _predicts_from = *DeepNetwork._predicts_from, "n_components_"

@@ -6,6 +6,7 @@ from fastnn.modular._correlation import NegativeCorrelationClassifier, NegativeC
 from fastnn.modular._ensemble import EnsembleClassifier, EnsembleRegressor
 from fastnn.modular._min_max import MinMaxClassifier
 from fastnn.modular._mixture import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
+from fastnn.modular._product import ProductOfExpertsClassifier, ProductOfExpertsRegressor
 from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._tree import SelfGeneratingClassifier, SelfGeneratingRegressor
 from fastnn.modular._tree._radial import RadialBasisClassifier, RadialBasisRegressor
@@ -19,6 +20,8 @@ __all__ = [
     "MixtureOfExpertsRegressor",
     "NegativeCorrelationClassifier",
     "NegativeCorrelationRegressor",
+    "ProductOfExpertsClassifier",
+    "ProductOfExpertsRegressor",
     "RadialBasisClassifier",
     "RadialBasisRegressor",
     "ScaledEstimator",

@@ -36,7 +36,8 @@ def filters(
     n_filters : int or None, default=64
         The first so many units, or all of them.
     image_shape : (height, width) or (height, width, 3), optional
-        By default the images are square and grey.
+        By default that of the model's filters or images, and otherwise square and grey. A filter
+        that has neither one nor three channels shows them side by side.
     n_columns : int, optional
         By default the grid is about square.
     cmap : str or Colormap, default="gray"
@@ -50,7 +51,11 @@ def filters(
     """
     weights = _first_layer(model)
     check("n_filters", n_filters, COUNT | NONE)
-    shape, shown = read_shape(image_shape, weights.shape[1]), weights[:n_filters]
+    own = getattr(model, "image_shape_", None)
+    if w := next(iter(getattr(model, "_windows", ())), None):
+        own = w.filter_height, w.filter_width, w.channels
+    shown, own = _drawable(weights[:n_filters], own if image_shape is None else None)
+    shape = read_shape(own if image_shape is None else image_shape, weights.shape[1])
     peaks = np.abs(shown).max(axis=1, keepdims=True)
     shades = 0.5 + 0.5 * shown / np.where(peaks > 0, peaks, 1)
     ax = draw_mosaic(ax, shades, shape, count_columns(n_columns, len(shown)), cmap)
@@ -88,10 +93,10 @@ def reconstructions(
     require(model, ["inverse_transform"], "a model that decodes, such as an AutoEncoder")
     check("n_images", n_images, COUNT)
     first = (X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X))[:n_images]
-    inputs = dense(as_table(first))
+    inputs = dense(as_table(np.reshape(first, (len(first), -1)) if np.ndim(first) > 2 else first))
     outputs = np.asarray(model.inverse_transform(model.transform(first)))
     shades = to_unit_range(np.r_[inputs, outputs], inputs)
-    shape = read_shape(image_shape, inputs.shape[1])
+    shape = _image_shape(model, image_shape, inputs.shape[1])
     ax = draw_mosaic(ax, shades, shape, len(inputs), cmap, ["input", "output"])
     ax.set_title("Reconstructions")
     return ax
@@ -128,7 +133,10 @@ def samples(
     check("n_samples", n_samples, COUNT | NONE)
     labels = np.asarray(sampling.get("y"))
     count = n_samples or (len(labels) if labels.ndim else USUAL_SAMPLES)
-    shape, columns = read_shape(image_shape, model.n_features_in_), count_columns(n_columns, count)
+    shape, columns = (
+        _image_shape(model, image_shape, model.n_features_in_),
+        count_columns(n_columns, count),
+    )
     rows = np.asarray(model.sample(count, **sampling))
     if rows.dtype.kind not in "biuf":
         raise TypeError("Samples of text make no images. Try moments or principal_components.")
@@ -144,6 +152,20 @@ def samples(
     ax = draw_mosaic(ax, to_unit_range(rows, rows), shape, columns, cmap, row_names, column_names)
     ax.set_title("Samples")
     return ax
+
+
+def _image_shape(model: Any, given: Sequence[int] | None, width: int) -> tuple[int, ...]:
+    own = getattr(model, "image_shape_", None)
+    return read_shape(own if given is None else given, width)
+
+
+def _drawable(rows: Array, shape: Sequence[int] | None) -> tuple[Array, Sequence[int] | None]:
+    """Channels that are no colours go side by side, or for a sequence one below the other."""
+    if shape is None or (shape[2] in (1, 3) and shape[0] > 1):
+        return rows, shape
+    height, width, channels = shape
+    turned = rows.reshape(len(rows), *shape).swapaxes(2, 3).reshape(len(rows), -1)
+    return turned, (channels, width) if height == 1 else (height, channels * width)
 
 
 def _first_layer(model: Any) -> Array:

@@ -8,6 +8,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.special import expit, log_softmax
 
+from fastnn._engine.dense import Dense
+from fastnn._kernels.ops import Activation
 from fastnn._rules.belief import Labels, WakeSleep
 from fastnn._rules.boltzmann.centring import Offsets
 from fastnn._rules.boltzmann.classifier import Hybrid
@@ -22,6 +24,7 @@ from ..support import (
     assert_close,
     assert_gradients,
     make_engine,
+    recorded_gradients,
     seeds,
     sizes,
     small_sizes,
@@ -29,7 +32,7 @@ from ..support import (
     tied_layer,
     unit_rows,
 )
-from .test_rules import gradients_of, optimizers, train
+from .test_rules import optimizers, train
 
 FLOOR = -0.3
 
@@ -115,7 +118,7 @@ def test_the_gradient_is_that_of_the_gap_in_free_energy(backend, kind, hidden):
     shape = [rng.normal(0, 0.3, 4) for _ in HIDDEN_UNITS[hidden].shape_names]
     X, chains, n = rng.random((9, 19)), rng.random((6, 19)), len(layer)
     rule = ContrastiveDivergence(replace(model, hidden=hidden, hidden_shape=shape), chains=chains)
-    gradients = by_name(gradients_of(make_engine(backend, np.float64), X, rule)[1])
+    gradients = by_name(recorded_gradients(make_engine(backend, np.float64), X, rule)[1])
 
     def gap(values):
         units = {"hidden": hidden, "shape": values[n:]}
@@ -161,7 +164,7 @@ def test_the_classifiers_gradient(backend, generative):
     (W, c, b), X = tied_layer(rng, 4, 19), unit_rows(rng, (9, 19), "grey")
     U, d, y = rng.normal(size=(n_classes, 4)), rng.normal(size=n_classes), rng.integers(3, size=9)
     rule = Hybrid(W, U, c, b, d, 1.0 * y[:, None], generative)
-    loss, found = gradients_of(make_engine(backend, np.float64), X, rule, seed=3)
+    loss, found = recorded_gradients(make_engine(backend, np.float64), X, rule, seed=3)
     names = "label_weights", "hidden_bias", "visible_bias", "label_bias"
     gradients = [found["weights"].T, *(found.get(name, 0 * b) for name in names)]
 
@@ -197,8 +200,10 @@ def test_wake_sleep(backend, dtype, n_classes, n_chains, is_real):
     chains = unit_rows(rng, (n_chains, widths[-1] + n_classes), "binary") if n_chains else None
 
     cd = ContrastiveDivergence(labelled(top, n_classes), 2, n_chains and chains.astype(dtype))
-    rule = WakeSleep(ups, downs, cd, Labels(y, widths[-1]) if n_classes else None, is_real)
-    loss, found = gradients_of(make_engine(backend, dtype), X, rule, seed=3)
+    layers = [[Dense(*own, Activation.SIGMOID) for own in side] for side in (ups, downs)]
+    layers[1][0] = Dense(*downs[0]) if is_real else layers[1][0]
+    rule = WakeSleep(*layers, cd, Labels(y, widths[-1]) if n_classes else None)
+    loss, found = recorded_gradients(make_engine(backend, dtype), X, rule, seed=3)
     below = [
         found[f"{d}.{p}{i}"] for d in ("recognition", "generative") for i in "01" for p in "Wb"
     ]

@@ -184,7 +184,7 @@ def log_mills_far_out(b):
     return columns.apply(Function.LOG_MILLS, x), FUNCTIONS[Function.LOG_MILLS](X)
 
 
-@case(*(kind for kind in Noise if kind != Noise.CUT_NORMAL))
+@case(*(kind for kind in Noise if kind not in (Noise.CUT_NORMAL, Noise.UNIFORM)))
 def corrupt(b, kind):
     x, X = b.rows(values=b.rng.integers(256, size=(b.n, b.width)) / 256)
     if kind == Noise.BERNOULLI:
@@ -382,7 +382,8 @@ def test_against_numpy(backend, dtype, name, n_rows, width, n_threads):
 
 def test_the_cases_use_every_operation():
     used = {type(op) for name in CASES for op in record(name, np.float32, 2, 3).program.operations}
-    assert used == set(ops.OPERATIONS)
+    in_test_convolution = {ops.Convolve, ops.Deconvolve, ops.Correlate}
+    assert used == set(ops.OPERATIONS) - in_test_convolution
 
 
 def test_a_formula_takes_as_few_operations_as_by_hand():

@@ -8,9 +8,9 @@ from fastnn._rules.tied import TiedBackprop
 
 from ..reference import rules
 from ..reference.random import Draws
-from ..support import assert_close, make_engine, tied_layer, unit_rows
+from ..support import assert_close, make_engine, recorded_gradients, tied_layer, unit_rows
 from .test_boltzmann import by_name
-from .test_rules import gradients_of, train
+from .test_rules import train
 
 CASES = {
     "contractive": (0.7, 0, (0, "l1", 0.1), None, "cross_entropy"),
@@ -49,7 +49,7 @@ def test_gradients(backend, dtype, case):
     for n, visible, hidden in (1, 1, 1), (6, 21, 147):
         X, layer = unit_rows(rng, (n, visible), "grey"), tied_layer(rng, hidden, visible, dtype)
         engine, exact = make_engine(backend, dtype, 3), [4 * p.astype(float) for p in layer]
-        gradients = by_name(gradients_of(engine, X, make_rule(exact, case), seed=7)[1])
+        gradients = by_name(recorded_gradients(engine, X, make_rule(exact, case), seed=7)[1])
         cost = cost_function(X, Draws(7, 0), case)
         for i, gradient in enumerate(gradients):
             directions = rng.normal(size=(4, *gradient.shape))

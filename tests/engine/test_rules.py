@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from fastnn._engine.feed import Feed
-from fastnn._engine.optimizers import Descent, GradientRecorder
+from fastnn._engine.optimizers import Descent
 from fastnn._engine.run import Run
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._kernels.ops import Activation, Cost, Source
@@ -19,6 +19,7 @@ from ..support import (
     assert_close,
     assert_gradients,
     make_engine,
+    recorded_gradients,
     seeds,
     sizes,
     small_sizes,
@@ -42,15 +43,6 @@ def train(engine, X, rule, optimizer, batch_size, seed, epochs):
     run = Run(engine, engine.record(feed, rule, batches.largest, descent), batches, epochs, descent)
     run.finish()
     return np.array(run.losses)
-
-
-def gradients_of(engine, X, rule, seed=0):
-    """The loss of one step on all the rows, and its gradients by name."""
-    feed, recorder = Feed.of(X), GradientRecorder()
-    machine = engine.backend.assemble(engine.record(feed, rule, len(X), recorder))
-    loss = engine.run_once(machine, feed.batches(len(X), seed))
-    machine.store()
-    return loss, recorder.gradients
 
 
 def supervised_problem(rng, n, widths, cost, dtype):
@@ -130,7 +122,7 @@ def test_backpropagation_passes_finite_differences(backend, cost, activation):
 
     def evaluate(values):
         rule = supervised_rule(values, y, weights, activation, cost, 0.25)
-        loss, gradients = gradients_of(engine, X, rule)
+        loss, gradients = recorded_gradients(engine, X, rule)
         return loss, [gradient for _, gradient in sorted(gradients.items())]
 
     found = evaluate(parameters)[1]

@@ -7,6 +7,9 @@ from fastnn import (
     RBM,
     AutoEncoder,
     ClusteredModularClassifier,
+    Conv,
+    CovarianceRBM,
+    DeepAutoEncoder,
     DeepBeliefNetwork,
     DeepBoltzmannMachine,
     DeepClassifier,
@@ -19,13 +22,19 @@ from fastnn import (
     MixtureOfExpertsRegressor,
     NegativeCorrelationClassifier,
     NegativeCorrelationRegressor,
+    ProductOfExpertsClassifier,
+    ProductOfExpertsRegressor,
+    ProductOfStudentT,
     RBMClassifier,
     SelfGeneratingClassifier,
     SelfGeneratingRegressor,
+    SiameseNetwork,
+    SpikeSlabRBM,
     StackedEncoder,
 )
 
 SHORT = {"max_iter": 4, "random_state": 0}
+FILTERS, SEQUENCES = Conv(4, 3, padding=2, pool=2), {"image_shape": (-1,), **SHORT}
 LEARNERS = {
     "rbm": RBM(24, **SHORT),
     "autoencoder": AutoEncoder(24, noise="masking", **SHORT),
@@ -35,6 +44,16 @@ LEARNERS = {
     "psd": PSD(24, **SHORT),
     "classifier": DeepClassifier((24,), dropout=0.1, **SHORT),
     "regressor": DeepRegressor((24,), **SHORT),
+    "conv classifier": DeepClassifier((FILTERS, 12), **SEQUENCES),
+    "conv rbm": RBM(FILTERS, **SEQUENCES),
+    "conv autoencoder": AutoEncoder(FILTERS, noise="masking", **SEQUENCES),
+    "deep autoencoder": DeepAutoEncoder((24, 9), **SHORT),
+    "siamese": SiameseNetwork((24, 9), reconstruction=0.01, **SHORT),
+    "student": ProductOfStudentT(**SHORT),
+    "spike and slab": SpikeSlabRBM(8, n_chains=16, **SHORT),
+    "covariance": CovarianceRBM(8, n_mean_units=2, n_chains=16, **SHORT),
+    "product classifier": ProductOfExpertsClassifier(hidden_layer_sizes=(12,), **SHORT),
+    "product regressor": ProductOfExpertsRegressor(hidden_layer_sizes=(12,), **SHORT),
 }
 MODELS = LEARNERS | {
     "stack": StackedEncoder(
@@ -42,6 +61,7 @@ MODELS = LEARNERS | {
     ),
     "pre-trained": DeepClassifier((24,), pretrain=RBM(max_iter=2), **SHORT),
     "belief": DeepBeliefNetwork((12, 9), pretrain=RBM(max_iter=2), **SHORT),
+    "conv belief": DeepBeliefNetwork((FILTERS, 9), pretrain=RBM(max_iter=2), **SEQUENCES),
     "rbm classifier": RBMClassifier(24, **SHORT),
     "clustered": ClusteredModularClassifier(hidden_layer_sizes=(8,), **SHORT),
     "min-max": MinMaxClassifier(**SHORT),
@@ -55,7 +75,13 @@ MODELS = LEARNERS | {
     "tree regressor": SelfGeneratingRegressor(max_depth=2, **SHORT),
 }
 
-PREDICTORS = [name for name, model in MODELS.items() if is_classifier(model) or is_regressor(model)]
+ON_IMAGES = [name for name in MODELS if name.startswith("conv")]
+PREDICTORS = [
+    name
+    for name, model in MODELS.items()
+    if (is_classifier(model) or is_regressor(model)) and name not in ON_IMAGES
+]
+"""Those for tables."""
 WEIGHTED = [name for name in PREDICTORS if name != "belief"]
 
 

@@ -22,7 +22,11 @@ def bars(n, seed=0):
 
 def log_joint(model):
     top = [array.astype(float) for array in model.top_._parameters()]
-    return belief.log_joint(model._downs(), top, 0 if model.classes_ is None else 3)
+    return belief.log_joint(
+        [(down.weights, down.bias) for down in model._downs()],
+        top,
+        0 if model.classes_ is None else 3,
+    )
 
 
 def numbers(V):

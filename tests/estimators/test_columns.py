@@ -10,7 +10,7 @@ from fastnn._engine.feed import Feed
 from fastnn._estimator.columns import Columns
 
 from ..support import assert_same_bits, make_engine
-from .models import LEARNERS, MODELS, PREDICTORS, SHORT, by_default, outputs
+from .models import LEARNERS, MODELS, ON_IMAGES, PREDICTORS, SHORT, by_default, outputs
 
 
 def towns_and(column, rng):
@@ -68,7 +68,9 @@ def test_a_belief_network_learns_a_share_beside_indicators(zeros):
     assert by_default("belief").fit(X[:600], y[:600]).score(X[600:], y[600:]) > 0.9
 
 
-SCALING = {name: MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd")} | {
+SCALING = {
+    name: MODELS[name] for name in MODELS if name not in ("rbm", "autoencoder", "psd", *ON_IMAGES)
+} | {
     "rbm": RBM(8, input_range="scale", **SHORT),
     "deep boltzmann": clone(MODELS["deep boltzmann"]).set_params(input_range="scale"),
     "autoencoder": AutoEncoder(8, input_range="scale", **SHORT),

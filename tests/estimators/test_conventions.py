@@ -7,6 +7,8 @@ from fastnn import (
     AutoEncoder,
     CategoricalRBM,
     ClusteredModularClassifier,
+    CovarianceRBM,
+    DeepAutoEncoder,
     DeepBeliefNetwork,
     DeepBoltzmannMachine,
     DeepClassifier,
@@ -20,12 +22,18 @@ from fastnn import (
     MixtureOfExpertsRegressor,
     NegativeCorrelationClassifier,
     NegativeCorrelationRegressor,
+    ProductOfExpertsClassifier,
+    ProductOfExpertsRegressor,
+    ProductOfStudentT,
     RBMClassifier,
     SelfGeneratingClassifier,
     SelfGeneratingRegressor,
+    SiameseNetwork,
+    SpikeSlabRBM,
     StackedEncoder,
 )
 
+pytestmark = pytest.mark.usefixtures("brief_annealing")
 BRIEF = {"max_iter": 20, "weight_decay": 1e-4}  # choosing the decay takes a dozen more fits
 
 
@@ -48,6 +56,13 @@ BRIEF = {"max_iter": 20, "weight_decay": 1e-4}  # choosing the decay takes a doz
             max_iter=2,
         ),
         DeepRegressor(),
+        DeepAutoEncoder((8, 2), max_iter=5),
+        SiameseNetwork((8, 2), max_iter=5),
+        ProductOfStudentT(max_iter=2),
+        SpikeSlabRBM(2, n_chains=4, max_iter=1),
+        CovarianceRBM(2, n_mean_units=1, n_chains=4, max_iter=1),
+        ProductOfExpertsClassifier(**BRIEF),
+        ProductOfExpertsRegressor(**BRIEF),
         LEGClust(),
         LEGClust(2, linkage="layered"),
         ClusteredModularClassifier(max_iter=20),

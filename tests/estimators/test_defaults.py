@@ -21,7 +21,8 @@ from .frames import mixed
 from .models import MODELS, SHORT, WEIGHTED, by_default
 
 DEFAULTS = [name for name in WEIGHTED if name != "pre-trained"]
-MODULAR = [name for name in DEFAULTS if name not in ("classifier", "regressor", "rbm classifier")]
+SINGLE = "classifier", "regressor", "rbm classifier", "product classifier", "product regressor"
+MODULAR = [name for name in DEFAULTS if name not in SINGLE]
 
 
 def labelled(model, y):

@@ -22,6 +22,8 @@ from fastnn import (
     RBM,
     AutoEncoder,
     ClusteredModularClassifier,
+    CovarianceRBM,
+    DeepAutoEncoder,
     DeepBeliefNetwork,
     DeepClassifier,
     DeepRegressor,
@@ -34,17 +36,32 @@ from fastnn import (
     MixtureOfExpertsRegressor,
     NegativeCorrelationClassifier,
     NegativeCorrelationRegressor,
+    ProductOfExpertsClassifier,
+    ProductOfExpertsRegressor,
+    ProductOfStudentT,
     SelfGeneratingClassifier,
     SelfGeneratingRegressor,
+    SiameseNetwork,
+    SpikeSlabRBM,
     StackedEncoder,
 )
 from fastnn._kernels import _has_cuda
 
-pytestmark = pytest.mark.filterwarnings("error:.*feature names")
+pytestmark = [
+    pytest.mark.filterwarnings("error:.*feature names"),
+    pytest.mark.usefixtures("brief_annealing"),
+]
 
 SHORT = {"max_iter": 3, "random_state": 0}
 SMALL = {"hidden_layer_sizes": 4, "weight_decay": 1e-4, **SHORT}
 MODELS = {
+    "deep autoencoder": DeepAutoEncoder((4, 2), **SHORT),
+    "siamese": SiameseNetwork((4, 2), **SHORT),
+    "student": ProductOfStudentT(**SHORT),
+    "spike and slab": SpikeSlabRBM(3, **SHORT),
+    "covariance": CovarianceRBM(3, **SHORT),
+    "product classifier": ProductOfExpertsClassifier(**SHORT),
+    "product regressor": ProductOfExpertsRegressor(**SHORT),
     "rbm": RBM(5, **SHORT),
     "gaussian rbm": GaussianRBM(5, **SHORT),
     "autoencoder": AutoEncoder(5, **SHORT),
@@ -183,7 +200,7 @@ def test_frames_and_the_global_setting_change_no_number(name):
 def test_set_output_names_the_columns_and_keeps_the_index(name):
     model = clone(MODELS[name])
     codes = model.fit_transform(FRAME, targets(model))
-    columns = [f"{type(model).__name__.lower()}{i}" for i in range(5)]
+    columns = [f"{type(model).__name__.lower()}{i}" for i in range(codes.shape[1])]
     assert model.get_feature_names_out(FRAME.columns).tolist() == columns
     with pytest.raises(ValueError, match="not equal to feature_names_in_"):
         model.get_feature_names_out(FRAME.columns[::-1])

@@ -246,4 +246,4 @@ def test_a_gaussian_block_folds_into_the_network_that_it_pretrains():
     scaled = model.fit(X, y).scaler_.transform(X)
     hidden = expit(scaled @ model.coefs_[0] + model.intercepts_[0])
     np.testing.assert_allclose(hidden, model.blocks_[0].transform(X), atol=1e-5)
-    assert [block.sparsity_target for block in model.blocks_] == [None, 0.1]
+    assert [block._target for block in model.blocks_] == [None, 0.1]

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist
 from scipy.special import expit
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.cluster import KMeans
@@ -28,6 +29,8 @@ from fastnn import (
     DivergenceError,
     EnsembleClassifier,
     MinMaxClassifier,
+    ProductOfStudentT,
+    SiameseNetwork,
     StackedEncoder,
 )
 from fastnn._estimator.tables import TableReader
@@ -36,8 +39,9 @@ from fastnn._kernels.native import NativeBackend
 from ..support import BAD_ROWS, CONTAINERS, assert_same_bits, unit_rows
 from .models import LEARNERS, MODELS, SHORT, outputs
 
+pytestmark = pytest.mark.usefixtures("brief_annealing")
 TABLE_CELLS = "NaN", "masked", "text", "dates"
-UNIT_RANGE = "rbm", "deep boltzmann", "autoencoder", "stack"
+UNIT_RANGE = "rbm", "deep boltzmann", "autoencoder", "stack", "conv rbm", "conv autoencoder"
 
 
 @pytest.fixture(params=MODELS)
@@ -59,6 +63,11 @@ def rows():
 def error(model, X, y):
     if hasattr(model, "inverse_transform"):
         return np.square(model.inverse_transform(model.transform(X)) - X).mean()
+    if hasattr(model, "whitening_"):  # the deviation of a normal distribution that is as good
+        return np.exp(-model.score(X) / X.shape[1])
+    if isinstance(model, SiameseNetwork):
+        distances, is_like = pdist(model.transform(X[:300])), pdist(y[:300, None]) == 0
+        return np.mean(distances[is_like] ** 2) + np.mean((1 - distances[~is_like]).clip(0) ** 2)
     if is_regressor(model):
         return np.square(model.predict(X) - y).mean()
     return -np.log(model.predict_proba(X)[np.arange(len(y)), y]).mean()
@@ -67,8 +76,16 @@ def error(model, X, y):
 def sized(model, width):
     if "n_components" in model.get_params(deep=False):
         return "n_components", width
-    is_deep = isinstance(model, StackedEncoder | DeepBoltzmannMachine)
+    if isinstance(model, ProductOfStudentT):
+        pytest.skip("its size follows the data")
+    is_deep = isinstance(model, StackedEncoder | DeepBoltzmannMachine | SiameseNetwork)
     return "hidden_layer_sizes", (width, 2) if is_deep else width
+
+
+def odd_cells_taken(model):
+    if getattr(model, "image_shape", None):
+        return 0
+    return 4 if isinstance(model, TableReader) else 2 * hasattr(model, "impute")
 
 
 def stream(model, X, y):
@@ -103,14 +120,17 @@ def test_partial_fit_on_chunks_is_about_as_good_as_fit(learner, digits):
     streams = [clone(learner).set_params(random_state=seed) for seed in range(4)]
     for model, chunk in product(streams, 10 * np.array_split(np.arange(len(X)), 3)):
         stream(model, X[chunk], y[chunk])
-    assert np.mean([error(model, X, y) for model in streams]) < 1.2 * fitted
+    slack = 1.4 if hasattr(streams[0], "whitening_") else 1.2  # the first chunk fixes that
+    assert np.mean([error(model, X, y) for model in streams]) < slack * fitted
     assert {array.dtype for array in streams[0]._parameters()} == {np.dtype(np.float32)}
 
 
 def test_partial_fit_and_warm_start_keep_all_state(learner, digits, backend):
     X, y = digits[0][:200], digits[1][:200]
     learner.set_params(schedule="constant", momentum=0.5, backend=backend)
-    if "l1" in learner.get_params():  # a stream's automatic settings are others
+    if getattr(learner, "image_shape", None) or isinstance(learner, SiameseNetwork):
+        learner.set_params(weight_decay=0.01)  # "auto" follows the length of a fit
+    elif "l1" in learner.get_params():  # a stream's automatic settings are others
         learner.set_params(algorithm="pt", n_temperatures=2, k=1, l1=0.01, balance=False)
     whole = clone(learner).fit(X, y)
     warm = clone(learner).set_params(max_iter=2, warm_start=True).fit(X, y).fit(X, y)
@@ -215,7 +235,7 @@ def test_any_container_gives_the_same_bits(model, rows, container, tmp_path):
 @pytest.mark.parametrize("case", BAD_ROWS)
 def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
     (X, y), (spoil, match) = rows, BAD_ROWS[case]
-    if case in TABLE_CELLS[: 4 if isinstance(model, TableReader) else 2 * hasattr(model, "impute")]:
+    if case in TABLE_CELLS[: odd_cells_taken(model)]:
         assert np.isfinite(outputs(model.fit(spoil(X), y), spoil(X))).all()
         return
     with pytest.raises(ValueError, match=match):
@@ -242,8 +262,7 @@ def test_bad_rows_are_named_and_lose_nothing(model, rows, case):
 )
 def test_text_and_missing_values_are_taken_or_refused_by_column_name(model, column):
     frame = pd.DataFrame({"size": [0.1, 0.2], "colour": column})
-    is_gap = hasattr(model, "impute") and frame["colour"].hasnans
-    if isinstance(model, TableReader) or is_gap:
+    if odd_cells_taken(model) >= (2 if frame["colour"].hasnans else 4):
         assert np.isfinite(outputs(model.fit(frame, [0, 1]), frame)).all()
         return
     with pytest.raises(ValueError, match=r"column 'colour'.*ColumnTransformer"):

@@ -145,7 +145,7 @@ def test_a_kept_step_refuses_what_a_first_call_does(model):
     model.partial_fit(X, y)
     before = copy.deepcopy(model)
     bad = [(np.where(X > 0.9, np.inf, X), y), (X[:, 1:], y), (X[:0], y[:0])]
-    if not hasattr(model, "transform"):
+    if model.__sklearn_tags__().target_tags.required:
         bad += [(X, y[1:]), (X, np.where(y, y, np.nan))]
     else:
         bad += [(X * np.nan, y)] * (not hasattr(model, "impute"))

@@ -167,6 +167,7 @@ def use(model):
         model.sample(2, 2)
     if found and hasattr(model, "warm_start"):
         rows, y = named(model, X[:6]), found.get("predict")
+        y = np.arange(6) % 2 if isinstance(model, fastnn.SiameseNetwork) else y
         streams = model.solver != "lm" and getattr(model, "early_stopping", False) is not True
         try:
             if streams and hasattr(model, "partial_fit"):

@@ -34,6 +34,7 @@ BRIEF = {"max_iter": 2, "random_state": 0}
 SMALL = {"hidden_layer_sizes": (3,), **BRIEF}
 MEMBERS = {"weight_decay": 1e-3, **SMALL}
 BAGGED = {"n_estimators": 2, "weights": [1, 3], "max_samples": 0.5, "oob_score": True, **MEMBERS}
+FILTERS = fastnn.Conv(3, (2, 1), pool=2, padding=1)
 GROWN = {"max_depth": 2, "min_samples_leaf": 4, "prune": False, **MEMBERS}
 
 
@@ -135,6 +136,35 @@ RECIPES = {
     "DeepBeliefNetwork-unlabelled": lambda: fastnn.DeepBeliefNetwork(
         pretrain=RBM(max_iter=2), **SMALL
     ).fit(X),
+    "DeepClassifier-conv": lambda: fastnn.DeepClassifier(
+        (FILTERS, 3), image_shape=(2, 2), distort=fastnn.ElasticDistortion((2, 2)), **BRIEF
+    ).fit(X, NAMES),
+    "DeepRegressor-conv": lambda: fastnn.DeepRegressor(
+        fastnn.Conv(2, 3, padding="same"),
+        image_shape=(-1,),
+        pretrain=AutoEncoder(max_iter=2),
+        **BRIEF,
+    ).fit(X, Y),
+    "DeepBeliefNetwork-conv": lambda: fastnn.DeepBeliefNetwork(
+        (FILTERS, fastnn.Conv(2, 1)),
+        image_shape=(2, 2),
+        pretrain=[GaussianRBM(max_iter=2), RBM(max_iter=2)],
+        **BRIEF,
+    ).fit(X),
+    "DeepAutoEncoder": lambda: fastnn.DeepAutoEncoder(
+        (3, 2), pretrain=RBM(max_iter=2), **BRIEF
+    ).fit(X),
+    "SiameseNetwork": lambda: fastnn.SiameseNetwork((3, 2), reconstruction=0.2, **BRIEF).fit(
+        X, NAMES, np.arange(48) % 12
+    ),
+    "ProductOfStudentT": lambda: fastnn.ProductOfStudentT(explained_variance=0.8, **BRIEF).fit(X),
+    "SpikeSlabRBM": lambda: fastnn.SpikeSlabRBM(3, n_chains=2, **BRIEF).fit(X),
+    "CovarianceRBM": lambda: fastnn.CovarianceRBM(3, n_mean_units=2, n_chains=2, **BRIEF).fit(X),
+    "ProductOfExpertsClassifier": lambda: fastnn.ProductOfExpertsClassifier(
+        [["a", "größe"], slice(1, None)], **MEMBERS
+    ).fit(MIXED, NAMES),
+    "ProductOfExpertsRegressor": lambda: fastnn.ProductOfExpertsRegressor(**MEMBERS).fit(X, Y),
+    "ElasticDistortion": lambda: fastnn.ElasticDistortion((2, 2), displacement=0.2),
     "AffineDistortion": lambda: fastnn.AffineDistortion((2, 2), rotation=30, fill=0.5),
     "LEGClust": lambda: fastnn.LEGClust(3, n_neighbors=5).fit(np.r_[X, X[:2]]),
     "LEGClust-values": lambda: fastnn.LEGClust(metric_params=_odd_values()),

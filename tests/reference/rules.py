@@ -29,6 +29,8 @@ def corrupt(x, draws, noise, level, bounds):
 
 
 def cost_and_gradient(cost, u, y, level=None):
+    if cost == "itself":
+        return u.sum(axis=1), np.ones_like(u)
     if cost == "poisson":
         return kl_div(y, np.exp(u)).sum(axis=1), np.exp(u) - y
     if cost == "huber":

@@ -1,0 +1,1 @@
+"""Energy models of real rows whose hidden units set their covariance."""
