@@ -6,7 +6,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import fetch_openml, load_sample_images
+from sklearn.decomposition import PCA
 from sklearn.feature_extraction.image import extract_patches_2d
 
 MNIST_TRAINING_ROWS = 60_000
@@ -151,3 +153,20 @@ def unit_patches(patches: np.ndarray) -> np.ndarray:
     norms = np.linalg.norm(patches, axis=1)
     textured = norms > 1  # a flat patch has no direction
     return (patches[textured] / norms[textured, None]).astype(np.float32)
+
+
+def generative(name: str) -> dict[str, np.ndarray]:
+    """One of the archives that benchmarks/README.md describes, which only ``FASTNN_DATA`` has."""
+    if not (path := _local_file(f"generative/{name}.npz")):
+        raise FileNotFoundError(f"Set FASTNN_DATA to a folder that has generative/{name}.npz.")
+    return dict(np.load(path))
+
+
+def whitened_tiles(side: int = 6, n_components: int = 24) -> tuple[np.ndarray, np.ndarray]:
+    """Tiles of photographs as whitened principal components: four fifths, and a fifth held out."""
+    photographs = generative("whitened_images").values()
+    tiles = [sliding_window_view(own, (side, side))[::side, ::side] for own in photographs]
+    rows = np.vstack([own.reshape(-1, side * side) for own in tiles]).astype(np.float64)
+    held, kept = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 5])
+    pca = PCA(n_components, whiten=True).fit(kept)
+    return pca.transform(kept), pca.transform(held)

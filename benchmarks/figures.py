@@ -15,6 +15,7 @@ from .scoreboard import Figure, Measurement, Skipped, Speed
 FIGURES = Path(__file__).with_name("figures.json")
 CALLS = FIGURES.with_name("calls.json")
 CLUSTERING = FIGURES.with_name("clustering.json")
+MODELS = FIGURES.with_name("models.json")
 KINDS = {kind.__name__: kind for kind in (Speed, Measurement, Skipped)}
 PACKAGES = {
     "NumPy": "numpy",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .chart import draw
-from .figures import CALLS, CLUSTERING, FIGURES, Figures, load
+from .figures import CALLS, CLUSTERING, FIGURES, MODELS, Figures, load
 from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
 from .tables import markdown
 
@@ -149,9 +149,24 @@ def clustering_blocks(machine: str, figures: Figures) -> dict[str, str]:
     return {"clustering": "\n\n".join([f"These were measured on {machine}.", *own])}
 
 
+def model_blocks(machine: str, figures: Figures) -> dict[str, str]:
+    """And so have these."""
+    fits = _of(Speed, select(figures, ["convolution.py::test_fit", "models"]))
+    rows = [(s.work, f"{s.rate:,.0f}", s.shown_ratio, s.fastest_peer) for s in fits]
+    paragraphs = {
+        "models": [
+            f"These were measured on {machine}.",
+            *_table(("Work", "Rows a second", "Ratio", "Against"), rows),
+        ],
+        "models-predictions": grid(select(figures, ["convolution.py::test_predict"]), "Network"),
+    }
+    return {name: "\n\n".join(own) for name, own in paragraphs.items()}
+
+
 def page_blocks() -> dict[str, str]:
     (machine, figures), clustering = load(FIGURES), load(CLUSTERING)
     contents = blocks(machine, figures) | call_blocks(*load(CALLS)) | clustering_blocks(*clustering)
+    contents |= model_blocks(*load(MODELS))
     return contents | {"headline": blocks(machine, figures | clustering[1])["headline"]}
 
 

@@ -59,7 +59,7 @@ def _laplacian(A: Buffer) -> Buffer:
 
 
 def _marks(step: Step, values: Array) -> Buffer:
-    """A constant with a row for each place in the batch."""
+    """A constant with a row for each place in the batch. Only a product drops its spare rows."""
     marks = step.zeros(values.shape[1])
     marks.home = values
     return marks
@@ -82,7 +82,7 @@ class Contrast(Targets):
     def _error(self, step: Step, f: Buffer) -> Buffer:
         # A batch may be short. So its rows go to matrices of the full height, with zeros below.
         places, (classes, weights) = _marks(step, np.eye(step.batch_rows)), self.batch(step)
-        shares = step.total(Term(places, ones := _marks(step, np.ones((1, 1)))))
+        shares = step.total(Term(places, ones := step.zeros(1) + 1))
         count = apply(Function.RECIPROCAL, _sum(shares * shares))
         F, classes, weights = (
             step.total(Term(places, own)) * count for own in (f, classes, weights or ones)
@@ -117,7 +117,7 @@ class SegmentContrast(Contrast):
             step.constant(members),
             self.batch(step),
         )
-        ones = _marks(step, np.ones((1, 1)))
+        ones = step.zeros(1) + 1
         means, classes, weights = (
             step.total(Term(marks, own, count)) for own in (f, classes, weights or ones)
         )
