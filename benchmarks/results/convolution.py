@@ -49,9 +49,7 @@ def experiment(data: Split) -> list[list[str]]:
         (
             "MNIST, elastic",
             data,
-            DeepClassifier(
-                (*PLAIN, 256), distort=ElasticDistortion((28, 28)), max_iter=30, **IMAGES
-            ),
+            DeepClassifier((*PLAIN, 256), distort=ElasticDistortion((28, 28)), **IMAGES),
         ),
     ]:
         seconds = timed(model.fit, own.X, own.y)[1]
@@ -60,7 +58,9 @@ def experiment(data: Split) -> list[list[str]]:
         "ReLUs": {},
         "sigmoids": {"activation": "sigmoid"},
         "pre-trained by RBMs": {"pretrain": RBM()},
-        "by auto-encoders": {"pretrain": AutoEncoder(noise="masking")},
+        "by auto-encoders": {
+            "pretrain": AutoEncoder(loss="squared_error", noise="masking", noise_level=0.5)
+        },
     }.items():
         rows.append([f"1,000 labels, {name}", *few_labels(data, **settings)])
     return rows

@@ -420,9 +420,9 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
 
     def _auto_rate(self) -> float:
         """Sigmoids are flat, and need larger steps where the data gives them few."""
-        if self.convolutions_ and not self.blocks_:
-            return super()._auto_rate()
         boost = min(max(math.sqrt(MANY_ROWS / self.n_samples_seen_), 1), 10)
+        if self.convolutions_:  # random filters would saturate, and those of an RBM are large
+            boost = min(2 * boost, 10) if self.blocks_ else 1
         rate = super()._auto_rate() * (boost if "sigmoid" in self.activations_ else 1)
         if not self._follows_penalty:
             return rate

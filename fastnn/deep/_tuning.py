@@ -202,11 +202,10 @@ class FineTuner(MiniBatchEstimator):
         return penalty.decay_for(own, n_rows, self._batch_size(n_rows), self._rate())
 
     def _decay_over(self, n_steps: int) -> float:
-        """Pre-trained layers have much to lose by it, and so has SGD."""
         if self.weight_decay != "auto":
             return float(self.weight_decay)
-        is_due = self.solver == "adam" and not self.blocks_
-        return _duration.decay_for(n_steps, self._rate()) if is_due else 0.0
+        share = 0.0 if self.solver != "adam" else 0.5 if self.blocks_ else 1.0
+        return share * _duration.decay_for(n_steps, self._rate())
 
     def _choose_epochs(self, train: Examples, rng: np.random.Generator) -> None:
         engine, size = self._engine(), self._batch_size(train.feed.n_rows)
