@@ -98,7 +98,7 @@ def test_fit(race, name):
 
     def check(losses: list[float]) -> None:
         assert losses[-1] < losses[0]
-        assert reached < 1.3 * losses[-1]  # seeds differ by as much in so short a fit
+        assert reached < 1.15 * losses[-1]  # seeds differ by as much in so short a fit
 
     race(
         f"`DeepClassifier.fit`, {name}, batch {batch_size}",

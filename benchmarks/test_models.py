@@ -84,9 +84,8 @@ def test_convolutional_blocks(against_torch, kind, is_large):
     def cost(model) -> float:
         return float(np.abs(model.gibbs(X[:500], random_state=0) - X[:500]).sum(axis=1).mean())
 
-    against_torch(
-        title, fastnn.RBM(conv, **settings), torch_models.pooled_machine, (X,), cost, 0.01
-    )
+    model = fastnn.RBM(conv, sparsity_target=0.03, **settings)  # as the peer's
+    against_torch(title, model, torch_models.pooled_machine, (X,), cost, 0.01)
 
 
 @SIZES

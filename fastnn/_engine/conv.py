@@ -87,6 +87,14 @@ def _sides(value: Any, is_sequence: bool, neutral: int) -> tuple[int, int]:
     return value if isinstance(value, tuple) else (neutral if is_sequence else value, value)
 
 
+def in_pairs(conv: Conv) -> Conv:
+    """As on an image, for maps that earlier layers may have left with a height of 1."""
+    size, pool, stride, padding = (
+        _sides(own, False, 1) for own in (conv.size, conv.pool, conv.stride, conv.padding)
+    )
+    return Conv(conv.filters, size, pool, stride, "same" if conv.padding == "same" else padding)
+
+
 def windows_of(conv: Conv, shape: ImageShape) -> Windows:
     (height, width, channels), is_sequence = shape, shape[0] == 1
     size, pool, stride = (
@@ -101,7 +109,8 @@ def windows_of(conv: Conv, shape: ImageShape) -> Windows:
     if min(places) < 1:
         raise ValueError(
             f"{conv} has filters of {size[0]} × {size[1]}, which are larger than its input of "
-            f"{height} × {width}. Use smaller ones, less pooling before them, or padding."
+            f"{height} × {width}. Use smaller ones, less pooling before them, or padding. "
+            "Channels go last, and a sequence needs image_shape=(1, length, channels)."
         )
     maps = places[0] // pool[0], places[1] // pool[1]
     if min(maps) < 1:
@@ -128,7 +137,8 @@ def stack_of(layers: Sequence[Conv], shape: ImageShape) -> list[Windows]:
     """The windows of layers that each take the maps of the one before."""
     stack: list[Windows] = []
     for conv in layers:
-        stack.append(windows_of(conv, stack[-1].map_shape if stack else shape))
+        own = stack[-1].map_shape if stack else shape
+        stack.append(windows_of(in_pairs(conv) if shape[0] > 1 == own[0] else conv, own))
     return stack
 
 

@@ -49,6 +49,10 @@ class Columns:
         order = rng.permutation(n_rows)
         return order[resample(self._weights[order], min(4 * n_rows, most), rng)]
 
+    def some_rows(self, n_entries: int) -> Array:
+        places = self.places(-(-n_entries // self.feed.n_features), np.random.default_rng(0))
+        return self._engine.evaluate(self.feed.only(places))
+
     def _chunks(self) -> Iterator[Array]:
         return self._engine.chunks(self.feed)
 

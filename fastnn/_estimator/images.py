@@ -83,7 +83,8 @@ class ImageReader(RowReader):
         if len(given) > 1 and _long_sides(given) != _long_sides(shape):
             raise ValueError(
                 f"{name} has images of shape {given}, but the model's are {shape}, which is "
-                "(height, width, channels). np.moveaxis can put channels last."
+                "(height, width, channels). np.moveaxis can put channels last, and a sequence "
+                "is (1, length, channels)."
             )
         if reset and len(given) == 1 and given[0] != math.prod(shape):
             raise ValueError(

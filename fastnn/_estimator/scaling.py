@@ -20,6 +20,7 @@ LEAST_ALIKE = 0.75  # the share of the columns that vary
 
 NORMAL_IQR = 1.349
 WIDEST_BULK = 6  # units, for the middle 90% of the targets, which a network must be able to reach
+STRAY = 10  # times the range of 99% of a channel's values
 LEAST_FLAG_UNIT = 0.15  # of its range: the deviation of a flag that is on in 2.3% of the rows
 
 
@@ -167,16 +168,30 @@ def for_images(columns: Columns) -> Scaler:
 
 def channel_z_scores(columns: Columns, n_channels: int) -> Scaler:
     """A filter is the same everywhere, so each channel has one map for all its pixels."""
-    means, deviations = (own.reshape(-1, n_channels) for own in columns.moments)
-    mean = means.mean(axis=0)
-    deviation = np.hypot.reduce(np.hypot(deviations, means - mean)) / np.sqrt(len(means))
-    return _by_channel(columns, mean, deviation)
+    return _by_channel(columns, *_channel_summary(columns, n_channels)[:2])
 
 
 def channel_range(columns: Columns, n_channels: int) -> Scaler:
     """Likewise into [0, 1]."""
-    low, high = _channel_ends(columns, n_channels)
+    *_, low, high = _channel_summary(columns, n_channels)
     return replace(_by_channel(columns, low, high - low), clip=True)
+
+
+def _channel_summary(columns: Columns, n_channels: int) -> Array:
+    """Means, deviations, minima and maxima, less any stray values that would swamp them."""
+    means, deviations = (own.reshape(-1, n_channels) for own in columns.moments)
+    mean, (low, high) = means.mean(axis=0), _channel_ends(columns, n_channels)
+    deviation = np.hypot.reduce(np.hypot(deviations, means - mean)) / np.sqrt(len(means))
+    summary = np.array([mean, deviation, low, high])
+    if (suspects := np.flatnonzero(high - low > STRAY * deviation)).size:
+        values = columns.some_rows(2**18).reshape(-1, n_channels)
+        for channel in suspects:
+            own = values[:, channel].astype(np.float64)
+            first, last = np.quantile(own, [0.005, 0.995])
+            if high[channel] - low[channel] > (reach := STRAY * (last - first)) > 0:
+                own = own[(first - reach <= own) & (own <= last + reach)]
+                summary[:, channel] = own.mean(), own.std(), own.min(), own.max()
+    return summary
 
 
 def _channel_ends(columns: Columns, n_channels: int) -> tuple[Array, Array]:

@@ -152,6 +152,7 @@ class Regularised:
     def __call__(self, step: Step, x: Buffer) -> None:
         encoding = ForwardPass(step, self.network, x, self.dropout)
         decoding = ForwardPass(step, self.decoder, encoding.outputs, name="decoder.")
-        error = step.loss(Cost.SQUARED_ERROR, decoding.outputs, x, scale=2 * self.share)
+        _, weights = self.targets.batch(step)
+        error = step.loss(Cost.SQUARED_ERROR, decoding.outputs, x, weights, 2 * self.share)
         delta = decoding.descend(error * (2 * self.share), Activation.IDENTITY)
         encoding.descend(delta + self.targets.error(step, encoding.outputs))

@@ -38,6 +38,7 @@ class PooledMachine(FilterBlock, BoltzmannBlock):
     )
 
     components_ = fitted(*FilterBlock._attributes["components_"])
+    _active_blocks = ACTIVE_BLOCKS
 
     def _check_for_training(self) -> None:
         super()._check_for_training()
@@ -55,7 +56,7 @@ class PooledMachine(FilterBlock, BoltzmannBlock):
     @property
     def _target(self) -> float | None:
         is_own = self._is_convolutional and self.sparsity_target == "auto"
-        return ACTIVE_BLOCKS if is_own else super()._target
+        return self._active_blocks if is_own else super()._target
 
     def _prepare_as_layer(self) -> None:
         if not self._is_convolutional:

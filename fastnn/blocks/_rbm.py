@@ -20,7 +20,7 @@ from fastnn._estimator.validation import check_columns
 from fastnn._rules.boltzmann.annealing import cumulants
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn.blocks._binary import BinaryBlock
-from fastnn.blocks._pooled import ACTIVE_BLOCKS, PooledMachine
+from fastnn.blocks._pooled import PooledMachine
 from fastnn.blocks._unsupervised import Extras
 
 
@@ -28,11 +28,13 @@ from fastnn.blocks._unsupervised import Extras
 class RBM(PooledMachine, BinaryBlock):
     """Restricted Boltzmann machine with binary visible units."""
 
+    _active_blocks = 0.2  # with fewer, the filters of small or dense images die
+
     sparsity_target: float | str | None = setting(
         default="auto",
         help='The mean activation to pull each hidden unit toward. "auto" is 0.1 when the block '
         'pre-trains a classifier or regressor, which makes SGD\'s "auto" rate 0.3; otherwise'
-        f" None, or {ACTIVE_BLOCKS} for each block of a `Conv`.",
+        f" None, or {_active_blocks} for each block of a `Conv`.",
     )
     solver: str = setting(
         default="auto",

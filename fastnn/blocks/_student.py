@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 from scipy.special import gammaln
+from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.types import Array
 from fastnn._engine.engine import Rule
@@ -42,6 +43,7 @@ class ProductOfStudentT(WhitenedModel):
 
     def log_partition(self) -> float:
         """log Z over the whitened components, exactly."""
+        check_is_fitted(self)
         return self._log_partition_of()
 
     @property

@@ -175,7 +175,7 @@ class WhitenedModel(Unsupervised):
         chosen = scaled.places(SAMPLE_ENTRIES // self.n_features_in_, rng)
         rows = self._engine(np.float64).evaluate(scaled.feed.only(chosen))
         # A constant column counts as normal, with the scaler's unit, in case it varies later.
-        varies = rows.any(axis=0) | ~rows.any()
+        varies = np.asarray(rows.any(axis=0) | ~rows.any())
         variances, directions = _principal_axes(rows[:, varies])
         reached = np.cumsum(variances) - variances < self.explained_variance * variances.sum()
         count = max(np.count_nonzero(reached & (variances > SHRINKAGES[0])), 1)

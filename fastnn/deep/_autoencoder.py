@@ -41,6 +41,7 @@ from fastnn.deep._pretraining import (
 
 CODES = one_of("linear", "binary")
 CODE_NOISE = 4.0
+MOST_EPOCHS = 100  # in more, a small table is learned by heart
 RATE, RATE_WIDTH = 0.005, 128  # a wider network gets less
 
 
@@ -69,6 +70,9 @@ class DeepAutoEncoder(Block):
         help='"auto" is the first block\'s, if there is one. Otherwise it is cross-entropy for '
         "pixels and binary rows, which are scaled into [0, 1], and else the squared error of "
         "z-scores.",
+    )
+    max_iter: int | str = setting(
+        default="auto", help=f'Epochs. "auto" is 100,000 over the rows, from 20 to {MOST_EPOCHS}.'
     )
     learning_rate: float | str = setting(
         default="auto",
@@ -104,9 +108,13 @@ class DeepAutoEncoder(Block):
         return False
 
     @property
+    def _layers_asked(self) -> Sequence[int]:
+        return layer_sizes(self.hidden_layer_sizes)
+
+    @property
     def _widths(self) -> list[int]:
         require_a_layer(self.hidden_layer_sizes)
-        return [self.n_features_in_, *layer_sizes(self.hidden_layer_sizes)]
+        return [self.n_features_in_, *self._layers_asked]
 
     @property
     def _depth(self) -> int:
@@ -144,6 +152,10 @@ class DeepAutoEncoder(Block):
         return reconstruction_scores(outputs, x, self.loss_)
 
     # Training
+
+    def _epochs(self, n_rows: int) -> int:
+        epochs = super()._epochs(n_rows)
+        return min(epochs, MOST_EPOCHS) if self.max_iter == "auto" else epochs
 
     def _auto_rate(self) -> float:
         return super()._auto_rate() * math.sqrt(min(RATE_WIDTH / max(self._widths), 1))

@@ -321,7 +321,9 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
     def _start_outputs(self, train: Examples) -> None:
         biases, weights = self.intercepts_[-1], train.unequal_weights
         biases += first_biases(self._cost, train.own_targets, weights, self.n_outputs_)
-        if self.convolutions_:  # so that the briefest fit is the best constant
+        if (
+            self.convolutions_ and self.max_iter == "auto"
+        ):  # the briefest trial is the best constant
             self.coefs_[-1][:] = 0
             biases[:] = best_constant(self._targets(train), train.feed.rows, self.n_outputs_)
 

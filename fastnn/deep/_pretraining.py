@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from fastnn._base.types import Array
+from fastnn._engine.conv import in_pairs
 from fastnn._engine.feed import Feed
 from fastnn._estimator.images import layers_of
 from fastnn.blocks import Block
@@ -23,7 +24,7 @@ def require_a_layer(hidden_layer_sizes: Any) -> None:
 
 def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Block]:
     """An unfitted block per layer, with the owner's settings wherever it has none of its own."""
-    sizes = layers_of(owner.hidden_layer_sizes)
+    sizes = owner._layers_asked
     templates = list(pretrain) if isinstance(pretrain, list | tuple) else [pretrain] * len(sizes)
     if len(templates) != len(sizes) or not all(isinstance(block, Block) for block in templates):
         raise ValueError(
@@ -35,8 +36,9 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
     blocks: list[Block] = []
     for template, size, windows in zip_longest(templates, sizes, owner._windows):
         seed = int(rng.integers(2**32))
+        is_flattened = windows and owner.image_shape_[0] > 1 == windows.height
         block = clone(template).set_params(
-            n_components=size,
+            n_components=in_pairs(size) if is_flattened else size,
             random_state=seed if template.random_state is None else template.random_state,
             backend=owner.backend if template.backend == "auto" else template.backend,
             n_threads=template.n_threads or owner.n_threads,

@@ -122,7 +122,7 @@ class SiameseNetwork(Transformer, DeepNetwork):
 
     @all_at_once
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one more epoch, on the pairs among these rows."""
+        """Train for one more epoch, on the pairs among these rows. It compares no segments."""
         return self._partial_fit(X, y, sample_weight)
 
     def transform(self, X: Any) -> Array:
@@ -208,11 +208,20 @@ class SiameseNetwork(Transformer, DeepNetwork):
         """Zeros would be a fixed point."""
 
     def _choose_epochs(self, train: Examples, rng: np.random.Generator) -> None:
+        if not (_segments(train) or self._has_scarce_pairs(train)):  # held-out rows need pairs
+            super()._choose_epochs(train, rng)
+
+    def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
         if segments := _segments(train):
             _, n_rows, batch_size = segments.order(self._given_batch_size)
             self.auto_epochs_ = -(-SEGMENT_STEPS * (batch_size or 1) // n_rows)
-        elif not self._has_scarce_pairs(train):  # held-out rows would have next to none
-            super()._choose_epochs(train, rng)
+        elif not partial:
+            self.segment_scales_ = None
+        super()._fine_tune(train, validation, partial)
+
+    def _epochs(self, n_rows: int) -> int:
+        has_own = self.segment_scales_ and self.max_iter == "auto"
+        return self.auto_epochs_ if has_own else super()._epochs(n_rows)
 
     @property
     def _given_batch_size(self) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -179,7 +179,8 @@ class FineTuner(MiniBatchEstimator):
             return int(self.max_iter)
         if self._tries_durations:
             per_epoch = -(-n_rows // self._batch_size(n_rows))
-            return self.auto_epochs_ or _duration.longest_fit(per_epoch, self.distort is not None)
+            longest = _duration.longest_fit(per_epoch, self.distort is not None)
+            return min(self.auto_epochs_ or longest, longest)  # a warm start may have more rows
         if self._follows_penalty:
             return penalty.epochs_for(
                 self.penalty_, n_rows, self._batch_size(n_rows), len(self._network().intercepts[-1])
@@ -212,13 +213,13 @@ class FineTuner(MiniBatchEstimator):
         self.n_samples_seen_ = train.feed.n_rows  # the rate may follow it
 
         def loss_after(kept: penalty.Problem, held: penalty.Problem, epochs: int) -> float:
-            network, batches = deepcopy(self._network()), kept.feed.batches(size, self.seed_, True)
+            rule: Any = deepcopy(self._rule(kept.targets))
+            batches = kept.feed.batches(size, self.seed_, True)
             decay = self._decay_over(epochs * batches.per_epoch)
             descent = replace(self._descent(False), weight_decay=decay, state={})
-            rule = Backpropagation(network, kept.targets, self.dropout)
             program = engine.record(kept.feed, rule, batches.largest, descent)
             Run(engine, program, batches, epochs, descent).finish()
-            return LossMeter(engine, held.feed, held.targets, network)()
+            return LossMeter(engine, held.feed, held.targets, rule.network)()
 
         longest = self._epochs(train.feed.n_rows)
         self.auto_epochs_ = _duration.choose_epochs(self._problem(train), longest, loss_after, rng)

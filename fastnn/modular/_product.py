@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -19,6 +19,7 @@ from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
 from fastnn._engine.optimizers import SOLVERS
+from fastnn._engine.resampling import resample
 from fastnn._engine.run import Run
 from fastnn._engine.step import ACTIVATIONS, Step
 from fastnn._estimator import encoding
@@ -47,6 +48,7 @@ VIEWS = Allowed(
 )
 SPREAD = Question("_record_spread")
 N_FOLDS, ENOUGH_HELD_OUT, COVERAGES = 5, 1000, np.linspace(0, 1, 201)
+NORMAL_QUANTILES = np.tile(ndtri(0.5 + 0.4999 * COVERAGES), (2, 1))
 
 
 @declared
@@ -129,27 +131,31 @@ class ProductOfExperts(DeepNetwork):
         return [*map(len, self.intercepts_[: len(self.activations_) + 1])]
 
     def _network(self) -> Any:
+        return self._product_of(self.coefs_, self.intercepts_)
+
+    def _product_of(self, coefs: list[Array], intercepts: list[Array]) -> Product:
         activations = [*(ACTIVATIONS[name] for name in self.activations_), Activation.IDENTITY]
-        layers = [
-            slice(*ends) for ends in pairwise(range(0, len(self.coefs_) + 1, len(activations)))
-        ]
-        experts = [Network(self.coefs_[own], self.intercepts_[own], activations) for own in layers]
+        layers = [slice(*ends) for ends in pairwise(range(0, len(coefs) + 1, len(activations)))]
+        experts = [Network(coefs[own], intercepts[own], activations) for own in layers]
         owners = np.transpose([np.isin(range(self.n_features_in_), own) for own in self.views_])
-        return self._product(experts, self._own_inputs, owners, self.intercepts_[-1])
+        return self._product(experts, self._own_inputs, owners, intercepts[-1])
 
     def _start_layers(self, train: Any, rng: np.random.Generator) -> None:
+        self.coefs_, self.intercepts_ = self._first_layers(train, rng)
+
+    def _first_layers(
+        self, train: Any, rng: np.random.Generator
+    ) -> tuple[list[Array], list[Array]]:
         """Every expert starts with nothing to say."""
         shapes, depth = self._layer_shapes(), len(self.activations_) + 1
-        self.coefs_, self.intercepts_ = [], []
+        coefs, intercepts = [], []
         for first in range(0, len(shapes), depth):
-            coefs, biases = first_layers(
-                rng, shapes[first:][:depth], self.dtype, Cost.SQUARED_ERROR
-            )
-            coefs[0][-len(self.views_) :] = 0
-            self.coefs_ += coefs
-            self.intercepts_ += biases
+            own, biases = first_layers(rng, shapes[first:][:depth], self.dtype, Cost.SQUARED_ERROR)
+            own[0][-len(self.views_) :] = 0
+            coefs += own
+            intercepts += biases
         bias = best_constant(self._targets(train), train.feed.rows, self.n_outputs_)
-        self.intercepts_.append(bias.astype(self.dtype))
+        return coefs, [*intercepts, bias.astype(self.dtype)]
 
     def _silence(self, is_idle: Array) -> None:
         network = self._network()
@@ -211,8 +217,7 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
     @on_snapshot
     def _with_deviations(self, X: Any) -> tuple[Array, Array]:
         means = self.predict(X)
-        middles = (self.error_quantiles_[:, 1:] + self.error_quantiles_[:, :-1]) / 2
-        return means, self._spread(X, np.sqrt(np.square(middles).mean(axis=1)))
+        return means, self._spread(X, np.square(self.error_quantiles_[:, :-1]).mean(axis=1) ** 0.5)
 
     @on_snapshot
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
@@ -237,56 +242,78 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
 
     def _start_layers(self, train: Any, rng: np.random.Generator) -> None:
         super()._start_layers(train, rng)
-        self.error_quantiles_ = np.tile(ndtri(0.5 + 0.4999 * COVERAGES), (2, 1))
+        self.error_quantiles_ = NORMAL_QUANTILES.copy()
 
-    def _choose_penalty(self, train: Any, validation: Any, rng: np.random.Generator) -> None:
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        """The more rows a network has seen, the less it is too sure of itself."""
+        seen = vars(self).get("n_samples_seen_", 0)
+        super()._partial_fit(X, y, sample_weight)
+        excess = self.error_quantiles_ - NORMAL_QUANTILES
+        self.error_quantiles_ = NORMAL_QUANTILES + excess * seen / self.n_samples_seen_
+        return self
+
+    def _fine_tune(self, train: Any, validation: Any, partial: bool) -> None:
+        if partial or (n_rows := train.feed.n_rows) < N_FOLDS:
+            return super()._fine_tune(train, validation, partial)
+        steps, stops_early = self.n_steps_, validation and self.early_stopping
+        if not (steps or stops_early):  # first, so that checkpoints have it
+            self.n_samples_seen_ = n_rows
+            self.weight_decay_ = self._choose_decay(n_rows, 1.0)
+            self._calibrate(train, self._epochs(n_rows), self._epochs(n_rows))
+        super()._fine_tune(train, validation, partial)
+        if stops_early and not steps:
+            best = int(np.argmin(self.validation_loss_curve_)) + 1
+            self._calibrate(train, best, self._epochs(n_rows))
+        elif steps and int(2 * math.log2(steps)) != int(2 * math.log2(self.n_steps_)):
+            # At each warm start, the cost would grow as the square of their number.
+            epochs = min(self.n_iter_, -(-self.n_steps_ * self._batch_size(n_rows) // n_rows))
+            self._calibrate(train, epochs, epochs)
+        return None
+
+    def _calibrate(self, train: Any, epochs: int, planned: int) -> None:
         """A network is too sure of the rows that it has learned, so trials measure it on others."""
-        super()._choose_penalty(train, validation, rng)
-        problem, n_rows = self._problem(train), train.feed.n_rows
-        if n_rows < N_FOLDS:
-            return
-        self.n_samples_seen_ = n_rows
-        self.weight_decay_ = self._choose_decay(n_rows, 1.0)
-        folds = deal_folds(np.zeros(n_rows), N_FOLDS, rng)
-        count = min(-(-ENOUGH_HELD_OUT * N_FOLDS // n_rows), N_FOLDS)
-        errors = [self._held_out_errors(problem, folds == fold, rng) for fold in range(count)]
-        sizes, is_partial = map(np.concatenate, zip(*errors, strict=True))
-        for quantiles, own in zip(
-            self.error_quantiles_, (sizes[~is_partial], sizes[is_partial]), strict=True
-        ):
-            quantiles[:] = np.quantile(
-                own if len(own) >= N_FOLDS else sizes, COVERAGES, method="weibull"
-            )
-
-    def _held_out_errors(
-        self, problem: Any, is_held: Array, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Their sizes in deviations, and flags of those that lack a view."""
-        engine, network, n_rows = self._engine(), deepcopy(self._network()), problem.feed.n_rows
-        kept, held = (problem.feed.only(np.flatnonzero(own)) for own in (~is_held, is_held))
-        batches = kept.batches(self._batch_size(n_rows), self.seed_, True)
-        descent = replace(self._descent(False), state={})
-        program = engine.record(
-            kept, self._rule(problem.targets, network), batches.largest, descent
+        rng, n_rows = np.random.default_rng([self.seed_, 4]), train.feed.n_rows
+        problem, folds = self._problem(train), deal_folds(np.zeros(n_rows), N_FOLDS, rng)
+        descent, errors = self._descent(False), []
+        for fold in range(min(-(-ENOUGH_HELD_OUT * N_FOLDS // n_rows), N_FOLDS)):
+            network = self._product_of(*self._first_layers(train, rng))
+            kept = problem.feed.only(np.flatnonzero(folds != fold))
+            batches = kept.batches(self._batch_size(n_rows), self.seed_, True)
+            engine, descent = self._engine(), replace(descent, state={})
+            rule = self._rule(problem.targets, network)
+            program = engine.record(kept, rule, batches.largest, descent)
+            with (run := Run(engine, program, batches, planned, descent)).storing():
+                while len(run.losses) < epochs:
+                    run.advance(within_epoch=epochs < planned)
+            held = np.flatnonzero(folds == fold)
+            if (weights := train.unequal_weights) is not None:
+                held = held[resample(weights[held], 4 * len(held), rng)]
+            errors.append(self._errors_at(held, problem, network, rng))
+        found = np.vstack(errors)
+        sizes, is_partial = np.abs(found[:, :-1]), found[:, -1] > 0
+        self.error_quantiles_ = np.array(
+            [
+                np.quantile(own if len(own) >= N_FOLDS else sizes, COVERAGES, method="weibull")
+                for own in (sizes[~is_partial], sizes[is_partial])
+            ],
+            np.float64,
         )
-        Run(engine, program, batches, self._epochs(n_rows), descent).finish()
 
-        def measure(step: Step, x: Buffer) -> Buffer:
-            return network.errors(step, x, problem.targets)
-
-        held = held.only(rng.permutation(held.n_rows)[: 4 * ENOUGH_HELD_OUT])
-        feeds = [held]
-        for view in self.views_ if len(self.views_) > 1 else ():
+    def _errors_at(
+        self, rows: Array, problem: Any, network: Any, rng: np.random.Generator
+    ) -> Array:
+        """As `NormalProduct.errors` has them, for these rows and for some without each view."""
+        held = problem.feed.only(rng.permutation(rows)[: 4 * ENOUGH_HELD_OUT])
+        feeds, n_views = [held], len(self.views_)
+        for view, inputs in zip(self.views_, self._own_inputs, strict=True) if n_views > 1 else ():
             stays = np.ones(self._n_inputs)
-            stays[view - self.n_features_in_] = 0
-            some = held.only(
-                rng.permutation(held.n_rows)[: -(-2 * held.n_rows // len(self.views_))]
-            )
+            stays[inputs] = stays[view - self.n_features_in_] = 0
+            some = held.only(rng.permutation(held.n_rows)[: -(-2 * held.n_rows // n_views)])
             feeds.append(some.through(partial(_times, stays), len(stays)))
-        found = np.vstack(
-            [engine.evaluate(own.through(measure, self.n_outputs_ + 1)) for own in feeds]
+        measure = partial(network.errors, targets=problem.targets)
+        return np.vstack(
+            [self._engine().evaluate(own.through(measure, self.n_outputs_ + 1)) for own in feeds]
         )
-        return np.abs(found[:, :-1]), found[:, -1] > 0
 
 
 def _times(row: Array, step: Step, x: Buffer) -> Buffer:

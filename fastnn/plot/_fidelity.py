@@ -108,7 +108,7 @@ def principal_components(
 
 def _visible_states(model: Any, X: Any, samples: Any, sample_weight: Any) -> list[Array]:
     """Of rows of X, drawn by weight and with their gaps drawn too, and of the samples."""
-    require(model, ["mixture_means_"], "a Boltzmann machine")
+    require(model, ["mixture_means_"], "an RBM or a GaussianRBM, or a deep model built of them")
     # Samples are an array, which has none of the column names that the model may know.
     nameless = with_state(model, {k: v for k, v in vars(model).items() if k not in NAMES})
     if model._read_with_gaps(X).has_gaps:

@@ -178,6 +178,6 @@ def _first_layer(model: Any) -> Array:
         weights = np.transpose(model.coefs_[0])
     else:
         weights = getattr(model, "blocks_", [model])[0].components_
-    if weights.ndim != 2:
+    if weights.ndim != 2 or hasattr(model, "views_"):
         raise unsuitable(model, needed)
     return weights

@@ -1,11 +1,15 @@
 """The deep auto-encoder, the auto-encoder's code, and the Siamese network."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
+from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import scale
 
 from fastnn import PSD, RBM, AutoEncoder, Conv, DeepAutoEncoder, GaussianRBM, SiameseNetwork
 from fastnn.deep._pairing import in_twos
@@ -146,3 +150,35 @@ def test_bad_labels_and_groups_are_named():
         model.fit(X, y, y, X_val=X, y_val=y)
     with pytest.raises(ValueError, match="must end with a number"):
         SiameseNetwork(Conv(2, 1), image_shape=(2, 3)).fit(X, y)
+
+
+def test_a_small_table_is_not_learned_by_heart():
+    X = np.random.default_rng(0).permutation(scale(load_wine().data))
+    model = DeepAutoEncoder((64, 32, 2), random_state=0).fit(X[:130])
+    assert error(model, X[130:]) < error(PCA(2).fit(X[:130]), X[130:])
+
+
+@pytest.mark.parametrize("first", [32, Conv(8, 3, pool=2)])
+def test_blocks_pre_train_the_layers_below_the_embedding(digits, first):
+    model = SiameseNetwork((first, 8), pretrain=RBM(max_iter=2), image_shape=(8, 8), max_iter=5)
+    copy = pickle.loads(pickle.dumps(model.set_params(random_state=0).fit(*digits)))
+    assert [block.n_components for block in copy.blocks_] == [first]
+    assert separation(copy.transform(digits[0][:300]), digits[1][:300]) > 0.85
+
+
+def test_rows_of_little_weight_barely_move_the_decoder():
+    X, y = np.random.default_rng(0).normal(size=(400, 2)), np.arange(400) % 2
+    X[200:] += 3
+    model = SiameseNetwork((1,), reconstruction=0.99, max_iter=1, standardize=False, batch_size=400)
+    losses = [
+        model.set_params(random_state=0).fit(X[:n], y[:n], sample_weight=w).loss_curve_[0]
+        for n, w in [(200, None), (400, np.repeat([1, 1e-3], 200))]
+    ]
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+def test_a_warm_start_on_rows_does_not_keep_the_epochs_of_segments(digits):
+    X, y = digits
+    model = SiameseNetwork((2,), warm_start=True, random_state=0)
+    steps = model.fit(X[:8], [0] * 4 + [1] * 4, np.arange(8) // 2).n_steps_
+    assert model.fit(X, y).n_steps_ < 2.1 * steps

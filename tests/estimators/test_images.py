@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logsumexp, softmax
 from sklearn.base import clone
+from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import log_loss
 
 from fastnn import (
@@ -148,6 +149,29 @@ def test_a_channel_that_was_constant_moves_no_prediction():
     seen, changed = (np.concatenate([IMAGES, 0 * IMAGES + value], axis=3) for value in (255, 0))
     model = clone(ESTIMATORS["classifier"]).fit(seen, LABELS)
     assert_same_bits([model.predict_proba(changed)], [model.predict_proba(seen)])
+
+
+@pytest.mark.parametrize("model", [DeepClassifier(LAYER), RBM(LAYER, input_range="scale")])
+def test_a_stray_pixel_does_not_set_its_channel_s_scale(model):
+    spoilt, model = IMAGES.copy(), clone(model).set_params(**SHORT)
+    spoilt[3, 2, 2, 1] = 9999
+    clean, own = (model.fit(X, LABELS).scaler_.scale for X in (IMAGES, spoilt))
+    np.testing.assert_allclose(own, clean, rtol=0.01)
+
+
+def test_maps_that_pooling_has_flattened_are_still_images():
+    X, first = IMAGES.reshape(20, 4, 15), Conv(4, 3, pool=2)
+    with pytest.raises(ValueError, match="3 × 3, which are larger than its input of 1 × 6"):
+        DeepClassifier((first, Conv(4, 3)), **SHORT).fit(X, LABELS)
+    layers = first, Conv(2, 3, padding="same")
+    model = DeepClassifier(layers, pretrain=RBM(max_iter=1), **SHORT).fit(X, LABELS)
+    assert pickle.loads(pickle.dumps(model)).coefs_[1].shape == (3 * 3 * 4, 2)
+
+
+def test_the_machine_s_default_features_serve_a_classifier(digits):
+    X, y = digits
+    H = RBM(Conv(16, 3, pool=2), image_shape=(8, 8), random_state=0).fit_transform(X)
+    assert RidgeClassifier().fit(H[:1200], y[:1200]).score(H[1200:], y[1200:]) > 0.89
 
 
 def test_memory_follows_the_batch():

@@ -98,3 +98,30 @@ def test_bad_views_and_coverages_are_named():
             ProductOfExpertsRegressor(views).fit(X, y)
     with pytest.raises(ValueError, match="coverage"):
         regressor().predict_interval(X, 90)
+
+
+def warm_started(model, X, y):
+    model.set_params(max_iter=2, warm_start=True).fit(X, y)
+    return model.set_params(max_iter=200).fit(X, y)
+
+
+def streamed(model, X, y):
+    model.fit(X[:40], y[:40])
+    for seed in range(30):
+        model.partial_fit(*sums(1000, seed + 2))
+    return model
+
+
+def stopped_early(model, X, y):
+    return model.set_params(early_stopping=True, max_iter=300).fit(X, y)
+
+
+def with_light_junk(model, X, y):
+    return model.fit(np.r_[X, X[:150]], np.r_[y, -2 * y[:150]], np.repeat([1, 1e-3], [400, 150]))
+
+
+@pytest.mark.parametrize("train", [warm_started, streamed, stopped_early, with_light_junk])
+def test_intervals_follow_the_way_it_was_trained(train):
+    model, (X, y) = train(ProductOfExpertsRegressor(random_state=0), *sums(400)), sums(2000, 1)
+    low, high = model.predict_interval(X, coverage=0.8)
+    assert np.mean((low < y) & (y < high)) == pytest.approx(0.8, abs=0.1)
