@@ -94,11 +94,13 @@ def test_fit(race, name):
     windows = stack_of([own for own in layers if isinstance(own, Conv)], shape)
     (X, y), model = images(shape, count), classifier(name, max_iter=EPOCHS)
     plan = X, y, windows, [*layers[len(windows) :], 10], batch_size, EPOCHS
-    reached = model.fit(X, y).loss_curve_[-1]
+    # In so short a fit, one seed's loss may be twice another's.
+    fits = (model.set_params(random_state=seed).fit(X, y) for seed in (3, 2, 1, 0))
+    reached = np.mean([own.loss_curve_[-1] for own in fits])
 
     def check(losses: list[float]) -> None:
         assert losses[-1] < losses[0]
-        assert reached < 1.15 * losses[-1]  # seeds differ by as much in so short a fit
+        assert reached < 1.15 * losses[-1]
 
     race(
         f"`DeepClassifier.fit`, {name}, batch {batch_size}",

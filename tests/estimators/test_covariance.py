@@ -78,7 +78,7 @@ def test_the_student_product_follows_the_relative_gradient_of_its_likelihood(bac
 
     def loss(own):
         model.filters_, _, model.log_shapes_ = own
-        return reference.student(V, *own).mean() + model.log_partition()
+        return reference.student(V, *own).mean() + model._log_partition_of()
 
     # As a map of (v, 1), the move is the gradient times the map's own square.
     whole = np.r_[np.c_[arrays[0], arrays[1]], np.eye(4)[3:]]
