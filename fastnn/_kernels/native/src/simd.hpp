@@ -236,25 +236,34 @@ FASTNN_INLINE unsigned bits_of(Mask lanes) {
 #endif
 }
 
+#ifdef __AVX512F__
+// Where GCC 12 merges this with a comparison, it may spill a byte or two and read back four.
+template <class Mask>
+FASTNN_INLINE unsigned widened(Mask mask) {
+    asm("" : "+k"(mask));
+    return mask;
+}
+#endif
+
 // The bits of a != b and of a < b, which AVX-512 has with no vector in between.
 FASTNN_INLINE unsigned unequal(Vec a, Vec b) {
 #ifdef __AVX512F__
-    return SINGLE ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_NEQ_UQ)
-                  : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_NEQ_UQ);
+    return SINGLE ? widened<__mmask16>(_mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_NEQ_UQ))
+                  : widened<__mmask8>(_mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_NEQ_UQ));
 #endif
     return bits_of(a != b);
 }
 FASTNN_INLINE unsigned below(Vec a, Vec b) {
 #ifdef __AVX512F__
-    return SINGLE ? _mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_LT_OS)
-                  : _mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_LT_OS);
+    return SINGLE ? widened<__mmask16>(_mm512_cmp_ps_mask(__m512(a), __m512(b), _CMP_LT_OS))
+                  : widened<__mmask8>(_mm512_cmp_pd_mask(__m512d(a), __m512d(b), _CMP_LT_OS));
 #endif
     return bits_of(a < b);
 }
 FASTNN_INLINE unsigned below(Bits a, Bits b) {
 #ifdef __AVX512F__
-    return SINGLE ? _mm512_cmplt_epu32_mask(__m512i(a), __m512i(b))
-                  : _mm512_cmplt_epu64_mask(__m512i(a), __m512i(b));
+    return SINGLE ? widened<__mmask16>(_mm512_cmplt_epu32_mask(__m512i(a), __m512i(b)))
+                  : widened<__mmask8>(_mm512_cmplt_epu64_mask(__m512i(a), __m512i(b)));
 #endif
     return bits_of(a < b);
 }
