@@ -162,6 +162,16 @@ def generative(name: str) -> dict[str, np.ndarray]:
     return dict(np.load(path))
 
 
+def whitened_crops(side: int, count: int, is_held_out: bool = False) -> np.ndarray:
+    """Centred squares from the upper four fifths of the photographs, or else from the rest."""
+    photographs = generative("whitened_images").values()
+    parts = [np.split(own, [len(own) * 4 // 5])[is_held_out] for own in photographs]
+    each = {"max_patches": -(-count // len(parts)), "random_state": 0}
+    crops = np.concatenate([extract_patches_2d(own, (side, side), **each) for own in parts])
+    crops = np.random.default_rng(0).permutation(crops)[:count].astype(np.float32)
+    return crops - crops.mean(axis=(1, 2), keepdims=True)
+
+
 def whitened_tiles(side: int = 6, n_components: int = 24) -> tuple[np.ndarray, np.ndarray]:
     """Tiles of photographs as whitened principal components: four fifths, and a fifth held out."""
     photographs = generative("whitened_images").values()

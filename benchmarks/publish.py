@@ -26,7 +26,7 @@ TABLES = {
     "real": ["real"],
     "threads": ["threads"],
     "fit": ["estimators.py::test_fit"],
-    "others": ["dictionaries", "encoders", "min_max", "correlation"],
+    "others": ["own_loop", "dictionaries", "encoders", "min_max", "correlation"],
     "numba": ["blocks.py::test_numba"],
     "limits": ["likelihood", "memory", "import", "hazards.py::test_subnormal"],
 }
@@ -34,7 +34,7 @@ HEADLINES = [
     "blocks.py::test_against_peers[cd_k]",
     "blocks.py::test_against_peers[tied_backprop]",
     "classifier",
-    "dictionaries.py::test_sparse_code[native]",
+    "dictionaries.py::test_sparse_code[native-256-0.1]",
     "min_max_network",
     "legclust.py::test_legclust_fit[50000-8-blobs]",
     "legclust.py::test_legclust_fit[200000-2-blobs]",

@@ -23,18 +23,16 @@ def test_psd_encoder(race):
     train, X = datasets.grey_mnist()
     alpha = 0.1 * float(np.sqrt(np.square(train).sum(axis=1).mean()))  # what "auto" would be
     psd = fastnn.PSD(alpha=alpha, **COMMON).fit(train)
-    predicted = psd.transform(X)
 
     def cost(codes: np.ndarray) -> float:
         misfit = np.square(codes @ psd.components_ - X).sum(dtype=float)
-        pull = psd.beta * np.square(codes - predicted).sum(dtype=float)
-        return ((misfit + pull) / 2 + alpha * np.abs(codes).sum(dtype=float)) / len(X)
+        return (misfit / 2 + alpha * np.abs(codes).sum(dtype=float)) / len(X)
 
     def check(codes: np.ndarray) -> str:
         assert cost(codes) < cost(0 * codes)
         return f"cost {cost(codes):.2f}, against {cost(0 * codes):.2f} for codes of zero"
 
-    lasso = partial(spams_coding.lasso, X, psd.components_, alpha)  # with no pull to the encoder
+    lasso = partial(spams_coding.lasso, X, psd.components_, alpha)
     race(
         "`PSD.transform`, MNIST",
         Contender("encoder", partial(psd.transform, X), check),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fastnn._base.pickles import restore_moved_modules
 
 if TYPE_CHECKING:
-    from fastnn import combiners, kernels
+    from fastnn import combiners, kernels, rules
     from fastnn import plot as plot
     from fastnn._base.schema import Column
     from fastnn._cli.info import configuration, show_config
@@ -100,6 +100,7 @@ __all__ = [
     "fit_with_checkpoints",
     "kernels",
     "load",
+    "rules",
     "save",
     "show_config",
     "to_onnx",
@@ -159,7 +160,7 @@ restore_moved_modules()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("combiners", "kernels", "plot"):
+    if name in ("combiners", "kernels", "plot", "rules"):
         return import_module(f"fastnn.{name}")
     for module, names in _MODULES.items():
         if name in names:

@@ -11,6 +11,7 @@ from fastnn._kernels import cpu, team_size
 from fastnn._kernels.jit import NumbaBackend
 from fastnn._kernels.native import NativeBackend, _core
 from fastnn._kernels.native._core import instruction_sets
+from fastnn.kernels import _gradients
 
 # The fixtures here only choose a back end or a dtype, so examples can share them.
 settings.register_profile(
@@ -75,6 +76,12 @@ def pytest_collection_modifyitems(config, items):
 def _seed_numpy():
     """`random_state=None` draws from NumPy's global generator, so no test is left to chance."""
     np.random.seed(0)  # noqa: NPY002
+
+
+@pytest.fixture(autouse=True)
+def _forget_kept_steps():
+    """One was assembled under another test's settings."""
+    _gradients._kept_step.cache_clear()
 
 
 @pytest.fixture

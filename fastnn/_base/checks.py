@@ -21,9 +21,13 @@ class Allowed(NamedTuple):
         return Allowed(lambda value: self.accepts(value) or other.accepts(value), description)
 
 
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
 def integer(low: int, high: int = 2**62) -> Allowed:
     return Allowed(
-        lambda v: isinstance(v, Integral) and not isinstance(v, bool) and low <= int(v) <= high,
+        lambda v: (type(v) is int or _is_integer(v)) and low <= int(v) <= high,
         f"an integer of at least {low}" if high == 2**62 else f"an integer from {low} to {high}",
     )
 

@@ -13,6 +13,7 @@ PREPARE = (
     "Here they must all be numbers: drop those rows, or fill the gaps and encode the text as the "
     "ColumnTransformer in docs/estimators.md does."
 )
+FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_ELEMENTS = 2**21
 SORTED_AT_ONCE = 8  # columns
 
@@ -62,6 +63,8 @@ def dense_blocks(table: Table) -> Iterator[Array]:
 
 def as_numbers(values: Any, name: str) -> Array:
     """An aligned array of uint8, float32 or float64 in this machine's byte order."""
+    if type(values) is np.ndarray and values.dtype in FLOATS and values.flags.aligned:
+        return values
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -74,6 +77,15 @@ def as_numbers(values: Any, name: str) -> Array:
     if array.dtype == bool and array.view(np.uint8).max(initial=0) <= 1:  # Pillow's True is 255
         return array.view(np.uint8)
     return np.require(array, table_dtype(array.dtype), "A")
+
+
+def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must be finite, and not negative.")
+    return np.broadcast_to(weights, n_rows)
 
 
 def table_dtype(dtype: np.dtype[Any]) -> type:

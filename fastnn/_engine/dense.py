@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
 from fastnn._engine.filters import Filters, Maps
@@ -26,9 +28,16 @@ class Dense:
         bias = None if self.bias is None else step.constant(self.bias)
         if self.windows:
             filters = Filters(step, self.windows, step.constant(self.weights.T), bias)
-            return filters.values(x, self.activation, self.pooling)
-        y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
-        return y if self.gain is None else y * self.gain
+            y = filters.values(x, self.activation, self.pooling)
+        else:
+            y = step.forward(x, Layer(step.constant(self.weights), bias, self.activation))
+        return y if self.gain is None else y * self._gains
+
+    @property
+    def _gains(self) -> Array:
+        """One for each output."""
+        assert self.gain is not None
+        return np.tile(self.gain, self.windows.n_blocks) if self.windows else self.gain
 
     def after(self, feed: Feed) -> Feed:
         return feed.through(self, self.windows.n_outputs if self.windows else self.weights.shape[1])
@@ -40,8 +49,9 @@ class Unpooled(Dense):
 
     def __call__(self, step: Step, x: Buffer, winners: Buffer | None = None) -> Buffer:
         assert self.windows
-        assert self.bias is not None
         image = Filters(step, self.windows, step.constant(self.weights)).down(Maps(x, winners))
+        if self.bias is None:
+            return image
         function = Function[self.activation.name]
         return step.multiply_add(image, z=step.constant(self.bias), function=function, into=image)
 

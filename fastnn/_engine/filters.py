@@ -49,9 +49,10 @@ class Filters:
         x: Buffer,
         activation: Activation = Activation.IDENTITY,
         pooling: Pooling = Pooling.MAX,
+        into: Buffer | None = None,
     ) -> Buffer:
         """For a pass that will not go back."""
-        return self._convolve(x, pooling, None, activation, has_winners=False).values
+        return self._convolve(x, pooling, None, activation, False, into).values
 
     def draw(self, x: Buffer, activation: Activation = Activation.IDENTITY) -> Maps:
         """By soft pooling, with a winner drawn from each block's softmax."""
@@ -66,11 +67,15 @@ class Filters:
         return self._convolve(x, Pooling.GIVEN, winners, Activation.IDENTITY, False).values
 
     def down(
-        self, maps: Maps, values: Buffer | None = None, activation: Activation = Activation.IDENTITY
+        self,
+        maps: Maps,
+        values: Buffer | None = None,
+        activation: Activation = Activation.IDENTITY,
+        into: Buffer | None = None,
     ) -> Buffer:
         """An image, with no bias. An error also goes through the activation that gave `values`."""
-        output = self.step.like(maps.values, self.windows.n_inputs)
-        self._require([values], [*maps])
+        output = into or self.step.like(maps.values, self.windows.n_inputs)
+        self._require([values, output], [*maps])
         self.step.record(
             ops.Deconvolve(*maps, self.weights, self.windows, activation, values, output)
         )
@@ -110,10 +115,11 @@ class Filters:
         guide: Buffer | None,
         activation: Activation,
         has_winners: bool,
+        into: Buffer | None = None,
     ) -> Maps:
         step, w = self.step, self.windows
-        self._require([x], [guide])
-        output = step.like(x, w.n_outputs, sparse=activation == Activation.RELU)
+        self._require([x], [guide, into])
+        output = into or step.like(x, w.n_outputs, sparse=activation == Activation.RELU)
         winners = step.like(output) if has_winners and w.block_size > 1 else None
         layer = self.weights, w, self.bias
         step.record(ops.Convolve(x, *layer, pooling, guide, activation, output, winners))

@@ -90,17 +90,20 @@ def _warmth(momentum: float, count: Array) -> Array | float:
 
 @dataclass
 class GradientRecorder:
-    """Leaves the parameters alone, and writes each one's gradient to an array of its layout."""
+    """Leaves the parameters alone, and writes each one's gradient to the array of its name."""
 
     gradients: dict[str, Array] = field(default_factory=dict)
+    """Missing ones are made in their parameters' layout."""
 
     def descend(
         self, step: Step, name: str, parameter: Buffer, gradient: Gradient, is_weight: bool
     ) -> None:
         assert gradient.column_l1 is None
         parameter.stored = False
-        home = zeros_like(parameter.home, step.dtype)
-        self.gradients[name] = home if is_weight else home[0]
-        total = step.total(*gradient.terms, into=step.state(home))
+        if name not in self.gradients:
+            home = zeros_like(parameter.home, step.dtype)
+            self.gradients[name] = home if is_weight else home[0]
+        total = step.total(*gradient.terms, into=step.state(self.gradients[name]))
+        total.loaded = False
         if gradient.column_decay:
             step.multiply_add(parameter, gradient.column_decay, total, into=total)

@@ -164,6 +164,11 @@ class Step:
         self._names.add(name)
         return buffer
 
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The arrays that the optimiser moves, by name."""
+        return {name: cast(Array, own.home) for own, (name, _) in self._parameters.items()}
+
     def filled(self, value: float, columns: int) -> Buffer:
         return self.constant(np.full(columns, value))
 
@@ -230,11 +235,12 @@ class Step:
         sample: Buffer | None = None,
         stream: int = 0,
     ) -> None:
-        assert x not in (output, sample), "a product cannot be made in place"
+        _require(x not in (output, sample), "A product cannot be made in place.")
         _require_width(x, layer.shape[0])
         for buffer in filter(None, (layer.bias, output, sample)):
             _require_width(buffer, layer.shape[1])
-        assert not layer.bias or layer.bias.rows in (1, x.rows)
+        _require_rows(x, output, sample)
+        _require_spread(layer.bias, x)
         if layer.blend:
             _require_column(layer.blend[0], x)
             _require_alike(layer.blend[1], cast(Buffer, output or sample))
@@ -249,6 +255,7 @@ class Step:
         """Carry an error back through a layer, and through the activation that gave its input."""
         _require_width(delta, layer.shape[1])
         _require_width(values, layer.shape[0])
+        _require_rows(delta, values)
         output = self.like(values)
         transposed = not layer.transposed
         self.record(ops.Backpropagate(delta, layer.weights, transposed, activation, values, output))
@@ -282,9 +289,9 @@ class Step:
         level: float = 0.0,
     ) -> Buffer:
         """Count a cost, and return its gradient (or, with `gradient` off, the prediction)."""
-        assert prediction.per_example or prediction.rows <= self.batch_rows, (
-            "no room for its losses"
-        )
+        has_room = prediction.per_example or prediction.rows <= self.batch_rows
+        _require(has_room, "A loss has at most a row for each of the batch's. Sum it first.")
+        _require_rows(prediction, target, row_weights)
         _require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
         delta = self.like(prediction) if gradient else None
         self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta, level))
@@ -311,7 +318,7 @@ class Step:
         for operand in operands:
             if operand.columns > 1:
                 _require_width(operand, output.columns)
-            assert operand.rows in (1, output.rows)
+            _require_spread(operand, output)
         self.record(ops.MultiplyAdd(scale, x, y, z, *bounds, function, output))
         return output
 
@@ -370,7 +377,7 @@ class Step:
         return output
 
     def columns(self, x: Buffer, first: int, stop: int) -> Buffer:
-        assert 0 <= first < stop <= x.columns
+        _require(0 <= first < stop <= x.columns, f"There are no columns from {first} to {stop}.")
         output = self.like(x, stop - first)
         self.record(ops.Copy(x, first, stop - first, 0, output))
         return output
@@ -410,6 +417,7 @@ class Step:
         column_l1: Buffer | None = None,
     ) -> None:
         """Hand the optimiser a parameter's gradient. Several add up, and it moves at the last."""
+        _require(parameter in self._parameters, "Only what step.parameter gave can descend.")
         rows = [column_decay, column_l1]
         for row in filter(None, rows):
             _require_width(row, parameter.columns)
@@ -422,6 +430,14 @@ class Step:
         self._updates[parameter] = Update(parameter, Gradient(terms, *rows))
         self._operations.append(self._updates[parameter])
         self._formulas.note(self._updates[parameter])
+
+    @contextmanager
+    def hastening(self, parameter: Buffer, factor: float) -> Iterator[None]:
+        """Whatever moves the parameter within moves it so many times as far."""
+        before = None if factor == 1 else self.multiply_add(parameter, scale=-1)
+        yield
+        if before:
+            self.multiply_add(parameter + before, z=parameter, scale=factor - 1, into=parameter)
 
     def _withdraw(self, update: Update) -> None:
         place, (terms, *rows) = self._operations.index(update), update.gradient
@@ -441,7 +457,26 @@ class Step:
 
 
 def _as_rows(array: Array) -> Array:
+    is_array = getattr(array, "ndim", 0) in (1, 2) and 0 not in array.shape
+    _require(is_array, "A buffer is made from an array of one or two axes, which is not empty.")
     return array[None] if array.ndim == 1 else array
+
+
+def _require(holds: Any, message: str) -> None:
+    if not holds:
+        raise ValueError(message)
+
+
+def _require_rows(buffer: Buffer, *others: Buffer | None) -> None:
+    for other in filter(None, others):
+        if (buffer.rows, buffer.per_example) != (other.rows, other.per_example):
+            rows = (f"a batch of {b.rows}" if b.per_example else b.rows for b in (buffer, other))
+            raise ValueError("Shapes do not match: {} rows meet {}.".format(*rows))
+
+
+def _require_spread(buffer: Buffer | None, over: Buffer) -> None:
+    if buffer and buffer.rows not in (1, over.rows):
+        _require_rows(buffer, over)
 
 
 def _require_width(buffer: Buffer, columns: int) -> None:
@@ -460,9 +495,9 @@ def _require_alike(buffer: Buffer, other: Buffer) -> None:
 
 
 def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:
-    assert len(terms) <= MOST_TERMS
+    _require(0 < len(terms) <= MOST_TERMS, f"A sum has from 1 to {MOST_TERMS} terms.")
     for term in terms:
-        assert term.weight != 0, "some back ends divide by a term's weight"
-        assert (term.left.rows, term.left.per_example) == (term.right.rows, term.right.per_example)
+        _require(term.weight != 0, "A term's weight cannot be 0: leave the term out.")
+        _require_rows(term.left, term.right)
         _require_width(term.left, target.rows)
         _require_width(term.right, target.columns)

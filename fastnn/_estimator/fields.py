@@ -36,6 +36,8 @@ class Field:
     check: Callable[[Any, Sizes], None]
     """Raises ValueError with the rest of a sentence that starts with the attribute's name."""
     description: str
+    axes: tuple[Any, ...] = ()
+    """Those of an array of floats."""
 
     def __call__(self, value: Any, sizes: Sizes) -> None:
         self.check(value, sizes)
@@ -131,14 +133,13 @@ def reports(*axes: Axis) -> Field:
 
 
 def floats(*axes: Axis, positive: bool = False) -> Field:
-    @described(_array_of(axes))
     def check(value: Any, sizes: Sizes) -> None:
         reports(*axes)(value, sizes)
         low, high = value.min(initial=1), value.max(initial=1)
         need(np.isfinite(low) and np.isfinite(high), "holds NaN or infinity")
         need(low > 0 or not positive, "must be above 0")
 
-    return check
+    return Field(check, _array_of(axes), axes)
 
 
 def integers(*axes: Axis, least: int = 0, below: str | None = None) -> Field:
@@ -214,7 +215,12 @@ def is_fitted(model: Any) -> bool:
     return any(name.endswith("_") for name in vars(model))
 
 
-def part(*kinds: type) -> Field:
+def part(*kinds: type, or_any: tuple[type, ...] = ()) -> Field:
+    """Of exactly one of those classes, or of any subclass of the others."""
     names = " or ".join(kind.__name__ for kind in kinds)
     complaint = f"must hold a fitted {names}"
-    return Field(lambda value, _: need(type(value) in kinds and is_fitted(value), complaint), names)
+
+    def check(value: Any, sizes: Sizes) -> None:
+        need((type(value) in kinds or isinstance(value, or_any)) and is_fitted(value), complaint)
+
+    return Field(check, names)

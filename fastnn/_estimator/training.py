@@ -214,10 +214,16 @@ class MiniBatchEstimator(Seeded):
         self.loss_curve_ += run.losses[recorded:]
         self.n_steps_, self.n_iter_ = run.steps.start + run.done, len(self.loss_curve_)
 
+    def _state_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of whatever its rule keeps beside the optimiser's moments."""
+        return {}
+
     def _check_fitted(self) -> None:
         super()._check_fitted()
         # The optimiser may hold a matrix either way round, and holds a vector as a row.
         shapes = {tuple(sorted(np.atleast_2d(array).shape)) for array in self._parameters()}
+        others = self._state_shapes()
         for name, moment in self.optimizer_state_.items():
             fits = name == "damping" or tuple(sorted(moment.shape)) in shapes
+            fits = moment.shape == others[name] if name in others else fits
             need(fits, f"optimizer_state_[{name!r:.60}] has the shape of no parameter.")

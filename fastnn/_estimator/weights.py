@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnn._base.tables import as_numbers
+from fastnn._base.tables import read_sample_weight
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import ADAM_EPSILON
@@ -60,7 +60,7 @@ def read_weights(
 
     `by_class` is given the relative sample weights.
     """
-    given = _read_sample_weight(1 if sample_weight is None else sample_weight, tables[0].shape[0])
+    given = read_sample_weight(1 if sample_weight is None else sample_weight, tables[0].shape[0])
     weights = Weights.of(given)
     if sample_weight is not None:
         weights = _without_the_lightest(weights.times(1.0 * ~find_junk(weights.relative, tables)))
@@ -80,15 +80,6 @@ def weighed(feed: Feed, sample_weight: Any) -> tuple[Feed, Array | None]:
     if len(rows := np.flatnonzero(weights.relative)) < feed.n_rows:
         feed, weights = replace(feed.only(rows), bounds=None), weights.at(rows)
     return feed, weights.unequal
-
-
-def _read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
-    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
-    if weights.shape not in ((), (n_rows,)):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("sample_weight must be finite, and not negative.")
-    return np.broadcast_to(weights, n_rows)
 
 
 def _without_the_lightest(weights: Weights) -> Weights:

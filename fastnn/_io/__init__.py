@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from fastnn._base import container
@@ -35,7 +36,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     writer = Writer()
     try:
         contents = writer.contents(model)
-        Reader().model(contents)  # a file that would not load is never written
+        Reader(writer.classes).model(contents)  # a file that would not load is never written
     except ValueError as error:
         raise ValueError(f"This model cannot be saved: {error}") from None
     for loss in writer.losses.values():
@@ -43,12 +44,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     container.write(path, KIND, contents)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The estimator that `save` wrote. Only classes on a fixed list are built.
+def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Any:
+    """The estimator that `save` wrote. Only classes on a fixed list, or given here, are built.
 
     Parameters
     ----------
     path : str or path-like
+    classes : list of subclasses of `fastnn.rules.Block`
+        Those of any blocks of your own in the model. They are matched by name.
 
     Raises
     ------
@@ -57,8 +60,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     from fastnn._io.objects import Reader
 
+    reader = Reader([classes] if isinstance(classes, type) else classes)
     contents = container.read(path, KIND)
     try:
-        return Reader().model(contents)
+        return reader.model(contents)
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)} does not hold a sound model: {error}") from None

@@ -7,6 +7,7 @@ cycles, and what was shared stays shared.
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ import numpy as np
 from fastnn._base.container import DTYPES
 from fastnn._base.versions import FORMAT
 from fastnn._io import sklearn_config
-from fastnn._io.catalog import CATALOG
+from fastnn._io.catalog import CATALOG, CUSTOM, with_custom
 from fastnn._io.forms import FORMS, SHARED
+from fastnn.blocks import CustomBlock
 
 MAX_NESTING = 40
 MAX_INTEGER_BITS = 1000  # so that each converts to a float
@@ -33,8 +35,16 @@ REFUSALS = (ValueError, TypeError, OverflowError)
 """How the constructors of Python and of our dependencies refuse a value."""
 
 
+def _name_of(value: Any) -> str | None:
+    """In a file, if it has a record there."""
+    return (
+        CUSTOM + type(value).__name__ if isinstance(value, CustomBlock) else NAMES.get(type(value))
+    )
+
+
 def _is_ours(model: Any) -> bool:
-    return type(model) in NAMES and not CATALOG[NAMES[type(model)]].is_third_party
+    name = _name_of(model)
+    return name is not None and not (name in CATALOG and CATALOG[name].is_third_party)
 
 
 def _type_name(value: Any) -> str:
@@ -45,6 +55,8 @@ class Writer:
     def __init__(self) -> None:
         self.losses: dict[Any, str] = {}
         """A sentence on each kind of thing that was left out."""
+        self.classes: set[type] = set()
+        """Those of users' blocks."""
         self._records: list[Any] = []
         self._places: dict[int, int] = {}
 
@@ -62,10 +74,10 @@ class Writer:
             return value
         if isinstance(value, np.ndarray) and value.dtype in DTYPES:
             return value
-        if type(value) not in NAMES and type(value) not in SHARED:
+        if not _name_of(value) and type(value) not in SHARED:
             return self._compound(value, where, depth + 1)
         if id(value) not in self._places:
-            describe = self._record if type(value) in NAMES else self._compound
+            describe = self._record if _name_of(value) else self._compound
             self._records.append(describe(value, where, depth + 1))
             self._places[id(value)] = len(self._records) - 1
         return {"object": self._places[id(value)]}
@@ -95,8 +107,10 @@ class Writer:
         raise ValueError(f"{where} holds a {_type_name(value)}, which a file cannot. {JOBLIB}")
 
     def _record(self, model: Any, where: str, depth: int) -> dict[str, Any]:
-        name = NAMES[type(model)]
-        entry = CATALOG[name]
+        if isinstance(model, CustomBlock):
+            self.classes.add(type(model))
+        name = _name_of(model) or ""
+        entry = CATALOG.get(name) or with_custom(self.classes)[name]
         if strays := entry.strays(model):
             raise ValueError(f"{where} has {', '.join(strays)}, which a file cannot hold. {JOBLIB}")
         settings = {key: getattr(model, key) for key in entry.settings}
@@ -120,7 +134,8 @@ class Built(NamedTuple):
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, classes: Iterable[type] = ()) -> None:
+        self._catalog = with_custom(classes)
         self._built: list[Built] = []
         self._height = self._n_parts = 0  # of the record being read
         self._range_entries = 0
@@ -133,7 +148,7 @@ class Reader:
                 for record in records:
                     self._height = self._n_parts = 0
                     value = self._object(record)
-                    n_parts = self._n_parts + (type(value) in NAMES)
+                    n_parts = self._n_parts + bool(_name_of(value))
                     self._built.append(Built(value, self._height, n_parts))
                 if _is_ours(value):
                     return value
@@ -144,16 +159,21 @@ class Reader:
             case {"class": str(name), "settings": dict(), "fitted": dict(), "wiring": dict()} if (
                 len(record) == 4
             ):
-                if name not in CATALOG:
+                if name not in self._catalog and name.startswith(CUSTOM):
+                    own = f"{name.removeprefix(CUSTOM)!r:.60}"
+                    raise ValueError(
+                        f"it has a block of the class {own}: pass that in classes=[...]."
+                    )
+                if name not in self._catalog:
                     raise ValueError(f"the class {name!r:.60} is not on fastnn's list.")
                 settings, fitted = (
                     {key: self._decode(value, 1) for key, value in record[section].items()}
                     for section in ("settings", "fitted")
                 )
-                if CATALOG[name].is_third_party and name not in HOLDERS:
+                if self._catalog[name].is_third_party and name not in HOLDERS:
                     self._refuse_parts_since(0, name)
                 try:
-                    model = CATALOG[name].build(settings, fitted, self._origin)
+                    model = self._catalog[name].build(settings, fitted, self._origin)
                     return sklearn_config.restore(model, record["wiring"])
                 except REFUSALS as error:
                     raise ValueError(f"in {name}, {error!s:.500}") from None

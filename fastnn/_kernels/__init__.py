@@ -15,8 +15,8 @@ BACKENDS = ("auto", "native", "numba", "cuda")
 PRECISIONS = ("auto", "full", "tf32")
 
 
-def get_backend(name: str, precision: str = "full") -> Backend:
-    """The back end of that name. None is imported until it is asked for."""
+def get_backend(name: str, precision: str = "full", card: int | None = None) -> Backend:
+    """The back end of that name, on that GPU or the current one. None is imported until then."""
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, got {name!r}.")
     if name == "auto":
@@ -24,7 +24,7 @@ def get_backend(name: str, precision: str = "full") -> Backend:
     if name == "native":
         return _native_backend(precision)
     if name == "cuda":
-        return _cuda_backend(precision)
+        return _cuda_backend(precision, card)
     from fastnn._kernels.jit import NumbaBackend
 
     return NumbaBackend()
@@ -56,7 +56,7 @@ def _native_backend(precision: str = "full") -> Backend:
     return NativeBackend(os.environ.get("FASTNN_INSTRUCTION_SET"), precision)
 
 
-def _cuda_backend(precision: str) -> Backend:
+def _cuda_backend(precision: str, card: int | None = None) -> Backend:
     remedy = "In a clone, run `pip install '.[cuda13]'`, or '.[cuda12]' for a driver before 580."
     if missing := [name for name in ("numba_cuda", "nvmath") if find_spec(name) is None]:
         raise ImportError(f'backend="cuda" needs {" and ".join(missing)}. {remedy}')
@@ -67,7 +67,7 @@ def _cuda_backend(precision: str) -> Backend:
         )
     from fastnn._kernels.cuda.backend import CudaBackend
 
-    return CudaBackend(precision)
+    return CudaBackend(precision, card)
 
 
 @functools.cache

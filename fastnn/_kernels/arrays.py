@@ -42,8 +42,12 @@ def to_host(array: Any) -> Any:
 
 
 def zeros_like(other: Any, dtype: Any) -> Any:
-    """Zeros in the place, shape and order of a matrix."""
+    """Zeros in the place, shape and order of an array."""
     return (zeros_in_order if isinstance(other, DeviceArray) else np.zeros_like)(other, dtype)
+
+
+def empty_like(other: Any) -> Any:
+    return np.empty_like(other) if type(other) is np.ndarray else zeros_like(other, other.dtype)
 
 
 def extremes(array: Any, n_threads: int | None = 1) -> tuple[float, float]:
@@ -72,6 +76,8 @@ def address_of(array: Any) -> int:
 
 
 def shares_memory(array: Any, other: Any) -> bool:
+    if type(array) is type(other) is np.ndarray:
+        return np.shares_memory(array, other)
     first, second = (outline(a) if isinstance(a, DeviceArray) else a for a in (array, other))
     return np.shares_memory(first, second)
 

@@ -93,6 +93,27 @@ class Routine:
     """Those in which one program hands a batch to a later one."""
     domain: Domain = Domain.FINITE
     """An input that leaves it needs checks that only Python makes."""
+    gives_gradients: bool = False
+    """Then even the arrays that it does not change are read afresh."""
+
+
+class KeptStep(Protocol):
+    """One that gives gradients, and runs on any arrays like those that it was recorded on."""
+
+    def derive(
+        self,
+        arrays: list[Array],
+        n_checked: int,
+        tables: tuple[Array, ...],
+        seed: int,
+        step: int,
+        /,
+    ) -> float | None:
+        """The mean loss, or NaN unless all is finite.
+
+        It returns None, and changes nothing, if it cannot take the tables, if one of those leaves
+        its domain, or if one of the first `n_checked` arrays is not finite.
+        """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,6 +138,7 @@ class Backend(Protocol):
     instruction_set: str
     precision: str
     on_host: bool
+    card: int | None
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An array where this back end's steps read it fastest, and afresh in every run."""
@@ -126,6 +148,9 @@ class Backend(Protocol):
 
     def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Prepared | None:
         """The routine, kept assembled while a model stays the same, if that can be done."""
+
+    def keep(self, routine: Routine, arrays: list[Array], n_threads: int | None) -> KeptStep | None:
+        """Likewise for a routine that gives gradients, whose buffers have their homes in these."""
 
     def assemble(self, program: Program, n_threads: int | None = 1) -> Machine:
         """Lay the program out and load its buffers. The threads are for copying large ones."""
@@ -155,9 +180,3 @@ class Backend(Protocol):
 
     def min_max(self, outputs: Array, parts: Array, scores: Array, n_threads: int | None) -> bool:
         """Fill `scores` from the modules' outputs; return whether all of those were finite."""
-
-
-def refuse_negated(tensor: Any, name: str) -> None:
-    """PyTorch would export such a view's memory, without the sign."""
-    if getattr(tensor, "is_neg", bool)():
-        raise ValueError(f"{name} is a lazily negated view. Pass tensor.resolve_neg().")

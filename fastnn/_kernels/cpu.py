@@ -105,6 +105,7 @@ class CpuBackend(ABC):
     """Below this many multiply-adds in ten operations, barriers cost more than a thread gives."""
 
     on_host = True
+    card: int | None = None
     precision = "full"
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -114,6 +115,9 @@ class CpuBackend(ABC):
         return max(min(EVALUATION_ROWS, EVALUATION_VALUES // width), 1)
 
     def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Any:
+        return None
+
+    def keep(self, routine: Routine, arrays: list[Array], n_threads: int | None) -> Any:
         return None
 
     def _useful_threads(self, machine: HostMachine) -> int:

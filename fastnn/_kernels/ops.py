@@ -118,6 +118,8 @@ class Buffer:
     """The array that it is loaded from. Without one it starts as zeros."""
     stored: bool = False
     """Whether it is state, which goes back to `home`."""
+    loaded: bool = True
+    """If not, a step overwrites it, and its home need not be read."""
     step: Any = None
     """The `Step` that it belongs to."""
 
@@ -548,6 +550,11 @@ class Lasso(Operation):
     """Per row, the h that minimises ½ hᵀ gram h - correlations · h + α‖h‖₁ + β/2 ‖h - predicted‖².
 
     It stops once no idle atom's correlation exceeds α (1 + tol), and adds α‖h‖₁ to the loss.
+
+    With a `mask`, a row's Gram matrix is that of the features which it marks with ones. The
+    dictionary is then needed as `atoms`, and transposed as `columns`, and `decoded` is room for
+    the rows. With the column of their squared `lengths`, each is solved for the α at which its
+    squared error is `bound`.
     """
 
     correlations: Buffer
@@ -557,6 +564,13 @@ class Lasso(Operation):
     beta: float
     tol: float
     output: Written
+    positive: bool = False
+    mask: Buffer | None = None
+    atoms: Buffer | None = None
+    columns: Buffer | None = None
+    decoded: Written | None = None
+    lengths: Buffer | None = None
+    bound: float = 0.0
 
 
 @dataclass(eq=False, repr=False)

@@ -398,3 +398,15 @@ def shuffled(position: int, size: int, keys: Any) -> int:
         x = _mix(x, y, keys[3], width)
         if y * width + x < size:
             return y * width + x
+
+
+@inlined
+def next_alpha(alpha: Any, gap: Any, slope: Any, low: Any, high: Any) -> Any:
+    """For a sparse code whose squared error is `gap` over its bound, between two that bracket it.
+
+    While the code keeps its atoms, that error is a constant plus slope * alpha². Where this leads
+    far, the bracket is halved.
+    """
+    zero, half = type(alpha)(0), type(alpha)(0.5)
+    found = math.sqrt(max(alpha * alpha - gap / slope, zero)) if slope > zero else zero
+    return found if max(low, half * alpha) < found < high else half * (low + high)

@@ -6,6 +6,7 @@ from fastnn.blocks._binary import BINARY_CONTRAST
 from fastnn.blocks._block import Block
 from fastnn.blocks._categorical_rbm import CategoricalRBM
 from fastnn.blocks._covariance import CovarianceRBM, SpikeSlabRBM
+from fastnn.blocks._custom import CustomBlock, weights
 from fastnn.blocks._deep_boltzmann import DeepBoltzmannMachine
 from fastnn.blocks._gaussian_rbm import GaussianRBM
 from fastnn.blocks._psd import PSD
@@ -20,10 +21,12 @@ __all__ = [
     "Block",
     "CategoricalRBM",
     "CovarianceRBM",
+    "CustomBlock",
     "DeepBoltzmannMachine",
     "GaussianRBM",
     "ProductOfStudentT",
     "SpikeSlabRBM",
+    "weights",
 ]
 
 publish(__name__)

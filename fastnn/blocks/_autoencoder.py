@@ -28,14 +28,14 @@ from fastnn._kernels.ops import Activation, Buffer
 from fastnn._rules.penalties import Contraction, Penalty, Sparsity
 from fastnn._rules.settings import SETTINGS
 from fastnn._rules.tied import PooledBackprop, TiedBackprop, reconstruction_scores
-from fastnn.blocks._filters import FilterBlock
+from fastnn.blocks._filters import TiedFilterBlock
 
 CODES, NARROW = one_of("sigmoid", "linear", "relu"), 32
 SPREAD = 0.25  # of scaled real data: as for pixels in [0, 1], and more would saturate tied sigmoids
 
 
 @declared
-class AutoEncoder(FilterBlock):
+class AutoEncoder(TiedFilterBlock):
     """Auto-encoder with tied weights; denoising, contractive, sparse or convolutional."""
 
     code: str = setting(

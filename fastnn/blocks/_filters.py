@@ -18,13 +18,13 @@ from fastnn._estimator.images import ImageReader
 from fastnn._estimator.scaling import channel_range
 from fastnn._kernels.ops import Windows
 from fastnn._rules.settings import CONV
-from fastnn.blocks._block import TiedBlock
+from fastnn.blocks._block import Block, TiedBlock
 
 STEPS, BLOCKS_IN_A_BATCH = 2000, 2048
 
 
 @declared
-class FilterBlock(ImageReader, TiedBlock):
+class FilterBlock(ImageReader, Block):
     """With no `Conv`, it changes nothing."""
 
     n_components: Any = setting(
@@ -79,6 +79,34 @@ class FilterBlock(ImageReader, TiedBlock):
             self._require_unchanged("n_components", fitted, self.n_components)
         super()._require_same_shape()
 
+    def _batch_size(self, n_rows: int) -> int:
+        """Each place of a filter is an example to it."""
+        if (w := self._own_windows) and self.batch_size == "auto":
+            return min(max(BLOCKS_IN_A_BATCH // w.n_blocks, 4), 32)
+        return super()._batch_size(n_rows)
+
+    def _epochs(self, n_rows: int) -> int:
+        if self.convolutions_ and self.max_iter == "auto":
+            return -(-STEPS // -(-n_rows // self._batch_size(n_rows)))
+        return super()._epochs(n_rows)
+
+    def _refuse_beside_conv(self, **are_set: Any) -> None:
+        for name, is_set in are_set.items():
+            if is_set and self._is_convolutional:
+                raise ValueError(f"{name}={getattr(self, name)!r} is not offered with a Conv.")
+
+    def _check_fitted(self) -> None:
+        super()._check_fitted()
+        w = self._own_windows
+        f.need(len(self._windows) <= 1, "a block has one layer.")
+        shape = w.filters if w else len(self.components_), self._fan_in
+        f.need_shapes("components_", [self.components_], [shape])
+
+
+@declared
+class TiedFilterBlock(FilterBlock, TiedBlock):
+    """One whose decoder has the same filters."""
+
     def _fit_scaler(self, columns: Columns) -> Scaler | None:
         if (w := self._own_windows) and self.input_range == "scale":
             return channel_range(columns, w.channels)
@@ -92,17 +120,6 @@ class FilterBlock(ImageReader, TiedBlock):
             return pixels
         return np.resize(pixels.reshape(-1, w.channels).mean(axis=0), len(pixels))
 
-    def _batch_size(self, n_rows: int) -> int:
-        """Each place of a filter is an example to it."""
-        if (w := self._own_windows) and self.batch_size == "auto":
-            return min(max(BLOCKS_IN_A_BATCH // w.n_blocks, 4), 32)
-        return super()._batch_size(n_rows)
-
-    def _epochs(self, n_rows: int) -> int:
-        if self.convolutions_ and self.max_iter == "auto":
-            return -(-STEPS // -(-n_rows // self._batch_size(n_rows)))
-        return super()._epochs(n_rows)
-
     def _encoder(self) -> Dense:
         return replace(super()._encoder(), windows=self._own_windows)
 
@@ -110,15 +127,3 @@ class FilterBlock(ImageReader, TiedBlock):
         """Codes do not say which unit of a block won, so all get even shares."""
         dense, w = super()._decoder(), self._own_windows
         return Unpooled(dense.weights, dense.bias, dense.activation, windows=w) if w else dense
-
-    def _refuse_beside_conv(self, **are_set: Any) -> None:
-        for name, is_set in are_set.items():
-            if is_set and self._is_convolutional:
-                raise ValueError(f"{name}={getattr(self, name)!r} is not offered with a Conv.")
-
-    def _check_fitted(self) -> None:
-        super()._check_fitted()
-        w = self._own_windows
-        f.need(len(self._windows) <= 1, "a block has one layer.")
-        shape = w.filters if w else len(self.components_), self._fan_in
-        f.need_shapes("components_", [self.components_], [shape])

@@ -20,14 +20,14 @@ from fastnn._kernels.ops import Activation, Buffer, Pooling
 from fastnn._rules.boltzmann.divergence import PooledDivergence
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn.blocks._boltzmann import BoltzmannBlock
-from fastnn.blocks._filters import FilterBlock
+from fastnn.blocks._filters import TiedFilterBlock
 from fastnn.blocks._unsupervised import Extras
 
 ACTIVE_BLOCKS, RATE, FIRST_SPREAD = 0.03, 0.1, 0.3
 
 
 @declared
-class PooledMachine(FilterBlock, BoltzmannBlock):
+class PooledMachine(TiedFilterBlock, BoltzmannBlock):
     """With no `Conv`, it changes nothing."""
 
     sparsity_target: Any = setting(
@@ -37,7 +37,7 @@ class PooledMachine(FilterBlock, BoltzmannBlock):
         "each block of a `Conv`, and otherwise None.",
     )
 
-    components_ = fitted(*FilterBlock._attributes["components_"])
+    components_ = fitted(*TiedFilterBlock._attributes["components_"])
     _active_blocks = ACTIVE_BLOCKS
 
     def _check_for_training(self) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastnn._estimator.fields import floats, list_of, need, need_shapes, part
-from fastnn.blocks import PSD, RBM, AutoEncoder, GaussianRBM
+from fastnn.blocks import PSD, RBM, AutoEncoder, CustomBlock, GaussianRBM
 
-BLOCK = part(RBM, GaussianRBM, AutoEncoder, PSD)
+BLOCK = part(RBM, GaussianRBM, AutoEncoder, PSD, or_any=(CustomBlock,))
 MATRICES, VECTORS = list_of(floats(None, None)), list_of(floats(None))
 
 

@@ -315,7 +315,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         self.coefs_ = [np.array(W, self.dtype, order="C") for W, _ in trained] + coefs
         self.intercepts_ = [np.array(b, self.dtype) for _, b in trained] + biases
         if gain is not None:
-            self.coefs_[-1] *= gain[:, None]
+            self.coefs_[-1] *= np.resize(gain, len(self.coefs_[-1]))[:, None]
         self._start_outputs(train)
 
     def _start_outputs(self, train: Examples) -> None:

@@ -28,11 +28,11 @@ def make_blocks(owner: Any, pretrain: Any, rng: np.random.Generator) -> list[Blo
     templates = list(pretrain) if isinstance(pretrain, list | tuple) else [pretrain] * len(sizes)
     if len(templates) != len(sizes) or not all(isinstance(block, Block) for block in templates):
         raise ValueError(
-            f"pretrain must be an RBM, GaussianRBM, AutoEncoder or PSD, or one for each of the "
-            f"{len(sizes)} hidden layers, got {pretrain!r}."
+            f"pretrain must be an RBM, GaussianRBM, AutoEncoder, PSD or rules.Block, or one for "
+            f"each of the {len(sizes)} hidden layers, got {pretrain!r}."
         )
     if others := [block for block in templates if not block._can_pretrain]:
-        raise ValueError(f"{others[0]!r} is not one layer of sigmoid units, and cannot pre-train.")
+        raise ValueError(f"{others[0]!r} is not a layer that a network has, and cannot pre-train.")
     blocks: list[Block] = []
     for template, size, windows in zip_longest(templates, sizes, owner._windows):
         seed = int(rng.integers(2**32))
@@ -79,7 +79,7 @@ def unroll(blocks: Sequence[Block]) -> tuple[list[tuple[Array, Array]], Array | 
             # Filters meet a map that repeats with the channels.
             W = np.resize(block.scaler_.gain, len(W))[:, None] * W
             b = b - np.einsum("i,ij->j", np.resize(block.scaler_.shift, len(W)), W)
-        layers.append((W if gain is None else gain[:, None] * W, b))
+        layers.append((W if gain is None else np.resize(gain, len(W))[:, None] * W, b))
         gain = encoder.gain
     return layers, gain
 

@@ -3,7 +3,8 @@
 Every function takes ``backend`` ("auto", "native", "numba" or "cuda") and ``n_threads`` (an upper
 limit that never changes a result), and gives float32 or float64 as its weights, or else its input,
 are. Inputs may have any layout and be read-only. Shapes, dtypes and indices are always checked;
-``check_input=False`` skips only the scan of the values, where it is offered.
+``check_input=False`` skips only the scan of the values, where it is offered. A 0-d array
+may stand for any number.
 
 With ``backend="cuda"`` any array may be on the GPU.
 
@@ -15,19 +16,23 @@ returned. "tf32" is "auto" that also lets a GPU round large float32 products for
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn.kernels._autoencoder import (
     prepare_tied_backprop,
+    prepare_tied_backprop_gradients,
     tied_backprop,
     tied_backprop_gradients,
 )
-from fastnn.kernels._boltzmann import cd_k, cd_k_gradients, prepare_cd_k
+from fastnn.kernels._boltzmann import cd_k, cd_k_gradients, prepare_cd_k, prepare_cd_k_gradients
 from fastnn.kernels._entropy import renyi_entropy, renyi_entropy_matrix
+from fastnn.kernels._gradients import Gradients
 from fastnn.kernels._min_max import min_max_combine
 from fastnn.kernels._neighbors import nearest_neighbors
+from fastnn.kernels._psd import prepare_psd, prepare_psd_gradients, psd_gradients, psd_train
 from fastnn.kernels._sampling import free_energy, gibbs, log_partition
-from fastnn.kernels._sparse import prepare_psd, psd_gradients, psd_train, sparse_code
+from fastnn.kernels._sparse import sparse_code
 from fastnn.kernels._trainer import Trainer
 
 __all__ = [
     "DeviceArray",
+    "Gradients",
     "Trainer",
     "cd_k",
     "cd_k_gradients",
@@ -37,8 +42,11 @@ __all__ = [
     "min_max_combine",
     "nearest_neighbors",
     "prepare_cd_k",
+    "prepare_cd_k_gradients",
     "prepare_psd",
+    "prepare_psd_gradients",
     "prepare_tied_backprop",
+    "prepare_tied_backprop_gradients",
     "psd_gradients",
     "psd_train",
     "renyi_entropy",

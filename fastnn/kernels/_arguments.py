@@ -2,43 +2,86 @@
 
 from __future__ import annotations
 
+import functools
+import os
+from collections.abc import Callable, Collection, Iterable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from fastnn._base.tables import as_numbers, as_table, require_table, table_dtype
+from fastnn._base.tables import FLOATS, as_numbers, as_table, require_table, table_dtype
 from fastnn._base.types import Array, Table
 from fastnn._engine.engine import Engine
 from fastnn._kernels import get_backend
-from fastnn._kernels.arrays import shares_memory
-from fastnn._kernels.cuda.arrays import DeviceArray, adopt, is_on_a_gpu
+from fastnn._kernels.arrays import shares_memory, to_host
+from fastnn._kernels.cuda.arrays import DeviceArray, adopt, first_card, is_on_a_gpu
 from fastnn._rules.settings import check_settings
-from fastnn.kernels._foreign import borrow
+from fastnn.kernels._foreign import borrow, plain
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def takes_scalars(function: Function) -> Function:
+    """Let a 0-d array of any library stand for its value."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        for name, value in options.items():
+            if getattr(value, "ndim", None) == 0:
+                options[name] = value.item()
+        values = [own.item() if getattr(own, "ndim", None) == 0 else own for own in arguments]
+        return function(*values, **options)
+
+    return cast(Function, call)
+
+
+def seed_or_random(seed: int | None) -> int:
+    """From the system, so that forked workers draw apart."""
+    return int.from_bytes(os.urandom(8)) if seed is None else seed
 
 
 class Placement:
-    """Where a call runs, and so which arrays it can take."""
+    """Where a call runs, and so which arrays it can take. A GPU is that of the first on one."""
 
-    def __init__(self, backend: str, n_threads: int | None, precision: str = "full") -> None:
+    def __init__(
+        self,
+        backend: str,
+        n_threads: int | None,
+        precision: str = "full",
+        arrays: Iterable[Any] = (),
+    ) -> None:
         check_settings(backend=backend, n_threads=n_threads, precision=precision)
-        self._backend: Any = get_backend(backend, precision)
+        card = first_card(arrays) if backend == "cuda" else None
+        self._backend: Any = get_backend(backend, precision, card)
         self._n_threads = n_threads and int(n_threads)
         self._settings = backend, n_threads, precision
+        self._key = *self._settings, self._backend.instruction_set, self._backend.card
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Placement, self._settings
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Placement) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def engine(self, dtype: Any) -> Engine:
         return Engine(self._backend, self._n_threads, np.dtype(dtype))
 
     def take(self, value: Any, name: str, is_written: bool = False) -> Any:
         """An array as a `DeviceArray` or as NumPy's, in place, and anything else as it is."""
-        if not is_on_a_gpu(value):
+        if value is None or isinstance(value, np.ndarray):
+            return value
+        if not is_on_a_gpu(value := plain(value, name, is_written)):
             return borrow(value, name, is_written)
         if self._backend.on_host:
             raise ValueError(f'{name} is on a GPU. Pass backend="cuda", or copy it to the host.')
         return adopt(self._backend.device, value, name)
+
+    def on_host(self, value: Any, name: str) -> Any:
+        return to_host(self.take(value, name))
 
     def table(self, value: Any, name: str = "X") -> Table:
         value = self.take(value, name)
@@ -46,18 +89,29 @@ class Placement:
             return _as_numbers(require_table(value, name), name)
         return as_table(value, name)
 
-    def parameters(self, in_place: bool, **given: Any) -> dict[str, Array]:
-        """Arrays of one float dtype. Those to be updated in place must already be such."""
-        arrays = {name: self.take(array, name, in_place) for name, array in given.items()}
-        return _updatable(arrays) if in_place else _of_one_dtype(arrays)
+    def parameters(self, written: Collection[str] = (), /, **given: Any) -> dict[str, Array]:
+        """Arrays of the first one's float dtype. Those to be `written` must already have it."""
+        arrays = {name: self.take(array, name, name in written) for name, array in given.items()}
+        first = dtype = None
+        for name, array in arrays.items():
+            array = _updatable(array, name) if name in written else _as_numbers(array, name)
+            if first is None:
+                first, dtype = name, float_dtype(array)
+            if name in written and array.dtype != dtype:
+                raise ValueError(f"{name} has dtype {array.dtype} but {first} has {dtype}.")
+            arrays[name] = array.astype(dtype, copy=False)
+        for (name, array), (other_name, other) in (
+            combinations(arrays.items(), 2) if written else ()
+        ):
+            if (name in written or other_name in written) and shares_memory(array, other):
+                raise ValueError(f"{name} and {other_name} share memory, and one is updated.")
+        return arrays
 
     def out(self, out: Any, shape: tuple[int, ...], dtype: Any) -> Out:
         array = self.take(out, "out", is_written=True)
         if array is not None:
             require_writable(array, "out")
-            require_shape(array, "out", shape)
-            if array.dtype != dtype:
-                raise ValueError(f"out must have dtype {np.dtype(dtype)}, not {array.dtype}.")
+            require_dtype(array, "out", shape, dtype)
         return Out(out, array)
 
 
@@ -87,26 +141,11 @@ def _as_numbers(values: Any, name: str) -> Any:
     return values.astype(table_dtype(values.dtype), copy=False)
 
 
-def _of_one_dtype(arrays: dict[str, Any]) -> dict[str, Array]:
-    numbers = {name: _as_numbers(array, name) for name, array in arrays.items()}
-    dtype = float_dtype(next(iter(numbers.values())))
-    return {name: array.astype(dtype, copy=False) for name, array in numbers.items()}
-
-
-def _updatable(arrays: dict[str, Any]) -> dict[str, Any]:
-    first = next(iter(arrays))
-    for name, array in arrays.items():
-        require_writable(array, name)
-        if array.dtype not in (np.float32, np.float64):
-            raise ValueError(f"{name} must have dtype float32 or float64, not {array.dtype}.")
-        if array.dtype != arrays[first].dtype:
-            raise ValueError(
-                f"{name} has dtype {array.dtype} but {first} has {arrays[first].dtype}."
-            )
-    for (name, array), (other_name, other) in combinations(arrays.items(), 2):
-        if shares_memory(array, other):
-            raise ValueError(f"{name} and {other_name} share memory, and both are updated.")
-    return {name: a if isinstance(a, DeviceArray) else np.asarray(a) for name, a in arrays.items()}
+def _updatable(array: Any, name: str) -> Any:
+    require_writable(array, name)
+    if array.dtype not in FLOATS:
+        raise ValueError(f"{name} must have dtype float32 or float64, not {array.dtype}.")
+    return array if isinstance(array, DeviceArray) else np.asarray(array)
 
 
 def require_writable(array: Any, name: str) -> None:
@@ -126,6 +165,8 @@ def require_writable(array: Any, name: str) -> None:
 
 def _overlaps_itself(array: Any) -> bool:
     """As a tensor does that was expanded or unfolded, and no slice or transpose of a whole one."""
+    if isinstance(array, np.ndarray) and array.flags.forc:
+        return False
     span = array.dtype.itemsize
     for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if length > 1 and stride < span:
@@ -143,6 +184,12 @@ def matrix_shape(array: Array, name: str) -> tuple[int, int]:
 def require_shape(array: Table, name: str, shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, but has shape {array.shape}.")
+
+
+def require_dtype(array: Array, name: str, shape: tuple[int, ...], dtype: Any) -> None:
+    require_shape(array, name, shape)
+    if array.dtype != dtype:
+        raise ValueError(f"{name} must have dtype {np.dtype(dtype)}, not {array.dtype}.")
 
 
 def require_features(table: Table, n_features: int) -> None:

@@ -20,10 +20,11 @@ from fastnn._kernels.arrays import (
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.searches import MOST_NEIGHBORS
 from fastnn._rules.settings import check_settings
-from fastnn.kernels._arguments import Placement, float_dtype
+from fastnn.kernels._arguments import Placement, float_dtype, takes_scalars
 
 
 @clear_frames_on_memory_error()
+@takes_scalars
 def renyi_entropy(
     X: Any,
     bandwidth: float,
@@ -42,7 +43,7 @@ def renyi_entropy(
     check_input, backend, n_threads
         See `fastnn.kernels`.
     """
-    placement = Placement(backend, n_threads)
+    placement = Placement(backend, n_threads, arrays=(X,))
     points = _points(placement.table(X), bandwidth, check_input)
     engine = placement.engine(float_dtype(points))
     n, n_features = points.shape
@@ -54,6 +55,7 @@ def renyi_entropy(
 
 
 @clear_frames_on_memory_error()
+@takes_scalars
 def renyi_entropy_matrix(
     X: Any,
     neighbors: Any,
@@ -89,7 +91,7 @@ def renyi_entropy_matrix(
         In the dtype of `X`, though computed in float64, whose range the exponentials need.
     """
     check("cross_only", cross_only, FLAG)
-    placement = Placement(backend, n_threads)
+    placement = Placement(backend, n_threads, arrays=(X, neighbors, out))
     points = _points(placement.table(X), bandwidth, check_input)
     least = 2 if cross_only else 1
     indices = _neighbor_indices(placement.take(neighbors, "neighbors"), len(points), least)

@@ -9,10 +9,11 @@ import numpy as np
 from fastnn._base.tables import dense
 from fastnn._base.types import Array
 from fastnn._kernels.arrays import clear_frames_on_memory_error, empty_beside, finite_range
-from fastnn.kernels._arguments import Placement, float_dtype
+from fastnn.kernels._arguments import Placement, float_dtype, takes_scalars
 
 
 @clear_frames_on_memory_error()
+@takes_scalars
 def min_max_combine(
     outputs: Any,
     parts: Any,
@@ -42,7 +43,7 @@ def min_max_combine(
     -------
     ndarray of shape (n, classes)
     """
-    placement = Placement(backend, n_threads)
+    placement = Placement(backend, n_threads, arrays=(outputs, out))
     table = dense(placement.table(outputs, "outputs"))
     counts = np.asarray(placement.take(parts, "parts"))
     if counts.ndim != 1 or len(counts) < 2 or counts.dtype.kind not in "iu" or counts.min() < 1:

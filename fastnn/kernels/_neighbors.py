@@ -12,10 +12,11 @@ from fastnn._base.tables import dense, require_memory
 from fastnn._base.types import Array, Table
 from fastnn._kernels.arrays import clear_frames_on_memory_error, finite_range, to_host
 from fastnn._kernels.searches import MOST_NEIGHBORS, MOST_POINTS, Ties
-from fastnn.kernels._arguments import Placement, float_dtype
+from fastnn.kernels._arguments import Placement, float_dtype, takes_scalars
 
 
 @clear_frames_on_memory_error()
+@takes_scalars
 def nearest_neighbors(
     X: Any,
     n_neighbors: int,
@@ -44,7 +45,7 @@ def nearest_neighbors(
     indices : int64 ndarray of that shape
         Rows of `X`.
     """
-    placement = Placement(backend, n_threads)
+    placement = Placement(backend, n_threads, arrays=(X, queries))
     given = {"X": X} if queries is None else {"X": X, "queries": queries}
     tables = {name: to_host(placement.table(value, name)) for name, value in given.items()}
     (n, features), (n_asked, asked_features) = tables["X"].shape, [*tables.values()][-1].shape

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,13 +29,17 @@ from fastnn.kernels._arguments import (
     require_features,
     require_shape,
     require_writable,
+    seed_or_random,
+    takes_scalars,
 )
-from fastnn.kernels._boltzmann import require_layer
+from fastnn.kernels._boltzmann import require_chains, require_layer
+from fastnn.kernels._groups import read_groups, require_one_on
 
 if TYPE_CHECKING:
     from fastnn._rules.boltzmann.partition import LogPartition
 
 
+@takes_scalars
 @clear_frames_on_memory_error()
 def gibbs(
     chains: Array,
@@ -42,9 +48,10 @@ def gibbs(
     b_visible: Array,
     *,
     n_steps: int = 1,
-    seed: int,
+    seed: int | None = None,
     first_step: int = 0,
     temperature: float = 1.0,
+    groups: Sequence[int] | None = None,
     clamped: Any = None,
     record: Array | None = None,
     check_input: bool = True,
@@ -61,12 +68,14 @@ def gibbs(
     W, b_hidden, b_visible : array-likes of shape (hidden, visible), (hidden,) and (visible,)
     n_steps : int
         Sweeps, each of the hidden units and then the visible ones.
-    seed : int
-        With the sweep's number, it fixes every draw.
+    seed : int, optional
+        With the sweep's number, it fixes every draw. By default each call has a new one.
     first_step : int
         The sweeps that earlier calls have made. Given that, two calls equal one longer call.
     temperature : float
         It divides the energy.
+    groups : sequence of int, optional
+        As in `cd_k`. A group is clamped whole, or not at all.
     clamped : booleans of shape (visible,) or (n_chains, visible), optional
         The entries that keep their values.
     record : ndarray of shape (n_records, n_chains, visible), optional
@@ -75,17 +84,22 @@ def gibbs(
     check_input, backend, n_threads, precision
         See `fastnn.kernels`.
     """
+    seed, sizes = seed_or_random(seed), read_groups(groups)
     check_settings(n_steps=n_steps, seed=seed, first_step=first_step)
     check("temperature", temperature, POSITIVE)
-    placement = Placement(backend, n_threads, precision)
-    states = placement.parameters(True, chains=chains)["chains"]
-    model = _model(placement, W, b_hidden, b_visible, check_input)
+    placement = Placement(backend, n_threads, precision, (chains, W, b_hidden, b_visible))
+    states = placement.parameters(["chains"], chains=chains)["chains"]
+    model = _model(placement, W, b_hidden, b_visible, check_input, sizes)
     require_shape(states, "chains", (matrix_shape(states, "chains")[0], len(model.b)))
     if check_input:
-        require_unit_range(*finite_range(states, "chains"), "Start them from data.", "chains")
+        require_chains(states, sizes)
     if temperature != 1:
-        model = Model(*(to_host(own) / temperature for own in (model.W, model.c, model.b)))
+        model = _on_host(model, temperature)
     flags = None if clamped is None else _flags(placement.take(clamped, "clamped"), states.shape)
+    if flags is not None and (edges := model.edges) is not None:
+        n_clamped = np.add.reduceat(flags, edges[:-1], axis=1, dtype=int)
+        if (n_clamped % sizes).any():
+            raise ValueError("clamped must hold all of a group's units, or none.")
     if record is not None:
         record = _recorder(placement.take(record, "record", True), states, int(n_steps))
     steps = range(int(first_step), int(first_step) + int(n_steps))
@@ -93,6 +107,7 @@ def gibbs(
     return chains
 
 
+@takes_scalars
 def free_energy(
     X: Any,
     W: Array,
@@ -108,13 +123,14 @@ def free_energy(
     The log-likelihood of a binary row is -F(v) - log Z. The parameters are as for `cd_k`, and none
     is changed.
     """
-    placement = Placement(backend, n_threads)
+    placement = Placement(backend, n_threads, arrays=(X, W, b_hidden, b_visible))
     model = _model(placement, W, b_hidden, b_visible, check_input)
     feed = Feed.of(_rows(placement, X, model, check_input))
     energies = feed.through(lambda step, v: -Machine(step, model).log_marginal(v), 1)
     return placement.engine(model.W.dtype).evaluate(energies)[:, 0]
 
 
+@takes_scalars
 def log_partition(
     W: Array,
     b_hidden: Array,
@@ -122,6 +138,7 @@ def log_partition(
     *,
     method: str = "auto",
     X: Any = None,
+    groups: Sequence[int] | None = None,
     n_chains: int = 100,
     n_steps: int = 10_000,
     seed: int = 0,
@@ -140,6 +157,8 @@ def log_partition(
     X : array-like or sparse matrix of shape (n, visible), optional
         Rows of the data, which show the annealing where the modes are. Without them, chains from
         random starts must find those. "reverse_ais" needs them, and starts from them.
+    groups : sequence of int, optional
+        As in `cd_k`.
     seed : int
     check_input, backend, n_threads, precision
         See `fastnn.kernels`.
@@ -152,26 +171,40 @@ def log_partition(
     check_settings(seed=seed)
     if X is None and method == "reverse_ais":
         raise ValueError('X must be given for method="reverse_ais".')
-    placement, rng = Placement(backend, n_threads, precision), np.random.default_rng(int(seed))
-    given = _model(placement, W, b_hidden, b_visible, check_input)
-    model = Model(*map(to_host, (given.W, given.c, given.b)))
+    placement = Placement(backend, n_threads, precision, (W, b_hidden, b_visible, X))
+    sizes, rng = read_groups(groups), np.random.default_rng(int(seed))
+    model = _on_host(_model(placement, W, b_hidden, b_visible, check_input, sizes))
     engine = placement.engine(model.W.dtype)
     feed = None if X is None else Feed.of(to_host(_rows(placement, X, model, check_input)))
+    if feed and check_input:
+        require_one_on(feed.tables[0], sizes, "X")
 
     def find_route() -> Route:
         if feed is None:
             return explore(engine, model, None, rng)
         rows = engine.evaluate(feed.only(rng.permutation(feed.n_rows)[:ROWS]))
-        fit = MixtureFit(rows)
+        fit = MixtureFit(rows, model.edges)
         return explore(engine, model, fit.refined(fit.mixture(rng), rng), rng)
 
     return partition.estimate(engine, model, find_route, method, feed, n_chains, n_steps, rng)
 
 
-def _model(placement: Placement, W: Any, b_hidden: Any, b_visible: Any, check_input: bool) -> Model:
+def _on_host(model: Model, temperature: float = 1.0) -> Model:
+    W, c, b = (to_host(own) / temperature for own in (model.W, model.c, model.b))
+    return replace(model, W=W, c=c, b=b)
+
+
+def _model(
+    placement: Placement,
+    W: Any,
+    b_hidden: Any,
+    b_visible: Any,
+    check_input: bool,
+    groups: tuple[int, ...] = (),
+) -> Model:
     check("check_input", check_input, FLAG)
-    arrays = placement.parameters(False, W=W, b_hidden=b_hidden, b_visible=b_visible)
-    model = require_layer(arrays)
+    arrays = placement.parameters(W=W, b_hidden=b_hidden, b_visible=b_visible)
+    model = require_layer(arrays, groups)
     for name, array in arrays.items():
         if check_input and not all_finite(array, 1):
             raise ValueError(f"{name} contains NaN or infinity.")

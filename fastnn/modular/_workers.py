@@ -34,17 +34,19 @@ class EngineSpec(NamedTuple):
     instruction_set: str | None
     precision: str
     dtype: np.dtype[Any]
+    card: int | None = None
 
     @classmethod
     def of(cls, engine: Engine) -> EngineSpec:
         backend = engine.backend
-        return cls(
-            backend.name, getattr(backend, "instruction_set", None), backend.precision, engine.dtype
-        )
+        settings = backend.name, backend.instruction_set, backend.precision
+        return cls(*settings, engine.dtype, backend.card)
 
     def engine(self, n_threads: int | None) -> Engine:
         if self.backend != "native":
-            return Engine(get_backend(self.backend, self.precision), n_threads, self.dtype)
+            return Engine(
+                get_backend(self.backend, self.precision, self.card), n_threads, self.dtype
+            )
         from fastnn._kernels.native import NativeBackend
 
         return Engine(NativeBackend(self.instruction_set, self.precision), n_threads, self.dtype)

@@ -6,19 +6,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cuda.core import Linker, LinkerOptions, ObjectCode
 
 import fastnn
 from fastnn._kernels.cuda import compiler, language
 from fastnn._kernels.cuda.compiler import Kernel, machine_code, ptx
-from fastnn._kernels.cuda.kernels import entropy, lasso, min_max, pair_sum, replay, transfer
+from fastnn._kernels.cuda.kernels import entropy, lasso, min_max, pair_sum, replay, single, transfer
 from fastnn._kernels.cuda.language import pointer
 
 PACKAGE = Path(fastnn.__file__).parent
 TURING, HOPPER = (7, 5), (9, 0)
-KERNELS = [replay.PLAN, replay.ADVANCE, transfer.COPY, transfer.SCAN]
+KERNELS = [replay.PLAN, replay.ADVANCE, transfer.COPY, transfer.SCAN, single.START]
 KERNELS += [entropy.entropy_kernel(in_shared) for in_shared in (True, False)]
 for real in map(np.dtype, ("float32", "float64")):
-    KERNELS += [replay.resident_kernel(real), replay.tally_kernel(real)]
+    KERNELS += [replay.resident_kernel(real), replay.tally_kernel(real), single.finish_kernel(real)]
     KERNELS += [replay.stage_kernel(real, has_tiles) for has_tiles in (True, False)]
     KERNELS += [lasso.lasso_kernel(real, is_first) for is_first in (True, False)]
     KERNELS += [min_max.min_max_kernel(real), pair_sum.pair_sum_kernel(real)]
@@ -45,6 +46,16 @@ def test_kernels_assemble_in_their_own_precision(kernel):
     assert machine_code(kernel, HOPPER).startswith(b"\x7fELF")
     assert b".local" not in ptx(kernel, HOPPER), "a tuple is indexed by a variable"
     assert kernel.dtype == np.float64 or not float64_arithmetic(kernel)
+
+
+@pytest.mark.parametrize("kernel", [k for k in KERNELS if k.dtype == "f4"], ids=lambda k: k.name)
+def test_float32_kernels_keep_to_their_registers(kernel):
+    """Those that hold every operation would fit only one block, were they to spill none."""
+    options = LinkerOptions(arch="sm_90", verbose=True, ptxas_options="-v", no_cache=True)
+    linker = Linker(ObjectCode.from_ptx(ptx(kernel, HOPPER)), options=options)
+    linker.link("cubin")
+    (spilled,) = re.findall(r"(\d+) bytes spill stores", linker.get_info_log())
+    assert int(spilled) <= (400 if kernel.name.startswith("run_") else 0)
 
 
 def test_the_oldest_supported_card_has_the_instructions():

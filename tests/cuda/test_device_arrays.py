@@ -1,5 +1,7 @@
 """Other libraries' arrays on the card. The libraries themselves need a real one."""
 
+import copy
+from pickle import dumps, loads
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -13,6 +15,7 @@ from fastnn._kernels import get_backend
 from fastnn._kernels.cuda import arrays
 from fastnn._kernels.cuda.device import Device
 from fastnn.kernels import DeviceArray
+from fastnn.modular._workers import EngineSpec
 
 from ..kernels.test_training import RULES
 from ..support import assert_close, assert_same_bits
@@ -136,11 +139,48 @@ def test_dropping_a_result_does_not_spoil_another_library_s_recording(put):
     assert int(call(driver.cuStreamEndCapture, stream))
 
 
-def test_a_lazily_negated_tensor_is_refused(cuda):
-    X = Capsule(np.ones((2, 1)))
-    X.is_neg = lambda: True
-    with pytest.raises(ValueError, match="lazily negated view"):
-        kernels.min_max_combine(X, [1], backend=cuda)
+def test_a_lazily_negated_tensor_is_read_with_its_sign(cuda):
+    X = Capsule(np.full((2, 1), -0.25))
+    X.is_neg, X.resolve_neg = lambda: True, lambda: Capsule(np.full((2, 1), 0.25))
+    scores = kernels.min_max_combine(X, [1, 1], backend=cuda)
+    assert np.asarray(scores).tolist() == [[0.25, 0.75]] * 2
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda a: loads(dumps(a))])
+def test_a_copy_has_memory_of_its_own(put, duplicate):
+    original = put(np.arange(6.0).reshape(2, 3)).T
+    twin = duplicate(original)
+    original[...] = 0
+    assert isinstance(twin, DeviceArray)
+    assert np.asarray(twin).tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_a_dropped_result_waits_for_whoever_was_reading_it(put):
+    result, reader = put(np.ones(3)), Interface(np.zeros(3))
+    address, _ = result.__cuda_array_interface__["data"]
+    reader._device._call(
+        driver.cuMemcpyDtoDAsync, reader._array.address, address, 24, reader._stream
+    )
+    del result
+    put(np.zeros(3))
+    assert reader.get().tolist() == [1, 1, 1]
+
+
+def test_a_call_runs_on_the_card_of_its_first_array(card):
+    first, second = (get_backend("cuda", card=number).device for number in (0, 1))
+    X, D = arrays.to_device(second, np.eye(2)), arrays.to_device(first, np.eye(2))
+    bare = SimpleNamespace(__cuda_array_interface__=X.__cuda_array_interface__)
+    for rows in X, bare:
+        assert kernels.sparse_code(rows, np.eye(2), 0.5, backend="cuda").device is second
+    with pytest.raises(ValueError, match="dictionary is on GPU 0, but the call runs on GPU 1"):
+        kernels.sparse_code(X, D, 0.5, backend="cuda")
+
+
+def test_workers_use_the_card_that_their_owner_chose(card):
+    second = get_backend("cuda", card=1).device
+    with second.current():
+        spec = EngineSpec.of(DeepRegressor(backend="cuda")._engine())
+    assert loads(dumps(spec)).engine(1).backend.device is second
 
 
 @pytest.mark.parametrize("kind", [Interface, OnTheDefaultStream, Capsule])

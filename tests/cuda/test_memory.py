@@ -86,4 +86,4 @@ def test_no_allocation_leaks_when_it_fails(card, work, monkeypatch):
         gc.enable()
     assert len(errors) > 2
     assert card.allocated == before
-    assert card.calls["cuGraphInstantiate"] == card.calls["cuGraphExecDestroy"]
+    assert card.calls["cuGraphInstantiateWithParams"] == card.calls["cuGraphExecDestroy"]

@@ -45,6 +45,7 @@ LEARNERS = {
     "classifier": DeepClassifier((24,), dropout=0.1, **SHORT),
     "regressor": DeepRegressor((24,), **SHORT),
     "conv classifier": DeepClassifier((FILTERS, 12), **SEQUENCES),
+    "conv psd": PSD(FILTERS, **SEQUENCES),
     "conv rbm": RBM(FILTERS, **SEQUENCES),
     "conv autoencoder": AutoEncoder(FILTERS, noise="masking", **SEQUENCES),
     "deep autoencoder": DeepAutoEncoder((24, 9), **SHORT),

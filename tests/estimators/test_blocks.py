@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastnn import PSD, RBM, AutoEncoder, StackedEncoder
 
-from ..reference import boltzmann, coding, rules
+from ..reference import boltzmann, rules
 from ..support import assert_same_bits, tied_layer
 
 
@@ -147,34 +147,12 @@ def test_sparse_autoencoders_are_quiet_and_still_reconstruct(digits, penalty, we
     assert np.square(model.inverse_transform(codes) - X).mean() < 0.3 * X.var(axis=0).mean()
 
 
-def test_psd_recovers_a_dictionary_and_predicts_its_codes():
-    rng = np.random.default_rng(0)
-    atoms = np.linalg.qr(rng.normal(size=(20, 12)))[0].T
-    X = 50 * (rng.normal(size=(4000, 12)) * (rng.random((4000, 12)) < 0.15)) @ atoms
-    psd = PSD(16, random_state=0).fit(X)
-    assert np.abs(psd.components_ @ atoms.T).max(axis=0).min() > 0.98
-    np.testing.assert_allclose(np.linalg.norm(psd.components_, axis=1), 1, rtol=1e-5)
-    exact = psd.exact_codes(X)
-    assert np.mean(exact == 0) > 0.7
-    assert np.square(psd.transform(X) - exact).sum() < 0.25 * np.square(exact).sum()
-
-
-def test_psd_codes_are_in_the_units_of_the_data(digits):
-    X = 300 * (digits[0][:200] - 0.3)
-    psd = PSD(20, alpha=40, beta=0.5, dtype="float64", random_state=0).fit(X)
-    s, D = psd.scaler_.scale[0], psd.components_
-    fast = psd.gain_ / s * np.tanh(s * X @ psd.encoder_weights_.T + psd.encoder_intercept_)
-    np.testing.assert_allclose(psd.transform(X), fast, atol=1e-9)
-    np.testing.assert_allclose(psd.exact_codes(X), coding.lasso(X, D, 40, 0.5, fast), atol=0.02)
-    np.testing.assert_allclose(psd.inverse_transform(fast), fast @ D, atol=1e-9)
-
-
 def test_a_stack_equals_its_blocks_trained_one_by_one(digits):
     X, settings = digits[0][:300], {"max_iter": 2, "random_state": 1, "dtype": "float64"}
     plain = {"algorithm": "cd", "solver": "sgd", "binarize": False, **settings}
     blocks = [
         AutoEncoder(20, **settings),
-        PSD(15, **settings),
+        PSD(15, encoder="tanh", **settings),
         RBM(7, input_range="scale", **plain),
     ]
     templates = [AutoEncoder(**settings), PSD(**settings), RBM(**plain)]

@@ -111,7 +111,7 @@ def test_bad_layers_are_named():
     for bad, match in [
         (DeepClassifier((5, LAYER)), "hidden_layer_sizes"),
         (DeepClassifier(LAYER, solver="lm"), "dense layers"),
-        (DeepClassifier(LAYER, pretrain=PSD()), "cannot pre-train a conv"),
+        (DeepClassifier(LAYER, pretrain=PSD(encoder="shrinkage")), "cannot pre-train"),
         (DeepClassifier(Conv(2, 1, padding=10**6)), "too large"),
         (DeepBeliefNetwork(LAYER), "must end with a number"),
         (RBM(LAYER, hidden="relu"), "not offered with a Conv"),

@@ -145,6 +145,9 @@ RECIPES = {
         pretrain=AutoEncoder(max_iter=2),
         **BRIEF,
     ).fit(X, Y),
+    "DeepClassifier-conv-PSD": lambda: fastnn.DeepClassifier(
+        FILTERS, image_shape=(2, 2), pretrain=PSD(max_iter=2), **BRIEF
+    ).fit(X, NAMES),
     "DeepBeliefNetwork-conv": lambda: fastnn.DeepBeliefNetwork(
         (FILTERS, fastnn.Conv(2, 1)),
         image_shape=(2, 2),

@@ -177,12 +177,13 @@ def test_pytorch(rbm):
     kernels.cd_k(*rbm, **SETTINGS)
     assert_same_bits([W.detach().numpy().T], [rbm[1]])
 
-    plain = W.detach().T
+    plain, negated = W.detach().T, torch.complex(X, -X).conj().imag
+    assert_same_bits([kernels.free_energy(negated, W.T, *biases)], [kernels.free_energy(*rbm)])
     for rows, weights, message in [
-        (X, W.T, r"W.* require gradient, use tensor\.detach"),
+        (X, W.T, r"W requires grad.*tensor\.detach"),
         (X.bfloat16(), plain, r"X, of dtype torch\.bfloat16, cannot"),
         (X.to_sparse(), plain, "X.* layout"),
-        (torch.complex(X, -X).conj().imag, plain, "X is a lazily negated view"),
+        (X, torch.complex(plain, plain).conj().imag, "W is a lazily negated view"),
         (X, plain[0].expand(4, 6), "its elements share memory"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -210,7 +211,7 @@ def test_jax():
     if find_spec("jax") is None:
         pytest.skip("needs jax")
     code = """
-        import jax.numpy as jnp, numpy as np
+        import jax, jax.numpy as jnp, numpy as np
         from fastnn import kernels
         from fastnn.kernels._arguments import Placement
 
@@ -230,8 +231,13 @@ def test_jax():
         refusal(*arrays, chains=X)
         refusal(X.astype(jnp.bfloat16), *arrays[1:])
         assert all(map(np.array_equal, arrays, held))
+        try:
+            jax.jit(lambda W: kernels.cd_k_gradients(X, W, *biases))(W)
+        except TypeError as error:
+            print(error)
     """
     printed = run_python(code, JAX_PLATFORMS="cpu")
     assert "W is read-only" in printed
+    assert "W is being traced by JAX" in printed
     assert "chains is read-only" in printed
     assert "X, of dtype bfloat16, cannot" in printed

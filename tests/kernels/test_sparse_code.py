@@ -146,3 +146,76 @@ def test_atoms_whose_products_underflow(backend):
     )
     with pytest.raises(ValueError, match="longest atom"):
         kernels.sparse_code(np.eye(2), 1e-170 * np.eye(2), 1, backend=backend)
+
+
+def overcomplete(seed, dtype, features=12, atoms=30):
+    rng = np.random.default_rng(seed)
+    X, D = (rng.normal(0, features**-0.5, (rows, features)).astype(dtype) for rows in (7, atoms))
+    return X, D, rng.random(X.shape) < 0.7
+
+
+def assert_stationary(X, D, H, alpha, mask=True, positive=False, slack=2e-5):
+    pull = (mask * (X - H.astype(float) @ D)) @ D.T
+    assert ((pull if positive else np.abs(pull)) <= alpha + slack).all()
+    assert np.abs(pull - alpha * np.sign(H))[H != 0].max(initial=0) <= slack
+    assert not positive or (H >= 0).all()
+
+
+@given(sizes, sizes, st.booleans(), st.booleans(), seeds)
+def test_positive_and_masked_codes_are_optimal(
+    backend, dtype, features, atoms, positive, is_masked, seed
+):
+    X, D, known = overcomplete(seed, dtype, features, atoms)
+    known[0], mask = False, known if is_masked else None
+    given = np.where(known, X, np.nan) if is_masked else X
+    H = kernels.sparse_code(given, D, 0.05, positive=positive, mask=mask, tol=0, backend=backend)
+    assert_stationary(X, D, H, 0.05, known if is_masked else True, positive)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize("bound", [1e-7, 0.02, 0.6])
+def test_a_bound_on_the_error_gives_the_lasso_that_meets_it(
+    backend, dtype, bound, is_masked, positive
+):
+    X, D, known = overcomplete(0, dtype, atoms=70)
+    options = {"mask": known if is_masked else None, "positive": positive, "backend": backend}
+    H, known = (
+        kernels.sparse_code(X, D, max_error=bound, tol=1e-6, **options),
+        known | (not is_masked),
+    )
+    residuals, lengths = known * (X - H.astype(float) @ D), np.square(known * X).sum(axis=1)
+    np.testing.assert_allclose(np.square(residuals).sum(axis=1), lengths.clip(max=bound), rtol=2e-3)
+    assert not H[lengths < bound].any()
+    pulls = residuals @ D.T
+    alphas = (pulls if positive else np.abs(pulls)).max(axis=1, keepdims=True)
+    assert_stationary(X, D, H, alphas, known, positive)
+
+
+def test_a_bound_out_of_reach_gives_least_squares(backend):
+    X, D, _ = overcomplete(0, np.float64, atoms=4)
+    for bound in 0, 1e-3:
+        codes = kernels.sparse_code(X, D, max_error=bound, backend=backend)
+        np.testing.assert_allclose(codes, X @ np.linalg.pinv(D), atol=1e-7)
+
+
+@pytest.mark.heavy
+def test_codes_of_many_atoms(backend, dtype):
+    X, D, _ = overcomplete(0, dtype, 130, 260)
+    H = kernels.sparse_code(X[:3], D, 0.004, tol=0, backend=backend)
+    assert (H != 0).sum(axis=1).min() > 100
+    assert_stationary(X[:3], D, H, 0.004, slack=1e-4)
+
+
+def test_bad_masks_and_bounds():
+    X, D, known = overcomplete(0, np.float64)
+    for match, options in [
+        ("either alpha or max_error", {}),
+        ("either alpha or max_error", {"alpha": 1, "max_error": 1}),
+        ("max_error must", {"max_error": -1}),
+        ("beta=0", {"max_error": 1, "beta": 1}),
+        ("mask must have the shape", {"alpha": 1, "mask": known[1:]}),
+        ("mask must hold True", {"alpha": 1, "mask": X}),
+    ]:
+        with pytest.raises(ValueError, match=match):
+            kernels.sparse_code(X, D, **options)

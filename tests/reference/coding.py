@@ -22,3 +22,19 @@ def lasso(X, D, alpha, beta=0, predicted=0):
         u, _ = nnls(np.vstack([both.T, excess]), np.eye(len(x) + 1)[-1], maxiter=100 * atoms)
         codes.append(unit * (u[:atoms] - u[atoms:]) / (1 - excess @ u))
     return np.array(codes)
+
+
+def shrink(u, threshold, positive=False):
+    return (
+        np.maximum(u - threshold, 0)
+        if positive
+        else np.sign(u) * np.maximum(np.abs(u) - threshold, 0)
+    )
+
+
+def follow_statistics(D, products, targets, age, H, X):
+    """A relaxed Jacobi step on the fading least squares, and then unit lengths."""
+    kept = 1 - 20 / (age + 1)
+    A, B = kept * products + H.T @ H / len(X), kept * targets + H.T @ X / len(X)
+    D = D + 1.8 * (B - A @ D) / np.abs(A).sum(axis=1, keepdims=True)
+    return D / np.linalg.norm(D, axis=1, keepdims=True)

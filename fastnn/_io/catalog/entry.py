@@ -51,7 +51,7 @@ class Entry:
 
     @property
     def is_third_party(self) -> bool:
-        return not self.kind.__module__.startswith("fastnn.")
+        return not (self.kind.__module__.startswith("fastnn.") or issubclass(self.kind, Estimator))
 
     def strays(self, model: Any) -> list[str]:
         """The names of what would be lost."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastnn._engine.forward import Forward
 from fastnn._io.onnx.graph import Tensor
 from fastnn._io.onnx.inputs import Inputs
 from fastnn._io.onnx.steps import translate
+from fastnn.blocks import CustomBlock
 
 
 def export(model: Any, dtype: Any) -> ModelProto:
@@ -22,9 +24,11 @@ def export(model: Any, dtype: Any) -> ModelProto:
         hasattr(type(model), f"_record_{n}") for n in ("prediction", "transform")
     )
     # A user's subclass may answer in some other way.
-    if not (type(model).__module__.startswith("fastnn.") and (predicts or transforms)) or hasattr(
-        type(model), "_is_wrapper"
-    ):
+    is_known = type(model).__module__.startswith("fastnn.") or (
+        isinstance(model, CustomBlock)
+        and unwrap(type(model).transform) is unwrap(CustomBlock.transform)
+    )
+    if not (is_known and (predicts or transforms)) or hasattr(type(model), "_is_wrapper"):
         raise _refusal(model)
     check_is_fitted(model)
     model._check_settings()

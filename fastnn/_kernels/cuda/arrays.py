@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._kernels.contract import refuse_negated
 from fastnn._kernels.records import TABLE_DTYPES
 
 if TYPE_CHECKING:
@@ -92,7 +93,23 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        self.note_shared()
         return _interface(self) | {"data": (self.address, not self.writeable), "stream": None}
+
+    def note_shared(self) -> None:
+        """Once it is dropped, its memory will wait for all streams before it is used again."""
+        if flag := getattr(self.owner, "is_shared", None):
+            flag.set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By way of the host, to the card that is current when it is loaded."""
+        return _from_host, (np.asarray(self),)
+
+    def __copy__(self) -> DeviceArray:
+        return self.astype(self.dtype)
+
+    def __deepcopy__(self, _: Any) -> DeviceArray:
+        return self.astype(self.dtype)
 
     def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, **options: Any) -> Any:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
@@ -103,10 +120,21 @@ class DeviceArray:
         return _DLPACK_CUDA, self.device.ordinal
 
     @property
-    def as_argument(self) -> tuple[int, int, int, int]:
+    def as_argument(self) -> tuple[Any, ...]:
         """A matrix as kernels take it: its address, its dtype, and its strides in elements."""
-        down, across = (stride // self.dtype.itemsize for stride in self.strides)
-        return self.address, READABLE.index(self.dtype.name), down, across
+        (down, across), size = self.strides, self.dtype.itemsize
+        return self.address, _code_of(self.dtype), down // size, across // size
+
+
+@functools.cache
+def _code_of(dtype: np.dtype[Any]) -> int | None:
+    return READABLE.index(dtype.name) if dtype.name in READABLE and dtype.isnative else None
+
+
+def _from_host(array: Array) -> DeviceArray:
+    from fastnn._kernels.cuda.device import open_device
+
+    return to_device(open_device(), array)
 
 
 def _interface(array: DeviceArray) -> dict[str, Any]:
@@ -140,7 +168,8 @@ def carve(device: Device, *requests: tuple[tuple[int, ...], Any]) -> list[Device
 
 
 def _packed(shape: tuple[int, ...], dtype: Any) -> tuple[int, ...]:
-    return tuple(np.dtype(dtype).itemsize * math.prod(shape[i + 1 :]) for i in range(len(shape)))
+    size = np.dtype(dtype).itemsize
+    return tuple([size * math.prod(shape[i + 1 :]) for i in range(len(shape))])
 
 
 def to_device(device: Device, array: Any) -> DeviceArray:
@@ -152,25 +181,36 @@ def to_device(device: Device, array: Any) -> DeviceArray:
 
 
 def is_on_a_gpu(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) or getattr(value, "is_cpu", False):
         return False
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
     return hasattr(value, "__cuda_array_interface__")
 
 
-def adopt(device: Device, value: Any, name: str) -> DeviceArray:
-    """Another library's array, in place, once the work queued on its stream has finished."""
+def first_card(values: Iterable[Any]) -> int | None:
+    """The number of the GPU that has the first of these to be on one."""
+    for value in filter(is_on_a_gpu, values):
+        if hasattr(value, "__dlpack_device__"):
+            return value.__dlpack_device__()[1]
+        from fastnn._kernels.cuda.device import card_of
+
+        if address := value.__cuda_array_interface__["data"][0]:
+            return card_of(address)
+    return None
+
+
+def adopt(device: Device, value: Any, name: str, waits: bool = True) -> DeviceArray:
+    """Another library's array, in place. Unless we wait for its stream, it is only for reading."""
     if isinstance(value, DeviceArray) and value.device is device:
         return value
-    refuse_negated(value, name)
-    view = device.view(value, by_dlpack=hasattr(value, "__dlpack__"))
+    view = device.view(value, by_dlpack=hasattr(value, "__dlpack__"), waits=waits)
     if view.size and view.device_id != device.ordinal:
         raise ValueError(
-            f"{name} is on GPU {view.device_id}, but GPU {device.ordinal} is the current one."
+            f"{name} is on GPU {view.device_id}, but the call runs on GPU {device.ordinal}."
         )
     dtype = np.dtype(np.uint8 if view.dtype == bool else view.dtype)
-    if dtype.name not in READABLE or not dtype.isnative:
+    if _code_of(dtype) is None:
         raise ValueError(f"{name} has dtype {dtype}, and only real numbers are supported.")
     if view.ptr % dtype.itemsize:
         raise ValueError(f"{name} is not aligned to the size of its elements.")
@@ -178,6 +218,8 @@ def adopt(device: Device, value: Any, name: str) -> DeviceArray:
     # CuPy exports a negative stride as if it were unsigned.
     signed = tuple((dtype.itemsize * step + 2**63) % 2**64 - 2**63 for step in steps or ())
     strides = signed or _packed(shape, dtype)
+    if not waits:
+        return DeviceArray(device, view.ptr, shape, strides, dtype, view, False)
     # JAX says that its arrays are immutable only here, and PyTorch's broadcast ones say nothing.
     _, is_frozen = getattr(value, "__cuda_array_interface__", {}).get("data", (0, False))
     repeats = any(length > 1 and stride == 0 for length, stride in zip(shape, strides, strict=True))
@@ -196,7 +238,7 @@ def copy(source: DeviceArray, target: DeviceArray, scaling: tuple[int, ...] = (0
     )
     if target.size:
         arguments = *target.shape, *source.as_argument, *target.as_argument, *scaling
-        target.device.launch(COPY.on(_blocks_for(target), *arguments))
+        target.device.launch(COPY.on(blocks_for(target), *arguments))
 
 
 def _as_matrix(array: DeviceArray) -> DeviceArray:
@@ -207,12 +249,12 @@ def _runs_down(matrix: DeviceArray) -> bool:
     return abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
-def _blocks_for(array: DeviceArray) -> int:
+def blocks_for(array: DeviceArray) -> int:
     return min(-(-array.size // 1024), 8 * array.device.n_processors)
 
 
 def zeros_in_order(other: DeviceArray, dtype: Any) -> DeviceArray:
-    if _runs_down(other):
+    if other.ndim == 2 and _runs_down(other):
         return zeros_in_order(other.T, dtype).T
     zeros = empty(other.device, other.shape, dtype)
     other.device.zero(zeros.address, zeros.size * zeros.dtype.itemsize)
@@ -223,7 +265,7 @@ def scan(array: DeviceArray) -> Array:
     """The lowest and highest value in each of some parts of it."""
     from fastnn._kernels.cuda.kernels.transfer import SCAN
 
-    matrix, blocks = _as_matrix(array), _blocks_for(array)
+    matrix, blocks = _as_matrix(array), blocks_for(array)
     matrix = matrix.T if _runs_down(matrix) else matrix
     results = empty(array.device, (blocks * SCAN.threads // 32, 2), np.float64)
     array.device.launch(SCAN.on(blocks, *matrix.shape, *matrix.as_argument, results.address))

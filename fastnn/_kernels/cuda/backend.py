@@ -15,15 +15,17 @@ from fastnn._kernels.arrays import clear_frames_on_memory_error
 from fastnn._kernels.contract import Job, Routine, Watched
 from fastnn._kernels.cuda import arrays, language, tables
 from fastnn._kernels.cuda.arrays import DeviceArray, to_device
-from fastnn._kernels.cuda.device import current_device
+from fastnn._kernels.cuda.device import open_device
 from fastnn._kernels.cuda.jobs import run_jobs
 from fastnn._kernels.cuda.kernels import entropy, min_max, pair_sum
 from fastnn._kernels.cuda.machine import CudaMachine
+from fastnn._kernels.cuda.queue import KeptMachine
 from fastnn._kernels.ops import Program
 from fastnn._kernels.searches import Search, Ties
 
 EVALUATION_ELEMENTS, MOST_EVALUATION_ROWS = 2**22, 2**14
 LAUNCH_WORK = 10**11  # multiply-adds: a fraction of a second, so that Ctrl-C is heard
+KEPT_BYTES = 2**25  # of a step that stays assembled between calls
 SHARED_BYTES = 48 * 1024  # beyond this a block's workspace goes to global memory
 
 
@@ -33,8 +35,9 @@ class CudaBackend:
     name = "cuda"
     on_host = False
 
-    def __init__(self, precision: str = "full") -> None:
-        self.device = current_device()
+    def __init__(self, precision: str = "full", card: int | None = None) -> None:
+        self.device = open_device(card)
+        self.card: int | None = self.device.ordinal
         self.instruction_set = "sm_{}{}".format(*self.device.capability)
         self.precision = "tf32" if precision == "tf32" else "full"
         self._uploads: Any = weakref.WeakValueDictionary()  # machines share their tables
@@ -48,6 +51,14 @@ class CudaBackend:
 
     def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> None:
         return None
+
+    def keep(
+        self, routine: Routine, arrays: list[Array], n_threads: int | None
+    ) -> KeptMachine | None:
+        (program,) = routine.programs
+        if sum(b.rows * b.columns for b in program.buffers) * program.dtype.itemsize > KEPT_BYTES:
+            return None
+        return KeptMachine(self.assemble(program), routine, arrays)
 
     @clear_frames_on_memory_error()
     def assemble(self, program: Program, n_threads: int | None = 1) -> CudaMachine:

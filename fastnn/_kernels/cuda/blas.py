@@ -31,8 +31,10 @@ class Gemm(NamedTuple):
 
 
 class Blas:
-    def __init__(self, stream: int, workspace: int) -> None:
+    def __init__(self) -> None:
         self._handle = cublas.create()
+
+    def use(self, stream: int, workspace: int) -> None:
         cublas.set_stream(self._handle, stream)
         # Left to find its own, cuBLAS would put allocations into the graph.
         cublas.set_workspace(self._handle, workspace, WORKSPACE_BYTES)

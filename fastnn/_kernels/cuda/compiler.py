@@ -45,11 +45,17 @@ class Kernel:
         annotations = self.function.__annotations__.items()
         return tuple(kinds[kind] for name, kind in annotations if name != "return")
 
+    @cached_property
+    def c_types(self) -> tuple[type, ...]:
+        return tuple(map(np.ctypeslib.as_ctypes_type, self.parameters))
+
+    @cached_property
+    def _casts(self) -> tuple[type, ...]:
+        return tuple(float if dtype.kind == "f" else int for dtype in self.parameters)
+
     def on(self, blocks: int, *arguments: Any, threads: int = 0, shared_bytes: int = 0) -> Launch:
-        values = [
-            dtype.type(value) for dtype, value in zip(self.parameters, arguments, strict=True)
-        ]
-        return Launch(self, blocks, threads or self.threads, shared_bytes, values)
+        values = tuple([cast(value) for cast, value in zip(self._casts, arguments, strict=True)])
+        return Launch(self, int(blocks), int(threads or self.threads), int(shared_bytes), values)
 
 
 class Launch(NamedTuple):
@@ -57,7 +63,7 @@ class Launch(NamedTuple):
     blocks: int
     threads: int
     shared_bytes: int
-    arguments: list[np.generic]
+    arguments: tuple[float, ...]
 
 
 def ptx(kernel: Kernel, capability: Capability) -> bytes:

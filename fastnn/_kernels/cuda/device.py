@@ -1,17 +1,17 @@
-"""One card, through the CUDA driver: its memory, one stream, launches and graphs."""
+"""One card, through cuda.core and the driver: its memory, one stream, launches and graphs."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+from cuda import core
 from cuda.bindings import driver
+from cuda.core.utils import StridedMemoryView
 
 from fastnn._base.cached import cached_property
 from fastnn._base.types import Array
@@ -19,21 +19,32 @@ from fastnn._kernels.cuda import compiler
 from fastnn._kernels.cuda.blas import WORKSPACE_BYTES, Blas, Gemm
 from fastnn._kernels.cuda.compiler import Kernel, Launch
 
-_ATTRIBUTE, _RESULT = driver.CUdevice_attribute, driver.CUresult
+_RESULT = driver.CUresult
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-_CTYPES: Any = {
-    np.int64: ctypes.c_longlong,
-    np.float32: ctypes.c_float,
-    np.float64: ctypes.c_double,
-}
+_NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+_OUT_OF_MEMORY = MemoryError, core.CUDAOutOfMemoryError
+_NO_WAIT = -1  # as a stream of DLPack
+# Larger blocks go straight back to the card, where the stall is nothing beside the work on them.
+LARGEST_POOLED, MOST_IDLE = 2**25, 2**28
 
 
 class Allocation:
     """Memory that is given back with the last reference to this."""
 
-    def __init__(self, address: int, free: Callable[[int], object]) -> None:
+    def __init__(self, address: int, free: Callable[[threading.Event], object]) -> None:
         self.address = address
-        weakref.finalize(self, free, address).atexit = False
+        self.is_shared = threading.Event()
+        """Set once work on other streams may be using it."""
+        weakref.finalize(self, free, self.is_shared).atexit = False
+
+
+class Graph(NamedTuple):
+    """Work, and the same in one piece. The driver cannot record that within another's graph."""
+
+    work: Sequence[Launch | Gemm]
+    workspace: int
+    whole: Any
+    owner: Allocation
 
 
 def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -50,47 +61,60 @@ def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
     raise RuntimeError(f"{function.__name__} failed with {status.name}.")
 
 
-def current_device() -> Device:
-    """The card that the calling thread has chosen through any library, or else the first."""
+def _initialize() -> None:
     try:
         _checked(driver.cuInit, 0)
     except RuntimeError as error:
         raise RuntimeError(
             f'backend="cuda" found no usable NVIDIA driver and GPU: {error}'
         ) from None
-    has_chosen = int(_checked(driver.cuCtxGetCurrent))
+
+
+def open_device(ordinal: int | None = None) -> Device:
+    """By default the card that the calling thread has chosen through any library, or the first."""
+    _initialize()
+    if ordinal is None:
+        has_chosen = int(_checked(driver.cuCtxGetCurrent))
+        ordinal = int(_checked(driver.cuCtxGetDevice)) if has_chosen else 0
     with _opening:
-        return _open(int(_checked(driver.cuCtxGetDevice)) if has_chosen else 0)
+        return _open(ordinal)
+
+
+def card_of(address: int) -> int:
+    _initialize()
+    key = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_checked(driver.cuPointerGetAttribute, key, address))
 
 
 class Device:
     """Work is queued in order on one stream. The caller's current context is left as it was."""
 
     def __init__(self, ordinal: int) -> None:
-        handle = _checked(driver.cuDeviceGet, ordinal)
-
-        def attribute(name: str) -> int:
-            key = getattr(_ATTRIBUTE, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return _checked(driver.cuDeviceGetAttribute, key, handle)
-
         self.ordinal = ordinal
-        self.capability = (
-            attribute("COMPUTE_CAPABILITY_MAJOR"),
-            attribute("COMPUTE_CAPABILITY_MINOR"),
-        )
-        self.n_processors = attribute("MULTIPROCESSOR_COUNT")
-        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        handle = _checked(driver.cuDeviceGet, ordinal)
         self._context = _checked(driver.cuDevicePrimaryCtxRetain, handle)
-        # A blocking stream waits for the default one, whose arrays Numba exports as having none.
-        flags = driver.CUstream_flags
-        self._stream = self._call(driver.cuStreamCreate, flags.CU_STREAM_DEFAULT.value)
-        # Graphs are recorded on a stream of their own, so that other threads can go on working.
-        self._recorder = self._call(driver.cuStreamCreate, flags.CU_STREAM_NON_BLOCKING.value)
+        with self.current():
+            card = core.Device(ordinal)
+            card.set_current()
+            # It waits for the default stream, whose arrays Numba exports as having none.
+            self._queue = card.create_stream(options=core.StreamOptions(nonblocking=False))
+            # Graphs are recorded on a stream of their own, so that other threads can go on working.
+            self._recorder = card.create_stream(options=core.StreamOptions(nonblocking=True))
+            self._pool = core.DeviceMemoryResource(card, core.DeviceMemoryResourceOptions())
+            self.capability = tuple(card.compute_capability)
+            self.n_processors = card.properties.multiprocessor_count
+            self.shared_bytes = card.properties.max_shared_memory_per_block_optin
+        # The pool gives nothing back until it is trimmed, when no stream can be using it.
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self._call(
+            driver.cuMemPoolSetAttribute, self._pool.handle, threshold, driver.cuuint64_t(2**62)
+        )
+        self._stream, self._must_wait, self._freed = self._queue.handle, False, 0
         self._recording = threading.Lock()
         self._functions: dict[Kernel, Any] = {}
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
         _checked(driver.cuCtxPushCurrent, self._context)
         try:
             yield
@@ -98,20 +122,21 @@ class Device:
             driver.cuCtxPopCurrent()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        _checked(driver.cuCtxPushCurrent, self._context)  # `_current`, without its overhead
+        _checked(driver.cuCtxPushCurrent, self._context)  # `current`, without its overhead
         try:
             return _checked(function, *arguments)
         finally:
             driver.cuCtxPopCurrent()
 
-    def _release(self, function: Callable[..., Any], handle: Any) -> None:
-        with suppress(RuntimeError):  # after a fork or a fault there is nothing left to release
+    def _release(self, free: Callable[[], object]) -> None:
+        # After a fork or a fault there is nothing left to release.
+        with suppress(RuntimeError, core.CUDAError), self.current():
             # In any other mode, freeing would spoil a graph that another library is recording.
-            mode = self._call(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
+            mode = _checked(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
             try:
-                self._call(function, handle)
+                free()
             finally:
-                self._call(driver.cuThreadExchangeStreamCaptureMode, mode)
+                _checked(driver.cuThreadExchangeStreamCaptureMode, mode)
 
     # Memory
 
@@ -119,15 +144,42 @@ class Device:
         return self._call(driver.cuMemGetInfo)[0]
 
     def allocate(self, n_bytes: int) -> Allocation:
+        if self._freed > MOST_IDLE:
+            self._trim(MOST_IDLE // 2)
+        elif self._must_wait:
+            self.wait_for_all()
+        with suppress(*_OUT_OF_MEMORY):
+            return self._allocate(n_bytes)
+        self._trim(0)
         try:
-            address = int(self._call(driver.cuMemAlloc, min(n_bytes, 2**62)))
-        except MemoryError:
+            return self._allocate(n_bytes)
+        except _OUT_OF_MEMORY:
             raise MemoryError(
                 f"The GPU is out of memory: {n_bytes / 2**20:,.1f} MiB more is needed, and "
                 f"{self.free_bytes() / 2**20:,.1f} MiB is free. Use a smaller batch or model, free "
                 'the memory that other libraries have cached, or use backend="auto".'
             ) from None
-        return Allocation(address, functools.partial(self._release, driver.cuMemFree))
+
+    def _allocate(self, n_bytes: int) -> Allocation:
+        if n_bytes > LARGEST_POOLED:
+            address = int(self._call(driver.cuMemAlloc, min(n_bytes, 2**62)))
+            return Allocation(address, lambda _: self._release(lambda: driver.cuMemFree(address)))
+        with self.current():
+            buffer = self._pool.allocate(n_bytes, stream=self._queue)
+        self._freed = max(self._freed - n_bytes, 0)
+
+        def free(is_shared: threading.Event) -> None:
+            # To wait here would spoil another library's recording, so the next allocation does.
+            self._must_wait |= is_shared.is_set()
+            self._freed += n_bytes
+            self._release(buffer.close)
+
+        return Allocation(int(buffer.handle), free)
+
+    def _trim(self, n_bytes: int) -> None:
+        self.wait_for_all()
+        self._call(driver.cuMemPoolTrimTo, self._pool.handle, n_bytes)
+        self._freed = n_bytes
 
     def zero(self, address: int, n_bytes: int) -> None:
         self._call(driver.cuMemsetD8Async, address, 0, n_bytes, self._stream)
@@ -147,49 +199,84 @@ class Device:
     def synchronize(self) -> None:
         self._call(driver.cuStreamSynchronize, self._stream)
 
-    def view(self, array: Any, by_dlpack: bool) -> Any:
-        """A description of any library's array. Our stream is made to wait for that library's."""
-        from cuda.core.utils import StridedMemoryView as View
+    def wait_for_all(self) -> None:
+        """For every library's streams."""
+        self._must_wait = False
+        self._call(driver.cuCtxSynchronize)
 
-        with self._current():
-            describe = View.from_dlpack if by_dlpack else View.from_cuda_array_interface
-            return describe(array, int(self._stream))
+    def view(self, array: Any, by_dlpack: bool, waits: bool = True) -> Any:
+        """A description of any library's array. Our stream may be made to wait for its own."""
+        describe = (
+            StridedMemoryView.from_dlpack
+            if by_dlpack
+            else StridedMemoryView.from_cuda_array_interface
+        )
+        if by_dlpack and not waits:
+            return describe(array, _NO_WAIT)
+        with self.current():
+            return describe(array, int(self._stream) if waits else _NO_WAIT)
 
     # Work
 
     def launch(self, launch: Launch) -> None:
-        self._launch(launch, self._stream)
+        self._call(*self._as_call(launch, self._stream))
 
-    def graph(self, work: Sequence[Launch | Gemm]) -> Callable[[], None]:
-        """A function that queues all of this work in one call to the driver."""
+    def graph(self, work: Sequence[Launch | Gemm], workspace: int = 0) -> Graph:
         for kernel in {item.kernel for item in work if isinstance(item, Launch)}:
             self._function(kernel)
-        # Relaxed, so that memory may be freed meanwhile, by the garbage collector for one.
-        with self._recording, self._current():
-            blas: Any = any(isinstance(item, Gemm) for item in work) and self._blas
-            _checked(driver.cuStreamBeginCapture, self._recorder, _RELAXED)
+        with self._recording, self.current():
+            if products := [*dict.fromkeys(item for item in work if isinstance(item, Gemm))]:
+                # cuBLAS loads each kernel at its first use. Results that it leaves are overwritten.
+                workspace = workspace or self._workspace.address
+                self._issue(products, self._stream, workspace)
+            # Relaxed, so that memory may be freed meanwhile, by the garbage collector for one.
+            builder = self._recorder.create_graph_builder().begin_building("relaxed")
             try:
-                for item in work:
-                    if isinstance(item, Gemm):
-                        blas.multiply(item)
-                    else:
-                        self._launch(item, self._recorder)
+                self._issue(work, self._recorder.handle, workspace)
             finally:
-                graph = _checked(driver.cuStreamEndCapture, self._recorder)
-            try:
-                executable = _checked(driver.cuGraphInstantiate, graph, 0)
-            finally:
-                driver.cuGraphDestroy(graph)
-        run = functools.partial(self._call, driver.cuGraphLaunch, executable, self._stream)
-        weakref.finalize(run, self._release, driver.cuGraphExecDestroy, executable).atexit = False
-        return run
+                builder.end_building()
+            whole = builder.complete()
+            builder.close()
+        owner = Allocation(0, lambda _: self._release(whole.close))
+        return Graph(work, workspace, whole.handle, owner)
 
-    def _launch(self, launch: Launch, stream: Any) -> None:
-        types = tuple([_CTYPES[type(value)] for value in launch.arguments])
-        values = tuple([value.item() for value in launch.arguments])
-        shape = int(launch.blocks), 1, 1, int(launch.threads), 1, 1, int(launch.shared_bytes)
-        function = self._function(launch.kernel)
-        self._call(driver.cuLaunchKernel, function, *shape, stream, (values, types), 0)
+    def replay(self, graph: Graph) -> None:
+        self._call(driver.cuGraphLaunch, graph.whole, self._stream)
+
+    def launch_then(self, launch: Launch, graph: Graph, stream: int | None) -> None:
+        """On another library's stream, which may be recording, or else on ours."""
+        queue = self._stream if stream is None else stream
+        _checked(driver.cuCtxPushCurrent, self._context)
+        try:
+            _checked(*self._as_call(launch, queue))
+            if _checked(driver.cuStreamIsCapturing, queue) == _NOT_CAPTURING:
+                _checked(driver.cuGraphLaunch, graph.whole, queue)
+            else:
+                with self._recording:
+                    self._issue(graph.work, queue, graph.workspace)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _issue(self, work: Sequence[Launch | Gemm], stream: Any, workspace: int) -> None:
+        if any(isinstance(item, Gemm) for item in work):
+            self._blas.use(int(stream), workspace)
+        for item in work:
+            if isinstance(item, Gemm):
+                self._blas.multiply(item)
+            else:
+                _checked(*self._as_call(item, stream))
+
+    def _as_call(self, launch: Launch, stream: Any) -> tuple[Any, ...]:
+        kernel, blocks, threads, shared_bytes, values = launch
+        shape = blocks, 1, 1, threads, 1, 1, shared_bytes
+        return (
+            driver.cuLaunchKernel,
+            self._function(kernel),
+            *shape,
+            stream,
+            (values, kernel.c_types),
+            0,
+        )
 
     def _function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
@@ -203,8 +290,11 @@ class Device:
 
     @cached_property
     def _blas(self) -> Blas:
-        self._blas_workspace = self.allocate(WORKSPACE_BYTES)
-        return Blas(int(self._recorder), self._blas_workspace.address)
+        return Blas()
+
+    @cached_property
+    def _workspace(self) -> Allocation:
+        return self.allocate(WORKSPACE_BYTES)
 
 
 _open, _opening = functools.cache(Device), threading.Lock()

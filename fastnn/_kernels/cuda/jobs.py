@@ -10,9 +10,7 @@ import numpy as np
 from fastnn._kernels.contract import Job
 from fastnn._kernels.cuda import arrays, records
 from fastnn._kernels.cuda.kernels import replay
-from fastnn._kernels.cuda.language import WARP
-from fastnn._kernels.cuda.layout import stage_record
-from fastnn._kernels.cuda.machine import CudaMachine
+from fastnn._kernels.cuda.machine import CudaMachine, run_resident
 from fastnn._kernels.cuda.records import WORD
 from fastnn._kernels.cuda.schedule import BLOCK
 
@@ -121,18 +119,10 @@ class _Round:
                 table.fill(indices[indices >= 0] - first_row)
 
     def _queue_steps(self) -> None:
-        layouts = [machine.layout for machine in self.machines]
-        if not layouts[0].is_resident:
+        if self.machines[0].layout.is_resident:
+            self.device.launch(run_resident(self.machines, self.records.address))
+        else:
             self.machines[0].replay(len(self.jobs[0].rates))
-            return
-        warps = max(stage_record(stage).n_warps for layout in layouts for stage in layout.stages)
-        launch = replay.resident_kernel(self.dtype).on(
-            len(self.jobs),
-            self.records.address,
-            threads=min(warps * WARP, BLOCK),
-            shared_bytes=max(layout.n_bytes for layout in layouts),
-        )
-        self.device.launch(launch)
 
     def _collect(self) -> None:
         warps = self._per_job(max(len(job.rates) for job in self.jobs))

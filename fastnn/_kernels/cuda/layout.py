@@ -24,7 +24,7 @@ from fastnn._kernels.cuda.schedule import (
 from fastnn._kernels.ops import Buffer, Operation, Program, Source
 
 MOST_WARPS = 8192  # for one task; beyond that each does more
-LEFTOVER_WARPS = 512  # for the sparse codes that the first kernel leaves
+LEFTOVER_WARPS = 2048  # for the sparse codes that the first kernel leaves
 SECTOR = 8  # float32 elements
 
 

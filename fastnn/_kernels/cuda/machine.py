@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, cast
@@ -16,7 +16,7 @@ from fastnn._kernels.cuda import arrays, tables
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.cuda.blas import Gemm, Matrix
 from fastnn._kernels.cuda.compiler import Launch
-from fastnn._kernels.cuda.device import Device
+from fastnn._kernels.cuda.device import Device, Graph
 from fastnn._kernels.cuda.kernels import lasso, replay
 from fastnn._kernels.cuda.kernels.products import TILE_ELEMENTS
 from fastnn._kernels.cuda.language import WARP
@@ -27,11 +27,13 @@ from fastnn._kernels.cuda.layout import (
     rounded_up,
     stage_record,
 )
+from fastnn._kernels.cuda.queue import Queue
 from fastnn._kernels.cuda.schedule import BLOCK, Kind, Shape, TaskProduct
 from fastnn._kernels.cuda.tables import Staged, Whole
 from fastnn._kernels.ops import Buffer, Program, Source
 
 RESIDENT_WORK = 2**20  # multiply-adds a step; up to this, one block beats a launch per stage
+CODE_BYTES = 2**27  # for the sparse codes that outgrow shared memory
 GRAPH_STEPS, GRAPH_NODES = 16, 256  # at most; more would take longer to record than they save
 
 
@@ -45,10 +47,13 @@ class CudaMachine:
         self.batch_rows = rounded_up(program.batch_rows, 4)
         self.layout = _choose_layout(program, precision, device.shared_bytes)
         self.memory = arrays.empty(device, (self.layout.n_elements,), self.dtype)
-        self._find_homes(program.buffers)
+        self._buffers = program.buffers
+        self._image = np.zeros(self.layout.from_host.stop - self.layout.from_host.start, self.dtype)
+        self.find_homes()
         self._scratch: dict[int, list[DeviceArray]] = {}
         for task, word, _ in chain(*self.layout.stages):
             if task.kind == Kind.CODES:
+                self._code_bytes = min(CODE_BYTES, device.free_bytes() // 8)
                 self._scratch[word] = self._room_for_codes(task.shape)
         self.streams: list[tuple[Staged, int]] = []
         """The sources that come a chunk at a time, and the numbers of their first rows."""
@@ -56,7 +61,7 @@ class CudaMachine:
         self._tables = dict(self._place_tables(program, uploads))
         image = self.layout.encode({source: t.record for source, t in self._tables.items()})
         device.upload(np.frombuffer(image, np.uint8), self.memory.address)
-        self._graphs: dict[int, Callable[[], None]] = {}
+        self._graphs: dict[int, Graph] = {}
         self.load()
 
     # State
@@ -65,10 +70,11 @@ class CudaMachine:
         first = self._address(self.layout.state.start)
         self.device.zero(first, self._address(self.layout.n_elements) - first)
         for buffer, image in self._on_host:
-            image[...] = buffer.home
+            image[...] = buffer.home if buffer.loaded else 0
         self.device.upload(self._image, self._address(self.layout.from_host.start))
         for buffer, place in self._on_card:
-            arrays.copy(cast(DeviceArray, buffer.home), place)
+            if buffer.loaded:
+                arrays.copy(cast(DeviceArray, buffer.home), place)
         if self._on_card:  # their owner is free to change them once this returns
             self.device.synchronize()
 
@@ -86,12 +92,11 @@ class CudaMachine:
         state = self.memory[self.layout.state]
         return state.size == 0 or all_finite(state)
 
-    def _find_homes(self, buffers: Sequence[Buffer]) -> None:
+    def find_homes(self) -> None:
         """Homes on the host cross in one transfer, by way of an image of their part of memory."""
-        first = self.layout.from_host.start
+        first, buffers = self.layout.from_host.start, self._buffers
         self._on_card = [(b, self._view(b)) for b in buffers if isinstance(b.home, DeviceArray)]
         self._on_host: list[tuple[Buffer, Array]] = []
-        self._image = np.zeros(self.layout.from_host.stop - first, self.dtype)
         for buffer in buffers:
             if isinstance(buffer.home, np.ndarray):
                 start, stride, *_ = self.layout.operands[buffer]
@@ -150,7 +155,18 @@ class CudaMachine:
                 work = [item for ahead in range(length) for item in self._step(ahead)]
                 work.append(replay.ADVANCE.on(1, self.memory.address, length))
                 self._graphs[length] = self.device.graph(work)
-            self._graphs[length]()
+            self.device.replay(self._graphs[length])
+
+    def queue(self, batches: Sequence[DeviceArray]) -> Queue:
+        return Queue(self, batches)
+
+    @property
+    def allocations(self) -> list[DeviceArray]:
+        return [self.memory, *(pending for pending, _ in self._scratch.values())]
+
+    def one_step(self, job: int) -> list[Launch | Gemm]:
+        """That of the job at this address, which has no other."""
+        return [run_resident([self], job)] if self.layout.is_resident else [*self._step(0)]
 
     def _step(self, ahead: int) -> Iterator[Launch | Gemm]:
         for stage in self.layout.stages:
@@ -175,19 +191,40 @@ class CudaMachine:
         return Gemm(*shape, *matrices, self.dtype, self._precision)
 
     def _room_for_codes(self, shape: Shape) -> list[DeviceArray]:
-        """A byte per row, and a workspace for each warp of the second kernel."""
-        size = lasso.workspace_elements(shape.columns)
-        warps = min(shape.rows, LEFTOVER_WARPS, 4 * tables.chunk_rows(self.device, 8 * size))
-        return arrays.carve(self.device, ((shape.rows,), np.uint8), ((warps, size), np.float64))
+        """A byte per row, and workspaces for the warps of the later kernels."""
+        sizes = (warps * lasso.workspace_elements(most) for most, warps in self._tiers(shape))
+        return arrays.carve(self.device, ((shape.rows,), np.uint8), ((max(sizes),), np.float64))
+
+    def _tiers(self, shape: Shape) -> list[tuple[int, int]]:
+        """The most atoms that each of those has room for, and its warps."""
+        capacities = [*(own for own in lasso.CAPACITIES if own < shape.columns), shape.columns]
+        fitting = (self._code_bytes // (8 * lasso.workspace_elements(own)) for own in capacities)
+        return [
+            (capacity, max(min(warps, shape.rows, LEFTOVER_WARPS), 1))
+            for capacity, warps in zip(capacities, fitting, strict=True)
+        ]
 
     def _find_codes(self, placed: LocatedTask, ahead: int) -> Iterator[Launch]:
         (_, word, task), (pending, scratch) = placed, self._scratch[placed.word]
-        before, after = (self.memory.address, word), (pending.address, scratch.address, ahead)
+        shared = self.memory.address, word, pending.address, scratch.address, ahead
         shared_bytes = lasso.WARPS * lasso.workspace_elements(lasso.FEW_ATOMS) * self.dtype.itemsize
-        first, second = (lasso.lasso_kernel(self.dtype, is_first) for is_first in (True, False))
+        first, later = (lasso.lasso_kernel(self.dtype, is_first) for is_first in (True, False))
         blocks = task.n_warps // lasso.WARPS
-        yield first.on(blocks, *before, task.first_loss, *after, shared_bytes=shared_bytes)
-        yield second.on(len(scratch), *before, task.first_loss + task.n_warps, *after)
+        yield first.on(blocks, *shared, task.first_loss, 0, False, shared_bytes=shared_bytes)
+        for number, (capacity, warps) in enumerate(self._tiers(placed.task.shape)):
+            yield later.on(warps, *shared, task.first_loss + task.n_warps, capacity, number > 0)
+
+
+def run_resident(machines: Sequence[CudaMachine], jobs: int) -> Launch:
+    """All the steps of their jobs, whose records lie in turn from that address."""
+    layouts = [machine.layout for machine in machines]
+    warps = max(stage_record(stage).n_warps for layout in layouts for stage in layout.stages)
+    return replay.resident_kernel(machines[0].dtype).on(
+        len(machines),
+        jobs,
+        threads=min(warps * WARP, BLOCK),
+        shared_bytes=max(layout.n_bytes for layout in layouts),
+    )
 
 
 def _choose_layout(program: Program, precision: str, shared_bytes: int) -> Layout:

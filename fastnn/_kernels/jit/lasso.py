@@ -10,7 +10,7 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import compiled
 from fastnn._kernels.jit.context import Context, add_loss, cancelled, matrix, my_rows
 from fastnn._kernels.ops import LOST, RIDGE
-from fastnn._kernels.scalar import DRAW_ROWS
+from fastnn._kernels.scalar import DRAW_ROWS, next_alpha, relu
 
 
 class ActiveSet(NamedTuple):
@@ -46,30 +46,71 @@ def _remove(active: ActiveSet, count: int, gone: int) -> None:
         inverse[i, gone] = inverse[i, last]
 
 
+class Problem(NamedTuple):
+    """One row's. With no mask, the last four are empty."""
+
+    gram: Array
+    target: Array
+    mask: Array
+    atoms: Array
+    columns: Array
+    decoded: Array
+
+
+@compiled
+def _overlap(problem: Problem, a: int, b: int) -> float:
+    if not len(problem.mask):
+        return problem.gram[a, b]
+    total = 0.0
+    for c in range(len(problem.mask)):
+        total += problem.mask[c] * problem.atoms[a, c] * problem.atoms[b, c]
+    return total
+
+
+@compiled
+def _find_direction(active: ActiveSet, count: int) -> float:
+    """inverse @ overlaps. Returns its dot product with those."""
+    _, _, _, inverse, direction, overlaps = active
+    direction[:count] = spanned = 0.0
+    for i in range(count):
+        for j in range(count):
+            direction[j] += overlaps[i] * inverse[i, j]
+    for i in range(count):
+        spanned += overlaps[i] * direction[i]
+    return spanned
+
+
+@compiled
+def _advance(active: ActiveSet, count: int, step: float) -> tuple[float, int]:
+    """Move the sizes against the direction, until one is zero. Returns how far, and which or -1."""
+    sizes, direction, blocker = active.sizes, active.direction, -1
+    for i in range(count):
+        if sizes[i] < step * direction[i]:
+            step, blocker = sizes[i] / direction[i], i
+    for i in range(count):
+        sizes[i] = max(sizes[i] - step * direction[i], 0.0)
+    return step, blocker
+
+
 @compiled
 def _admit(
-    active: ActiveSet, count: int, gram: Array, beta: float, atom: int, sign: float, excess: float
+    active: ActiveSet,
+    count: int,
+    problem: Problem,
+    beta: float,
+    atom: int,
+    sign: float,
+    excess: float,
 ) -> int:
     """Raise an atom until its excess correlation is gone, and return the new size of the set."""
     atoms, signs, sizes, inverse, direction, overlaps = active
-    ridge = RIDGE[gram.itemsize // 8]
-    length, raised = gram[atom, atom] * (1 + ridge) + beta, 0.0
+    extra, raised = beta + RIDGE[problem.gram.itemsize // 8] * problem.gram[atom, atom], 0.0
+    length = _overlap(problem, atom, atom) + extra
     while True:
         for i in range(count):
-            overlaps[i], direction[i] = sign * signs[i] * gram[atom, atoms[i]], 0.0
-        for i in range(count):
-            for j in range(count):
-                direction[j] += overlaps[i] * inverse[i, j]
-        curvature = length
-        for i in range(count):
-            curvature -= overlaps[i] * direction[i]
-        curvature = max(curvature, ridge * length)
-        step, blocker = excess / curvature, -1
-        for i in range(count):
-            if sizes[i] < step * direction[i]:
-                step, blocker = sizes[i] / direction[i], i
-        for i in range(count):
-            sizes[i] = max(sizes[i] - step * direction[i], 0.0)
+            overlaps[i] = sign * signs[i] * _overlap(problem, atom, atoms[i])
+        curvature = max(length - _find_direction(active, count), extra)
+        step, blocker = _advance(active, count, excess / curvature)
         raised += step
         if blocker < 0:
             break
@@ -85,27 +126,59 @@ def _admit(
 
 
 @compiled
+def _slope(active: ActiveSet, count: int, sign: float) -> float:
+    """How fast the code's L1 norm falls as alpha rises. The direction gets this sign."""
+    active.overlaps[:count] = sign
+    return _find_direction(active, count)
+
+
+@compiled
+def _shift(active: ActiveSet, count: int, rise: float) -> int:
+    """Follow a change of alpha, and return the new size of the set."""
+    left = abs(rise)
+    while True:
+        _slope(active, count, -1.0 if rise < 0 else 1.0)
+        step, blocker = _advance(active, count, left)
+        if blocker < 0:
+            return count
+        _remove(active, count, blocker)
+        count, left = count - 1, left - step
+
+
+@compiled
+def _subtract_row(values: Array, factor: float, rows: Array, number: int) -> None:
+    row, scale = np.uint64(number), rows.dtype.type(factor)
+    for c in range(len(values)):
+        values[c] -= scale * rows[row, c]
+
+
+@compiled
 def _correlate(
-    op: Any, active: ActiveSet, count: int, gram: Array, target: Array, residual: Array
+    op: Any, active: ActiveSet, count: int, problem: Problem, alpha: float, residual: Array
 ) -> float:
     """Each idle atom's correlation with what the active ones leave unexplained.
 
     Returns the largest error in theirs, which are known, as a measure of the rounding so far.
     """
-    atoms, signs, sizes, real = active.atoms, active.signs, active.sizes, gram.dtype.type
+    (atoms, signs, sizes, _, _, _), gram, decoded = active, problem.gram, problem.decoded
     for c in range(len(residual)):
-        residual[c] = target[c]
+        residual[c] = problem.target[c]
+    decoded.fill(0)
     for i in range(count):
-        atom, coefficient = np.uint64(atoms[i]), real(signs[i] * sizes[i])
-        for c in range(len(residual)):
-            residual[c] -= coefficient * gram[atom, c]
+        if len(decoded):
+            _subtract_row(decoded, -signs[i] * sizes[i], problem.atoms, atoms[i])
+        else:
+            _subtract_row(residual, signs[i] * sizes[i], gram, atoms[i])
+    for c in range(len(decoded)):
+        if problem.mask[c]:
+            _subtract_row(residual, decoded[c], problem.columns, c)
     error = 0.0
     for i in range(count):
         extra_length = op.beta + RIDGE[gram.itemsize // 8] * gram[atoms[i], atoms[i]]
-        error = max(
-            error, abs(residual[atoms[i]] - signs[i] * (extra_length * sizes[i] + op.alpha))
-        )
+        error = max(error, abs(residual[atoms[i]] - signs[i] * (extra_length * sizes[i] + alpha)))
         residual[atoms[i]] = 0
+    for c in range(len(residual) if op.positive else 0):
+        residual[c] = relu(residual[c])
     return error
 
 
@@ -132,24 +205,41 @@ def _largest_entry(values: Array) -> int:
 
 @compiled
 def _solve(
-    op: Any, active: ActiveSet, gram: Array, target: Array, row: int, limit: int, context: Context
+    op: Any, active: ActiveSet, problem: Problem, row: int, limit: int, context: Context
 ) -> int:
     """Admit at most `limit` atoms.
 
     Returns -1 when done or, if the inverse is lost on the way, the limit that stops short of that.
     """
     code, count = matrix(op.output, context)[row], 0  # holds the correlations until the end
-    largest = abs(target[_largest_entry(target)])
+    target, eps = problem.target, np.finfo(code.dtype).eps
+    alpha, largest, low, high = op.alpha, 0.0, 0.0, 0.0
     for admitted in range(limit + 1):
-        error = _correlate(op, active, count, gram, target, code)
-        if error > LOST[gram.itemsize // 8] * largest:
-            return admitted - 1
+        error = _correlate(op, active, count, problem, alpha, code)
         atom = _largest_entry(code)
-        excess = abs(code[atom]) - op.alpha
-        enough = max(op.tol * op.alpha, 4 * (np.finfo(gram.dtype).eps * largest + error))
-        if not excess > enough or admitted == limit or count == len(gram) or cancelled(context):
+        if admitted == 0:
+            largest = high = abs(code[atom])
+            alpha = largest if op.lengths else alpha
+        if error > LOST[code.itemsize // 8] * largest:
+            return admitted - 1
+        excess = abs(code[atom]) - alpha
+        if admitted == limit or cancelled(context):
             break
-        count = _admit(active, count, gram, op.beta, atom, -1.0 if code[atom] < 0 else 1.0, excess)
+        if excess > max(op.tol * alpha, 4 * (eps * largest + error)) and count < len(code):
+            sign = -1.0 if code[atom] < 0 else 1.0
+            count = _admit(active, count, problem, op.beta, atom, sign, excess)
+            continue
+        if not op.lengths:
+            break
+        length = matrix(op.lengths, context)[row, 0]
+        gap = length - op.bound
+        for i in range(count):
+            gap -= active.sizes[i] * (active.signs[i] * target[active.atoms[i]] + alpha)
+        low, high = (low, alpha) if gap > 0 else (alpha, high)
+        if abs(gap) <= op.tol * op.bound + 4 * eps * length or not high - low > 4 * eps * largest:
+            break
+        rise = next_alpha(alpha, gap, _slope(active, count, 1.0), low, high) - alpha
+        count, alpha = _shift(active, count, rise), alpha + rise
 
     norm = 0.0 * excess  # correlations that overflowed make the loss NaN
     code.fill(0)
@@ -166,13 +256,17 @@ def lasso(op: Any, context: Context) -> None:
     predicted, output = matrix(op.predicted, context), matrix(op.output, context)
     m, work = len(gram), np.empty((4, len(gram)))
     active = ActiveSet(np.empty(m, np.int64), work[0], work[1], np.empty((m, m)), work[2], work[3])
-    target = np.empty(m, gram.dtype)
+    target, nothing = np.empty(m, gram.dtype), np.empty(0, gram.dtype)
+    masks, decoded = matrix(op.mask, context), matrix(op.decoded, context)
+    dictionary = matrix(op.atoms, context), matrix(op.columns, context)
     for row in range(*my_rows(len(output), context, DRAW_ROWS)):
         for c in range(m):
             target[c] = correlations[row, c] + (
                 op.beta * predicted[row, c] if op.predicted else 0.0
             )
+        mask, room = (masks[row], decoded[row]) if op.mask else (nothing, nothing)
+        problem = Problem(gram, target, mask, dictionary[0], dictionary[1], room)
         # Every admission lowers the cost, so only rounding could keep this going to the limit.
-        limit = 20 * m + 100
+        limit = 20 * m + 200
         while limit >= 0:
-            limit = _solve(op, active, gram, target, row, limit, context)
+            limit = _solve(op, active, problem, row, limit, context)

@@ -34,13 +34,16 @@ class NativeBackend(CpuBackend):
         return NativeMachine(program, n_threads, self._rounds)
 
     def prepare(self, routine: Routine, watched: Watched, n_threads: int | None) -> Prepared | None:
-        watch = Watch(watched, routine.programs)
+        watch = Watch(watched, routine)
         state = {buffer for buffer in routine.programs[0].buffers if buffer.stored}
         if state and (watch.overlaps or not state <= watch.live.keys()):
             return None  # it would have no new array to go to
         kernels = Kernels(self.instruction_set, False), Kernels(self.instruction_set, True)
         plan = Plan(routine, watch, kernels, n_threads, self._rounds)
         return Prepared(plan, watch.root, watch.n_arrays)
+
+    def keep(self, routine: Routine, arrays: list[Array], n_threads: int | None) -> Prepared | None:
+        return self.prepare(routine, Watched({"arrays": arrays}, {}, ()), n_threads)
 
     def replay(self, record: JobRecord, n_threads: int) -> None:
         self._kernels(record.machine.program.dtype).replay(record.fields.ctypes.data, n_threads)

@@ -85,3 +85,6 @@ class Prepared:
         start: int,
         rates: Array,
     ) -> tuple[dict[str, Any], float, float] | None: ...
+    def derive(
+        self, every: list[Array], n_checked: int, tables: tuple[Any, ...], seed: int, step: int
+    ) -> float | None: ...

@@ -4,7 +4,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint64_t
 
 from collections import deque
-from time import monotonic
+from time import monotonic, perf_counter
 
 
 cdef extern from "numpy/arrayobject.h":
@@ -18,7 +18,7 @@ cdef extern from "call.hpp" namespace "fastnn" nogil:
         finite, unit, gaps
 
     cdef enum class Verdict:
-        done, bad_input, not_finite
+        done, bad_input, huge, not_finite
 
     cppclass Source:
         void* data
@@ -41,13 +41,15 @@ cdef extern from "call.hpp" namespace "fastnn" nogil:
         uint64_t seed
 
     Verdict predict(const Call&, int64_t, int64_t, int64_t, int64_t)
-    Verdict train(const Call&, int64_t, int64_t, const double*, double*)
+    Verdict train(const Call&, int64_t, int64_t, const double*, double*, bint)
+    bint is_finite(const KernelTable*, void*, Dtype, int64_t)
 
 
 cdef double RECOUNT_SECONDS = 0.01  # asking for the usable cores takes as long as a small call
 # In multiply-adds.
 cdef double WORK_TO_RELEASE = 2e5  # the GIL, which may take far longer to get back
 cdef double SLICE_WORK = 2e9  # for each thread, between two chances for Ctrl-C
+cdef double WORK_TO_TIME = 3e6
 WORK_TO_SHARE = 2.5e5  # for each thread
 cdef double FIRST_SHARES = 200  # so many times that repay a second room, if no other call follows
 
@@ -154,7 +156,7 @@ cdef class Prepared:
 
     cdef list begin(
         self, Call* call, list arrays, vector[Source]& sources, vector[char*]& addresses,
-        vector[const Workspace*]& workspaces,
+        vector[const Workspace*]& workspaces, int limit=4096,
     ):
         """Fill in the call, whose work is known, and take rooms for it."""
         call.n_threads, call.work_for_barriers = 1, 6 * <double> WORK_TO_SHARE
@@ -162,6 +164,7 @@ cdef class Prepared:
             if monotonic() > self.counted_at + RECOUNT_SECONDS:
                 self.most_threads, self.counted_at = self.plan.count_threads(), monotonic()
             call.n_threads = <int> min(call.work / <double> WORK_TO_SHARE, self.most_threads)
+            call.n_threads = min(call.n_threads, limit)
         self.has_run = True
         cdef list rooms = []
         for _ in range(call.n_threads):
@@ -254,7 +257,7 @@ cdef class Prepared:
         cdef list rooms = self.begin(&call, arrays + fresh, sources, addresses, workspaces)
         cdef Verdict verdict
         with nogil:
-            verdict = train(call, start, n_steps, <double*> rates.data, losses.data())
+            verdict = train(call, start, n_steps, <double*> rates.data, losses.data(), True)
         if verdict != Verdict.done:
             return None
         self.give_back(rooms)
@@ -262,3 +265,40 @@ cdef class Prepared:
         for loss in losses:
             total += loss
         return self.watch.renewed(fresh), losses[0], total
+
+    def derive(self, list every, Py_ssize_t n_checked, tuple tables, uint64_t seed, int64_t step):
+        """As `KeptStep` has it."""
+        cdef vector[Source] sources
+        cdef list arrays = self.arrays_of({"arrays": every})
+        if arrays is None or not self.read(tables, sources) or sources[0].rows > self.batch_rows:
+            return None
+        cdef Call call
+        call.work = self.fixed_work + sources[0].rows * self.row_work
+        if call.work > 10 * SLICE_WORK:  # too long to go without Ctrl-C
+            return None
+        cdef cnp.ndarray array
+        for array in every[:n_checked]:
+            if not (
+                is_finite(self.single.table, array.data, Dtype.float32, cnp.PyArray_SIZE(array))
+                if cnp.PyArray_ITEMSIZE(array) == 4 else
+                is_finite(self.double.table, array.data, Dtype.float64, cnp.PyArray_SIZE(array))
+            ):
+                return None
+        cdef vector[char*] addresses
+        cdef vector[const Workspace*] workspaces
+        call.domain, call.seed = self.domain, seed
+        # Between two calls the caller's library works, and its threads may still be spinning.
+        team = self.plan.sizer(call.work) if call.work > WORK_TO_TIME else None
+        cdef int size = team.plan(1)[0] if team else 4096
+        cdef list rooms = self.begin(&call, arrays + arrays, sources, addresses, workspaces, size)
+        began = perf_counter() if team else 0
+        cdef double rate = 0, loss = 0
+        cdef Verdict verdict
+        with nogil:
+            verdict = train(call, step, 1, &rate, &loss, False)
+        if team:
+            team.record(size, 1, perf_counter() - began)
+        if verdict == Verdict.not_finite or loss - loss != 0:
+            return float("nan")
+        self.give_back(rooms)
+        return None if verdict == Verdict.bad_input else loss / sources[0].rows

@@ -135,7 +135,9 @@ class NativeMachine(HostMachine):
         is_prediction = live is not None and not learns(program)
         self.predicts = is_prediction and not program.draws
         self._storage = Storage(program, is_prediction)
-        self.homes = {b: Source(b.home) for b in {*(live or ()), *self._storage.at_home}}
+        self.homes = {
+            b: Source(b.home) for b in {*(live or ()), *self._storage.at_home} if b.loaded
+        }
         self.destinations = {b: Source(b.home) for b in live or () if b.stored}
         super().__init__(program, n_threads)
 

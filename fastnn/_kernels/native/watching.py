@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fastnn._base.types import Array
-from fastnn._kernels.contract import Watched
+from fastnn._kernels.contract import Routine, Watched
 from fastnn._kernels.native._core import Alike, Entries, Items, Same, Unedited
 from fastnn._kernels.native.machine import is_float, learns
-from fastnn._kernels.ops import Buffer, Program
+from fastnn._kernels.ops import Buffer
 
 
 class Watch:
@@ -22,8 +21,9 @@ class Watch:
     So a step that reads an array through views may not also use a value computed from it.
     """
 
-    def __init__(self, watched: Watched, programs: Sequence[Program]) -> None:
-        trains = any(map(learns, programs))
+    def __init__(self, watched: Watched, routine: Routine) -> None:
+        programs = routine.programs
+        trains = any(map(learns, programs)) and not routine.gives_gradients
         buffers = [b for program in programs for b in program.buffers if b.stored or not trains]
         self._starts = {
             b: b.home.ctypes.data for b in buffers if b.home is not None and is_float(b)

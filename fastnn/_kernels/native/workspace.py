@@ -8,6 +8,7 @@ import numpy as np
 
 from fastnn._base.threads import thread_count
 from fastnn._base.types import Array
+from fastnn._kernels import team_size
 from fastnn._kernels.contract import Batches, Job, Routine
 from fastnn._kernels.native._core import Kernels, Room, Scratch
 from fastnn._kernels.native.machine import STRIP, NativeMachine, Storage, learns, panel_layout
@@ -88,6 +89,9 @@ class Plan:
     def count_threads(self) -> int:
         return thread_count(self._n_threads, MOST_BYTES // self._bytes)
 
+    def sizer(self, work: float) -> team_size.TeamSizer:
+        return team_size.sizer(self.count_threads(), int(work), ("gradients", self.dtype))
+
     def new_room(self) -> Room:
         routine, watch = self._routine, self._watch
         between = {id(t): np.empty((self.batch_rows, t.shape[1]), t.dtype) for t in routine.between}
@@ -103,7 +107,8 @@ class Plan:
             scratch_bytes = max(scratch_bytes, kernels.scratch_bytes(job))
             for buffer in () if watch.overlaps else live:
                 number, offset = watch.live[buffer]
-                homes.append((machine.source_record(machine.homes[buffer]), number, offset))
+                if buffer.loaded:
+                    homes.append((machine.source_record(machine.homes[buffer]), number, offset))
                 if buffer.stored:  # the new arrays follow the old ones
                     record = machine.source_record(machine.destinations[buffer])
                     homes.append((record, watch.n_arrays + number, offset))

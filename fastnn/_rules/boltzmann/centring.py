@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
 from fastnn._base.types import Array
 from fastnn._engine.step import Layer
 from fastnn._kernels.ops import Buffer, Term
@@ -47,7 +45,7 @@ def descend(
     if offsets.follows_steps:
         mu, up = _visible_offsets(offsets, data.v), Layer(rbm.weights, exact=True)
         down = Layer(rbm.weights, transposed=True, exact=True)
-        with _hastened(rbm.hidden_bias, offsets.haste):
+        with step.hastening(rbm.hidden_bias, offsets.haste):
             _descend_biases(rbm, phases)
         with making_up(rbm.hidden_bias, mu, up), making_up(rbm.visible_bias, lam, down):
             _descend_weights(rbm, tuple((v, p - lam, sign) for v, p, sign in phases), mu, l1)
@@ -63,14 +61,6 @@ def making_up(bias: Buffer, offsets: Buffer, layer: Layer) -> Iterator[None]:
     before = step.forward(offsets, layer)
     yield
     step.add(before - step.forward(offsets, layer), bias, into=bias)
-
-
-@contextmanager
-def _hastened(bias: Buffer, factor: float) -> Iterator[None]:
-    before = None if factor == 1 else bias.step.multiply_add(bias, scale=-1)
-    yield
-    if before:
-        bias.step.multiply_add(bias + before, z=bias, scale=factor - 1, into=bias)
 
 
 def _visible_offsets(offsets: Offsets, v: Buffer) -> Buffer:
@@ -101,8 +91,8 @@ def _descend_centered(
     """The centred gradient, in the plain parameters; docs/algorithms.md derives this form."""
     step, hidden, visible, corrections = rbm.step, [], [], []
     mu, centred = step.constant(offset), tuple((v, p - lam, sign) for v, p, sign in phases)
-    at_zero = step.filled(1 + np.square(offset, dtype=np.float64).sum(), 1)
-    correct_v = Layer(step.constant(-offset), at_zero, transposed=True)  # 1 - (v - mu) · mu
+    at_zero = step.forward(mu, Layer(mu, step.filled(1, 1), transposed=True, exact=True))
+    correct_v = Layer(-mu, at_zero, transposed=True)  # 1 - (v - mu) · mu
     correct_p = Layer(-lam, step.filled(1, 1), transposed=True)  # 1 - (p - lam) · lam
     for v, p, sign in centred:
         p_correction = step.forward(p, correct_p)

@@ -132,7 +132,7 @@ class Card:
         self.runtime.set_region.argtypes = c_uint64, c_void_p, c_uint64
         self.legacy_stream = Stream(blocking=False)
         self.streams = [self.legacy_stream]
-        self.memory = {}
+        self.memory, self._freed = {}, []
         # Addresses are not soon used again, so that a use after free faults.
         self._regions = itertools.count()
 
@@ -159,6 +159,16 @@ class Card:
     def free(self, address):
         self.runtime.set_region(address, None, 0)
         self.allocated -= self.memory.pop(address).size
+
+    def free_later(self, address, stream):
+        """It no longer counts, but stays readable until the stream has passed this point."""
+        self.allocated -= self.memory[address].size
+        self.submit(stream, lambda: self._freed.append(address))
+
+    def release_freed(self):
+        while self._freed:
+            self.runtime.set_region(address := self._freed.pop(), None, 0)
+            del self.memory[address]
 
     def view(self, address, size, error="ILLEGAL_ADDRESS"):
         """Device memory, as an array of bytes."""

@@ -13,7 +13,7 @@ from .card import Capture, Fault, Kernel, Module, Stream, require
 from .shim import entry_point, preload
 
 Words, Ints = POINTER(c_uint64), POINTER(c_int)
-CONTEXT = 0xC0DE00
+CONTEXTS = 0xC0DE00, 0xC0DF00  # two cards, which share their memory and streams
 MAX_SHARED, MAX_BLOCK, MAX_GRID = 227 * 1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 GLOBAL_CAPTURE, RELAXED_CAPTURE = 0, 2
 ATTRIBUTES = {
@@ -27,13 +27,14 @@ ATTRIBUTES = {
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": MAX_SHARED,
     "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": 228 * 1024,
     "UNIFIED_ADDRESSING": 1,
-    "MEMORY_POOLS_SUPPORTED": 0,
+    "MEMORY_POOLS_SUPPORTED": 1,
     **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", MAX_BLOCK, strict=True)},
     **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", MAX_GRID, strict=True)},
 }
 BEFORE_INIT = ("cuInit", "cuDriver", "cuGet")
 WITHOUT_CONTEXT = ("cuDevice", "cuCtxGetCurrent", "cuCtxPush", "cuCtxSet", "cuPointer")
 WITHOUT_CONTEXT += ("cuGraphDestroy", "cuGraphExecDestroy", "cuEventDestroy", "cuStreamDestroy")
+WITHOUT_CONTEXT += ("cuMemPoolDestroy",)
 ERRORS = {int(error): ctypes.create_string_buffer(error.name.encode()) for error in CUresult}
 
 
@@ -42,6 +43,10 @@ class Graph(tuple):
 
 
 class GraphExec(tuple):
+    pass
+
+
+class Pool:
     pass
 
 
@@ -57,6 +62,7 @@ class PerThread(threading.local):
 class Driver:
     def __init__(self, card):
         self.card, self.thread, self.initialized = card, PerThread(), False
+        self.owners = {}
         self.objects, self.handles = {}, itertools.count(0x1000, 16)
         names = [name for name in dir(self) if name.startswith("cu")]
         self.entries = {n: entry_point(card, getattr(self, n), self.check, 999) for n in names}
@@ -69,6 +75,10 @@ class Driver:
         if not name.startswith(BEFORE_INIT):
             require(self.initialized, "NOT_INITIALIZED")
             require(self.thread.contexts or name.startswith(WITHOUT_CONTEXT), "INVALID_CONTEXT")
+
+    @property
+    def ordinal(self):
+        return CONTEXTS.index(self.thread.contexts[-1])
 
     def add(self, thing):
         handle = next(self.handles)
@@ -125,31 +135,31 @@ class Driver:
         self.cuGetErrorName(error, out)
 
     def cuDeviceGetCount(self, out: Ints):
-        out[0] = 1
+        out[0] = len(CONTEXTS)
 
     def cuDeviceGet(self, out: Ints, ordinal: c_int):
-        require(ordinal == 0, "INVALID_DEVICE")
-        out[0] = 0
+        require(ordinal in (0, 1), "INVALID_DEVICE")
+        out[0] = ordinal
 
     def cuDeviceGetAttribute(self, out: Ints, attribute: c_int, device: c_int):
-        require(device == 0, "INVALID_DEVICE")
+        require(device in (0, 1), "INVALID_DEVICE")
         out[0] = ATTRIBUTES[CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
     def cuDevicePrimaryCtxRetain(self, out: Words, device: c_int):
-        require(device == 0, "INVALID_DEVICE")
-        out[0] = CONTEXT
+        require(device in (0, 1), "INVALID_DEVICE")
+        out[0] = CONTEXTS[device]
 
     def cuDevicePrimaryCtxRelease(self, device: c_int):
-        require(device == 0, "INVALID_DEVICE")
+        require(device in (0, 1), "INVALID_DEVICE")
 
     def cuCtxGetCurrent(self, out: Words):
-        out[0] = CONTEXT if self.thread.contexts else 0
+        out[0] = self.thread.contexts[-1] if self.thread.contexts else 0
 
     def cuCtxGetDevice(self, out: Ints):
-        out[0] = 0
+        out[0] = self.ordinal
 
     def cuCtxPushCurrent(self, context):
-        require(context == CONTEXT, "INVALID_CONTEXT")
+        require(context in CONTEXTS, "INVALID_CONTEXT")
         self.thread.contexts.append(context)
 
     def cuCtxPopCurrent(self, out: Words):
@@ -158,7 +168,7 @@ class Driver:
             out[0] = context
 
     def cuCtxSetCurrent(self, context):
-        require(context in (0, CONTEXT), "INVALID_CONTEXT")
+        require(context in (0, *CONTEXTS), "INVALID_CONTEXT")
         self.thread.contexts[-1:] = [context] if context else []
 
     def cuCtxSynchronize(self):
@@ -170,6 +180,7 @@ class Driver:
         require(size > 0)
         self.refuse_in_strict_capture()
         out[0] = self.card.allocate(size)
+        self.owners[out[0]] = self.ordinal
 
     def cuMemFree(self, address):
         if address:
@@ -180,18 +191,45 @@ class Driver:
             finally:
                 self.card.free(address)
 
+    def cuMemPoolCreate(self, out: Words, properties):
+        out[0] = self.add(Pool())
+
+    def cuMemPoolSetAttribute(self, pool, attribute: c_int, value: Words):
+        self.get(pool, Pool)
+
+    def cuMemPoolDestroy(self, pool):
+        self.remove(pool, Pool)
+
+    def cuMemPoolTrimTo(self, pool, size):
+        self.get(pool, Pool)
+
+    def cuMemAllocFromPoolAsync(self, out: Words, size, pool, stream):
+        """Memory that this stream has freed may be used again, so that is when it goes."""
+        self.get(pool, Pool)
+        self.stream(stream).refuse_in_capture()
+        self.card.wait(self.card.mark(self.stream(stream)))
+        self.card.release_freed()
+        self.cuMemAlloc(out, size)
+
+    def cuMemFreeAsync(self, address, stream):
+        require(address in self.card.memory)
+        self.stream(stream).refuse_in_capture()
+        self.refuse_in_strict_capture()
+        self.card.free_later(address, self.stream(stream))
+
     def cuMemGetInfo(self, free: Words, total: Words):
         total[0] = self.card.total_memory
         free[0] = max(0, self.card.total_memory - self.card.allocated)
 
     def cuPointerGetAttribute(self, out, attribute: c_int, address):
         require(address >> 40 << 40 in self.card.memory)
+        ordinal = self.owners.get(address >> 40 << 40, 0)
         value = {
-            "CONTEXT": c_uint64(CONTEXT),
+            "CONTEXT": c_uint64(CONTEXTS[ordinal]),
             "MEMORY_TYPE": c_uint(2),
             "DEVICE_POINTER": c_uint64(address),
             "IS_MANAGED": c_uint(0),
-            "DEVICE_ORDINAL": c_int(0),
+            "DEVICE_ORDINAL": c_int(ordinal),
         }[CUpointer_attribute(attribute).name.removeprefix("CU_POINTER_ATTRIBUTE_")]
         ctypes.memmove(out, ctypes.byref(value), ctypes.sizeof(value))
 
@@ -234,12 +272,18 @@ class Driver:
         require(flags in (0, 1))
         out[0] = self.add(self.new_stream(blocking=not flags))
 
+    def cuStreamCreateWithPriority(self, out: Words, flags: c_uint, priority: c_int):
+        self.cuStreamCreate(out, flags)
+
+    def cuCtxGetStreamPriorityRange(self, least: Ints, greatest: Ints):
+        least[0] = greatest[0] = 0
+
     def cuStreamDestroy(self, stream):
         self.remove(stream, Stream)
 
     def cuStreamGetCtx(self, stream, out: Words):
         self.stream(stream)
-        out[0] = CONTEXT
+        out[0] = self.thread.contexts[-1]
 
     def cuStreamSynchronize(self, stream):
         self.stream(stream).refuse_in_capture()
@@ -300,10 +344,24 @@ class Driver:
     def cuThreadExchangeStreamCaptureMode(self, mode: Ints):
         mode[0], self.thread.capture_mode = self.thread.capture_mode, mode[0]
 
+    def cuStreamIsCapturing(self, stream, status: Ints):
+        status[0] = bool(self.stream(stream).capture)
+
     def cuStreamBeginCapture(self, stream, mode: c_int):
         require(stream > 1, "STREAM_CAPTURE_UNSUPPORTED")
         require(not self.stream(stream).capture, "ILLEGAL_STATE")
-        self.stream(stream).capture = Capture(mode)
+        capture = self.stream(stream).capture = Capture(mode)
+        capture.graph = self.add(Graph())
+
+    def cuStreamGetCaptureInfo(
+        self, stream, status: Ints, number: Words, graph: Words, nodes: Words, edges: Words,
+        count: Words,
+    ):  # fmt: skip
+        capture = self.stream(stream).capture
+        status[0] = bool(capture)
+        for out, value in (number, 1), (graph, capture and capture.graph), (nodes, 0), (count, 0):
+            if out and capture:
+                out[0] = value
 
     def cuStreamEndCapture(self, stream, out: Words):
         capture, out[0] = self.stream(stream).capture, 0
@@ -312,10 +370,22 @@ class Driver:
         require(mine or capture.mode == RELAXED_CAPTURE, "STREAM_CAPTURE_WRONG_THREAD")
         self.stream(stream).capture = None
         require(not capture.invalidated, "STREAM_CAPTURE_INVALIDATED")
-        out[0] = self.add(Graph(capture.work))
+        out[0], self.objects[capture.graph] = capture.graph, Graph(capture.work)
 
     def cuGraphInstantiate(self, out: Words, graph, flags):
         out[0] = self.add(GraphExec(self.get(graph, Graph)))
+
+    def cuGraphInstantiateWithParams(self, out: Words, graph, parameters):
+        self.cuGraphInstantiate(out, graph, 0)
+
+    def cuUserObjectCreate(self, out: Words, pointer, destroy, count: c_uint, flags: c_uint):
+        out[0] = next(self.handles)
+
+    def cuGraphRetainUserObject(self, graph, thing):
+        self.get(graph, Graph)
+
+    def cuGraphReleaseUserObject(self, graph, thing):
+        self.get(graph, Graph)
 
     def cuGraphLaunch(self, graph, stream):
         self.stream(stream).refuse_in_capture()

@@ -33,14 +33,14 @@ def lasso(X: np.ndarray, dictionary: np.ndarray, alpha: float) -> sparse.csr_mat
     return spams.lasso(X.T, D=atoms, lambda1=alpha, numThreads=torch.get_num_threads()).T
 
 
-def learn_dictionary(X: np.ndarray, n_atoms: int, alpha: float, epochs: int) -> np.ndarray:
+def learn_dictionary(X: np.ndarray, n_atoms: int, alpha: float, epochs: float) -> np.ndarray:
     """Return a dictionary (atoms, features) after ``epochs`` passes' worth of mini-batches."""
     return spams.trainDL(
         X.T,
         K=n_atoms,
         lambda1=alpha,
         batchsize=BATCH_SIZE,
-        iter=epochs * len(X) // BATCH_SIZE,
+        iter=int(epochs * len(X)) // BATCH_SIZE,
         numThreads=torch.get_num_threads(),
         verbose=False,
     ).T

@@ -124,7 +124,7 @@ def _warp_runner(has_tiles: bool) -> Any:
 
 @functools.cache
 def stage_kernel(dtype: np.dtype[Any], has_tiles: bool) -> Kernel:
-    """One stage of the step that is `ahead` of those made. Without tiles it needs few registers."""
+    """One stage of the step that is `ahead` of those made."""
     real, itemsize, run_warp = dtype.type, dtype.itemsize, _warp_runner(has_tiles)
 
     def run_stage(address: int, tasks: int, n_warps: int, ahead: int) -> None:
@@ -134,8 +134,7 @@ def stage_kernel(dtype: np.dtype[Any], has_tiles: bool) -> Kernel:
             context = begin_step(memory, real(0), job, job.made + ahead, itemsize)
             run_warp(Stage(tasks, n_warps), grid_warp(), context)
 
-    blocks = (8 if has_tiles else 12) // itemsize
-    return Kernel(run_stage, BLOCK, blocks, dtype, "tiled" if has_tiles else "plain")
+    return Kernel(run_stage, BLOCK, 8 // itemsize, dtype, "tiled" if has_tiles else "plain")
 
 
 @device
@@ -198,6 +197,14 @@ def _advance(address: int, n_steps: int) -> None:
 PLAN, ADVANCE = Kernel(_plan, BLOCK), Kernel(_advance, 1)
 
 
+@device
+def step_loss(job: DeviceJobRecord, number: int, zero: Any) -> float:
+    loss = 0.0
+    for part in span(lane(), job.n_losses, WARP):
+        loss += pointer(job.partial_losses, type(zero))[number * job.n_losses + part]
+    return lanes_sum(loss, WARP)
+
+
 @functools.cache
 def tally_kernel(dtype: np.dtype[Any]) -> Kernel:
     """Add up what the warps of each step left as losses, in float64."""
@@ -207,10 +214,7 @@ def tally_kernel(dtype: np.dtype[Any]) -> Kernel:
         which, first = divided(grid_warp(), warps_per_job)
         job = read(pointer(jobs + which * JOB_BYTES, real), 0, DeviceJobRecord)
         for number in span(first, job.made, warps_per_job):
-            loss = 0.0
-            for part in span(lane(), job.n_losses, WARP):
-                loss += pointer(job.partial_losses, real)[number * job.n_losses + part]
-            loss = lanes_sum(loss, WARP)
+            loss = step_loss(job, number, real(0))
             if lane() == 0:
                 pointer(job.losses, np.float64)[number] = loss
 

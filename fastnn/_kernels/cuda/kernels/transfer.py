@@ -98,3 +98,4 @@ def _scan(
 
 
 COPY, SCAN = Kernel(_copy, BLOCK), Kernel(_scan, BLOCK)
+copy_matrix = device(_copy)

@@ -91,7 +91,8 @@ Verdict run(const Call& call, const Pass& pass, const Workspace* const* team, in
     pass.job->is_beyond = false;
     replay_on_team(pass.kernels, pass.job, n_threads, scratches, effort);
     if (is_timed) pass.pace = std::chrono::duration<double>(Clock::now() - began).count() / work;
-    return pass.job->is_beyond ? Verdict::not_finite : Verdict::done;
+    if (pass.job->is_beyond & Job::NOT_FINITE) return Verdict::not_finite;
+    return pass.job->is_beyond ? Verdict::huge : Verdict::done;
 }
 
 }  // namespace
@@ -130,16 +131,20 @@ Verdict predict(const Call& call, Index begin, Index end, Index batch_rows,
 }
 
 Verdict train(const Call& call, Index start, Index n_steps, const double* rates,
-              double* losses) noexcept {
+              double* losses, bool shuffle) noexcept {
     const Workspace& workspace = **call.workspaces;
     Job& job = *workspace.passes->job;
     job.n_rows = call.tables[0].rows, job.per_epoch = job.n_steps = n_steps;
     job.seed = call.seed, job.start = job.first_step = start;
-    job.rates = rates, job.losses = losses, job.shuffle = job.loads = true;
+    job.rates = rates, job.losses = losses, job.shuffle = shuffle, job.loads = true;
     if (!link(call, workspace, 0, job.n_rows)) return Verdict::bad_input;
     return at_pace(call, [&](int n_threads, Effort effort) {
         return run(call, *workspace.passes, call.workspaces, n_threads, effort);
     });
+}
+
+bool is_finite(const KernelTable* scanner, void* values, Dtype dtype, Index count) noexcept {
+    return scanner->is_within({values, dtype, 1, count, count, 1}, Domain::finite);
 }
 
 }  // namespace fastnn

@@ -40,7 +40,7 @@ struct Call {
     std::uint64_t seed;
 };
 
-enum class Verdict { done, bad_input, not_finite };
+enum class Verdict { done, bad_input, huge, not_finite };
 
 // Each pass on each batch of the rows from `begin` to `end`. Batches have `batch_rows`, or
 // `lone_rows` if no other thread helps.
@@ -49,6 +49,8 @@ Verdict predict(const Call& call, Index begin, Index end, Index batch_rows,
 
 // An epoch of the one pass, from step number `start`.
 Verdict train(const Call& call, Index start, Index n_steps, const double* rates,
-              double* losses) noexcept;
+              double* losses, bool shuffle) noexcept;
+
+bool is_finite(const KernelTable* scanner, void* values, Dtype dtype, Index count) noexcept;
 
 }  // namespace fastnn

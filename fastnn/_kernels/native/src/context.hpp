@@ -42,7 +42,7 @@ struct Context {
     Index cut(Index rank) const { return batch_rows < 64 ? rank * EVEN_SHARE : worker.cuts[rank]; }
     bool is_last_step() const { return step == job.start + job.n_steps - 1; }
     bool cancelled() const { return __atomic_load_n(&job.cancel, __ATOMIC_RELAXED); }
-    void note_beyond() const { __atomic_store_n(&job.is_beyond, 1, __ATOMIC_RELAXED); }
+    void note_beyond() const { __atomic_fetch_or(&job.is_beyond, Job::NOT_FINITE, __ATOMIC_RELAXED); }
     Stream stream(Index number) const { return {job.seed, number, step}; }
 };
 

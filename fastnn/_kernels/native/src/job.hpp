@@ -43,7 +43,9 @@ struct Job {
     Flag cancel;             // set by another thread, to ask for an early end
     mutable Index stop_at;   // the barrier at which the team then leaves
     Flag loads;              // whether the matrices first read their homes
-    mutable Flag is_beyond;  // whether a value that left was not finite, or a stored one huge
+    mutable Flag is_beyond;  // the sum of any of these that a value which left was
+
+    static constexpr Flag HUGE_STATE = 1, NOT_FINITE = 2;
 };
 
 }  // namespace fastnn

@@ -1,212 +1,230 @@
 // Exact sparse codes by an active-set method; docs/algorithms.md derives it.
 #pragma once
 
+#include "active_set.hpp"
 #include "masks.hpp"
 
 namespace fastnn {
 namespace {
 
-// Rounding leaves a Gram matrix slightly indefinite. Its diagonal counts as larger by this share.
-constexpr double RIDGE = SINGLE ? 2e-6 : 1e-11;
+// As in ops.py.
+constexpr double RIDGE = SINGLE ? 2e-6 : 1e-11, LOST = SINGLE ? 1e-2 : 1e-4;
 
-// The atoms in use, each flipped so that its coefficient is positive, and the inverse of their Gram
-// matrix. Each one's correlation with the residual is exactly alpha.
-class ActiveSet {
-  public:
-    static Index bytes(Index atoms) { return (atoms + 5) * padded(atoms) * sizeof(double); }
+// A sweep over all the atoms is dear once it reads so many values. It then names several, of which
+// each is admitted if it still has this share of the best one's excess.
+constexpr Index DEAR_SWEEP = 4096;
+constexpr double STILL_WANTED = 0.4;
+constexpr int CANDIDATE_VECTORS = 32 / LANES;
 
-    ActiveSet(const Lasso& op, char* scratch)
-        : gram_(*op.gram), beta_(op.beta), stride_(padded(gram_.columns)) {
-        atoms_ = reinterpret_cast<Index*>(scratch);
-        signs_ = reinterpret_cast<double*>(atoms_ + stride_);
-        sizes_ = signs_ + stride_;
-        direction_ = sizes_ + stride_;
-        overlaps_ = direction_ + stride_;
-        inverse_ = overlaps_ + stride_;
-    }
-
-    Index size() const { return size_; }
-    Index atom(Index i) const { return atoms_[i]; }
-    double extra_length(Index atom) const { return beta_ + RIDGE * *gram_.entry(atom, atom); }
-    double sign(Index i) const { return signs_[i]; }
-    Real coefficient(Index i) const { return signs_[i] * sizes_[i]; }
-
-    // Raises an atom whose correlation is `excess` beyond alpha until that excess is gone, moving
-    // the others to keep theirs. One whose coefficient reaches zero on the way leaves.
-    void admit(Index atom, double sign, double excess) {
-        for (double raised = 0;;) {
-            const double curvature = find_direction(atom, sign);
-            double step = excess / curvature;
-            Index blocker = -1;
-            for (Index i = 0; i < size_; ++i)
-                if (sizes_[i] < step * direction_[i]) step = sizes_[blocker = i] / direction_[i];
-            for (Index i = 0; i < size_; ++i)
-                sizes_[i] = max(0.0, sizes_[i] - step * direction_[i]);
-            raised += step;
-            if (blocker < 0) return append(atom, sign, raised, curvature);
-            excess = max(0.0, excess - step * curvature);
-            remove(blocker);
-        }
-    }
-
-  private:
-    static constexpr int WIDTH = VECTOR_BYTES / sizeof(double);
-    typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), may_alias));
-
-    static Index padded(Index atoms) { return STRIP * (ceil_div(atoms, STRIP) | 1); }
-    static Doubles& at(double* array, Index i) { return *reinterpret_cast<Doubles*>(array + i); }
-    double* inverse_row(Index i) const { return inverse_ + i * stride_; }
-
-    // Expresses the atom in the active ones, and returns the squared length of what is left over.
-    // Like the inverse's rows, the direction is zero from `size_` to the end of its vector.
-    double find_direction(Index atom, double sign) {
-        const Index size = size_;
-        for (Index i = 0; i < size; ++i)
-            overlaps_[i] = sign * signs_[i] * *gram_.entry(atom, atoms_[i]);
-        at(direction_, size / WIDTH * WIDTH) = Doubles{};
-        for (Index j = 0; j < size; j += WIDTH) {
-            Doubles sum = {};
-            for (Index i = 0; i < size; ++i) sum += overlaps_[i] * at(inverse_row(i), j);
-            at(direction_, j) = sum;
-        }
-        const double length = *gram_.entry(atom, atom) + extra_length(atom);
-        double left = length;
-        for (Index i = 0; i < size; ++i) left -= overlaps_[i] * direction_[i];
-        return max(left, RIDGE * length);
-    }
-
-    // inverse += factor * direction directionᵀ
-    void add_outer(double factor) {
-        const Index size = size_;
-        for (Index i = 0; i < size; ++i) {
-            const double scale = factor * direction_[i];
-            double *row = inverse_row(i), *direction = direction_;
-            for (Index j = 0; j < size; j += WIDTH) at(row, j) += scale * at(direction, j);
-        }
-    }
-
-    void append(Index atom, double sign, double size, double curvature) {
-        const Index last = size_++;
-        atoms_[last] = atom, signs_[last] = sign, sizes_[last] = size;
-        if (last % WIDTH == 0)
-            for (Index i = 0; i < last; ++i) at(inverse_row(i), last) = Doubles{};
-        for (Index j = 0; j <= last; j += WIDTH) at(inverse_row(last), j) = Doubles{};
-        direction_[last] = -1;
-        add_outer(1 / curvature);
-    }
-
-    void remove(Index gone) {
-        for (Index j = 0; j < size_; j += WIDTH) at(direction_, j) = at(inverse_row(gone), j);
-        add_outer(-1 / direction_[gone]);
-        const Index last = --size_;
-        atoms_[gone] = atoms_[last], signs_[gone] = signs_[last], sizes_[gone] = sizes_[last];
-        for (Index j = 0; j <= last; j += WIDTH)
-            at(inverse_row(gone), j) = at(inverse_row(last), j);
-        for (Index i = 0; i < last; ++i) {
-            inverse_row(i)[gone] = inverse_row(i)[last];
-            inverse_row(i)[last] = 0;
-        }
-    }
-
-    const Matrix gram_;
-    const double beta_;
-    const Index stride_;
-    Index size_ = 0;
-    Index* atoms_;
-    double *signs_, *sizes_, *direction_, *overlaps_, *inverse_;
-};
-
-// Sets `residual` to each idle atom's correlation with what the active ones leave unexplained.
-// Returns the largest error in theirs, which are known, as a measure of the rounding so far.
-double correlate(const Lasso& op, Index row, const ActiveSet& active, Vec* residual) {
-    const Matrix gram = *op.gram;
-    const Index vectors = ceil_div(gram.columns, LANES);
-    for (Index first = 0; first < vectors; first += 8)
-        with_constant<8>(min<Index>(8, vectors - first), [&](auto constant) {
+// Calls finish(column, start(column) - the sum of `count` rows, each times its factor).
+template <class Start, class Row, class Finish>
+FASTNN_INLINE void subtract_rows(const Matrix matrix, Index count, Start start, Row row_of,
+                                 Finish finish) {
+    constexpr int MOST = 8;
+    const Index vectors = ceil_div(matrix.columns, LANES);
+    for (Index first = 0; first < vectors; first += MOST)
+        with_constant<MOST>(min<Index>(MOST, vectors - first), [&](auto constant) FASTNN_ALWAYS {
             constexpr int width = constant;
             const Index column = first * LANES;
             Vec sum[width];
-            FOR_UNROLLED (v, width) {
-                sum[v] = op.correlations->at(row, column + v * LANES);
-                if (op.predicted)
-                    sum[v] += Real(op.beta) * op.predicted->at(row, column + v * LANES);
+            FOR_UNROLLED (v, width) sum[v] = start(column + v * LANES);
+            const Real* const top = matrix.entry(0, column);
+            for (Index i = 0; i < count; ++i) {
+                const auto [row, factor] = row_of(i);
+                const Vec* values = reinterpret_cast<const Vec*>(top + row * matrix.stride);
+                FOR_UNROLLED (v, width) sum[v] -= factor * values[v];
             }
-            for (Index i = 0; i < active.size(); ++i) {
-                const Vec* overlaps = &gram.at(active.atom(i), column);
-                const Real coefficient = active.coefficient(i);
-                FOR_UNROLLED (v, width) sum[v] -= coefficient * overlaps[v];
-            }
-            FOR_UNROLLED (v, width) residual[first + v] = sum[v];
+            FOR_UNROLLED (v, width) finish(column + v * LANES, sum[v]);
         });
-    double error = 0;
-    for (Index i = 0; i < active.size(); ++i) {
-        Real& correlation = reinterpret_cast<Real*>(residual)[active.atom(i)];
-        const double due =
-            active.extra_length(active.atom(i)) * active.coefficient(i) + op.alpha * active.sign(i);
-        error = max(error, __builtin_fabs(correlation - due));
-        correlation = 0;
+}
+
+// One row's problem.
+class Coder {
+  public:
+    static Index bytes(const Lasso& op) {
+        return 2 * vector_bytes(op) + ActiveSet::bytes(op.correlations->columns);
     }
-    return error;
-}
 
-// The place of the entry of largest magnitude; 0 if all are NaN.
-Index largest_entry(const Vec* values, Index count) {
-    const Index vectors = ceil_div(count, LANES);
-    Vec top = {};
-    for (Index v = 0; v < vectors; ++v) top = max(abs(values[v]), top);
-    top = splat(max_of(top));
-    for (Index v = 0; v < vectors; ++v)
-        if (const unsigned equal = unequal(abs(values[v]), top) ^ ((1u << LANES) - 1))
-            return min(count - 1, v * LANES + __builtin_ctz(equal));
-    return 0;
-}
+    Coder(const Lasso& op, Index row, const Context& context)
+        : op_(op),
+          context_(context),
+          row_(row),
+          n_atoms_(op.correlations->columns),
+          residual_(reinterpret_cast<Real*>(context.worker.scratch)),
+          factors_(residual_ + vector_bytes(op) / sizeof(Real)),
+          active_(n_atoms_, context.worker.scratch + 2 * vector_bytes(op)),
+          alpha_(op.alpha) {}
 
-Index residual_bytes(Index atoms) { return round_up(atoms, STRIP) * sizeof(Real); }
-
-// An error of this share of the first correlation means that the inverse has lost its digits.
-constexpr double LOST = SINGLE ? 1e-2 : 1e-4;
-
-// Writes the row's code, and returns its L1 norm.
-double write_code(const Matrix& output, Index row, const ActiveSet& active) {
-    for (Index column = 0; column < output.columns; column += LANES) output.at(row, column) = Vec{};
-    double norm = 0;
-    for (Index i = 0; i < active.size(); ++i)
-        norm += __builtin_fabs(*output.entry(row, active.atom(i)) = active.coefficient(i));
-    return norm;
-}
-
-// Admits at most `limit` atoms. Returns -1 when done or, if the inverse is lost on the way,
-// the limit that stops just short of that.
-Index solve(const Lasso& op, Index row, const Context& context, Index limit) {
-    const Index atoms = op.gram->columns;
-    ActiveSet active(op, context.worker.scratch + residual_bytes(atoms));
-    Vec* residual = reinterpret_cast<Vec*>(context.worker.scratch);
-    double largest = 0;
-    for (Index round = 0;; ++round) {
-        const double error = correlate(op, row, active, residual);
-        const Index atom = largest_entry(residual, atoms);
-        const double correlation = reinterpret_cast<Real*>(residual)[atom];
-        const double excess = __builtin_fabs(correlation) - op.alpha;
-        if (round == 0) largest = __builtin_fabs(correlation);
-        if (error > LOST * largest) return round - 1;
-        const double enough = max(op.tol * op.alpha, 4 * (EPSILON * largest + error));
-        if (!(excess > enough) || round == limit || active.size() == atoms || context.cancelled())
-            break;
-        active.admit(atom, correlation < 0 ? -1 : 1, excess);
+    // Makes at most `limit` sweeps. Returns -1 when done or, if the inverse is lost on the way, the
+    // limit that stops just short of that.
+    Index solve(Index limit) {
+        for (Index round = 0;; ++round) {
+            const double error = sweep(), best = find_candidates();
+            if (round == 0) largest_ = high_ = best;
+            if (round == 0 && op_.lengths) alpha_ = best;
+            if (error > LOST * largest_) return round - 1;
+            if (round == limit || context_.cancelled()) break;
+            const double enough = max(op_.tol * alpha_, 4 * (EPSILON * largest_ + error));
+            if (best - alpha_ > enough && active_.size() < n_atoms_) admit_candidates(best, enough);
+            else if (!op_.lengths || !approach_bound()) break;
+        }
+        write_code();
+        return -1;
     }
-    Vec overflow = {};  // correlations that overflowed make the loss NaN
-    for (Index v = 0; v * LANES < atoms; ++v) overflow += 0 * residual[v];
-    context.job.row_losses[row] +=
-        op.alpha * write_code(*op.output, row, active) + sum_of(overflow);
-    return -1;
-}
+
+  private:
+    static Index vector_bytes(const Lasso& op) {
+        return round_up(op.correlations->columns, STRIP) * sizeof(Real);
+    }
+    static Vec& at(Real* array, Index i) { return *reinterpret_cast<Vec*>(array + i); }
+
+    Real target(Index atom) const {
+        const Real pull = op_.predicted ? op_.beta * *op_.predicted->entry(row_, atom) : 0;
+        return *op_.correlations->entry(row_, atom) + pull;
+    }
+
+    Real masked_overlap(Index a, Index b) const {
+        const Matrix &atoms = *op_.atoms, &mask = *op_.mask;
+        Vec sum = {};
+        for (Index c = 0; c < mask.columns; c += LANES)
+            sum += mask.at(row_, c) * atoms.at(a, c) * atoms.at(b, c);
+        return sum_of(sum);
+    }
+
+    // Where a mask hides most of an atom, rounding still goes by its whole length.
+    double ridge(Index atom) const { return RIDGE * *op_.gram->entry(atom, atom); }
+
+    // Sets the residual to each idle atom's correlation with what the active ones leave unexplained.
+    // Returns the largest error in theirs, which are known, as a measure of the rounding so far.
+    double sweep() {
+        const Matrix correlations = *op_.correlations, *const predicted = op_.predicted;
+        const Index row = row_, size = active_.size();
+        const Real beta = op_.beta;
+        Real *const residual = residual_, *const factors = factors_;
+        const auto start = [=](Index c) FASTNN_ALWAYS {
+            return predicted ? correlations.at(row, c) + beta * predicted->at(row, c)
+                             : correlations.at(row, c);
+        };
+        const auto finish = [=](Index c, Vec x) FASTNN_ALWAYS { at(residual, c) = x; };
+        if (op_.mask) {
+            const Matrix decoded = *op_.decoded;
+            subtract_rows(
+                *op_.atoms, size, [](Index) { return Vec{}; },
+                [&](Index i) { return std::pair(active_.atom(i), Real(-active_.coefficient(i))); },
+                [&](Index c, Vec x) { decoded.at(row, c) = x * op_.mask->at(row, c); });
+            subtract_rows(*op_.columns, size ? op_.mask->columns : 0, start,
+                          [=](Index i) { return std::pair(i, *decoded.entry(row, i)); }, finish);
+        } else {
+            for (Index i = 0; i < size; ++i) factors[i] = active_.coefficient(i);
+            subtract_rows(*op_.gram, size, start,
+                          [&](Index i) { return std::pair(active_.atom(i), factors[i]); }, finish);
+        }
+        double error = 0;
+        for (Index i = 0; i < size; ++i) {
+            const Index atom = active_.atom(i);
+            const double due =
+                (op_.beta + ridge(atom)) * active_.coefficient(i) + alpha_ * active_.sign(i);
+            error = max(error, __builtin_fabs(residual[atom] - due));
+            residual[atom] = 0;
+        }
+        return error;
+    }
+
+    // Each lane of the candidates gets the best of its own share of the atoms. Returns the largest.
+    Real find_candidates() {
+        Vec tops[CANDIDATE_VECTORS] = {}, places[CANDIDATE_VECTORS] = {};
+        const bool is_positive = op_.positive;
+        for (Index first = 0; first < n_atoms_; first += CANDIDATE_VECTORS * LANES)
+            FOR_UNROLLED (v, CANDIDATE_VECTORS) {
+                if (first + v * LANES >= n_atoms_) break;
+                const Vec x = at(residual_, first + v * LANES), pull = is_positive ? x : abs(x);
+                places[v] = pull > tops[v] ? splat(first) : places[v];
+                tops[v] = pull > tops[v] ? pull : tops[v];
+            }
+        FOR_UNROLLED (v, CANDIDATE_VECTORS) pulls_[v] = tops[v], places_[v] = places[v];
+        return best_pull();
+    }
+
+    FASTNN_INLINE Real best_pull() const {
+        Vec top = pulls_[0];
+        FOR_UNROLLED (v, CANDIDATE_VECTORS) top = max(top, pulls_[v]);
+        return max_of(top);
+    }
+
+    FASTNN_INLINE Index take_candidate(Real pull) {
+        std::uint32_t lesser = 0;
+        FOR_UNROLLED (v, CANDIDATE_VECTORS) lesser |= below(pulls_[v], splat(pull)) << v * LANES;
+        const int lane = __builtin_ctz(~lesser);
+        reinterpret_cast<Real*>(pulls_)[lane] = 0;
+        return Index(reinterpret_cast<Real*>(places_)[lane]) + lane;
+    }
+
+    // The active atoms' rows are in cache, and the candidate's is not.
+    FASTNN_INLINE double meet(Index atom) {
+        if (op_.mask) return active_.meet([&](Index other) { return masked_overlap(other, atom); });
+        const Real* const column = op_.gram->entry(0, atom);
+        const Index stride = op_.gram->stride;
+        return active_.meet([=](Index other) { return column[other * stride]; });
+    }
+
+    void admit_candidates(double pull, double enough) {
+        const double wanted = max(enough, STILL_WANTED * (pull - alpha_));
+        const bool takes_more = op_.mask || active_.size() * n_atoms_ >= DEAR_SWEEP;
+        for (bool is_first = true; pull - alpha_ >= wanted; pull = best_pull(), is_first = false) {
+            const Index atom = take_candidate(pull);
+            const double sign = residual_[atom] < 0 ? -1 : 1, explained = meet(atom);
+            const double excess = (is_first ? pull : sign * (target(atom) - explained)) - alpha_;
+            if (!(excess >= wanted)) continue;
+            const double own = op_.mask ? masked_overlap(atom, atom) : *op_.gram->entry(atom, atom);
+            const double extra = op_.beta + ridge(atom);
+            active_.admit(atom, sign, excess, own + extra, extra);
+            if (!takes_more) return;
+        }
+    }
+
+    // At the optimum for one alpha, goes to the next as in scalar.py. False if there is none.
+    bool approach_bound() {
+        const double length = *op_.lengths->entry(row_, 0);
+        double gap = length - op_.bound;
+        for (Index i = 0; i < active_.size(); ++i)
+            gap -= active_.coefficient(i) * (target(active_.atom(i)) + alpha_ * active_.sign(i));
+        (gap > 0 ? high_ : low_) = alpha_;
+        const bool is_met = __builtin_fabs(gap) <= op_.tol * op_.bound + 4 * EPSILON * length;
+        if (is_met || !(high_ - low_ > 4 * EPSILON * largest_)) return false;
+        const double slope = active_.slope();
+        double next = slope > 0 ? __builtin_sqrt(max(alpha_ * alpha_ - gap / slope, 0.0)) : 0;
+        if (!(max(low_, alpha_ / 2) < next && next < high_)) next = (low_ + high_) / 2;
+        active_.shift(next - alpha_);
+        alpha_ = next;
+        return true;
+    }
+
+    void write_code() const {
+        const Matrix output = *op_.output;
+        Vec overflow = {};  // correlations that overflowed make the loss NaN
+        for (Index c = 0; c < n_atoms_; c += LANES)
+            overflow += 0 * at(residual_, c), output.at(row_, c) = Vec{};
+        double norm = 0;
+        for (Index i = 0; i < active_.size(); ++i)
+            norm += __builtin_fabs(*output.entry(row_, active_.atom(i)) = active_.coefficient(i));
+        context_.job.row_losses[row_] += op_.alpha * norm + sum_of(overflow);
+    }
+
+    const Lasso& op_;
+    const Context& context_;
+    const Index row_, n_atoms_;
+    Real *const residual_, *const factors_;
+    ActiveSet active_;
+    double alpha_, largest_ = 0, low_ = 0, high_ = 0;  // the bound's alpha is between the last two
+    Vec pulls_[CANDIDATE_VECTORS], places_[CANDIDATE_VECTORS];
+};
 
 FASTNN_APART void run(const Lasso& op, const Context& context) {
     const Range rows = context.my_rows(*op.output);
     for (Index row = rows.begin; row < rows.end; ++row) {
         // Every admission lowers the cost, so only rounding could keep this going to the limit.
-        Index limit = 20 * op.gram->columns + 100;
-        while (limit >= 0) limit = solve(op, row, context, limit);
+        Index limit = 20 * op.gram->columns + 200;
+        while (limit >= 0) limit = Coder(op, row, context).solve(limit);
         renew_masks(*op.output, {row, row + 1});
     }
 }

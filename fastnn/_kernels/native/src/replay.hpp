@@ -44,9 +44,7 @@ Index scratch_bytes(const Descend& op) { return FixedTerms::scratch_bytes(op); }
 Index scratch_bytes(const Gather& op) {
     return op.output->table ? 0 : op.output->columns * sizeof(double);
 }
-Index scratch_bytes(const Lasso& op) {
-    return residual_bytes(op.gram->columns) + ActiveSet::bytes(op.gram->columns);
-}
+Index scratch_bytes(const Lasso& op) { return Coder::bytes(op); }
 Index scratch_bytes(const Loss& op) { return op.prediction->columns * sizeof(Vec); }
 
 std::size_t replay_scratch(const Job* job) {
@@ -105,9 +103,11 @@ void replay(const Job* job, const Worker& worker) {
         if (worker.rank == 0) job->losses[number] = collect_loss(context);
     }
     for_each_matrix(*job, worker, [&](const Matrix& matrix, Range rows) {
-        if (matrix.destination &&
-            !(copy_out(matrix, rows, view_of<Real>(*matrix.destination)) < HUGE_STATE))
-            __atomic_store_n(&job->is_beyond, 1, __ATOMIC_RELAXED);
+        if (!matrix.destination) return;
+        const Real largest = copy_out(matrix, rows, view_of<Real>(*matrix.destination));
+        if (largest < HUGE_STATE) return;
+        const Flag fault = largest < INFINITE ? Job::HUGE_STATE : Job::NOT_FINITE;
+        __atomic_fetch_or(&job->is_beyond, fault, __ATOMIC_RELAXED);
     });
 }
 

@@ -206,6 +206,18 @@ FASTNN_APART Real copy_out(const Matrix matrix, const Range rows, const View<Rea
             for (Index v = 0; v < n_vectors; ++v)
                 largest.add(x[v]), store_some(line + v * LANES, x[v], LANES);
         }
+    if (to.column_stride != 1 && to.row_stride == 1) {
+        for (Index c = 0; c < columns; c += LANES)
+            for (row = rows.begin; row < rows.end; row += LANES) {
+                Vec square[LANES];
+                FOR_UNROLLED (i, LANES)
+                    largest.add(square[i] = matrix.at(min(row + i, rows.end - 1), c));
+                transpose(square);
+                FOR_UNROLLED (i, LANES)
+                    if (c + i < columns) store_some(to.entry(row, c + i), square[i], rows.end - row);
+            }
+        return largest.value();
+    }
     for (; row < rows.end; ++row)
         for (Index c = 0; c < columns; c += LANES) {
             const Vec x = matrix.at(row, c);

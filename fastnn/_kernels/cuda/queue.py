@@ -1,0 +1,130 @@
+"""Single steps that the host does not wait for, on any stream."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastnn._base.types import Array
+from fastnn._kernels.arrays import address_of, all_finite, extremes
+from fastnn._kernels.contract import Domain, Routine
+from fastnn._kernels.cuda import arrays, records
+from fastnn._kernels.cuda.arrays import DeviceArray
+from fastnn._kernels.cuda.blas import WORKSPACE_BYTES, Gemm
+from fastnn._kernels.cuda.kernels import single
+
+if TYPE_CHECKING:
+    from fastnn._kernels.cuda.machine import CudaMachine
+
+
+class Queue:
+    """The job and its step number stay on the card, so that a graph's replays make new steps."""
+
+    def __init__(self, machine: CudaMachine, batches: Sequence[DeviceArray]) -> None:
+        self._machine, self._batches, self._device = machine, batches, machine.device
+        self._job, *parts, self.loss = arrays.carve(
+            self._device,
+            ((records.n_words(records.DeviceJobRecord),), np.int64),
+            ((1,), machine.dtype),
+            ((machine.batch_rows,), np.int64),
+            ((machine.layout.n_losses,), machine.dtype),
+            ((1,), np.float64),
+        )
+        self._addresses = [part.address for part in (*parts, self.loss)]
+        self._device.zero(parts[-1].address, parts[-1].size * machine.dtype.itemsize)
+        finish = single.finish_kernel(machine.dtype).on(1, self._job.address)
+        self._work = [*machine.one_step(self._job.address), finish]
+        # Other streams may be in cuBLAS at the same time.
+        has_products = any(isinstance(item, Gemm) for item in self._work)
+        self._room = arrays.empty(self._device, (WORKSPACE_BYTES * has_products,), np.uint8)
+        self._graph = self._device.graph(self._work, self._room.address)
+        self._target, self._begun_at = batches[0].as_argument, 0
+
+    def begin(self, seed: int, step: int) -> None:
+        machine, signed = self._machine, int(np.uint64(seed).view(np.int64))
+        shape = machine.batch_rows, machine.layout.n_losses, machine.memory.address
+        fields = 0, 1, step, 0, signed, False, 0, 1, 0, 0, *shape, 0, *self._addresses
+        image = records.pack(records.DeviceJobRecord._make(fields), machine.dtype)
+        self._device.upload(np.frombuffer(image, np.uint8), self._job.address)
+        self._device.synchronize()
+        self._begun_at = step
+
+    def take(self, X: Any) -> DeviceArray:
+        """Rows that are ready on the stream that will read them."""
+        if not arrays.is_on_a_gpu(X):
+            raise ValueError("X must be on the GPU, since a copy from the host would wait.")
+        table, width = arrays.adopt(self._device, X, "X", waits=False), self._batches[0].shape[1]
+        if table.shape[1:] != (width,) or not table.shape[0]:
+            raise ValueError(f"X must have some rows of {width} features, not shape {table.shape}.")
+        return table
+
+    def step(self, table: DeviceArray, rate: float, stream: int | None = None) -> None:
+        """On a caller's stream, or else the device's own."""
+        arguments = self._job.address, rate, *table.shape, *table.as_argument, *self._target
+        start = single.START.on(arrays.blocks_for(table), *arguments)
+        self._device.launch_then(start, self._graph, stream)
+
+    def lend(self) -> None:
+        """Note that other streams use this memory."""
+        for array in self._job, self._room, *self._batches, *self._machine.allocations:
+            array.note_shared()
+
+    def finish(self) -> tuple[int, float] | None:
+        """Wait for every stream. After any steps: the next one's number, and the last loss."""
+        self._device.wait_for_all()
+        number = int(np.asarray(self._job)[records.DeviceJobRecord._fields.index("start")])
+        return None if number == self._begun_at else (number, float(np.asarray(self.loss)[0]))
+
+
+class KeptMachine:
+    """A `KeptStep`. Its buffers' homes move to a call's arrays, and back."""
+
+    def __init__(self, machine: CudaMachine, routine: Routine, blanks: list[Array]) -> None:
+        self._machine, self._blanks, self._domain = machine, blanks, routine.domain
+        self._batches: Any = routine.tables
+        self._queue, self._lock = Queue(machine, self._batches), threading.Lock()
+        numbers = {address_of(blank): number for number, blank in enumerate(blanks)}
+        self._places = [
+            (buffer, number, buffer.home.strides != blanks[number].strides)
+            for buffer in routine.programs[0].buffers
+            if buffer.home is not None
+            and (number := numbers.get(address_of(buffer.home))) is not None
+        ]
+
+    def derive(
+        self, given: list[Array], n_checked: int, tables: tuple[Array, ...], seed: int, step: int
+    ) -> float | None:
+        if not (self._is_within(tables[0]) and all(map(all_finite, given[:n_checked]))):
+            return None
+        machine = self._machine
+        with self._lock:
+            try:
+                self._move_to(given)
+                machine.load()
+                for batch, table in zip(self._batches[1:], tables[1:], strict=True):
+                    batch[...] = table
+                self._queue.begin(seed, step)
+                self._queue.step(rows := arrays.to_device(machine.device, tables[0]), 0.0)
+                loss = float(np.asarray(self._queue.loss)[0])
+                del rows  # only now has it been read
+                if not (np.isfinite(loss) and machine.is_finite()):
+                    return np.nan
+                machine.store()
+                return loss
+            finally:
+                self._move_to(self._blanks)
+
+    def _is_within(self, table: Array) -> bool:
+        if self._domain == Domain.GAPS:
+            return True
+        (low, high), top = extremes(table), float(np.finfo(self._machine.dtype).max)
+        return 0 <= low <= high <= 1 if self._domain == Domain.UNIT else -top <= low <= high <= top
+
+    def _move_to(self, homes: list[Array]) -> None:
+        for buffer, number, is_turned in self._places:
+            own = homes[number]
+            buffer.home = own[None] if own.ndim == 1 else own.T if is_turned else own
+        self._machine.find_homes()

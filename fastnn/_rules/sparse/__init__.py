@@ -1,0 +1,1 @@
+"""Sparse coding, and predictive sparse decomposition (Chen, Algorithm 28.2)."""
