@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ PAGES = {
 }
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
-ON_A_GPU = "docs/gpu.md"
+ON_A_GPU, WITH_FRAMEWORKS = "docs/gpu.md", "docs/frameworks.md"
 SLOW = ("docs/scaling-out.md",)
 
 
@@ -63,11 +64,20 @@ def commands(page):
     [
         pytest.param(page, marks=[pytest.mark.long] * (page in SLOW))
         for page in PAGES
-        if blocks(page, "python") and page != ON_A_GPU
+        if blocks(page, "python") and page not in (ON_A_GPU, WITH_FRAMEWORKS)
     ],
 )
 def test_examples_run(page):
     run_examples(page)
+
+
+@pytest.mark.long
+def test_framework_examples_run():
+    """In a process of its own, because JAX's threads would make later forks unsafe."""
+    if not all(map(find_spec, ["torch", "jax"])):
+        pytest.skip("needs torch and jax")
+    script = "\n".join([*blocks(WITH_FRAMEWORKS, "python"), "print('done')"])
+    assert "done" in run_python(script, JAX_PLATFORMS="cpu")
 
 
 def test_gpu_examples_run(backend, emulated_card, monkeypatch):
