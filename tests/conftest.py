@@ -1,4 +1,6 @@
+import ctypes
 import signal
+import weakref
 
 import numpy as np
 import pytest
@@ -102,13 +104,19 @@ def _compile_numba(worker_id):
 def emulated_card(pytestconfig):
     """The emulator's counters, or None on a real card."""
     if pytestconfig.getoption("cuda") != "emulator":
-        return None
+        yield None
+        return
     from fastnn._kernels.cuda import compiler
 
     from .cuda.emulator import install
 
     compiler.machine_code = compiler.ptx
-    return install()
+    yield install()
+    # cuda.core frees what is left once Python, and so the emulator, has stopped.
+    from fastnn._kernels.cuda import device
+
+    leftovers = device._open, dict(weakref.finalize._registry)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(leftovers))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,4 +29,4 @@ def without_hidden(X: Any, mask: Any) -> tuple[Any, Array]:
         frame = nw.from_native(X)
         columns = dict(zip(frame.columns, cleared.astype(float).T, strict=True))
         cleared = nw.from_dict(columns, backend=nw.get_native_namespace(frame)).to_native()
-    return cleared, flags.reshape(len(flags), -1).view(np.uint8)
+    return cleared, flags.reshape(len(flags), math.prod(flags.shape[1:])).view(np.uint8)

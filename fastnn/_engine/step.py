@@ -47,6 +47,12 @@ class Layer:
     blend: tuple[Buffer, Buffer] | None = None
     """A column of shares, and the inputs that make up the rest of each row's."""
 
+    def __post_init__(self) -> None:
+        _require(
+            isinstance(self.weights, Buffer), "A Layer takes buffers, as step.parameter gives."
+        )
+        _require(isinstance(self.activation, Activation), "A Layer's activation is an Activation.")
+
     @property
     def shape(self) -> tuple[int, int]:
         rows, columns = self.weights.rows, self.weights.columns
@@ -169,6 +175,10 @@ class Step:
         """The arrays that the optimiser moves, by name."""
         return {name: cast(Array, own.home) for own, (name, _) in self._parameters.items()}
 
+    @property
+    def changes_state(self) -> bool:
+        return any(buffer.stored for op in self._operations for buffer in op.written())
+
     def filled(self, value: float, columns: int) -> Buffer:
         return self.constant(np.full(columns, value))
 
@@ -215,6 +225,7 @@ class Step:
     # Layers
 
     def forward(self, x: Buffer, layer: Layer, into: Buffer | None = None) -> Buffer:
+        _require(isinstance(layer, Layer), "A product takes a Layer, such as Layer(weights).")
         output = into or self.like(x, layer.shape[1], sparse=layer.activation == Activation.RELU)
         self._affine(x, layer, output)
         return output
@@ -497,6 +508,7 @@ def _require_alike(buffer: Buffer, other: Buffer) -> None:
 def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:
     _require(0 < len(terms) <= MOST_TERMS, f"A sum has from 1 to {MOST_TERMS} terms.")
     for term in terms:
+        _require(isinstance(term, Term), "A gradient is made of Term(a, b) and step.mean(a).")
         _require(term.weight != 0, "A term's weight cannot be 0: leave the term out.")
         _require_rows(term.left, term.right)
         _require_width(term.left, target.rows)

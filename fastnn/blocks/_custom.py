@@ -123,7 +123,9 @@ class CustomBlock(Block):
         self.initialize(self._engine().evaluate(scaled.feed.only(rows)), rng)
         for name in self._parameter_names:
             try:
-                f.need(name in vars(self), "must be set")
+                f.need(
+                    name in vars(self), 'must be set, since only "units" and "features" are known'
+                )
                 setattr(self, name, np.array(getattr(self, name), self.dtype))
                 self._attributes[name].field(getattr(self, name), sizes)
             except ValueError as error:
@@ -138,6 +140,8 @@ class CustomBlock(Block):
                         f"The parameter {name!r} is none of the block's declared weights, so what "
                         "it learns would be lost. Pass those, or their transpose, with no copy."
                     )
+            if not step.changes_state:
+                raise ValueError("The rule learns nothing: it needs a step.descend.")
 
         return checked
 

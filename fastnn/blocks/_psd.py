@@ -33,6 +33,7 @@ from fastnn.blocks._filters import FilterBlock
 AUTO_ALPHA = 0.1  # of the rows' root-mean-square length
 NOISE_ALPHA = 2.5  # deviations of the noise that a bound on the error allows
 TANH_BETA = 0.1
+FIRST_WEIGHTS = 0.25  # of a shrinkage encoder, as a share of the atoms
 FEWEST_STEPS = 600
 
 
@@ -218,9 +219,18 @@ class PSD(FilterBlock):
         dictionary /= np.linalg.norm(dictionary, axis=1, keepdims=True)
         self.components_, self.encoder_ = dictionary.astype(self.dtype), self._unit
         self.encoder_weights_ = self.components_.copy("C" if self.convolutions_ else "F")
-        self.encoder_weights_ *= 1 if self.encoder_ == "tanh" else 0.25
+        self.encoder_weights_ *= 1 if self.encoder_ == "tanh" else FIRST_WEIGHTS
         self.encoder_intercept_ = np.zeros(atoms, self.dtype)
-        self.gain_ = np.full(atoms, 0.02 if self.convolutions_ else 0.1, self.dtype)
+        self.gain_ = np.full(atoms, self._first_gain(), self.dtype)
+
+    def _first_gain(self) -> float:
+        """One at which the first codes do not overshoot, or their units would be turned off."""
+        atoms = self.components_
+        if self.convolutions_ or self.encoder_ == "tanh":
+            return min(0.6 / len(atoms), 0.1) if self.convolutions_ else 0.1
+        gram = atoms @ atoms.T if len(atoms) < atoms.shape[1] else atoms.T @ atoms
+        gain = min(1 / (FIRST_WEIGHTS * np.linalg.norm(gram)), 1)
+        return float(f"{gain:.2g}")  # the last bits depend on BLAS's threads
 
     def _rule(self, scaled: Feed) -> Rule:
         if self.encoder != "auto" or self.encoder_ != "tanh":

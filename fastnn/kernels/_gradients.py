@@ -138,7 +138,7 @@ class Gradients:
         """The mean loss of X's rows, and the arrays to subtract from the parameters.
 
         `out` is a tuple that receives those, with the parameters' shapes and dtype. If the result
-        is not finite, the error leaves no gradient there.
+        is not finite, a ValueError is raised and `out` may hold NaN.
         """
         request = self._request(out)
         loss = self._work.derive(request, X, sample_weight, self._seed, self.next_step)
@@ -147,10 +147,8 @@ class Gradients:
 
     def _request(self, out: Any) -> Request:
         """Viewing and checking the arrays takes longer than a small step."""
-        values = [
-            *self._given.values(),
-            *(out if isinstance(out, tuple | list) else [out] * (out is not None)),
-        ]
+        outs = [] if out is None else one_for_each(self._work.learner, out, "out").values()
+        values = [*self._given.values(), *outs]
         places = [*map(whereabouts, values)]
         if self._last and self._last[0] == places:
             request = self._last[1]

@@ -134,6 +134,7 @@ def psd_gradients(
 
     The parameters are as there, but `sample_weight` gives weighted means, and `out` is a tuple that
     receives the gradients. The encoder's three are those of the cost divided by `beta`.
+    After your update, scale each atom back to unit length.
     """
     learner = _Decomposition(alpha, beta, positive)
     given = {"dictionary": dictionary, "W": W, "bias": bias, "gain": gain}

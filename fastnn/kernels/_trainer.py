@@ -120,7 +120,8 @@ class Trainer:
         Returns
         -------
         DeviceArray of shape (1,)
-            The rows' mean loss in float64, for later work on that stream. Each step overwrites it.
+            The rows' mean loss in float64, for later work on that stream, or after `sync`.
+            Each step overwrites it.
         """
         check_settings(learning_rate=learning_rate)
         if self._queue is None:
@@ -162,7 +163,8 @@ class Trainer:
     def _catch_up(self) -> None:
         """Wait for the steps that have been queued, or replayed from a graph."""
         if self._queue and (made := self._queue.finish()):
-            next_step, loss = made
+            next_step, loss, first_loss = made
+            self._first_loss = self._first_loss or first_loss
             self._note(next_step, self._rate, loss)
 
     def sync(self) -> None:
@@ -186,6 +188,8 @@ class Trainer:
         for name, own in self._own.items():
             own[...] = views.get(name, 0)
         self._machine.load()
+        if self._queue:  # which waits for the load, as other streams would not
+            self._queue.begin(self._seed, self.next_step)
         self._first_loss = self._loss = 0.0
 
     def _view_given(self) -> Arrays:

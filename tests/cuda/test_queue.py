@@ -92,3 +92,28 @@ def test_a_second_gradient_builds_and_frees_nothing_outside_the_pool(card, devic
     rule.gradients(rule.X, weights, backend="cuda")
     assert card.calls["cuGraphLaunch"] == 1
     assert not card.calls.keys() & {"cuMemAlloc", "cuMemFree", "cuStreamBeginCapture"}
+
+
+def test_rows_may_be_dropped_and_weights_reloaded_between_queued_steps(device):
+    rule, stream = RULES["cd"], int(device._call(driver.cuStreamCreate, 1))
+    (expected, _), weights = stepped(rule, [rule.X[:9]]), rule.arrays()
+    with rule.prepare(weights, backend="cuda") as trainer:
+        trainer.enqueue(arrays.to_device(device, rule.X[:9]), 0.1, stream=stream)
+        arrays.to_device(device, rule.X[9:])
+    assert_same_bits(weights, expected)
+    X = arrays.to_device(device, rule.X[:9])
+    weights[0][...] = 0
+    trainer.reload()
+    trainer.enqueue(X, 0, stream=stream)
+    device._call(driver.cuStreamSynchronize, stream)
+    fresh = rule.gradients(rule.X[:9], weights, step=1)[0]
+    assert np.asarray(trainer._queue.loss)[0] == pytest.approx(fresh)
+
+
+def test_a_blow_up_that_stays_finite_is_found_at_sync(device):
+    rule = RULES["tied"]
+    trainer = rule.prepare(rule.arrays(np.float64), loss="squared_error", backend="cuda")
+    for _ in range(9):
+        trainer.enqueue(arrays.to_device(device, rule.X[:10]), 10)
+    with pytest.raises(DivergenceError):
+        trainer.sync()

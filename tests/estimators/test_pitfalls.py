@@ -280,7 +280,7 @@ def test_wrong_feature_count(model, rows):
         RBM(8, input_range="scale", **SHORT),
         AutoEncoder(8, input_range="scale", **SHORT),
         DeepBoltzmannMachine((8, 4), input_range="scale", **SHORT),
-        *(MODELS[name] for name in MODELS if name not in (*UNIT_RANGE, "psd")),
+        *(MODELS[name] for name in MODELS if name not in (*UNIT_RANGE, "psd", "conv psd")),
     ],
     ids=str,
 )

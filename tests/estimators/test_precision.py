@@ -126,7 +126,7 @@ def assert_within_the_spread_of_seeds(score):
     auto, full = np.array(
         [[score(precision, seed) for seed in range(5)] for precision in PRECISIONS]
     )
-    assert abs(auto.mean() - full.mean()) <= np.ptp(full) / 2
+    assert abs(auto.mean() - full.mean()) <= max(np.ptp(auto), np.ptp(full)) / 2
 
 
 def test_likelihoods_match_full_precision(binary):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_iris
 
 from fastnn import PSD, Conv, DeepClassifier, StackedEncoder
 
@@ -35,6 +36,16 @@ def test_it_recovers_a_dictionary_and_predicts_its_codes(encoder):
     assert encoder == "tanh" or np.mean(fast == 0) > 0.6
 
 
+@pytest.mark.parametrize("offset", [0, 100])
+def test_the_encoder_survives_atoms_that_are_all_alike(offset):
+    psd = PSD(random_state=0).fit(X := load_iris().data + offset)
+    found, least = (
+        coding.lasso_cost(X, psd.components_, H, psd.alpha_).mean()
+        for H in (psd.transform(X), psd.exact_codes(X))
+    )
+    assert found < 1.1 * least
+
+
 def test_a_stream_of_single_rows_recovers_it_too():
     (X, atoms), psd = planted(3000), PSD(16, alpha=6, random_state=0)
     psd.partial_fit(X[:20])
@@ -64,11 +75,11 @@ def test_codes_are_in_the_units_of_the_data(digits, unit):
         np.testing.assert_allclose(psd.exact_codes(X), coding.lasso(X, D, 40, 0.5, fast), atol=0.02)
 
 
-def encoder_slopes(psd, X, hastes=(1, 1, 1)):
-    """The encoder's arrays, and the gradients that one more step subtracts from them."""
-    before = [own.copy() for own in psd._parameters()[1:]]
-    after = psd.partial_fit(X)._parameters()[1:]
-    return before, [(a - b) / (1e-3 * h) for a, b, h in zip(before, after, hastes, strict=True)]
+def encoder_slopes(psd, X):
+    """The encoder's arrays, and the gradients that one more step moves them by."""
+    W, b, gain = before = [own.copy() for own in psd._parameters()[1:]]
+    new_W, new_b, new_gain = psd.partial_fit(X)._parameters()[1:]
+    return before, [(W - new_W) / 1e-3, (b - new_b) / 1e-3, np.log(gain / new_gain) / 1e-2]
 
 
 def test_a_step_follows_the_statistics_and_the_encoder_s_own_cost(backend):
@@ -143,7 +154,7 @@ def test_a_step_of_filters(backend, monkeypatch):
     errors = ((H @ D - rows) * roots).reshape(x.shape)
     moved = atoms - 12e-3 * convolution.outer(errors, H.reshape(4, 1, 5, 2), (1, 2)) / 20
     expected = moved.reshape(2, -1) / np.linalg.norm(moved.reshape(2, -1), axis=1, keepdims=True)
-    assert_gradients(cost, *encoder_slopes(psd, X, (1, 1, 0.1)), rng)
+    assert_gradients(cost, *encoder_slopes(psd, X), rng)
     np.testing.assert_allclose(psd.components_, expected, atol=2e-6)
 
 

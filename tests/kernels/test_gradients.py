@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fastnn import kernels
 
-from ..support import assert_close, assert_same_bits
+from ..support import assert_close, assert_same_bits, tied_layer
 from .test_training import RULES
 
 PREPARE = {
@@ -137,3 +137,11 @@ def test_pytorch_parameters_are_followed_wherever_they_go():
         loss, _ = gradients(X.requires_grad_(), out=[own.grad for own in module])
         expected = afresh("cd", rule.X, [own.detach().numpy().copy() for own in module], step)
         assert_close([loss, *(own.grad.clone().numpy() for own in module)], expected, np.float32)
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (1, 5), (1, 1)])
+def test_one_unit_on_either_side(backend, shape):
+    rng = np.random.default_rng(0)
+    X, layer = rng.random((6, shape[1])), tied_layer(rng, *shape)
+    loss, found = RULES["tied"].gradients(X, layer, backend=backend)
+    assert_close([loss, *found], afresh("tied", X, layer), np.float32)

@@ -31,7 +31,8 @@ class DeviceArray:
     """An array on an NVIDIA GPU.
 
     ``cupy.asarray``, ``torch.from_dlpack`` and ``numba.cuda.as_cuda_array`` take it without a
-    copy, and ``numpy.asarray`` copies it to the host. No work on it is ever still under way.
+    copy, and ``numpy.asarray`` copies it to the host. No work on it is still under way, unless it
+    is from `Trainer.enqueue`.
     """
 
     device: Device

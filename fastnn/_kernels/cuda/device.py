@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ _NOT_CAPTURING = driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
 _OUT_OF_MEMORY = MemoryError, core.CUDAOutOfMemoryError
 _NO_WAIT = -1  # as a stream of DLPack
 # Larger blocks go straight back to the card, where the stall is nothing beside the work on them.
-LARGEST_POOLED, MOST_IDLE = 2**25, 2**28
+LARGEST_POOLED, POOL_BYTES = 2**27 + 2**20, 2**28
 
 
 class Allocation:
@@ -104,13 +105,16 @@ class Device:
             self.capability = tuple(card.compute_capability)
             self.n_processors = card.properties.multiprocessor_count
             self.shared_bytes = card.properties.max_shared_memory_per_block_optin
-        # The pool gives nothing back until it is trimmed, when no stream can be using it.
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self._call(
-            driver.cuMemPoolSetAttribute, self._pool.handle, threshold, driver.cuuint64_t(2**62)
+            driver.cuMemPoolSetAttribute,
+            self._pool.handle,
+            threshold,
+            driver.cuuint64_t(POOL_BYTES),
         )
-        self._stream, self._must_wait, self._freed = self._queue.handle, False, 0
-        self._recording = threading.Lock()
+        self._stream, self._recording = self._queue.handle, threading.RLock()
+        self._parked: deque[Any] = deque()
+        """Buffers that have been dropped, but that other streams may still be reading."""
         self._functions: dict[Kernel, Any] = {}
 
     @contextmanager
@@ -144,13 +148,12 @@ class Device:
         return self._call(driver.cuMemGetInfo)[0]
 
     def allocate(self, n_bytes: int) -> Allocation:
-        if self._freed > MOST_IDLE:
-            self._trim(MOST_IDLE // 2)
-        elif self._must_wait:
+        if self._parked:
             self.wait_for_all()
         with suppress(*_OUT_OF_MEMORY):
             return self._allocate(n_bytes)
-        self._trim(0)
+        self.wait_for_all()
+        self._call(driver.cuMemPoolTrimTo, self._pool.handle, 0)
         try:
             return self._allocate(n_bytes)
         except _OUT_OF_MEMORY:
@@ -166,20 +169,14 @@ class Device:
             return Allocation(address, lambda _: self._release(lambda: driver.cuMemFree(address)))
         with self.current():
             buffer = self._pool.allocate(n_bytes, stream=self._queue)
-        self._freed = max(self._freed - n_bytes, 0)
 
         def free(is_shared: threading.Event) -> None:
-            # To wait here would spoil another library's recording, so the next allocation does.
-            self._must_wait |= is_shared.is_set()
-            self._freed += n_bytes
-            self._release(buffer.close)
+            if is_shared.is_set():  # to wait here would spoil another library's recording
+                self._parked.append(buffer)
+            else:
+                self._release(buffer.close)
 
         return Allocation(int(buffer.handle), free)
-
-    def _trim(self, n_bytes: int) -> None:
-        self.wait_for_all()
-        self._call(driver.cuMemPoolTrimTo, self._pool.handle, n_bytes)
-        self._freed = n_bytes
 
     def zero(self, address: int, n_bytes: int) -> None:
         self._call(driver.cuMemsetD8Async, address, 0, n_bytes, self._stream)
@@ -200,9 +197,12 @@ class Device:
         self._call(driver.cuStreamSynchronize, self._stream)
 
     def wait_for_all(self) -> None:
-        """For every library's streams."""
-        self._must_wait = False
-        self._call(driver.cuCtxSynchronize)
+        """For every library's streams. It would spoil a graph that we were recording."""
+        with self._recording:
+            parked = [self._parked.popleft() for _ in range(len(self._parked))]
+            self._call(driver.cuCtxSynchronize)
+        for buffer in parked:
+            self._release(buffer.close)
 
     def view(self, array: Any, by_dlpack: bool, waits: bool = True) -> Any:
         """A description of any library's array. Our stream may be made to wait for its own."""

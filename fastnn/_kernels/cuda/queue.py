@@ -25,15 +25,16 @@ class Queue:
 
     def __init__(self, machine: CudaMachine, batches: Sequence[DeviceArray]) -> None:
         self._machine, self._batches, self._device = machine, batches, machine.device
-        self._job, *parts, self.loss = arrays.carve(
+        self._job, *parts, self._losses = arrays.carve(
             self._device,
             ((records.n_words(records.DeviceJobRecord),), np.int64),
             ((1,), machine.dtype),
             ((machine.batch_rows,), np.int64),
             ((machine.layout.n_losses,), machine.dtype),
-            ((1,), np.float64),
+            ((2,), np.float64),
         )
-        self._addresses = [part.address for part in (*parts, self.loss)]
+        self.loss = self._losses[:1]
+        self._addresses = [part.address for part in (*parts, self._losses)]
         self._device.zero(parts[-1].address, parts[-1].size * machine.dtype.itemsize)
         finish = single.finish_kernel(machine.dtype).on(1, self._job.address)
         self._work = [*machine.one_step(self._job.address), finish]
@@ -49,6 +50,7 @@ class Queue:
         fields = 0, 1, step, 0, signed, False, 0, 1, 0, 0, *shape, 0, *self._addresses
         image = records.pack(records.DeviceJobRecord._make(fields), machine.dtype)
         self._device.upload(np.frombuffer(image, np.uint8), self._job.address)
+        self._device.zero(self._losses.address + 8, 8)
         self._device.synchronize()
         self._begun_at = step
 
@@ -59,6 +61,7 @@ class Queue:
         table, width = arrays.adopt(self._device, X, "X", waits=False), self._batches[0].shape[1]
         if table.shape[1:] != (width,) or not table.shape[0]:
             raise ValueError(f"X must have some rows of {width} features, not shape {table.shape}.")
+        table.note_shared()
         return table
 
     def step(self, table: DeviceArray, rate: float, stream: int | None = None) -> None:
@@ -72,11 +75,15 @@ class Queue:
         for array in self._job, self._room, *self._batches, *self._machine.allocations:
             array.note_shared()
 
-    def finish(self) -> tuple[int, float] | None:
-        """Wait for every stream. After any steps: the next one's number, and the last loss."""
+    def finish(self) -> tuple[int, float, float] | None:
+        """Wait for all streams. After any steps: the next one's number, and the last and first loss."""
         self._device.wait_for_all()
         number = int(np.asarray(self._job)[records.DeviceJobRecord._fields.index("start")])
-        return None if number == self._begun_at else (number, float(np.asarray(self.loss)[0]))
+        return None if number == self._begun_at else (number, *np.asarray(self._losses).tolist())
+
+
+def _outline(array: Array) -> tuple[Any, ...]:
+    return array.shape, array.strides
 
 
 class KeptMachine:
@@ -88,7 +95,7 @@ class KeptMachine:
         self._queue, self._lock = Queue(machine, self._batches), threading.Lock()
         numbers = {address_of(blank): number for number, blank in enumerate(blanks)}
         self._places = [
-            (buffer, number, buffer.home.strides != blanks[number].strides)
+            (buffer, number, _outline(buffer.home) != _outline(blanks[number]))
             for buffer in routine.programs[0].buffers
             if buffer.home is not None
             and (number := numbers.get(address_of(buffer.home))) is not None

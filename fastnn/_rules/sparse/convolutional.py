@@ -20,7 +20,7 @@ from fastnn._rules.sparse.learning import normalize
 
 TRAINING_ITERATIONS, ROUND_ITERATIONS, MOST_ROUNDS = 20, 200, 100
 POWER_ITERATIONS = 50
-ATOM_HASTE, GAIN_HASTE = 12.0, 0.1  # gains are small, since a pixel meets so many codes
+ATOM_HASTE = 12.0  # at the encoder's rate, filters stay smeared over their windows
 MARGIN = 1.1  # power iteration comes from below
 STIR = 0.1  # of a probe's length, so that it keeps a little of every direction
 
@@ -181,6 +181,4 @@ class ConvolutionalDecomposition:
         normalize(atoms.weights)
         layer.descend(layer.outer(x, Maps(at_sums), share))
         by_map = reduce(step.total(step.mean(at_gain)), Reduction.SUM, maps.T)
-        with step.hastening(gain, GAIN_HASTE):
-            step.descend(gain, step.mean(by_map, share))
-        own.hold(gain)
+        own.descend_gain(gain, step.mean(by_map, share))

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import clip
+from fastnn._engine.columns import apply, clip
 from fastnn._engine.dense import Dense
 from fastnn._engine.step import Step
-from fastnn._kernels.ops import Activation, Buffer, Cost
+from fastnn._kernels.ops import Activation, Buffer, Cost, Function, Term
 from fastnn._rules.sparse.coding import Objective
 
-STEEP, LEAST_GAIN = 1e30, 1e-4
+STEEP = 1e30
+GAIN_HASTE, LEAST_GAIN = 10.0, 1e-6
 
 
 def shrink(x: Buffer, threshold: float, positive: bool, into: Buffer | None = None) -> Buffer:
@@ -49,10 +50,14 @@ class Encoder(NamedTuple):
     def activation(self) -> Activation:
         return Activation.TANH if self.kind == "tanh" else Activation.IDENTITY
 
-    def hold(self, gain: Buffer) -> None:
-        """A code keeps the sign of its unit."""
-        if self.kind != "tanh":
-            gain.step.multiply_add(gain, bounds=(LEAST_GAIN, math.inf), into=gain)
+    def descend_gain(self, gain: Buffer, term: Term) -> None:
+        """Shrinking units' gains move by factors. Where many atoms overlap, they are very small."""
+        step = gain.step
+        before = None if self.kind == "tanh" else step.multiply_add(gain)
+        step.descend(gain, term)
+        if before:
+            factors = apply(Function.EXP, GAIN_HASTE * (gain - before), -1, 1)
+            step.multiply_add(before, factors, bounds=(LEAST_GAIN, math.inf), into=gain)
 
     def frozen(self, threshold: float) -> Dense:
         if self.kind == "shrinkage":

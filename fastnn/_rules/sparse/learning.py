@@ -62,8 +62,7 @@ class PredictiveSparseDecomposition:
             codes, lambda h: step.forward(h, Layer(gram)) - correlations
         )
         step.descend_layer(layer, x, at_sums)
-        step.descend(gain, step.mean(at_gain))
-        own.hold(gain)
+        own.descend_gain(gain, step.mean(at_gain))
 
 
 def _follow(statistics: Statistics, atoms: Buffer, codes: Buffer, x: Buffer) -> None:

@@ -58,7 +58,7 @@ START = Kernel(_start, BLOCK)
 
 @functools.cache
 def finish_kernel(dtype: np.dtype) -> Kernel:
-    """Leave the mean loss, and count the step."""
+    """Leave the mean loss, beside that of the first step, and count the step."""
     real = dtype.type
 
     def finish(address: int) -> None:
@@ -66,7 +66,9 @@ def finish_kernel(dtype: np.dtype) -> Kernel:
         loss = step_loss(job, 0, real(0))
         sync_warp()
         if lane() == 0:
-            pointer(job.losses, np.float64)[0] = loss / job.n_rows
+            losses = pointer(job.losses, np.float64)
+            losses[0] = loss / job.n_rows
+            losses[1] = losses[1] if losses[1] != 0 else losses[0]
             pointer(address, np.int64)[STEP] = job.start + 1
 
     return Kernel(finish, WARP, variant=f"of_{dtype}")
