@@ -1,13 +1,12 @@
 """The file that keeps each benchmark's latest figures."""
 
 import json
-import platform
-import re
 from dataclasses import asdict
 from importlib.metadata import distributions, version
 from pathlib import Path
 
 import fastnn
+from fastnn._cli.bench.ceilings import processor
 
 from . import N_THREADS
 from .scoreboard import Figure, Measurement, Skipped, Speed
@@ -28,12 +27,6 @@ PACKAGES = {
 }
 
 Figures = dict[str, list[Figure]]  # by pytest's name for the benchmark
-
-
-def processor() -> str:
-    path = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", path.read_text()) if path.exists() else None
-    return name[1] if name else platform.machine()
 
 
 def this_machine() -> str:

@@ -18,7 +18,7 @@ from fastnn._cli.bench import ceilings, workloads
 from fastnn._cli.bench.timing import Contender, one_round, require, verify
 from fastnn._cli.bench.training import synthetic
 
-from . import N_THREADS, figures, records
+from . import N_THREADS, records
 
 ROUNDS = 12
 RETRIES = 4  # each is as many rounds again, of the suspects alone
@@ -145,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.guard")
     parser.add_argument("--record", action="store_true", help="write the speeds to recorded.json")
     arguments, instruction_set = parser.parse_args(), fastnn.configuration()["instruction_set"]
-    hardware = f"{instruction_set}, {figures.processor()}"
+    hardware = f"{instruction_set}, {ceilings.processor()}"
     if arguments.record:
         turns = take_turns(checked_pairs(), ROUNDS_TO_RECORD)
         records.record(hardware, {name: relative_speed(t) for name, t in turns.items()})

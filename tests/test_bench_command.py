@@ -36,6 +36,7 @@ def test_json(brief, capsys):
     assert (cd_k["kernel"], tied["kernel"], cd_k["shape"]) == ("cd_k", "tied_backprop", [40, 24])
     assert cd_k["rows_per_second"] == 2048
     assert cd_k["peers"] == {"scikit-learn": {"rows_per_second": 2048, "ratio": 1}}
+    assert (cd_k["spread"], report["processor"]) == ([2048, 2048], ceilings.processor())
     flops = 2 * 100**3 * 3 * command.CEILING_CALLS
     assert cd_k["ceiling"]["rate"] == pytest.approx(flops / 1e9)
     assert cd_k["ceiling"]["share"] == pytest.approx(2048 * 10 * 40 * 24 / flops)
@@ -105,6 +106,7 @@ def test_a_library_is_shown_at_its_fastest():
 
 @pytest.mark.long
 def test_with_the_installed_peers():
-    arguments = "-m fastnn bench --kernel cd_k --shape 33x17 --batch-size 25 --threads 1"
+    arguments = "-m fastnn bench --kernel cd_k gibbs cd_k_gradients predict sparse_code --k 2 "
+    arguments += "--shape 33x17 --batch-size 25 --threads 1"
     printed = run_python(None, *arguments.split())
     assert all(f"\n  {peers.NAMES[package]} " in printed for package in peers.installed())

@@ -52,8 +52,8 @@ class Work:
 CD_1 = Work(
     synthetic.binary_digits,
     partial(kernels.cd_k, k=1),
-    torch_blocks.cd_1_rule,
-    jax_blocks.cd_1_step,
+    torch_blocks.cd_rule,
+    jax_blocks.cd_step,
 )
 DENOISING = Work(
     synthetic.grey_digits,

@@ -31,7 +31,7 @@ from fastnn._rules.boltzmann.mixture_fit import ROWS, MixtureFit
 from fastnn._rules.boltzmann.tempering import Ladders
 from fastnn.blocks._balancing import Balancer
 from fastnn.blocks._boltzmann_settings import HIDDEN, MOST_LADDERS, BoltzmannSettings
-from fastnn.blocks._distribution import DRAWS, Distribution
+from fastnn.blocks._distribution import Distribution
 from fastnn.blocks._unsupervised import Extras
 from fastnn.blocks._watching import HeldOutLikelihood, Snapshots
 
@@ -175,8 +175,8 @@ class BoltzmannBlock(BoltzmannSettings):
         self.offset_hidden_ = np.full(width, activity, self.dtype)
         self.intercept_hidden_[:] = logit(activity) if self.hidden == "binary" else 0
         self.chains_ = self.ladders_ = self.swap_rates_ = None
-        self.n_draws_, self.snapshots_ = 0, []
-        kept_by(self).pop(DRAWS, None)
+        self.snapshots_ = []
+        self._begin_draws()
 
     def _learn(self, scaled: Feed, partial: bool, extras: Extras) -> None:
         n_rows, is_clustered = scaled.n_rows, False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import warnings
 from dataclasses import replace
@@ -47,7 +46,7 @@ LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
 )
 SWEEP = Question("_record_sweep", "_read_start")
 FREE_ENERGY = Question("_record_free_energy", "_read_whole_rows")
-DRAWS, KNOWN = "draws", "known"
+KNOWN = "known"
 ODD_STRIDE = 0x9E3779B97F4A7C15  # between the seeds of a model's calls
 FAILED_SHARE, FEWEST_JUDGED = 0.05, 100  # of the samples, in effective chains; and samples
 
@@ -227,12 +226,6 @@ class Distribution(TiedBlock):
         if random_state is not None or not self.__sklearn_is_fitted__():
             return draw_seed(np.random.default_rng(draw_seed(random_state)))
         return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
-
-    def _count_draw(self) -> int:
-        """The counter is kept apart from `n_draws_`, which a `partial_fit` beside us puts back."""
-        counter = kept_by(self).setdefault(DRAWS, itertools.count(self.n_draws_ + 1))
-        self.n_draws_ = number = next(counter)
-        return number
 
     def _sampler(self, random_state: Any) -> np.random.Generator:
         if random_state is not None:

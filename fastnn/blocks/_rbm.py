@@ -13,15 +13,20 @@ from fastnn._base.checks import (
 from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
+from fastnn._engine.step import Step
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, setting
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import check_columns
-from fastnn._rules.boltzmann.annealing import cumulants
+from fastnn._kernels.ops import Buffer, Source
+from fastnn._rules.boltzmann.conditionals import log_conditionals
+from fastnn._rules.boltzmann.machine import Machine
 from fastnn._rules.boltzmann.mixture import Mixture
 from fastnn.blocks._binary import BinaryBlock
 from fastnn.blocks._pooled import PooledMachine
 from fastnn.blocks._unsupervised import Extras
+
+UNITS_AT_ONCE = 64  # in one step of an exact pseudo-likelihood
 
 
 @declared
@@ -88,30 +93,22 @@ class RBM(PooledMachine, BinaryBlock):
         Unless `exact`, it is estimated without bias from one random unit per row. That is the same
         unit in every call, unless `random_state` is given.
         """
-        chunks = self._engine(np.float64).chunks(self._as_scored(self._read_whole_rows(X)))
-        rng = self._repeatable(random_state)
-        n_units = self.n_features_in_
+        feed, rng = self._as_scored(self._read_whole_rows(X)), self._repeatable(random_state)
+        n_units, total = self.n_features_in_, np.zeros(feed.n_rows)
+        if not exact:
+            units = rng.integers(n_units, size=feed.n_rows)
+            return n_units * self._log_conditionals(feed, units, 1)
+        for first in range(0, n_units, UNITS_AT_ONCE):
+            count = min(UNITS_AT_ONCE, n_units - first)
+            total += self._log_conditionals(feed, np.full(feed.n_rows, first), count)
+        return total
 
-        def score(v: Array) -> Array:
-            units = range(n_units) if exact else [rng.integers(n_units, size=len(v))]
-            inputs = None if self.convolutions_ else v @ self.components_.T + self.intercept_hidden_
-            return n_units * np.mean([self._log_conditional(v, inputs, i) for i in units], axis=0)
+    def _log_conditionals(self, feed: Feed, units: Array, count: int) -> Array:
+        def record(step: Step, v: Buffer) -> Buffer:
+            named = step.batch(Source(units.astype(np.float64)[:, None]))
+            return log_conditionals(Machine(step, self._model), v, named, count)
 
-        return np.concatenate([score(v) for v in chunks])
-
-    def _log_conditional(self, v: Array, inputs: Array | None, unit: Any) -> Array:
-        flip = 1 - 2 * v[np.arange(len(v)), unit]
-        if inputs is None:  # a pixel moves the inputs of many places, so the image is scored afresh
-            other = v.copy()
-            other[np.arange(len(v)), unit] += flip
-            both = Feed.of(np.r_[v, other]).through(self._row_scores, 1)
-            return -np.logaddexp(
-                0, np.diff(self._engine(np.float64).evaluate(both).reshape(2, -1).T)[:, 0]
-            )
-        flipped = inputs + flip[:, None] * self.components_.T[unit]
-        engine, model = self._engine(np.float64), self._model
-        gain = cumulants(engine, model, flipped) - cumulants(engine, model, inputs)
-        return -np.logaddexp(0, gain + flip * self.intercept_visible_[unit])
+        return self._engine(np.float64).evaluate(feed.through(record, 1))[:, 0]
 
     @property
     def _solver(self) -> str:

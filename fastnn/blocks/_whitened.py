@@ -102,10 +102,6 @@ class WhitenedModel(Unsupervised):
         whitened[:, : self.filters_.shape[1]] = self._draw(count, int(n_steps), rng)
         return self.scaler_.inverse_transform(np.linalg.solve(self.whitening_.T, whitened.T).T)
 
-    def _count_draw(self) -> int:
-        self.n_draws_ += 1
-        return self.n_draws_
-
     @property
     def _arrays(self) -> dict[str, Array]:
         return {name: own for name in self._parameter_names if (own := getattr(self, name)).size}
@@ -181,7 +177,8 @@ class WhitenedModel(Unsupervised):
         count = max(np.count_nonzero(reached & (variances > SHRINKAGES[0])), 1)
         shrunk = variances + _shrinkage(rows[:, varies], rng) * (1 - variances)
         self.whitening_ = np.eye(len(varies))[:, np.argsort(~varies, kind="stable")]
-        self.whitening_[varies, : len(shrunk)], self.n_draws_ = directions / np.sqrt(shrunk), 0
+        self.whitening_[varies, : len(shrunk)] = directions / np.sqrt(shrunk)
+        self._begin_draws()
         self._start(rows @ self.whitening_[:, :count], rng)
         for name in self._parameter_names:
             setattr(self, name, np.array(getattr(self, name), self.dtype))

@@ -8,22 +8,20 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, blas, cho_factor, cho_solve, lapack
-from scipy.special import expit, softmax
+from scipy.linalg import LinAlgError, cho_factor, cho_solve, lapack
 
 from fastnn._base.pools import one_thread
+from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._estimator.holdout import LossMeter
 from fastnn._estimator.loop import Progress
 from fastnn._estimator.stopping import StoppingRules
-from fastnn._kernels.ops import Cost
-from fastnn._rules.jacobian import Factors
 from fastnn._rules.network import Network, Targets
+from fastnn.deep._curvature import NormalEquations, assign, flatten
 
-MOST_WEIGHTS = 5000  # biases included; two matrices of that order take 400 MB
-CHUNK_ELEMENTS = 2**20  # of the Jacobian
+MOST_WEIGHTS = 10_000  # biases included; two matrices of that order take 1.6 GB
 # Both are shares of the curvature's largest entry.
 FIRST_DAMPING, LEAST_DAMPING = 1e-1, 1e-15
 # For an automatic decay. Far from a minimum the evidence says little, so it moves gradually.
@@ -40,70 +38,7 @@ def require_few_weights(shapes: Sequence[tuple[int, int]]) -> None:
             f"network has {count:,}, whose matrices would need {16 * count**2 / 2**30:,.1f} GiB. "
             'Use smaller hidden_layer_sizes or fewer features, or solver="adam".'
         )
-
-
-def flatten(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Array:
-    """One float64 vector. A layer's biases follow its weights, as if for one more input."""
-    layers = zip(coefs, intercepts, strict=True)
-    return np.concatenate([part.ravel() for layer in layers for part in layer], dtype=np.float64)
-
-
-def assign(network: Network, vector: Array) -> None:
-    """The inverse of `flatten`, in place."""
-    for layer in zip(network.coefs, network.intercepts, strict=True):
-        for part in layer:
-            part[...], vector = vector[: part.size].reshape(part.shape), vector[part.size :]
-
-
-class NormalEquations:
-    """The mean loss's gradient and Gauss-Newton matrix, at the network's present weights.
-
-    The matrix is the mean of Jᵀ H J, where J is the Jacobian of a row's outputs, and H is the
-    Hessian of its weighted cost in them.
-    """
-
-    def __init__(self, engine: Engine, feed: Feed, targets: Targets, network: Network) -> None:
-        self._engine, self._feed = engine, feed
-        self._size = len(flatten(network.coefs, network.intercepts))
-        per_row = self._size * len(network.intercepts[-1])
-        self._chunk_rows = min(max(CHUNK_ELEMENTS // per_row, 1), feed.n_rows)
-        self._factors = Factors.empty(network, targets, self._chunk_rows)
-        program = engine.record(feed, self._factors, self._chunk_rows)
-        self._machine = engine.backend.assemble(program)
-
-    def __call__(self) -> tuple[Array, Array]:
-        """Only the matrix's upper triangle is filled."""
-        gradient, matrix = np.zeros(self._size), np.zeros((self._size, self._size), order="F")
-        factors, share = self._factors, 1 / self._feed.n_rows
-        self._machine.load()
-        for n in self._engine.run_in_chunks(self._machine, self._feed, self._chunk_rows):
-            outputs, errors, weights = (
-                array[:n].astype(np.float64)
-                for array in (factors.outputs, factors.errors, factors.weights)
-            )
-            root, start = np.empty((outputs.shape[1], n, self._size)), 0
-            for inputs, slopes in zip(factors.inputs, factors.slopes, strict=True):
-                x, slopes = np.c_[inputs[:n], np.ones(n)], slopes[:, :n].astype(np.float64)
-                layer = slice(start, start := start + x.shape[1] * slopes.shape[2])
-                gradient[layer] += share * (x.T @ np.einsum("rk,krj->rj", errors, slopes)).ravel()
-                slopes = np.sqrt(weights) * _times_root(factors.targets.cost, outputs, slopes)
-                block = root[:, :, layer].reshape(*root.shape[:2], x.shape[1], -1)  # a view
-                np.einsum("ri,krj->krij", x, slopes, out=block)
-            matrix = blas.dsyrk(share, root.reshape(-1, self._size).T, 1, matrix, overwrite_c=True)
-        return gradient, matrix
-
-
-def _times_root(cost: Cost, outputs: Array, slopes: Array) -> Array:
-    """R @ slopes along the outputs, for an R with RᵀR the Hessian of each row's cost."""
-    if cost in (Cost.SQUARED_ERROR, Cost.HUBER):  # whose curvature is at most 1
-        return slopes
-    logits = outputs.T[:, :, None]
-    if cost == Cost.POISSON:
-        return np.exp(logits / 2) * slopes
-    if cost == Cost.CROSS_ENTROPY:
-        return np.sqrt(expit(logits) * expit(-logits)) * slopes
-    p = softmax(logits, axis=0)  # diag(p) - ppᵀ is the covariance under p
-    return np.sqrt(p) * (slopes - (p * slopes).sum(axis=0))
+    require_memory(16 * count**2, f'solver="lm" with {count:,} weights')
 
 
 class Point(NamedTuple):

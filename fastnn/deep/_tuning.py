@@ -35,8 +35,9 @@ from fastnn._kernels.ops import Cost, Source
 from fastnn._rules.network import Backpropagation, Network, Targets
 from fastnn.deep import _duration
 from fastnn.deep._affine import AffineDistortion
+from fastnn.deep._curvature import assign
 from fastnn.deep._examples import Examples
-from fastnn.deep._marquardt import SETTLING, Marquardt, MarquardtSolver, assign, require_few_weights
+from fastnn.deep._marquardt import SETTLING, Marquardt, MarquardtSolver, require_few_weights
 
 PLAIN_EPOCHS, PLAIN_STEPS = 100, 1500
 SGD_PENALTY = 0.004  # about the size of a gradient's noise, by which Adam would divide
@@ -67,7 +68,7 @@ class FineTuner(MiniBatchEstimator):
     solver: str = setting(
         default="adam",
         also=one_of("lm"),
-        help='"lm" is Levenberg-Marquardt, for up to 5,000 weights and biases; see docs/fine-'
+        help='"lm" is Levenberg-Marquardt, for up to 10,000 weights and biases; see docs/fine-'
         "tuning.md.",
     )
 

@@ -5,8 +5,9 @@ import pytest
 
 from fastnn._engine.feed import Feed
 from fastnn._estimator.holdout import LossMeter
-from fastnn.deep import _marquardt
-from fastnn.deep._marquardt import Marquardt, NormalEquations, assign, flatten
+from fastnn.deep import _curvature
+from fastnn.deep._curvature import NormalEquations, assign, flatten
+from fastnn.deep._marquardt import Marquardt
 
 from ..reference import marquardt
 from ..support import assert_close, assert_gradients, make_engine
@@ -34,9 +35,11 @@ def prepare(backend, dtype, widths, activation, cost):
 )
 def test_normal_equations(backend, dtype, cost, widths, activation, monkeypatch):
     ours, theirs, vector = prepare(backend, dtype, widths, activation, cost)
-    monkeypatch.setattr(_marquardt, "CHUNK_ELEMENTS", 5 * len(vector) * widths[-1])  # 5 + 5 + 3
+    monkeypatch.setattr(_curvature, "WIDEST_BAND", 7)
+    monkeypatch.setattr(_curvature, "CHUNK_ELEMENTS", 5 * len(vector) * widths[-1])  # 5 + 5 + 3
     gradient, matrix = marquardt.normal_equations(vector, **theirs)
-    assert_close(NormalEquations(*ours)(), [gradient, np.triu(matrix)], dtype)
+    slope, curvature = NormalEquations(*ours)()
+    assert_close([slope, np.triu(curvature)], [gradient, np.triu(matrix)], dtype)
 
 
 @pytest.mark.parametrize("cost", COSTS)

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor
-from fastnn.deep._marquardt import NormalEquations
+from fastnn.deep._curvature import NormalEquations
 
 from ..support import assert_same_bits
 
@@ -161,8 +161,8 @@ def test_verbose_shows_the_iterations(capsys):
         ({"dropout": 0.1}, "fit", "cannot use dropout"),
         ({"distort": lambda X, rng: X}, "fit", "cannot use distort"),
         ({}, "partial_fit", "no partial_fit"),
-        ({"hidden_layer_sizes": 715}, "fit", r'5,000 .* 5-715-1 network has 5,006.*"adam"'),
-        ({"hidden_layer_sizes": (10**6, 10**6)}, "fit", "at most 5,000"),
+        ({"hidden_layer_sizes": 1429}, "fit", r'10,000 .* 5-1429-1 network has 10,004.*"adam"'),
+        ({"hidden_layer_sizes": (10**6, 10**6)}, "fit", "at most 10,000"),
     ],
 )
 def test_what_cannot_work_is_refused_before_pre_training(settings, method, match):
@@ -172,9 +172,9 @@ def test_what_cannot_work_is_refused_before_pre_training(settings, method, match
 
 
 def test_a_warm_start_is_held_to_the_limit_too():
-    model = regressor(hidden_layer_sizes=715, solver="adam", max_iter=1, warm_start=True)
+    model = regressor(hidden_layer_sizes=1429, solver="adam", max_iter=1, warm_start=True)
     model.set_params(standardize=True).fit(X, y)
-    with pytest.raises(ValueError, match="5,006"):
+    with pytest.raises(ValueError, match="10,004"):
         model.set_params(solver="lm").fit(X, y)
     assert model.n_iter_ == 1
 

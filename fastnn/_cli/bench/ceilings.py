@@ -6,9 +6,12 @@ left spinning. A ceiling's ``scale`` is its flops or bytes, so that it is timed 
 
 from __future__ import annotations
 
+import platform
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -58,3 +61,9 @@ def _a_thread_each(function: Callable[[Array], Any], arrays: list[Array], calls:
     with ThreadPoolExecutor(len(arrays)) as pool:
         futures = [pool.submit(work) for work in others]
         return [own(), *(future.result() for future in futures)]
+
+
+def processor() -> str:
+    path = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", path.read_text()) if path.exists() else None
+    return name[1] if name else platform.machine()

@@ -32,6 +32,7 @@ def bench(arguments: argparse.Namespace) -> None:
     peers.put_on_cpu(packages, n_threads)
     report: Report = {
         **fastnn.configuration(),
+        "processor": ceilings.processor(),
         "backend": backend.name,
         "instruction_set": backend.instruction_set,
         "threads": n_threads,
@@ -44,7 +45,9 @@ def bench(arguments: argparse.Namespace) -> None:
 
     ceiling = cache(lambda name: ceilings.ceiling(name, n_threads, CEILING_CALLS))
     for kernel, shape in shapes.items():
-        request = workloads.Request(shape, options, arguments.batch_size, arguments.density)
+        request = workloads.Request(
+            shape, options, arguments.batch_size, arguments.density, k=arguments.k
+        )
         quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
         with threadpool_limits(n_threads), quiet:  # the checks judge a peer's convergence
             workload = workloads.build(kernel, request)
@@ -63,12 +66,14 @@ def measure(workload: workloads.Workload, ceiling: Contender | None, packages: l
     rivals = [form for make in makers for form in make()]
     contenders = [workload.ours, *rivals, *([ceiling] if ceiling else [])]
     verify(contenders)
-    seconds = medians([one_round(contenders, PACE.pause_seconds) for _ in range(PACE.rounds)])
+    rounds = [one_round(contenders, PACE.pause_seconds) for _ in range(PACE.rounds)]
+    seconds, ours = medians(rounds), [own[workload.ours.name] for own in rounds]
     rate = workload.rows / seconds[workload.ours.name]
     peer_rates = peers.fastest_forms({r.name: workload.rows / seconds[r.name] for r in rivals})
     return {
         "work": workload.description,
         "rows_per_second": rate,
+        "spread": [workload.rows / max(ours), workload.rows / min(ours)],
         "ceiling": ceiling
         and {
             "name": ceiling.name,
@@ -88,7 +93,7 @@ def _heading(report: Report) -> str:
     rivals = ", ".join(f"{name} {version}" for name, version in report["peers"].items())
     return (
         "fastnn {fastnn}: {backend} back end, {instruction_set}, {precision}, "
-        "threads: {threads}\n".format(**report)
+        "threads: {threads}\nProcessor: {processor}\n".format(**report)
         + f"Peers, on the CPU: {rivals or 'none'}\n"
         + f"Synthetic data. Results are checked, and rates are medians of {PACE.rounds} rounds."
     )
@@ -97,7 +102,8 @@ def _heading(report: Report) -> str:
 def _paragraph(result: Report) -> str:
     lines = [
         f"\n{result['kernel']}: {result['work']}",
-        f"  {'fastnn':<13}{result['rows_per_second']:>13,.0f} rows/s",
+        f"  {'fastnn':<13}{result['rows_per_second']:>13,.0f} rows/s   "
+        + "from {:,.0f} to {:,.0f}".format(*result["spread"]),
     ]
     for name, peer in result["peers"].items():
         rate, ratio = peer["rows_per_second"], peer["ratio"]

@@ -18,6 +18,9 @@ class ShapeOption(NamedTuple):
 SHAPES = {
     "cd_k": ShapeOption("visible x hidden", (784, 512)),
     "tied_backprop": ShapeOption("visible x hidden", (784, 512)),
+    "cd_k_gradients": ShapeOption("visible x hidden", (784, 512)),
+    "gibbs": ShapeOption("visible x hidden", (784, 512)),
+    "predict": ShapeOption("inputs x hidden", (784, 512)),
     "psd_train": ShapeOption("features x atoms", (144, 256)),
     "sparse_code": ShapeOption("features x atoms", (144, 256)),
     "renyi_entropy": ShapeOption("rows x features", (10_000, 8)),
@@ -38,11 +41,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--kernel", nargs="+", action="extend", choices=SHAPES, metavar="NAME", help=kernel_help)
     add("--shape", type=_shape, metavar="AxB", help="two sizes, whose meaning is below")
     add("--batch-size", type=_count, default=128, metavar="N", help="default: 128")
+    add("--k", type=_count, default=1, help="Gibbs sweeps in a step of CD; default: 1")
     add("--density", type=_share, help=f"share of non-zero inputs to {blocks}; default: MNIST's")
     add("--precision", choices=PRECISIONS, default="auto", help=f"of fastnn's products in {blocks}")
     add("--backend", choices=BACKENDS, default="auto")
     add("--threads", type=_count, metavar="N", help="for everyone; default: the usable cores")
-    add("--no-peers", action="store_true", help="leave out JAX, PyTorch and scikit-learn")
+    add("--no-peers", action="store_true", help="leave out the other libraries")
     add("--json", action="store_true", help="print one JSON object instead of a table")
 
 

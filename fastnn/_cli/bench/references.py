@@ -26,12 +26,19 @@ def reconstruction_error(X: Array, layer: Layer) -> float:
     return float(np.square(reconstruction - X).sum(dtype=float)) / len(X)
 
 
-def cd_1_step(layer: Layer, v0: Array, rng: np.random.Generator) -> tuple[Layer, float]:
+def sweeps(layer: Layer, v: Array, count: int, rng: np.random.Generator) -> Array:
+    W, b_hidden, b_visible = layer
+    for _ in range(count):
+        v = _sample(expit(_sample(expit(v @ W.T + b_hidden), rng) @ W + b_visible), rng)
+    return v
+
+
+def cd_step(layer: Layer, v0: Array, rng: np.random.Generator, k: int = 1) -> tuple[Layer, float]:
     """The direction to move in and the squared reconstruction error, summed over a batch."""
     W, b_hidden, b_visible = layer
     p0 = expit(v0 @ W.T + b_hidden)
     reconstruction = expit(_sample(p0, rng) @ W + b_visible)
-    v1 = _sample(reconstruction, rng)
+    v1 = sweeps(layer, _sample(reconstruction, rng), k - 1, rng)
     p1 = expit(v1 @ W.T + b_hidden)
     direction = np.vstack([p0, -p1]).T @ np.vstack([v0, v1]), (p0 - p1).sum(0), (v0 - v1).sum(0)
     return direction, float(np.square(v0 - reconstruction).sum())

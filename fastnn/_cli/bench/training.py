@@ -40,6 +40,7 @@ class Training:
     masking: float = MASKING
     tolerance: float = 0.01  # of the loss; the error gets four times as much
     turn_seconds: float | None = None
+    k: int = 1
 
     @property
     def rows(self) -> int:
@@ -47,11 +48,13 @@ class Training:
 
     @property
     def flops_per_row(self) -> int:
-        """Either step is five dense products."""
-        return 10 * self.X.shape[1] * self.n_hidden
+        """Either step is five dense products, and each further sweep two."""
+        return (6 + 4 * (self.k if self.kernel == "cd_k" else 1)) * self.X.shape[1] * self.n_hidden
 
     def in_fastnn(self, name: str = "fastnn", **options: Any) -> Contender:
-        if self.kernel == "tied_backprop" and self.masking:
+        if self.kernel == "cd_k":
+            options["k"] = self.k
+        elif self.masking:
             options |= {"noise": "masking", "noise_level": self.masking}
         return self._enter(name, partial(getattr(kernels, self.kernel), **options), self.X)
 
@@ -110,7 +113,7 @@ class Training:
 
     def _rule_of(self, peer: Any) -> Callable[..., Array]:
         if self.kernel == "cd_k":
-            return peer.cd_1
+            return partial(peer.cd_k, k=self.k)
         return partial(peer.masked_backprop, noise_level=self.masking)
 
     def _enter(self, name: str, train: Callable[..., Array], X: Any) -> Contender:
@@ -142,7 +145,7 @@ class Training:
         rng, layer, total = np.random.default_rng(0), tuple(map(np.copy, self._start)), 0.0
         for rows in rng.permutation(len(self.X)).reshape(-1, self.batch_size):
             if self.kernel == "cd_k":
-                direction, loss = references.cd_1_step(layer, self.X[rows], rng)
+                direction, loss = references.cd_step(layer, self.X[rows], rng, self.k)
             else:
                 x = self.X[rows]
                 direction, loss = references.masked_backprop_step(layer, x, rng, self.masking)

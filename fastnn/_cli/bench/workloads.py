@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from math import comb
 from typing import Any
@@ -12,51 +11,27 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from fastnn import kernels
+from fastnn._base.tables import dense
 from fastnn._base.types import Array
-from fastnn._cli.bench import references, training
+from fastnn._cli.bench import calls, references, training
 from fastnn._cli.bench.timing import Contender, lengthened, require
+from fastnn._cli.bench.work import MNIST_DENSITY, Request, Workload
 
 ALPHA = 0.1
 ATOMS_PER_ROW = 8
 SKLEARN_CODED_ROWS = 50  # it codes a few hundred a second
 ENTROPY_ERROR = 1e-9
-MNIST_DENSITY = {"cd_k": 0.13, "tied_backprop": 0.19}
-
-
-@dataclass(frozen=True)
-class Request:
-    """How to run a kernel. `length` multiplies the rows, and 1 takes about a tenth of a second."""
-
-    shape: tuple[int, int]
-    options: Mapping[str, Any]  # the kernel's own: backend, n_threads, precision
-    batch_size: int = 128
-    density: float | None = None
-    length: float = 1
-
-    def rows(self, work_per_row: float, budget: float, most: int = 50_000) -> int:
-        return max(int(self.length * min(budget / work_per_row, most)), 1)
-
-
-@dataclass(frozen=True)
-class Workload:
-    """`work_per_row` is the flops or bytes that are set against `ceiling`, as `counted` says."""
-
-    description: str
-    rows: int
-    ours: Contender
-    ceiling: str
-    work_per_row: int
-    counted: str
-    peers: Mapping[str, Callable[[], list[Contender]]] = field(default_factory=dict)  # by package
 
 
 def _block(kernel: str, request: Request) -> Workload:
     density = request.density or MNIST_DENSITY[kernel]
-    task = training.synthetic(kernel, request.shape, request.batch_size, density, turn_seconds=0.15)
+    task = training.synthetic(
+        kernel, request.shape, request.batch_size, density, turn_seconds=0.15, k=request.k
+    )
     peers = {"jax": task.jax_forms, "torch": lambda: [task.in_torch()]}
-    if kernel == "cd_k":
+    if kernel == "cd_k" and request.k == 1:
         peers["sklearn"] = lambda: [task.in_sklearn()]
-    kind = "binary" if kernel == "cd_k" else f"grey, {task.masking:.0%} masking"
+    kind = f"binary, k = {request.k}" if kernel == "cd_k" else f"grey, {task.masking:.0%} masking"
     return Workload(
         "{} x {}, ".format(*request.shape)
         + f"batch {request.batch_size}, {np.mean(task.X != 0):.0%} non-zero, {kind}",
@@ -64,7 +39,7 @@ def _block(kernel: str, request: Request) -> Workload:
         task.in_fastnn(**request.options),
         "sgemm",
         task.flops_per_row,
-        "five dense products; skipping zeros and adding for binary factors can pass 100%",
+        "its dense products; skipping zeros and adding for binary factors can pass 100%",
         peers,
     )
 
@@ -87,8 +62,8 @@ def sparse_code(request: Request) -> Workload:
     n_rows = request.rows(n_features * n_atoms, 1e9)
     X, dictionary = _mixtures_of_atoms(n_rows, n_features, n_atoms)
 
-    def check(codes: Array) -> None:
-        arguments = X[: len(codes)], dictionary, codes, ALPHA
+    def check(found: Any) -> None:
+        arguments = X[: found.shape[0]], dictionary, dense(found), ALPHA
         gap = references.lasso_cost(*arguments) / references.lasso_bound(*arguments) - 1
         require(gap < 1e-3, f"The codes' cost may be {gap:.1e} over the optimum.")
 
@@ -103,6 +78,14 @@ def sparse_code(request: Request) -> Workload:
 
         return [lengthened(partial(at_scale, name), 0.4) for name in ("lasso_lars", "lasso_cd")]
 
+    def in_spams() -> list[Contender]:
+        from fastnn._cli.bench.peers import spams_coding
+
+        threads = request.options["n_threads"]
+        return [
+            Contender("SPAMS", partial(spams_coding.lasso, X, dictionary, ALPHA, threads), check)
+        ]
+
     ours = partial(kernels.sparse_code, X, dictionary, ALPHA, **request.options)
     return Workload(
         f"{n_features} features, {n_atoms} atoms, about {ATOMS_PER_ROW} in a row",
@@ -111,7 +94,7 @@ def sparse_code(request: Request) -> Workload:
         "sgemm",
         2 * n_features * n_atoms,
         "the product with the dictionary, and not the search that follows",
-        {"sklearn": in_sklearn},
+        {"spams": in_spams, "sklearn": in_sklearn},
     )
 
 
@@ -237,6 +220,8 @@ def min_max_combine(request: Request) -> Workload:
 def build(kernel: str, request: Request) -> Workload:
     if kernel in MNIST_DENSITY:
         return _block(kernel, request)
+    if kernel in ("gibbs", "cd_k_gradients", "predict"):
+        return getattr(calls, kernel)(request)
     options = {name: value for name, value in request.options.items() if name != "precision"}
     return _OTHERS[kernel](replace(request, options=options))
 

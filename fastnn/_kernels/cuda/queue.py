@@ -76,10 +76,11 @@ class Queue:
             array.note_shared()
 
     def finish(self) -> tuple[int, float, float] | None:
-        """Wait for all streams. After any steps: the next one's number, and the last and first loss."""
+        """Wait for all streams. After any steps: the next number, and the last and first loss."""
         self._device.wait_for_all()
         number = int(np.asarray(self._job)[records.DeviceJobRecord._fields.index("start")])
-        return None if number == self._begun_at else (number, *np.asarray(self._losses).tolist())
+        last, first = np.asarray(self._losses).tolist()
+        return None if number == self._begun_at else (number, last, first)
 
 
 def _outline(array: Array) -> tuple[Any, ...]:

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 
-NAMES = {"jax": "JAX", "torch": "PyTorch", "sklearn": "scikit-learn"}
+NAMES = {
+    "jax": "JAX",
+    "torch": "PyTorch",
+    "sklearn": "scikit-learn",
+    "onnxruntime": "ONNX Runtime",
+    "spams": "SPAMS",
+}
 
 # XLA compiles a loop into one function, instead of dispatching each operation in it, when the loop
 # touches fewer bytes than this. Such a function has one thread, so the limit admits tiny networks
@@ -20,11 +26,16 @@ UNROLLED_STEPS = 13
 
 
 def installed() -> list[str]:
-    return [package for package in NAMES if find_spec(package)]
+    return [
+        package
+        for package in NAMES
+        if find_spec(package) and (package != "onnxruntime" or find_spec("onnx"))
+    ]
 
 
 def versions(packages: Iterable[str]) -> dict[str, str]:
-    return {NAMES[p]: version("scikit-learn" if p == "sklearn" else p) for p in packages}
+    distributions = packages_distributions()
+    return {NAMES[p]: version(distributions[p][0]) for p in packages}
 
 
 def put_on_cpu(packages: list[str], n_threads: int) -> None:

@@ -1,6 +1,6 @@
 """CD-1 and the denoising auto-encoder in JAX.
 
-``cd_1`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. ``train_on_device`` runs
+``cd_k`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. ``train_on_device`` runs
 the same steps on a GPU.
 """
 
@@ -34,9 +34,11 @@ def compiled(function: Any, ynnpack: bool) -> Any:
     return jax.jit(function, static_argnums=(0, 1), compiler_options=compiler_options(ynnpack))
 
 
-def cd_1(X: Array, *layer: np.ndarray, bf16: bool = False, **settings: Any) -> np.ndarray:
+def cd_k(
+    X: Array, *layer: np.ndarray, bf16: bool = False, k: int = 1, **settings: Any
+) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
-    return train_in_place(_CD_1_IN_BF16 if bf16 else cd_1_step, X, layer, **settings)
+    return train_in_place(_cd_step(bf16, k), X, layer, **settings)
 
 
 def masked_backprop(
@@ -54,18 +56,26 @@ def product(left: Array, right: Array, bf16: bool) -> Array:
     return jnp.matmul(*factors, preferred_element_type=jnp.float32)
 
 
-def cd_1_step(layer: Layer, v0: Array, key: Array, bf16: bool = False) -> tuple[Layer, Array]:
+def cd_step(
+    layer: Layer, v0: Array, key: Array, bf16: bool = False, k: int = 1
+) -> tuple[Layer, Array]:
     (W, b_hidden, b_visible), dot = layer, partial(product, bf16=bf16)
     hidden_key, visible_key = jax.random.split(key)
     p0 = sigmoid(dot(v0, W.T) + b_hidden)
     reconstruction = sigmoid(dot(sample(hidden_key, p0), W) + b_visible)
     v1 = sample(visible_key, reconstruction)
+    for sweep in range(1, k):
+        up, down = jax.random.split(jax.random.fold_in(key, sweep))
+        v1 = sample(down, sigmoid(dot(sample(up, sigmoid(dot(v1, W.T) + b_hidden)), W) + b_visible))
     p1 = sigmoid(dot(v1, W.T) + b_hidden)
     direction = (dot(p0.T, v0) - dot(p1.T, v1), (p0 - p1).sum(0), (v0 - v1).sum(0))
     return direction, jnp.square(v0 - reconstruction).sum()
 
 
-_CD_1_IN_BF16 = partial(cd_1_step, bf16=True)
+@cache
+def _cd_step(bf16: bool, k: int) -> Step:
+    """The same object each time, so that it is compiled once."""
+    return partial(cd_step, bf16=bf16, k=k)
 
 
 @cache  # so that jit sees one function, and compiles it once

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, nn, random
 
+from fastnn._cli.bench.peers import jax_blocks
 from fastnn._cli.bench.peers.jax_mlp import Adam, adam, backward, forward
 
 
@@ -50,6 +51,12 @@ def adam_step(state: Adam, x: Array, labels: Array, rate: Any) -> Adam:
     hidden, logits = forward(state[0], x)
     error = (nn.softmax(logits) - nn.one_hot(labels, logits.shape[1])) / len(x)
     return adam(state, backward(state[0], x, hidden, error), rate)
+
+
+@partial(jax.jit, static_argnums=0)
+def cd_gradients(k: int, key: Array, W: Array, c: Array, b: Array, v: Array) -> tuple[Array, Any]:
+    direction, total = jax_blocks.cd_step((W, c, b), v, key, k=k)
+    return total / len(v), [-own / len(v) for own in direction]
 
 
 def on_device(*arrays: Any) -> list[Array]:

@@ -1,4 +1,4 @@
-"""SPAMS's lasso and dictionary learning, with samples and atoms as rows, on PyTorch's threads."""
+"""SPAMS's lasso and dictionary learning, with samples and atoms as rows."""
 
 import os
 from types import ModuleType
@@ -6,8 +6,9 @@ from unittest import mock
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's own OpenBLAS before the override below)
-import torch
 from scipy import sparse
+
+from fastnn._kernels import get_backend
 
 BATCH_SIZE = 512
 
@@ -18,7 +19,7 @@ def _import_spams() -> ModuleType:
     The wheel's copy is old, takes a recent processor for a Pentium 4, and so loses a third of
     SPAMS's speed.
     """
-    core = {"AVX512": "SkylakeX", "AVX2": "Haswell"}.get(torch.backends.cpu.get_cpu_capability())
+    core = {"avx512": "SkylakeX", "avx2": "Haswell"}.get(get_backend("auto").instruction_set)
     with mock.patch.dict(os.environ, {"OPENBLAS_CORETYPE": core} if core else {}):
         import spams
     return spams
@@ -27,13 +28,17 @@ def _import_spams() -> ModuleType:
 spams = _import_spams()
 
 
-def lasso(X: np.ndarray, dictionary: np.ndarray, alpha: float) -> sparse.csr_matrix:
+def lasso(
+    X: np.ndarray, dictionary: np.ndarray, alpha: float, n_threads: int = 2
+) -> sparse.csr_matrix:
     """Return the exact codes (n, atoms), left sparse as SPAMS makes them."""
     atoms = np.asfortranarray(dictionary.T)
-    return spams.lasso(X.T, D=atoms, lambda1=alpha, numThreads=torch.get_num_threads()).T
+    return spams.lasso(X.T, D=atoms, lambda1=alpha, numThreads=n_threads).T
 
 
-def learn_dictionary(X: np.ndarray, n_atoms: int, alpha: float, epochs: float) -> np.ndarray:
+def learn_dictionary(
+    X: np.ndarray, n_atoms: int, alpha: float, epochs: float, n_threads: int = 2
+) -> np.ndarray:
     """Return a dictionary (atoms, features) after ``epochs`` passes' worth of mini-batches."""
     return spams.trainDL(
         X.T,
@@ -41,6 +46,6 @@ def learn_dictionary(X: np.ndarray, n_atoms: int, alpha: float, epochs: float) -
         lambda1=alpha,
         batchsize=BATCH_SIZE,
         iter=int(epochs * len(X)) // BATCH_SIZE,
-        numThreads=torch.get_num_threads(),
+        numThreads=n_threads,
         verbose=False,
     ).T

@@ -1,6 +1,6 @@
 """CD-1 and the denoising auto-encoder in PyTorch.
 
-``cd_1`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. The GPU benchmarks run
+``cd_k`` and ``masked_backprop`` have the signatures of ``fastnn.kernels``. The GPU benchmarks run
 the same steps.
 
 There is no autograd, and the large buffers are allocated once. Both rules update the weights by a
@@ -29,9 +29,9 @@ class Draws(Protocol):
         """Write x, with each element zeroed with probability ``level``."""
 
 
-def cd_1(X: np.ndarray, *layer: np.ndarray, **settings: Any) -> np.ndarray:
+def cd_k(X: np.ndarray, *layer: np.ndarray, k: int = 1, **settings: Any) -> np.ndarray:
     """Train an RBM in place and return each epoch's mean squared reconstruction error."""
-    return _train(cd_1_rule, X, layer, **settings)
+    return _train(partial(cd_rule, k=k), X, layer, **settings)
 
 
 def masked_backprop(
@@ -42,8 +42,13 @@ def masked_backprop(
     return _train(rule, X, layer, **settings)
 
 
-def cd_1_rule(
-    data: Tensor, layer: Sequence[Tensor], draws: Draws, learning_rate: float, batch_size: int
+def cd_rule(
+    data: Tensor,
+    layer: Sequence[Tensor],
+    draws: Draws,
+    learning_rate: float,
+    batch_size: int,
+    k: int = 1,
 ) -> Step:
     W, b_hidden, b_visible = layer
     rate = learning_rate / batch_size
@@ -57,6 +62,9 @@ def cd_1_rule(
         draws.sample(p0, h)
         torch.addmm(b_visible, h, W, out=reconstruction).sigmoid_()
         draws.sample(reconstruction, v1)
+        for _ in range(1, k):
+            draws.sample(torch.addmm(b_hidden, v1, W.T, out=p1).sigmoid_(), h)
+            draws.sample(torch.addmm(b_visible, h, W).sigmoid_(), v1)
         torch.addmm(b_hidden, v1, W.T, out=p1).sigmoid_().neg_()
         _add_product(W, hidden.T, visible, rate)
         b_hidden.add_(hidden.sum(0), alpha=rate)
