@@ -129,8 +129,8 @@ test-all: lint docs test test-minimum
 	$(MAKE) test-changed ALL=1
 
 docs: $(VENV)/.dev
-	rm -rf build/api docs/api/generated
-	$(BIN)/python -m sphinx --quiet --fail-on-warning docs/api build/api
+	rm -rf build/site docs/api/generated
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs . build/site
 
 lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(VENV)/.dev

@@ -1,4 +1,4 @@
-"""Write figures.json into the docs' tables and chart: ``python -m benchmarks.publish``."""
+"""Write the figures into the scoreboard and the chart: ``python -m benchmarks.publish``."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
 from .tables import markdown
 
 ROOT = Path(__file__).parents[1]
-PAGES = ROOT / "README.md", ROOT / "docs" / "performance.md"
+PAGE = ROOT / "benchmarks" / "scoreboard.md"
 CHART = ROOT / "docs" / "images" / "speed.png"
 BLOCK = re.compile(r"(<!-- bench:(\S+) -->).*?(<!-- /bench -->)", re.DOTALL)
 
@@ -26,20 +26,19 @@ TABLES = {
     "real": ["real"],
     "threads": ["threads"],
     "fit": ["estimators.py::test_fit"],
+    "solvers": ["solvers"],
     "others": ["own_loop", "dictionaries", "encoders", "min_max", "correlation"],
     "numba": ["blocks.py::test_numba"],
     "limits": ["likelihood", "memory", "import", "hazards.py::test_subnormal"],
 }
-HEADLINES = [
+CHARTED = [
     "blocks.py::test_against_peers[cd_k]",
     "blocks.py::test_against_peers[tied_backprop]",
     "classifier",
     "dictionaries.py::test_sparse_code[native-256-0.1]",
-    "min_max_network",
     "legclust.py::test_legclust_fit[50000-8-blobs]",
     "legclust.py::test_legclust_fit[200000-2-blobs]",
 ]
-CHARTED = TABLES["training"]
 
 
 def select(figures: Figures, starts: Sequence[str]) -> list[Figure]:
@@ -72,13 +71,11 @@ def _omissions(figures: Sequence[Figure]) -> list[str]:
 
 
 def tables(figures: Sequence[Figure]) -> list[str]:
-    speeds = [(*s.cells()[:-1], _bold(s.verdict)) for s in _of(Speed, figures)]
-    measures = [
-        (m.work, m.value, m.target, _bold(m.cells()[-1])) for m in _of(Measurement, figures)
-    ]
+    speeds = [(*s.cells()[:4], _bold("slower" * (s.ratio < 1))) for s in _of(Speed, figures)]
+    measures = [(m.work, m.value) for m in _of(Measurement, figures)]
     return [
-        *_table(HEADER, speeds),
-        *_table(("Measure", "Result", "Target", ""), measures),
+        *_table((*HEADER[:4], ""), speeds),
+        *_table(("Measure", "Result"), measures),
         *_omissions(figures),
     ]
 
@@ -103,25 +100,12 @@ def quality(figures: Sequence[Figure]) -> list[str]:
     return _table(("Work", "What the checks found"), rows)
 
 
-def headline(figures: Sequence[Figure]) -> list[str]:
-    def lead(speed: Speed) -> str:
-        ratio = (
-            f"{int(speed.ratio) if speed.ratio >= 10 else speed.shown_ratio}× {speed.fastest_peer}"
-        )
-        if speed.ratio < 1:
-            return f"{ratio}, **slower**"
-        return ratio + f", short of the {speed.target:g}× aimed for" * (speed.ratio < speed.target)
-
-    return _table(("Work", "Speed"), [(speed.work, lead(speed)) for speed in _of(Speed, figures)])
-
-
 def blocks(machine: str, figures: Figures) -> dict[str, str]:
     """The Markdown of every block."""
     paragraphs = {name: tables(select(figures, starts)) for name, starts in TABLES.items()} | {
         "machine": [f"Measured on {machine}."],
         "grid": grid(select(figures, ["grid"])),
         "quality": quality(select(figures, [""])),
-        "headline": headline(select(figures, HEADLINES)),
     }
     return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
 
@@ -164,10 +148,8 @@ def model_blocks(machine: str, figures: Figures) -> dict[str, str]:
 
 
 def page_blocks() -> dict[str, str]:
-    (machine, figures), clustering = load(FIGURES), load(CLUSTERING)
-    contents = blocks(machine, figures) | call_blocks(*load(CALLS)) | clustering_blocks(*clustering)
-    contents |= model_blocks(*load(MODELS))
-    return contents | {"headline": blocks(machine, figures | clustering[1])["headline"]}
+    contents = blocks(*load(FIGURES)) | call_blocks(*load(CALLS))
+    return contents | clustering_blocks(*load(CLUSTERING)) | model_blocks(*load(MODELS))
 
 
 def fill(page: str, contents: Mapping[str, str]) -> str:
@@ -175,10 +157,8 @@ def fill(page: str, contents: Mapping[str, str]) -> str:
 
 
 def main() -> None:
-    contents = page_blocks()
-    for page in PAGES:
-        page.write_text(fill(page.read_text("utf-8"), contents), "utf-8")
-    if speeds := _of(Speed, select(load(FIGURES)[1], CHARTED)):
+    PAGE.write_text(fill(PAGE.read_text("utf-8"), page_blocks()), "utf-8")
+    if speeds := _of(Speed, select(load(FIGURES)[1] | load(CLUSTERING)[1], CHARTED)):
         draw(speeds, CHART)
 
 

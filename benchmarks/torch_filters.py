@@ -50,8 +50,9 @@ def fit(
     factor = 1 / (size * float(np.sqrt(np.square(images).mean())))
     X, alpha = torch.tensor(images * factor)[:, None], alpha * factor
     atoms = normalize(torch.randn(n_filters, size * size)).view(-1, 1, size, size)
-    W, bias, gain = 0.25 * atoms, torch.zeros(n_filters), torch.full((n_filters, 1, 1), 0.02)
-    groups = [([atoms], 12.0), ([W, bias], 1.0), ([gain], 0.1)]
+    W, bias = 0.25 * atoms, torch.zeros(n_filters)
+    log_gain = torch.full((n_filters, 1, 1), math.log(min(0.6 / n_filters, 0.1)))
+    groups = [([atoms], 12.0), ([W, bias], 1.0), ([log_gain], 10.0)]
     adam = torch.optim.Adam(
         [
             {"params": [p.requires_grad_() for p in own], "lr": haste * 0.12 / size}
@@ -65,7 +66,7 @@ def fit(
     iterate = _iterate_compiled if compiled else _iterate
     for _ in range(n_steps):
         x, D = X[torch.randint(len(X), (batch_size,))], atoms.detach()
-        predicted = gain * softshrink(conv2d(x, W, bias), alpha)
+        predicted = log_gain.exp() * softshrink(conv2d(x, W, bias), alpha)
         probe += 0.1 * normalize(torch.randn_like(probe), dim=(2, 3))
         for _ in range(3):
             probe = conv_transpose2d(conv2d(probe / probe.norm(), D), D)
@@ -83,5 +84,4 @@ def fit(
         schedule.step()
         with torch.no_grad():
             atoms.copy_(normalize(atoms, dim=(2, 3)))
-            gain.clamp_(min=1e-4)
     return atoms.detach().reshape(n_filters, -1).numpy()

@@ -24,7 +24,7 @@ def test_a_rerun_replaces_only_its_own_figures(tmp_path):
     assert figures.load(path) == ("elsewhere", {"b": first["b"]})
 
 
-def test_losses_misses_and_gaps_are_shown():
+def test_losses_and_gaps_are_shown():
     rows = [speed("won", 200), speed("near", 120), speed("lost", 90), Skipped("x", "no AVX-512")]
     results = {
         "benchmarks/test_classifier.py::t": rows,
@@ -33,16 +33,14 @@ def test_losses_misses_and_gaps_are_shown():
     }
     blocks = publish.blocks("here", results)
     assert blocks["training"].splitlines()[2:] == [
-        "| won | 200 | JAX 100; PyTorch 80 | 2.00 | ≥ 1.5 |  |",
-        "| near | 120 | JAX 100; PyTorch 80 | 1.20 | ≥ 1.5 | **missed** |",
-        "| lost | 90 | JAX 100; PyTorch 80 | 0.90 | ≥ 1.5 | **slower, missed** |",
+        "| won | 200 | JAX 100; PyTorch 80 | 2.00 |  |",
+        "| near | 120 | JAX 100; PyTorch 80 | 1.20 |  |",
+        "| lost | 90 | JAX 100; PyTorch 80 | 0.90 | **slower** |",
         "",
         "No figure from `x`: no AVX-512.",
     ]
     assert "| 8 | 3.00 | **0.90, slower than JAX** |" in blocks["grid"]
-    assert "| lost | 0.90× JAX, **slower** |" in blocks["headline"]
-    assert "| near | 1.20× JAX, short of the 1.5× aimed for |" in blocks["headline"]
-    assert "**missed**" in blocks["limits"]
+    assert blocks["limits"].endswith("| peak | 3 MB |")
     assert blocks["threads"] == "Not measured."
 
 
@@ -53,6 +51,6 @@ def test_only_the_blocks_are_rewritten():
 
 
 def test_the_page_has_a_place_for_every_block():
-    page = (publish.ROOT / "docs" / "performance.md").read_text("utf-8")
+    page = publish.PAGE.read_text("utf-8")
     names = {name for _, name, _ in publish.BLOCK.findall(page)}
-    assert names == {*publish.page_blocks()} - {"headline"}
+    assert names == {*publish.page_blocks()}

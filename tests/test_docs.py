@@ -22,8 +22,12 @@ PAGES = {
 }
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
-ON_A_GPU, WITH_FRAMEWORKS = "docs/gpu.md", "docs/frameworks.md"
-SLOW = ("docs/scaling-out.md",)
+# Sections whose examples run apart from the rest of their page.
+APART = ON_A_GPU, ON_A_CLUSTER, WITH_FRAMEWORKS = (
+    ("docs/speed.md", "GPU"),
+    ("docs/speed.md", "Processes and clusters"),
+    ("docs/kernels.md", "With PyTorch or JAX"),
+)
 
 
 def blocks(page, language):
@@ -34,8 +38,18 @@ def prose(page):
     return FENCED.sub("", PAGES[page])
 
 
-def run_examples(page):
-    script = "\n".join(blocks(page, "python"))
+def examples(page, heading=None):
+    """Those under that heading, or else all that do not run apart."""
+    found = []
+    for section in PAGES[page].split("\n## "):
+        own = section.partition("\n")[0]
+        if own == heading if heading else (page, own) not in APART:
+            found += [code for label, code in FENCED.findall(section) if label == "python"]
+    return "\n".join(found)
+
+
+def run_examples(page, heading=None):
+    script = examples(page, heading)
     assert script
     exec(compile(script, f"<{page}>", "exec"), {"__name__": "__main__"})
 
@@ -59,16 +73,15 @@ def commands(page):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.long] * (page in SLOW))
-        for page in PAGES
-        if blocks(page, "python") and page not in (ON_A_GPU, WITH_FRAMEWORKS)
-    ],
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_examples_run(page):
     run_examples(page)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("error")
+def test_cluster_example_runs():
+    run_examples(*ON_A_CLUSTER)
 
 
 @pytest.mark.long
@@ -76,8 +89,8 @@ def test_framework_examples_run():
     """In a process of its own, because JAX's threads would make later forks unsafe."""
     if not all(map(find_spec, ["torch", "jax"])):
         pytest.skip("needs torch and jax")
-    script = "\n".join([*blocks(WITH_FRAMEWORKS, "python"), "print('done')"])
-    assert "done" in run_python(script, JAX_PLATFORMS="cpu")
+    script = examples(*WITH_FRAMEWORKS) + "print(type(parameters))"
+    assert "tuple" in run_python(script, JAX_PLATFORMS="cpu")
 
 
 def test_gpu_examples_run(backend, emulated_card, monkeypatch):
@@ -87,7 +100,7 @@ def test_gpu_examples_run(backend, emulated_card, monkeypatch):
         from .cuda.test_device_arrays import OnTheDefaultStream
 
         monkeypatch.setattr("numba.cuda.to_device", OnTheDefaultStream)
-    run_examples(ON_A_GPU)
+    run_examples(*ON_A_GPU)
 
 
 @pytest.mark.parametrize("page", PAGES)

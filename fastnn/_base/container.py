@@ -1,6 +1,6 @@
 """A tree of plain values and arrays in one checksummed safetensors file.
 
-docs/files.md gives the layout.
+docs/format.md gives the layout.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from fastnn._base.types import Array, Table
 
 PREPARE = (
     "Here they must all be numbers: drop those rows, or fill the gaps and encode the text as the "
-    "ColumnTransformer in docs/estimators.md does."
+    "ColumnTransformer in docs/training.md does."
 )
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_ELEMENTS = 2**21

@@ -212,7 +212,7 @@ class Placed(RowReader):
     """One that runs on a back end."""
 
     backend: str = setting(
-        default="auto", help='"auto" is the fastest back end for the CPU. See docs/engine.md.'
+        default="auto", help='"auto" is the fastest back end for the CPU. See docs/speed.md.'
     )
     n_threads: int | None = setting(
         default=None,

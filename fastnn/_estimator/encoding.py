@@ -1,4 +1,4 @@
-"""Fits the map in front of a supervised model, column by column. docs/tables.md has the rules."""
+"""Fits the map in front of a supervised model, by the rules in docs/algorithms.md."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """How hard to regularise, found by brief trials of a small network on held-out rows.
 
-A penalty means the same for any number of rows and any batch. docs/tables.md has the method.
+A penalty means the same for any number of rows and any batch. docs/algorithms.md has the method.
 """
 
 from __future__ import annotations

@@ -35,7 +35,7 @@ class TableReader(RowReader):
         default="from_dtype",
         allowed=one_of("from_dtype", None) | COLUMNS,
         help="The columns that are categories, whatever their dtype. Any other is then read as "
-        "numbers or dates if it can be. See docs/tables.md.",
+        "numbers or dates if it can be. See docs/training.md.",
     )
 
     _settings_new_in_format_2: ClassVar[dict[str, Any]] = {"categorical_features": "from_dtype"}

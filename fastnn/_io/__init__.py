@@ -19,7 +19,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     The file is in the safetensors format and holds no code. If the call fails or is killed, a file
     that was already at `path` stays whole. A `callback` or `distort` function is left out, with a
-    warning. See docs/files.md.
+    warning. See docs/saving.md.
 
     Parameters
     ----------

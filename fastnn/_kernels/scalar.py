@@ -333,7 +333,7 @@ def _five_rounds(counter: Any, key0: Any, key1: Any, first: int) -> Any:
 
 @inlined
 def random_words(seed: int, step: int, stream: int, row: int, column: int) -> Any:
-    """Philox4x32-10 at the counter that docs/engine.md defines."""
+    """Philox4x32-10 at the counter that docs/algorithms.md defines."""
     key0, key1 = u32(seed), u32((seed ^ step) >> 32)
     counter = u32(column), u32(row // DRAW_ROWS), u32(stream), u32(step)
     return _five_rounds(_five_rounds(counter, key0, key1, 0), key0, key1, 5)

@@ -74,7 +74,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
     standardize: bool | str = setting(
         default="auto",
         help='"auto" encodes each column robustly, with bins unless it pre-trains; see '
-        "docs/tables.md. True z-scores the numbers, and False leaves them alone.",
+        "docs/algorithms.md. True z-scores the numbers, and False leaves them alone.",
     )
     validation_fraction: float = setting(
         default=0.1, help="The share of rows held out for early stopping when there is no `X_val`."

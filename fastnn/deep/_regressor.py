@@ -33,7 +33,7 @@ LOSSES = {
     cost.name.lower(): cost
     for cost in (Cost.SQUARED_ERROR, Cost.POISSON, Cost.HUBER, Cost.QUANTILE)
 }
-HUBER_ERROR = 0.5  # in scaled units; see docs/fine-tuning.md
+HUBER_ERROR = 0.5  # in scaled units; see docs/algorithms.md
 FARTHEST = 1e3  # likewise. An outlier beyond pulls no harder, and would drown the reported loss
 TRIAL_REACH = 6.0
 LARGEST_LOG = 80.0  # of a prediction over the mean, which even a float32 graph can hold
@@ -47,7 +47,7 @@ class DeepRegressor(RegressorMixin, RealTargets, DeepNetwork):
         default="squared_error",
         allowed=one_of(*LOSSES),
         help='"poisson" is for counts and other targets that are never negative, "huber" for '
-        'targets with outliers, and "quantile" for a bound. See docs/fine-tuning.md.',
+        'targets with outliers, and "quantile" for a bound. See docs/networks.md.',
     )
     quantile: float = setting(
         default=0.5,

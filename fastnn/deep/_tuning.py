@@ -75,10 +75,10 @@ class FineTuner(MiniBatchEstimator):
     weight_decay: float | str = setting(
         default="auto",
         also=AUTO,
-        help='"auto" chooses it on held-out rows; see docs/tables.md. With a `Conv` it follows the '
-        "length of the fit, and it is 0 for other large images, for sparse matrices and for "
-        "`partial_fit`. Each step shrinks the weights by this times the rate, and under Adam that "
-        "is apart from the gradient, as in AdamW.",
+        help='"auto" chooses it on held-out rows; see docs/algorithms.md. With a `Conv` it '
+        "follows the length of the fit. It is 0 for other large images, for sparse matrices and "
+        "for `partial_fit`. Each step shrinks the weights by this times the rate, and under Adam "
+        "that is apart from the gradient, as in AdamW.",
     )
     batch_size: int | str = setting(
         default="auto",

@@ -9,8 +9,8 @@ may stand for any number.
 With ``backend="cuda"`` any array may be on the GPU.
 
 Where ``precision`` is offered, "auto" lets the native back end round the products of float32
-training within the bounds in docs/engine.md, and "full" does not. Neither rounds a gradient that is
-returned. "tf32" is "auto" that also lets a GPU round large float32 products for its tensor cores.
+training within the bounds in docs/algorithms.md, and "full" does not. Neither rounds a gradient
+that is returned. "tf32" is "auto" that also lets a GPU round large products for its tensor cores.
 """
 
 from fastnn._kernels.cuda.arrays import DeviceArray

@@ -23,7 +23,7 @@ def plain(value: Any, name: str, is_written: bool) -> Any:
     if hasattr(value, "_trace") and any(kind.__name__ == "Tracer" for kind in type(value).__mro__):
         raise TypeError(
             f"{name} is being traced by JAX, and has no values yet. Under jax.jit, call the kernel "
-            "through jax.pure_callback, as docs/frameworks.md shows."
+            "through jax.pure_callback, as docs/kernels.md shows."
         )
     return value
 

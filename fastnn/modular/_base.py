@@ -100,7 +100,7 @@ class ModularEstimator(Seeded, TableReader):
     precision: str = PRECISION
     n_jobs: int | None = setting(
         default=None,
-        help="The joblib workers among which the parts are dealt out; see docs/scaling-out.md.",
+        help="The joblib workers that share the parts; see docs/speed.md.",
     )
 
     scaler_ = fitted(f.encoder("features", "inputs"), "The map from X to the scaled rows.")
@@ -164,8 +164,7 @@ class ModularEstimator(Seeded, TableReader):
         sample_weight : array-like of shape (n,), optional
             Only their ratios matter. Rows of no weight, or far out with almost none, are left out.
         X_val, y_val, sample_weight_val : optional
-            Held-out rows, in place of a share of X. docs/tables.md says what each model chooses on
-            them.
+            Held-out rows, in place of a share of X. docs/modular.md says how each model uses them.
 
         Returns
         -------

@@ -1,7 +1,7 @@
-"""What it takes to write a learning rule and its estimator. docs/extending.md has an example.
+"""What it takes to write a learning rule and its estimator. docs/kernels.md has an example.
 
 A rule is called once for a fit, to record what a step does with its batch. Its values are
-`Buffer`s, which have shapes and no contents, and every back end can replay the record.
+of the class `Buffer`, with shapes and no contents. Every back end can replay the record.
 """
 
 from fastnn._base.checks import (

@@ -1,1 +1,1 @@
-"""Slow checks of how the package is built and installed. docs/platforms.md lists their targets."""
+"""Slow checks of how the package is built and installed. CONTRIBUTING.md lists their targets."""

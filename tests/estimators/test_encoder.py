@@ -1,4 +1,4 @@
-"""The encoder's outputs, against the formulas of docs/tables.md."""
+"""The encoder's outputs, against the formulas of docs/algorithms.md."""
 
 from itertools import pairwise
 

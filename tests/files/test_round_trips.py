@@ -52,7 +52,7 @@ def assert_same_model(twin, model):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_way_of_copying_keeps_every_attribute(name, reloaded):
-    """If `save` refuses here, see "Changing an estimator" in docs/files.md."""
+    """If `save` refuses here, see "Changing an estimator" in docs/format.md."""
     if name == "LEGClust-values" and IS_OLD_NUMPY:
         pytest.skip("this NumPy crashes on a deep copy of its own variable-length text")
     model = sample(name)

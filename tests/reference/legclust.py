@@ -1,4 +1,4 @@
-"""LEGClust as docs/clustering.md states it, step by step, on sets and full distance matrices."""
+"""LEGClust as docs/algorithms.md states it, step by step, on sets and full distance matrices."""
 
 from itertools import combinations
 

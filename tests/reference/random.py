@@ -1,4 +1,4 @@
-"""The random numbers that docs/engine.md defines."""
+"""The random numbers that docs/algorithms.md defines."""
 
 import math
 

@@ -1,6 +1,6 @@
 """The fixed list of classes that a file may hold, under names that belong to the format.
 
-docs/files.md says what to do when a class gains a setting or a fitted attribute.
+docs/format.md says what to do when a class gains a setting or a fitted attribute.
 """
 
 from collections.abc import Iterable

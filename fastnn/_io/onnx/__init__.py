@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def to_onnx(
     model: Any, path: str | os.PathLike[str] | None = None, *, dtype: Any = "float64"
 ) -> ModelProto:
-    """A fitted network, with its scaling, as an ONNX model. docs/onnx.md lists those that export.
+    """A fitted network, with its scaling, as an ONNX model. docs/saving.md lists those that export.
 
     Parameters
     ----------

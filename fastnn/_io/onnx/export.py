@@ -61,7 +61,7 @@ def export(model: Any, dtype: Any) -> ModelProto:
 def _refusal(model: Any) -> TypeError:
     return TypeError(
         f"{type(model).__name__} cannot be exported to ONNX, alone or as a part of a model. "
-        "docs/onnx.md lists what can."
+        "docs/saving.md lists what can."
     )
 
 

@@ -1,4 +1,4 @@
-"""What ``precision="auto"`` rounds in a program. docs/engine.md has the bounds."""
+"""What ``precision="auto"`` rounds in a program. docs/algorithms.md has the bounds."""
 
 from __future__ import annotations
 

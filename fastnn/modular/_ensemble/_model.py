@@ -119,8 +119,7 @@ class Ensemble(EnsembleDesign):
             An estimator that you pass gets them unchanged. For the networks only their ratios
             matter. Rows of no weight, or far out with almost none, are left out.
         X_val, y_val, sample_weight_val : optional
-            Held-out rows, in place of a share of X. docs/tables.md says what each model chooses on
-            them.
+            Held-out rows, in place of a share of X. docs/modular.md says how each model uses them.
 
         Returns
         -------

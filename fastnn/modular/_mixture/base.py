@@ -107,7 +107,7 @@ class MixtureOfExperts(ModularEstimator):
     )
     n_jobs: int | None = setting(
         default=None,
-        help="The joblib workers among which the starts are dealt out; see docs/scaling-out.md.",
+        help="The joblib workers that share the starts; see docs/speed.md.",
     )
 
     n_experts_ = fitted(f.size("experts"))
@@ -195,8 +195,7 @@ class MixtureOfExperts(ModularEstimator):
             A weight counts as so many copies of its row. All are scaled up if a class's median is
             below 1, and down if they are too large to be counts.
         X_val, y_val, sample_weight_val : optional
-            Held-out rows, in place of a share of X. docs/tables.md says what each model chooses on
-            them.
+            Held-out rows, in place of a share of X. docs/modular.md says how each model uses them.
 
         Returns
         -------

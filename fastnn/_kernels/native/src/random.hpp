@@ -1,4 +1,4 @@
-// Counter-based random numbers. docs/engine.md defines the mapping that all back ends share.
+// Counter-based random numbers. docs/algorithms.md defines the mapping that all back ends share.
 #pragma once
 
 #include "math.hpp"
