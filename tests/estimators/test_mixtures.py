@@ -5,6 +5,7 @@ from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
 
 from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
+from fastnn.modular._mixture import linear
 from fastnn.modular._mixture.experts import PRIOR_ROWS
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep
@@ -205,6 +206,20 @@ def test_wide_ridge_regression_solves_a_system_of_rows():
     W = ridge_regression(design, y, weights, alphas)
     pull = alphas[:, None] * W * np.r_[np.ones(10**5), 0.01]
     np.testing.assert_allclose((y - W @ design) * weights @ design.T, pull, atol=1e-7)
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+@pytest.mark.parametrize("kind", ["two outputs", "multinomial"])
+def test_blocks_of_rows_change_nothing(kind, n_features, monkeypatch):
+    model, X, y = problem(kind, n_features=n_features, max_iter=3)
+    X, y = np.r_[X, X[:20]], np.r_[y, y[:20]]
+    whole = clone(model).fit(X, y)
+    monkeypatch.setattr("fastnn._base.tables.BLOCK_ELEMENTS", 7 * n_features)
+    monkeypatch.setattr(linear, "CACHED_ELEMENTS", 1)
+    monkeypatch.setattr(linear, "FEWEST_EXAMPLES", 7)
+    np.testing.assert_allclose(model.fit(X, y).objective_curve_, whole.objective_curve_, 1e-7)
+    if kind == "two outputs":
+        np.testing.assert_allclose(model.error_variances_, whole.error_variances_, 1e-5)
 
 
 def test_class_weights_and_text_labels():

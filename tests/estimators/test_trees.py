@@ -253,3 +253,12 @@ def test_threads_and_pickling_change_nothing(backend):
 def test_impossible_settings_are_named(make, name, value):
     with pytest.raises(ValueError, match=name):
         make(**{name: value}).fit(*noise(30))
+
+
+def test_binned_rows_are_never_all_dense_at_once(monkeypatch):
+    X, sizes = np.random.default_rng(0).normal(size=(600, 3)), []
+    monkeypatch.setattr("fastnn._base.tables.BLOCK_ELEMENTS", X.size)
+    monkeypatch.setattr("fastnn.modular._rows.require_dense_rows", lambda n, d: sizes.append(n * d))
+    model = SelfGeneratingRegressor(max_depth=1, **QUICK).fit(X, np.abs(X[:, 0]))
+    assert model.score(X, np.abs(X[:, 0])) > 0.9
+    assert max(sizes) <= X.size

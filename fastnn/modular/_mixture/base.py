@@ -341,12 +341,19 @@ class MixtureOfExperts(ModularEstimator):
 
     def _distinct(self, examples: ScaledExamples, counts: Array) -> MixtureData:
         """Sorted and merged, so that neither order nor copies change the model."""
-        width = examples.X.shape[1]
-        table = np.c_[examples.X.dense(), self._numbered(examples.y)]
-        firsts, places = distinct_rows(table)
-        rows = table[firsts]
-        targets = self._from_columns(rows[:, width:])
-        return MixtureData(with_ones(rows[:, :width].T), targets, np.bincount(places, counts))
+        (n, width), columns = examples.X.shape, np.c_[self._numbered(examples.y)]
+        table = np.empty((width + columns.shape[1], n))
+        table[width:] = columns.T
+        for rows in row_blocks(n, width):
+            table[:width, rows] = examples.X[np.arange(*rows.indices(n))].T
+        firsts, places = distinct_rows(table.T)
+        targets = self._from_columns(columns[firsts])
+        # The design takes the table's memory, and overwrites only what has been read.
+        design = table.ravel()[: (width + 1) * len(firsts)].reshape(width + 1, -1)
+        for feature in range(width):
+            design[feature] = table[feature, firsts]
+        design[-1] = 1
+        return MixtureData(design, targets, np.bincount(places, counts))
 
     def _branching(self, n_rows: int) -> tuple[int, ...]:
         if isinstance(self.n_experts, str):

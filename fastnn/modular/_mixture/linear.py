@@ -6,12 +6,13 @@ A `design` is (features + 1, n) and ends on a row of ones, so the last column of
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
+from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
 
 BIAS_SHARE = 0.01  # of the penalty; it keeps the bias of a class that never occurs finite
@@ -21,6 +22,7 @@ WHITENED_FEATURES = 256
 TYPICAL_CURVATURE = 0.05  # p (1 - p)
 JITTER = 1e-12
 LOWEST_EXPONENT = -300.0  # subnormal numbers are slow
+CACHED_ELEMENTS, FEWEST_EXAMPLES = 2**16, 512  # in a block
 
 
 def with_ones(values: Array) -> Array:
@@ -70,6 +72,20 @@ def _regularised(curvature: Array, strengths: Array) -> Array:
     return curvature + np.diag(strengths + JITTER * curvature.diagonal())
 
 
+def _blocks(design: Array) -> Iterator[slice]:
+    """The examples in turn, so that no temporary array is as large as the design."""
+    width, n = design.shape
+    return row_blocks(n, width, max(CACHED_ELEMENTS, FEWEST_EXAMPLES * width))
+
+
+def _gram(design: Array, weights: Array) -> Array:
+    gram, roots = np.zeros((len(design), len(design))), np.sqrt(weights)
+    for block in _blocks(design):
+        rooted = design[:, block] * roots[block]
+        gram += rooted @ rooted.T
+    return gram
+
+
 def ridge_regression(design: Array, y: Array, weights: Array, alphas: Array) -> Array:
     """The exact weights for each row of `y`, which has a penalty of its own."""
     if len(design) > len(weights):  # the same solution, from a system of rows by rows
@@ -78,10 +94,9 @@ def ridge_regression(design: Array, y: Array, weights: Array, alphas: Array) -> 
         kernel = (rooted.T * inverse) @ rooted
         systems = [_regularised(kernel, np.full(len(roots), alpha)) for alpha in alphas]
         return np.linalg.solve(systems, (y * roots)[..., None])[..., 0] @ rooted.T * inverse
-    weighted = design * weights
-    gram = weighted @ design.T
+    gram = _gram(design, weights)
     systems = [_regularised(gram, ridge(alpha, len(design))) for alpha in alphas]
-    return np.linalg.solve(systems, (y @ weighted.T)[..., None])[..., 0]
+    return np.linalg.solve(systems, ((y * weights) @ design.T)[..., None])[..., 0]
 
 
 def left_out_errors(design: Array, y: Array, weights: Array, alpha: float) -> tuple[Array, float]:
@@ -93,10 +108,11 @@ def left_out_errors(design: Array, y: Array, weights: Array, alpha: float) -> tu
         inverse = np.linalg.inv(_regularised(kernel, np.full(len(roots), alpha)))
         errors = inverse @ (y * roots) / inverse.diagonal() / roots
         return errors, float(np.sum(1 - alpha * inverse.diagonal()))
-    weighted = design * weights
-    solved = np.linalg.solve(_regularised(weighted @ design.T, ridge(alpha, len(design))), weighted)
-    leverages = np.einsum("ij,ij->j", design, solved)
-    return (y - solved @ y @ design) / np.maximum(1 - leverages, JITTER), float(leverages.sum())
+    system = _regularised(_gram(design, weights), ridge(alpha, len(design)))
+    inverse, parts = np.linalg.inv(system), (design[:, block] for block in _blocks(design))
+    leverages = weights * np.concatenate([np.einsum("ij,ij->j", x, inverse @ x) for x in parts])
+    fitted = np.linalg.solve(system, design @ (y * weights)) @ design
+    return (y - fitted) / np.maximum(1 - leverages, JITTER), float(leverages.sum())
 
 
 class SoftmaxProblem(NamedTuple):
@@ -125,11 +141,15 @@ class SoftmaxProblem(NamedTuple):
 
     def _hessian(self, shares: Array, weights: Array) -> Array:
         """With the blocks between classes, whose omission makes IRLS unstable."""
-        rooted = self.design * np.sqrt(weights)
-        by_class = shares[:, None] * rooted
-        stacked = by_class.reshape(len(shares) * len(rooted), -1)
-        curvature = block_diag(*by_class @ rooted.T) - stacked @ stacked.T
-        return _regularised(curvature, np.tile(ridge(self.alpha, len(rooted)), len(shares)))
+        count, width, roots = len(shares), len(self.design), np.sqrt(weights)
+        curvature = np.zeros((count * width, count * width))
+        for block in _blocks(self.design):
+            rooted = self.design[:, block] * roots[block]
+            stacked = (shares[:, None, block] * rooted).reshape(len(curvature), -1)
+            curvature -= stacked @ stacked.T
+            own = (stacked @ rooted.T).reshape(count, width, width)
+            np.einsum("kikj->kij", curvature.reshape(count, width, count, width))[:] += own
+        return _regularised(curvature, np.tile(ridge(self.alpha, width), count))
 
     def _newton(self, W: Array) -> Array:
         weights = self.counts.sum(axis=0)
@@ -148,11 +168,13 @@ class SoftmaxProblem(NamedTuple):
     def _quasi_newton(self, W: Array) -> Array:
         """L-BFGS, in coordinates that undo the scales of the features and their correlations."""
         weights, strengths = self.counts.sum(axis=0), ridge(self.alpha, W.shape[1])
-        rooted = self.design * np.sqrt(TYPICAL_CURVATURE * weights)
-        if len(rooted) <= WHITENED_FEATURES:
-            basis = np.linalg.inv(np.linalg.cholesky(_regularised(rooted @ rooted.T, strengths)))
+        design, typical = self.design, TYPICAL_CURVATURE * weights
+        if len(design) <= WHITENED_FEATURES:
+            basis = np.linalg.inv(
+                np.linalg.cholesky(_regularised(_gram(design, typical), strengths))
+            )
         else:
-            basis = 1 / np.sqrt(np.square(rooted).sum(axis=1) + strengths)
+            basis = 1 / np.sqrt(np.einsum("ij,ij,j->i", design, design, typical) + strengths)
         change = np.matmul if basis.ndim == 2 else np.multiply
 
         def moved(step: Array) -> Array:

@@ -192,7 +192,9 @@ class SelfGeneratingTree(ModularEstimator):
         train = partial(self._train, repository, sources, rng, trainer)
 
         def ask(part: Any, candidate: int, rows: Array) -> Array:
-            return self._ask(part, sources[candidate].X[rows], self._classes)
+            X = sources[candidate].X  # with bins it may be many times as wide as the table
+            blocks = (X[rows[block]] for block in row_blocks(len(rows) or 1, X.shape[1]))
+            return np.concatenate([self._ask(part, block, self._classes) for block in blocks])
 
         names = "partition", "overlap", "tol", "max_depth", "min_samples_leaf", "n_iter_no_change"
         settings = {name: getattr(self, name) for name in names}

@@ -27,7 +27,7 @@ class Region(NamedTuple):
     weights: Array
 
     def centered(self) -> Array:
-        return self.X - np.average(self.X, axis=0, weights=self.weights)
+        return self.X - self.weights @ self.X / self.weights.sum()
 
     def centroids(self) -> tuple[Array, Array]:
         """Each group's mean and total weight."""
@@ -53,9 +53,10 @@ def _widest(region: Region, rng: np.random.Generator) -> Plane:
 
 def _fisher(region: Region, rng: np.random.Generator) -> Plane:
     """The leading discriminant, halfway between the classes on one side and those on the other."""
-    centered, (means, totals) = region.centered(), region.centroids()
+    rooted, (means, totals) = region.centered(), region.centroids()
+    rooted *= np.sqrt(region.weights)[:, None]
     # The total scatter gives the same directions as that within classes, and is zero less often.
-    scatter = (centered.T * region.weights) @ centered
+    scatter = rooted.T @ rooted
     scatter += (SHRINKAGE * scatter.diagonal().mean() or 1.0) * np.eye(len(scatter))
     deviations = means - np.average(means, axis=0, weights=totals)
     between = np.sqrt(totals)[:, None] * deviations
