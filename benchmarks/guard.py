@@ -10,7 +10,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_digits
 
 import fastnn
 from fastnn._base.threads import default_threads
@@ -35,12 +38,28 @@ TRAINING = {
 }
 # A shape, and the length of a turn.
 OTHERS = {
+    "gibbs": ((784, 512), 0.2),
+    "cd_k_gradients": ((784, 512), 0.2),
+    "predict": ((784, 512), 0.2),
     "psd_train": ((144, 256), 0.1),
     "sparse_code": ((144, 256), 0.2),
     "renyi_entropy": ((6000, 8), 1),
     "renyi_entropy_matrix": ((8, 20), 0.3),
     "min_max_combine": ((26, 2), 0.5),
 }
+# Whole fits of 8 × 8 digits. Their flops are not counted, so only the share of a record matters.
+MODELS = {
+    "GaussianRBM.fit": fastnn.GaussianRBM(64, max_iter=3, algorithm="pcd", balance=False),
+    "RBM.fit, tempered": fastnn.RBM(64, max_iter=2, algorithm="pt", balance=False),
+    "CovarianceRBM.fit": fastnn.CovarianceRBM(max_iter=1),
+    "DeepAutoEncoder.fit": fastnn.DeepAutoEncoder((128, 64, 8), max_iter=4),
+    "DeepClassifier.fit, Conv": fastnn.DeepClassifier(
+        fastnn.Conv(16, 3, pool=2), image_shape=(8, 8), max_iter=4
+    ),
+    "EnsembleClassifier.fit": fastnn.EnsembleClassifier(max_iter=2, weight_decay=0),
+    "MinMaxClassifier.fit": fastnn.MinMaxClassifier(max_iter=4, weight_decay=0),
+}
+NOMINAL_FLOPS = 1e9
 
 
 class Pair(NamedTuple):
@@ -101,6 +120,19 @@ def _classifier(options: dict) -> tuple[Contender, int]:
     return Contender("fastnn", lambda: model.fit(X, y), check), flops
 
 
+def _model(name: str, options: dict) -> Contender:
+    X, y = load_digits(return_X_y=True)
+    X, model = X / 16, clone(MODELS[name]).set_params(random_state=0, **options)
+
+    def check(fitted: Any) -> None:
+        if is_classifier(fitted):
+            require(fitted.score(X, y) > 0.5, f"{name} did not learn.")
+        else:
+            require(fitted.transform(X).std(axis=0).max() > 0, f"{name} gives one code.")
+
+    return Contender("fastnn", lambda: model.fit(X, y), check)
+
+
 def _pairs(n_threads: int) -> Iterator[tuple[str, Pair]]:
     options = {"backend": "native", "n_threads": n_threads}
     yardstick = cache(lambda name: ceilings.ceiling(name, n_threads))
@@ -110,6 +142,8 @@ def _pairs(n_threads: int) -> Iterator[tuple[str, Pair]]:
         yield name, Pair(task.in_fastnn(**options), yardstick("sgemm"), flops)
     classifier, flops = _classifier(options)
     yield "DeepClassifier.fit", Pair(classifier, yardstick("sgemm"), flops)
+    for name in MODELS:
+        yield name, Pair(_model(name, options), yardstick("sgemm"), NOMINAL_FLOPS)
     for name, (shape, length) in OTHERS.items():
         load = workloads.build(name, workloads.Request(shape, options, length=length))
         yield name, Pair(load.ours, yardstick(load.ceiling), load.work_per_row * load.rows)
