@@ -38,15 +38,14 @@ TRAINING = {
 }
 # A shape, and the length of a turn.
 OTHERS = {
-    "gibbs": ((784, 512), 0.2),
-    "cd_k_gradients": ((784, 512), 0.2),
-    "predict": ((784, 512), 0.2),
     "psd_train": ((144, 256), 0.1),
     "sparse_code": ((144, 256), 0.2),
     "renyi_entropy": ((6000, 8), 1),
     "renyi_entropy_matrix": ((8, 20), 0.3),
     "min_max_combine": ((26, 2), 0.5),
 }
+# These and the models get one thread: on two, such short steps vary with where the host puts them.
+SHORT_CALLS = dict.fromkeys(["gibbs", "cd_k_gradients", "predict"], ((784, 512), 0.2))
 # Whole fits of 8 × 8 digits. Their flops are not counted, so only the share of a record matters.
 MODELS = {
     "GaussianRBM.fit": fastnn.GaussianRBM(64, max_iter=3, algorithm="pcd", balance=False),
@@ -142,9 +141,9 @@ def _pairs(n_threads: int) -> Iterator[tuple[str, Pair]]:
         yield name, Pair(task.in_fastnn(**options), yardstick("sgemm"), flops)
     classifier, flops = _classifier(options)
     yield "DeepClassifier.fit", Pair(classifier, yardstick("sgemm"), flops)
-    for name in MODELS:
+    for name in MODELS if n_threads == 1 else ():
         yield name, Pair(_model(name, options), yardstick("sgemm"), NOMINAL_FLOPS)
-    for name, (shape, length) in OTHERS.items():
+    for name, (shape, length) in (OTHERS | SHORT_CALLS if n_threads == 1 else OTHERS).items():
         load = workloads.build(name, workloads.Request(shape, options, length=length))
         yield name, Pair(load.ours, yardstick(load.ceiling), load.work_per_row * load.rows)
 
