@@ -72,7 +72,7 @@ def _cuda_backend(precision: str, card: int | None = None) -> Backend:
 
 @functools.cache
 def _best_backend() -> str:
-    """Never "cuda", until the size at which it wins has been measured on a card."""
+    """Never "cuda", since the size from which a card wins is not known."""
     try:
         _native_backend()
     except ImportError as error:

@@ -104,6 +104,5 @@ def finite_range(
     if len(columns) == 0:
         return low, high
     label = int(columns.min()) if labels is None else labels[columns.min()]
-    raise ValueError(
-        f"{name} contains {found} in column {label!r}. {PREPARE * bool(is_gap)}".strip()
-    )
+    message = f"{name} contains {found} in column {label!r}."
+    raise ValueError(f"{message} {PREPARE}" if is_gap else message)

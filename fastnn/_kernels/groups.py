@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnn._kernels.division import divided
 from fastnn._kernels.ops import Reduction, Sharing
 from fastnn._kernels.scalar import activate, exp, inlined, softplus, switch
 
@@ -24,8 +25,8 @@ class Group(NamedTuple):
 
 @inlined
 def _value(group: Group, i: int) -> Any:
-    place = np.uint32(group.places[i])
-    row = np.int64(place // np.uint32(group.columns))
+    place: Any = np.uint32(group.places[i])
+    row = divided(place, group.columns)[0]
     return group.values[place + row * (group.stride - group.columns)]
 
 
@@ -177,7 +178,7 @@ def one_of_cumulant(row: Any, stop: int, gain: Any) -> Any:
 @inlined
 def stacked_unit(op: Any, row: Any, weights: Any, stride: int, bias: Any, c: int, own: bool) -> Any:
     """Column c of a `Stacked`, whose layers have their `own` inputs or else the same."""
-    layer = np.int64(np.uint32(c) // np.uint32(op.outputs))
+    layer = divided(c, op.outputs)[0]
     at = c * stride if op.transposed else layer * op.inputs * stride + c - layer * op.outputs
     total, k = type(bias)(0), layer * op.inputs if own else 0
     stop = k + op.inputs

@@ -130,10 +130,8 @@ class LibrarySearch(ABC):
 
         def fill(rows: Array, asked: int = k + 1) -> None:
             found, runs = ties.settled(find(queries[rows], min(asked, len(among))))
-            links.targets[rows], links.lengths[rows] = (
-                among[found.targets[:, :k]],
-                found.lengths[:, :k],
-            )
+            links.targets[rows] = among[found.targets[:, :k]]
+            links.lengths[rows] = found.lengths[:, :k]
             if asked < len(among):
                 unsure = rows[runs[:, k - 1] == runs[:, -1]]
                 for part in filter(len, np.array_split(unsure, 4)):  # so that memory stays level

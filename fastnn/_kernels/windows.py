@@ -7,15 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastnn._kernels.division import divided
 from fastnn._kernels.ops import Pooling
 from fastnn._kernels.scalar import exp, inlined
-
-
-@inlined
-def divided(number: int, divisor: int) -> tuple[int, int]:
-    """divmod below 2³², where it is several times cheaper."""
-    quotient = np.int64(np.uint32(number) // np.uint32(divisor))
-    return quotient, number - quotient * divisor  # type: ignore[return-value]
 
 
 @inlined
@@ -53,10 +47,8 @@ def pooler(sum_at: Any) -> Any:
             if turn == area:
                 total, reached = reached, real(0)
             reached += exp(sum_at(block, turn - area if turn >= area else turn) - top)
-            winner, turn = (
-                winner + (1 if turn >= area and reached <= guide * total else 0),
-                turn + 1,
-            )
+            winner += 1 if turn >= area and reached <= guide * total else 0
+            turn += 1
         return top + real(math.log(total)), winner
 
     return pool

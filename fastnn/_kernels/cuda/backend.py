@@ -17,9 +17,9 @@ from fastnn._kernels.cuda import arrays, language, tables
 from fastnn._kernels.cuda.arrays import DeviceArray, to_device
 from fastnn._kernels.cuda.device import open_device
 from fastnn._kernels.cuda.jobs import run_jobs
+from fastnn._kernels.cuda.kept import KeptMachine
 from fastnn._kernels.cuda.kernels import entropy, min_max, pair_sum
 from fastnn._kernels.cuda.machine import CudaMachine
-from fastnn._kernels.cuda.queue import KeptMachine
 from fastnn._kernels.ops import Program
 from fastnn._kernels.searches import Search, Ties
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastnn._base.types import Array
-from fastnn._kernels.arrays import address_of, all_finite, extremes
-from fastnn._kernels.contract import Domain, Routine
 from fastnn._kernels.cuda import arrays, records
 from fastnn._kernels.cuda.arrays import DeviceArray
 from fastnn._kernels.cuda.blas import WORKSPACE_BYTES, Gemm
@@ -37,11 +33,11 @@ class Queue:
         self._addresses = [part.address for part in (*parts, self._losses)]
         self._device.zero(parts[-1].address, parts[-1].size * machine.dtype.itemsize)
         finish = single.finish_kernel(machine.dtype).on(1, self._job.address)
-        self._work = [*machine.one_step(self._job.address), finish]
+        work = [*machine.one_step(self._job.address), finish]
         # Other streams may be in cuBLAS at the same time.
-        has_products = any(isinstance(item, Gemm) for item in self._work)
+        has_products = any(isinstance(item, Gemm) for item in work)
         self._room = arrays.empty(self._device, (WORKSPACE_BYTES * has_products,), np.uint8)
-        self._graph = self._device.graph(self._work, self._room.address)
+        self._graph = self._device.graph(work, self._room.address)
         self._target, self._begun_at = batches[0].as_argument, 0
 
     def begin(self, seed: int, step: int) -> None:
@@ -81,58 +77,3 @@ class Queue:
         number = int(np.asarray(self._job)[records.DeviceJobRecord._fields.index("start")])
         last, first = np.asarray(self._losses).tolist()
         return None if number == self._begun_at else (number, last, first)
-
-
-def _outline(array: Array) -> tuple[Any, ...]:
-    return array.shape, array.strides
-
-
-class KeptMachine:
-    """A `KeptStep`. Its buffers' homes move to a call's arrays, and back."""
-
-    def __init__(self, machine: CudaMachine, routine: Routine, blanks: list[Array]) -> None:
-        self._machine, self._blanks, self._domain = machine, blanks, routine.domain
-        self._batches: Any = routine.tables
-        self._queue, self._lock = Queue(machine, self._batches), threading.Lock()
-        numbers = {address_of(blank): number for number, blank in enumerate(blanks)}
-        self._places = [
-            (buffer, number, _outline(buffer.home) != _outline(blanks[number]))
-            for buffer in routine.programs[0].buffers
-            if buffer.home is not None
-            and (number := numbers.get(address_of(buffer.home))) is not None
-        ]
-
-    def derive(
-        self, given: list[Array], n_checked: int, tables: tuple[Array, ...], seed: int, step: int
-    ) -> float | None:
-        if not (self._is_within(tables[0]) and all(map(all_finite, given[:n_checked]))):
-            return None
-        machine = self._machine
-        with self._lock:
-            try:
-                self._move_to(given)
-                machine.load()
-                for batch, table in zip(self._batches[1:], tables[1:], strict=True):
-                    batch[...] = table
-                self._queue.begin(seed, step)
-                self._queue.step(rows := arrays.to_device(machine.device, tables[0]), 0.0)
-                loss = float(np.asarray(self._queue.loss)[0])
-                del rows  # only now has it been read
-                if not (np.isfinite(loss) and machine.is_finite()):
-                    return np.nan
-                machine.store()
-                return loss
-            finally:
-                self._move_to(self._blanks)
-
-    def _is_within(self, table: Array) -> bool:
-        if self._domain == Domain.GAPS:
-            return True
-        (low, high), top = extremes(table), float(np.finfo(self._machine.dtype).max)
-        return 0 <= low <= high <= 1 if self._domain == Domain.UNIT else -top <= low <= high <= top
-
-    def _move_to(self, homes: list[Array]) -> None:
-        for buffer, number, is_turned in self._places:
-            own = homes[number]
-            buffer.home = own[None] if own.ndim == 1 else own.T if is_turned else own
-        self._machine.find_homes()

@@ -51,11 +51,8 @@ def _add_scaled(factor: Any, x: Array, sums: Array) -> None:
 
 @compiled
 def convolve(op: Any, context: Context) -> None:
-    w, images, output = (
-        record(op.windows, WINDOWS),
-        matrix(op.input, context),
-        matrix(op.output, context),
-    )
+    w = record(op.windows, WINDOWS)
+    images, output = matrix(op.input, context), matrix(op.output, context)
     weights, bias = matrix(op.weights, context), matrix(op.bias, context)
     guides, winners = matrix(op.guide, context), matrix(op.winners, context)
     window = np.empty(weights.shape[1], output.dtype)
@@ -79,11 +76,8 @@ def convolve(op: Any, context: Context) -> None:
 
 @compiled
 def deconvolve(op: Any, context: Context) -> None:
-    w, maps, output = (
-        record(op.windows, WINDOWS),
-        matrix(op.maps, context),
-        matrix(op.output, context),
-    )
+    w = record(op.windows, WINDOWS)
+    maps, output = matrix(op.maps, context), matrix(op.output, context)
     weights, winners = matrix(op.weights, context), matrix(op.winners, context)
     values, area = matrix(op.values, context), w.pool_height * w.pool_width
     window = np.empty(weights.shape[1], output.dtype)

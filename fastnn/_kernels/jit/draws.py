@@ -46,18 +46,10 @@ def draw_coarse(context: Context, stream: int, row: int, column: int, draws: Arr
     for pair in range(len(first) // 2):
         i, j = 2 * pair, 2 * pair + 1
         a, b, c, d = coarse_words(seed, step, stream, row, column + i)
-        first[i], first[j], second[i], second[j] = (
-            coarse(a, 0),
-            coarse(a, 1),
-            coarse(b, 0),
-            coarse(b, 1),
-        )
-        third[i], third[j], fourth[i], fourth[j] = (
-            coarse(c, 0),
-            coarse(c, 1),
-            coarse(d, 0),
-            coarse(d, 1),
-        )
+        first[i], first[j] = coarse(a, 0), coarse(a, 1)
+        second[i], second[j] = coarse(b, 0), coarse(b, 1)
+        third[i], third[j] = coarse(c, 0), coarse(c, 1)
+        fourth[i], fourth[j] = coarse(d, 0), coarse(d, 1)
 
 
 @compiled

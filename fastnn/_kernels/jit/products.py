@@ -145,10 +145,8 @@ def descend(op: Any, context: Context) -> None:
                 for c in range(len(values)):
                     g[c] += pulls_to_zero[c] * sign(values[c])
             if op.square:
-                velocity, square = (
-                    _part(op.velocity, tile, r, context),
-                    _part(op.square, tile, r, context),
-                )
+                velocity = _part(op.velocity, tile, r, context)
+                square = _part(op.square, tile, r, context)
                 for c in range(len(values)):
                     move, velocity[c], square[c] = adam(
                         g[c], velocity[c], square[c], pulls, epsilon

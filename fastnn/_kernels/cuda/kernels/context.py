@@ -46,11 +46,16 @@ class Quad(NamedTuple):
 
 
 @device
+def _position(job: DeviceJobRecord, batch: int) -> int:
+    """How far into its epoch a batch begins."""
+    return batch * job.smaller + min(batch, job.n_larger)
+
+
+@device
 def batch_of(job: DeviceJobRecord, number: int) -> tuple[int, int, int]:
     """A step's place among its epoch's batches, its first position, and its number of rows."""
     batch = int64(np.uint64(job.first_batch + number) % np.uint64(job.per_epoch))
-    start = batch * job.smaller + min(batch, job.n_larger)
-    return batch, start, job.smaller + (1 if batch < job.n_larger else 0)
+    return batch, _position(job, batch), job.smaller + (1 if batch < job.n_larger else 0)
 
 
 @device
@@ -71,7 +76,7 @@ def begin_step(
         pointer(job.rates, type(zero))[number],
         rows,
         start,
-        start - (job.first_batch * job.smaller + min(job.first_batch, job.n_larger)),
+        start - _position(job, job.first_batch),
         job.indices + WORD * number * job.batch_rows,
         job.partial_losses + itemsize * number * job.n_losses,
     )

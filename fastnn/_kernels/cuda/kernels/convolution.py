@@ -7,8 +7,9 @@ from typing import Any
 from fastnn._kernels.cuda.kernels.context import Quad, StepContext
 from fastnn._kernels.cuda.language import device, int64, span
 from fastnn._kernels.cuda.records import Operand
+from fastnn._kernels.division import divided
 from fastnn._kernels.scalar import activate, inlined, slope
-from fastnn._kernels.windows import corner, divided, place_in_block, pooler
+from fastnn._kernels.windows import corner, place_in_block, pooler
 
 
 @device

@@ -40,7 +40,7 @@ from fastnn._kernels.cuda.language import (
     sync_warp,
     thread,
 )
-from fastnn._kernels.windows import divided
+from fastnn._kernels.division import divided
 
 WARPS = 2  # in a block
 FEATURES = 8  # staged at a time

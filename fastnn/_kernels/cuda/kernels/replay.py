@@ -43,14 +43,11 @@ from fastnn._kernels.cuda.records import (
     n_words,
 )
 from fastnn._kernels.cuda.schedule import BLOCK, TILES
+from fastnn._kernels.division import divided
 from fastnn._kernels.scalar import random_words, shuffled
-from fastnn._kernels.windows import divided
 
-JOB_BYTES, STAGE_WORDS, TASK_WORDS = (
-    WORD * n_words(DeviceJobRecord),
-    n_words(Stage),
-    n_words(TaskRecord),
-)
+JOB_BYTES = WORD * n_words(DeviceJobRecord)
+STAGE_WORDS, TASK_WORDS = n_words(Stage), n_words(TaskRecord)
 SMALL_TILE, LARGE_TILE = TILES
 
 

@@ -10,6 +10,7 @@ from fastnn._kernels.cuda.kernels.context import StepContext, dispatcher
 from fastnn._kernels.cuda.kernels.registers import lanes_max, lanes_sum, larger
 from fastnn._kernels.cuda.language import advanced, device, int64, span
 from fastnn._kernels.cuda.records import Operand
+from fastnn._kernels.division import divided
 from fastnn._kernels.groups import (
     Group,
     binary_cumulant,
@@ -20,7 +21,6 @@ from fastnn._kernels.groups import (
 )
 from fastnn._kernels.ops import Family
 from fastnn._kernels.scalar import exp, random_words, softmax_cost, softmax_slope, uniform_of_row
-from fastnn._kernels.windows import divided
 
 
 class Row(NamedTuple):
