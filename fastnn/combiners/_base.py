@@ -17,15 +17,9 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.base import Estimator
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fields import need
-from fastnn._estimator.kept import (
-    Question,
-    kept_prediction,
-)
+from fastnn._estimator.kept import Question, kept_prediction
 from fastnn._estimator.labels import encode_labels, read_labels
-from fastnn._estimator.validation import (
-    read_real_targets,
-    require_targets,
-)
+from fastnn._estimator.validation import read_real_targets, require_targets
 from fastnn._estimator.weights import read_weights, require_some_weight
 from fastnn._kernels.ops import Buffer, Function, Reduction, Sharing
 
@@ -39,9 +33,8 @@ class Evidence(NamedTuple):
     """What a perfect member would output, of shape (n, columns)."""
     weights: Array
     """Their mean is 1."""
-    X: Any
-    feed: Feed | None = None
-    """The same rows, with how they were read."""
+    feed: Feed | None
+    """Their inputs, for a combiner that reads those."""
 
     @property
     def errors(self) -> Array:
@@ -155,19 +148,15 @@ class Combiner(Estimator):
                 raise ValueError(f"y has {len(answers)} rows, but outputs has {len(given)}.")
             table = self._as_table(given, self.classes_ is None)
             feed = self._read_inputs(X, len(given))
-            X = feed.tables[0] if feed else None
-            tables = [answers, table.reshape(len(table), -1), *([] if X is None else [X])]
+            tables = [answers, table.reshape(len(table), -1), *(feed.tables if feed else ())]
             read = read_weights(sample_weight, tables)
             require_some_weight(read)
             weights = read.relative if read else np.ones(len(given))
             kept = weights > 0
             weights = weights[kept] / weights[kept].mean()
-            X = X if X is None or kept.all() else X[np.flatnonzero(kept)]
-            self._learn(
-                Evidence(
-                    table[kept], answers[kept], weights, X, feed and replace(feed, tables=(X,))
-                )
-            )
+            if feed and not kept.all():
+                feed = replace(feed, tables=(feed.tables[0][np.flatnonzero(kept)],))
+            self._learn(Evidence(table[kept], answers[kept], weights, feed))
         return self
 
     def combine(self, outputs: Any, X: Any = None) -> Array:
@@ -193,17 +182,18 @@ class Combiner(Estimator):
         if given.shape[1:] != shape and not (is_regression and (*given.shape[1:], 1) == shape):
             raise ValueError(f"A row of outputs must have shape {shape}, not {given.shape[1:]}.")
         flat = self._as_table(given, is_regression).reshape(len(given), -1)
-        merged = self._merge(flat, X, (given.shape[1], not is_regression))
+        merged = self._merge(flat, X, given.shape[1], not is_regression)
         return merged.reshape(given[:, 0].shape)
 
-    def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
-        question = Question("_record_alone", arguments=(flat.shape[1], *arguments))
+    def _merge(self, flat: Array, X: Any, n_members: int, classifies: bool) -> Array:
+        # An unfitted rule takes any width, and keeps a step for each.
+        question = Question("_record_alone", arguments=(flat.shape[1], n_members, classifies))
         return kept_prediction(self, question, flat)(self, flat)
 
     def _record_alone(
-        self, forward: Forward, feed: Feed, _: int, count: int, classifies: bool
+        self, forward: Forward, feed: Feed, width: int, n_members: int, classifies: bool
     ) -> Buffer:
-        return self._combine(Outputs(forward.read(feed, np.float64), count), classifies)
+        return self._combine(Outputs(forward.read(feed, np.float64), n_members), classifies)
 
     def predict(self, outputs: Any, X: Any = None) -> Array:
         """The likeliest class, or the combined prediction.

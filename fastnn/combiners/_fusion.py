@@ -5,10 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.optimize import nnls
 
-from fastnn._base.checks import (
-    FLAG,
-    NON_NEGATIVE,
-)
+from fastnn._base.checks import FLAG, NON_NEGATIVE
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, log, reduce, softmax
 from fastnn._engine.dense import Dense

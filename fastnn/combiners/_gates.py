@@ -11,10 +11,7 @@ from scipy.special import logsumexp
 from sklearn.cluster import kmeans_plusplus
 from sklearn.preprocessing import StandardScaler
 
-from fastnn._base.checks import (
-    AUTO,
-    COUNT,
-)
+from fastnn._base.checks import AUTO, COUNT
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.columns import share, softmax, weighted_sum
@@ -27,10 +24,7 @@ from fastnn._estimator.base import Placed
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
-from fastnn._estimator.kept import (
-    Question,
-    kept_prediction,
-)
+from fastnn._estimator.kept import Question, kept_prediction
 from fastnn._estimator.penalty import decay_for
 from fastnn._estimator.scaling import z_scores
 from fastnn._estimator.tables import TableReader
@@ -70,7 +64,7 @@ class Gate(Combiner, TableReader):
     def _record(self, forward: Forward, feed: Feed, outputs: Buffer) -> Buffer:
         return weighted_sum(*forward.together(self._record_shares(forward, feed), outputs))
 
-    def _merge(self, flat: Array, X: Any, arguments: tuple[int, bool]) -> Array:
+    def _merge(self, flat: Array, X: Any, n_members: int, classifies: bool) -> Array:
         (table,) = cast(Feed, self._read_inputs(X, len(flat))).tables
         shares = kept_prediction(self, SHARES, table)(self, table)
         return np.einsum("nm,nmc->nc", shares, flat.reshape(*shares.shape, -1))
@@ -116,11 +110,12 @@ class SoftCompetition(Gate):
 
     def _learn(self, evidence: Evidence) -> None:
         weights, n_columns = evidence.weights, evidence.outputs.shape[2]
-        n, n_features = evidence.X.shape
+        feed = cast(Feed, evidence.feed)
+        n, n_features = feed.n_rows, feed.n_features
         require_memory(32 * n * n_features, f"Soft competition on {n:,} dense rows")
-        columns = Columns(self._engine(), cast(Feed, evidence.feed), relative(weights))
+        columns = Columns(self._engine(), feed, relative(weights))
         self.scaler_ = encoding.for_supervised(columns, "auto", encoding.Style(z_scores))
-        Z = self.scaler_.apply(evidence.X)
+        Z = self.scaler_.apply(feed.tables[0])
         self._start(Z, evidence)
         if self.classes_ is None:
             errors = evidence.squared_errors

@@ -90,8 +90,9 @@ class AffineDistortion(BaseEstimator):
 
     def _check_settings(self, n_features: int) -> None:
         kind = type(self).__name__
-        for name in ALLOWED.keys() & vars(self):
-            check(f"{kind}'s {name}", getattr(self, name), ALLOWED[name])
+        for name, allowed in ALLOWED.items():
+            if name in vars(self):
+                check(f"{kind}'s {name}", getattr(self, name), allowed)
         if (size := math.prod(map(int, self.image_shape))) != n_features:
             raise ValueError(
                 f"{kind}'s image_shape={self.image_shape} has {size} values, "
@@ -117,6 +118,6 @@ class AffineDistortion(BaseEstimator):
         offset = centre - np.einsum("ijn,nj->ni", linear, centre + shift)
         return np.ascontiguousarray(np.dstack([np.moveaxis(linear, 2, 0), offset]))
 
-    def _draw_moves(self, rng: np.random.Generator, n: int, size: Sequence[int]) -> Array:
-        """What is added to those places."""
-        return np.zeros((1, 2, *size), np.float32)
+    def _draw_moves(self, rng: np.random.Generator, n: int, size: Sequence[int]) -> Array | None:
+        """(n, 2, height, width): what is added to those places, if anything."""
+        return None

@@ -135,8 +135,12 @@ class DeepAutoEncoder(Block):
     def _encoder(self) -> Any:
         return self._half(slice(self._depth))
 
+    def _linear_decoder(self) -> Network:
+        """Without the sigmoid of any cross-entropy."""
+        return self._half(slice(self._depth, None))
+
     def _decoder(self) -> Any:
-        half = self._half(slice(self._depth, None))
+        half = self._linear_decoder()
         last = Activation.SIGMOID if self.loss_ == "cross_entropy" else Activation.IDENTITY
         return replace(half, activations=[*half.activations[:-1], last])
 
@@ -148,7 +152,7 @@ class DeepAutoEncoder(Block):
         return self._inputs(feed).through(self._code, self._n_features_out)
 
     def _row_scores(self, step: Step, x: Buffer) -> Buffer:
-        outputs = self._half(slice(self._depth, None))(step, self._code(step, x))
+        outputs = self._linear_decoder()(step, self._code(step, x))
         return reconstruction_scores(outputs, x, self.loss_)
 
     # Training
@@ -161,8 +165,8 @@ class DeepAutoEncoder(Block):
         return super()._auto_rate() * math.sqrt(min(RATE_WIDTH / max(self._widths), 1))
 
     def _require_same_shape(self) -> None:
-        fitted = [len(bias) for bias in self.intercepts_[: self._depth]]
-        self._require_unchanged("hidden_layer_sizes", fitted, self._widths[1:])
+        widths = [len(bias) for bias in self.intercepts_[: self._depth]]
+        self._require_unchanged("hidden_layer_sizes", widths, self._widths[1:])
         self._require_unchanged("code", self.code_, self.code)
         self._require_unchanged(
             "loss", self.loss_, self.loss_ if self.loss == "auto" else self.loss
@@ -226,11 +230,9 @@ class DeepAutoEncoder(Block):
         self.activations_ = [*ups[:-1], "linear", *downs[:-1], "linear"]
 
     def _rule(self, scaled: Feed) -> Rule:
-        decoder, noise = (
-            self._half(slice(self._depth, None)),
-            CODE_NOISE if self.code_ == "binary" else None,
-        )
-        return Unrolled(self._encoder(), decoder, RECONSTRUCTION_COSTS[self.loss_], noise)
+        noise = CODE_NOISE if self.code_ == "binary" else None
+        cost = RECONSTRUCTION_COSTS[self.loss_]
+        return Unrolled(self._encoder(), self._linear_decoder(), cost, noise)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

@@ -12,11 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from fastnn._base.checks import (
-    FLAG,
-    check,
-    integer,
-)
+from fastnn._base.checks import FLAG, check, integer
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, softmax
 from fastnn._engine.dense import Dense, Unpooled
@@ -30,11 +26,8 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.images import ImageReader
-from fastnn._estimator.kept import (
-    PREDICTION,
-    TRANSFORM,
-)
-from fastnn._estimator.labels import encode_labels, read_labels
+from fastnn._estimator.kept import PREDICTION, TRANSFORM
+from fastnn._estimator.labels import distinct_labels, encode_labels, read_labels
 from fastnn._estimator.scaling import channel_range, clipped, identity, shared_units, unit_range
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier
@@ -163,8 +156,8 @@ class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator
             feed = self._read(X) if resume else self._read_first(X)
             codes = self._read_labels(y, feed.n_rows, resume)
             if resume:
-                fitted = [*self.convolutions_, *self._dense_widths]
-                self._require_unchanged("hidden_layer_sizes", fitted, self._layers_asked)
+                layers = [*self.convolutions_, *self._dense_widths]
+                self._require_unchanged("hidden_layer_sizes", layers, self._layers_asked)
                 self._follow(feed)
             else:
                 self._pretrain(feed, codes)
@@ -391,7 +384,7 @@ class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator
         if given is not None and given.shape != (n_rows,):
             raise ValueError(f"y must have one class for each of {n_rows} rows, not {given.shape}.")
         if not resume:
-            self.classes_ = None if given is None else np.unique(given)
+            self.classes_ = None if given is None else distinct_labels(given)
         elif (given is None) != (self.classes_ is None):
             raise ValueError("With warm_start, pass y if and only if the first fit had it.")
         return None if given is None else encode_labels(given, self._classes())

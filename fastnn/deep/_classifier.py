@@ -16,9 +16,7 @@ from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
-from fastnn._estimator.kept import (
-    PREDICTION,
-)
+from fastnn._estimator.kept import PREDICTION
 from fastnn._estimator.labels import class_weights, distinct_labels, encode_labels, read_labels
 from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.targets import Classifier

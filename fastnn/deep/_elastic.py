@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -42,9 +41,14 @@ class ElasticDistortion(AffineDistortion):
         fill: float | str = "edge",
         channels_first: bool = False,
     ) -> None:
-        affine: dict[str, Any] = {"rotation": rotation, "scale": scale, "shear": shear}
         super().__init__(
-            image_shape, shift=shift, fill=fill, channels_first=channels_first, **affine
+            image_shape,
+            rotation=rotation,
+            scale=scale,
+            shear=shear,
+            shift=shift,
+            fill=fill,
+            channels_first=channels_first,
         )
         self.displacement = displacement
         self.smoothness = smoothness

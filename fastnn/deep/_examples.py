@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed
 from fastnn._estimator.weights import Weights
+from fastnn.deep._pairing import Segments
 
 
 class Examples(NamedTuple):
@@ -16,6 +17,8 @@ class Examples(NamedTuple):
     feed: Feed
     targets: Array
     weights: Weights | None
+    segments: Segments | None = None
+    """Of the feed's rows, for a Siamese network with `groups`. Such rows are never split."""
 
     def at_rows(self, rows: Array) -> Examples:
         """Those with these numbers in their table."""

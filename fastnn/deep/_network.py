@@ -26,10 +26,7 @@ from fastnn._estimator.images import ImageReader
 from fastnn._estimator.penalty import choose_penalty, share_for
 from fastnn._estimator.splitting import split_rows
 from fastnn._estimator.tables import TableReader
-from fastnn._estimator.validation import (
-    has_validation,
-    require_targets,
-)
+from fastnn._estimator.validation import has_validation, require_targets
 from fastnn._estimator.weights import (
     first_biases,
     for_statistics,
@@ -174,7 +171,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
             train, validation = self._read_examples(feed, y, sample_weight, not resume), None
             self._check_tuning(self._layer_shapes(), partial=False)
             if not resume:
-                rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
+                rng = self._begin(self._count_weights())
             if validates:
                 held = self._read_like(X_val, feed.schema, "X_val")
                 validation = self._read_examples(held, y_val, sample_weight_val, False, "X_val")
@@ -210,7 +207,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
             )
             self._check_tuning(self._layer_shapes(), partial=True)
             if not resume:
-                rng = self._begin(sum(a * b for a, b in self._layer_shapes()))
+                rng = self._begin(self._count_weights())
                 self._initialize(train, None, rng, is_stream=True)
             elif train.feed.n_rows:
                 self._follow(train.feed)
@@ -236,6 +233,9 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
 
     def _layer_shapes(self) -> list[tuple[int, int]]:
         return self._weight_shapes(self._n_inputs, self.n_outputs_)
+
+    def _count_weights(self) -> int:
+        return sum(a * b for a, b in self._layer_shapes())
 
     def _network(self) -> Network:
         hidden = [ACTIVATIONS[name] for name in self.activations_]
@@ -268,11 +268,14 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         self._note_targets(examples.own_targets)
         return examples
 
+    def _strata(self, targets: Array) -> Array | None:
+        return targets[:, 0] if self._cost == Cost.SOFTMAX else None
+
     def _hold_out(self, examples: Examples) -> tuple[Examples, Examples]:
         rows = (
             np.arange(len(examples.targets)) if examples.feed.rows is None else examples.feed.rows
         )
-        strata = examples.targets[:, 0] if self._cost == Cost.SOFTMAX else None
+        strata = self._strata(examples.targets)
         rng = np.random.default_rng([self.seed_, 1])  # a warm start holds out the same rows
         train, validation = split_rows(rows, strata, self.validation_fraction, rng)
         return examples.at_rows(train), examples.at_rows(validation)
@@ -286,9 +289,8 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         for block in blocks:
             block._prepare_for_fine_tuning()
         self.activations_ = self._choose_activations(blocks)
-        feed, targets = train.feed, train.own_targets
-        strata = targets[:, 0] if self._cost == Cost.SOFTMAX else None
-        weights = for_statistics(train.unequal_weights, strata)
+        feed = train.feed
+        weights = for_statistics(train.unequal_weights, self._strata(train.own_targets))
         if X_unlabeled is not None:
             feed = feed.followed_by(self._read_like(X_unlabeled, feed.schema, "X_unlabeled"))
         self.n_unlabeled_ = feed.n_rows - train.feed.n_rows
@@ -298,7 +300,7 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         self.scaler_ = self._fit_scaler(columns, blocks, is_stream)
         self.penalty_, self.auto_epochs_, self.weight_decay_ = None, None, 0.0
         self._check_tuning(self._layer_shapes(), is_stream)
-        require_room_to_train(sum(a * b for a, b in self._layer_shapes()), self.dtype)
+        require_room_to_train(self._count_weights(), self.dtype)
         fit_blocks(blocks, feed.scaled(self.scaler_))
         self.blocks_ = blocks
         self._start_layers(train, rng)
@@ -321,9 +323,8 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
     def _start_outputs(self, train: Examples) -> None:
         biases, weights = self.intercepts_[-1], train.unequal_weights
         biases += first_biases(self._cost, train.own_targets, weights, self.n_outputs_)
-        if (
-            self.convolutions_ and self.max_iter == "auto"
-        ):  # the briefest trial is the best constant
+        if self.convolutions_ and self.max_iter == "auto":
+            # The briefest trial is then the best constant.
             self.coefs_[-1][:] = 0
             biases[:] = best_constant(self._targets(train), train.feed.rows, self.n_outputs_)
 
@@ -437,8 +438,8 @@ class DeepNetwork(FineTuner, ImageReader, TableReader):
         return replace(descent, epsilon=descent.epsilon + share * UNLABELED_EPSILON)
 
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
-        fitted = [*self.convolutions_, *self._dense_widths[:-1]]
-        self._require_unchanged("hidden_layer_sizes", fitted, self._layers_asked)
+        layers = [*self.convolutions_, *self._dense_widths[:-1]]
+        self._require_unchanged("hidden_layer_sizes", layers, self._layers_asked)
         self._require_unchanged(
             "activation", self.activations_, self._choose_activations(self.blocks_)
         )

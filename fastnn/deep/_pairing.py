@@ -30,7 +30,9 @@ class Segments:
     """Rows by the number of their segment. An epoch draws `length` frames from each of those."""
 
     def __init__(self, classes: Array, segments: Array) -> None:
-        _, firsts, self._segments, self._sizes = np.unique(segments, True, True, True)
+        _, firsts, self._segments, self._sizes = np.unique(
+            segments, return_index=True, return_inverse=True, return_counts=True
+        )
         self._classes = classes[firsts]
         if (self._classes[self._segments] != classes).any():
             raise ValueError("All the rows of a group must have one label in y.")

@@ -17,9 +17,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator import scaling
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.kept import (
-    PREDICTION,
-)
+from fastnn._estimator.kept import PREDICTION
 from fastnn._estimator.penalty import Problem
 from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.targets import RealTargets

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -83,7 +83,6 @@ class SiameseNetwork(Transformer, DeepNetwork):
 
     _predicts_from = *DeepNetwork._predicts_from, "n_components_"
     _learns = *DeepNetwork._learns, "decoder_coefs_", "decoder_intercepts_"
-    _auto_learning_rates: ClassVar[dict[str, float]] = {"sgd": 0.01, "adam": 0.003}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,9 +129,8 @@ class SiameseNetwork(Transformer, DeepNetwork):
         return self._answer(TRANSFORM, X)
 
     def _record_transform(self, forward: Forward, feed: Feed) -> Buffer:
-        outputs = forward.read(
-            self._network().after(feed.scaled(self.scaler_)), self.coefs_[0].dtype
-        )
+        feed = self._network().after(feed.scaled(self.scaler_))
+        outputs = forward.read(feed, self.coefs_[0].dtype)
         return outputs.step.resize(outputs, self.n_components_)
 
     @property
@@ -170,6 +168,12 @@ class SiameseNetwork(Transformer, DeepNetwork):
             raise ValueError(f"y has {len(columns[0])} labels, but groups has {len(columns[-1])}.")
         return np.column_stack(columns).astype(np.float32)
 
+    def _read_examples(self, *arguments: Any, **options: Any) -> Examples:
+        examples = super()._read_examples(*arguments, **options)
+        if examples.targets.shape[1] == 1:
+            return examples
+        return examples._replace(segments=Segments(*examples.own_targets.T))
+
     def _target_source(self, targets: Array) -> Source:
         return Source(targets[:, :1])
 
@@ -179,27 +183,27 @@ class SiameseNetwork(Transformer, DeepNetwork):
             "width": self.n_components_,
             "share": 1 - float(self.reconstruction),
         }
-        if not (segments := _segments(examples)):
+        if not (segments := examples.segments):
             return Contrast(**settings)
         self.segment_scales_ = self.segment_scales_ or self._first_distances(examples, segments)
         return SegmentContrast(**settings, length=segments.length, scales=self.segment_scales_)
 
     def _first_distances(self, train: Examples, segments: Segments) -> tuple[float, float]:
         """Were the scales far from these, the push would vanish, and the embedding collapse."""
-        places = segments.order(None).draw(np.random.default_rng(self.seed_))[
-            : 64 * segments.length
-        ]
-        outputs = self._engine().evaluate(
-            self._network().after(train.feed.only(places).scaled(self.scaler_))
-        )
-        codes = outputs[:, : self.n_components_].reshape(-1, segments.length, self.n_components_)
-        return unlike_distances(
-            codes.astype(np.float64), train.own_targets[places[:: segments.length], 0]
-        )
+        order = segments.order(None).draw(np.random.default_rng(self.seed_))
+        places = order[: 64 * segments.length]
+        feed = self._network().after(train.feed.only(places).scaled(self.scaler_))
+        codes = self._engine().evaluate(feed)[:, : self.n_components_].astype(np.float64)
+        classes = train.own_targets[places[:: segments.length], 0]
+        return unlike_distances(codes.reshape(-1, segments.length, self.n_components_), classes)
+
+    @property
+    def _decoder_widths(self) -> list[int]:
+        return [*self._dense_widths[::-1], self._n_inputs]
 
     def _start_layers(self, train: Examples, rng: np.random.Generator) -> None:
         super()._start_layers(train, rng)
-        widths = [*self._dense_widths[::-1], self._n_inputs] if self.reconstruction else []
+        widths = self._decoder_widths if self.reconstruction else []
         self.decoder_coefs_ = [glorot_uniform(rng, *own, self.dtype) for own in pairwise(widths)]
         self.decoder_intercepts_ = [np.zeros(width, self.dtype) for width in widths[1:]]
         self.segment_scales_ = None
@@ -208,11 +212,11 @@ class SiameseNetwork(Transformer, DeepNetwork):
         """Zeros would be a fixed point."""
 
     def _choose_epochs(self, train: Examples, rng: np.random.Generator) -> None:
-        if not (_segments(train) or self._has_scarce_pairs(train)):  # held-out rows need pairs
+        if not (train.segments or self._has_scarce_pairs(train)):  # held-out rows need pairs
             super()._choose_epochs(train, rng)
 
     def _fine_tune(self, train: Examples, validation: Examples | None, partial: bool) -> None:
-        if segments := _segments(train):
+        if segments := train.segments:
             _, n_rows, batch_size = segments.order(self._given_batch_size)
             self.auto_epochs_ = -(-SEGMENT_STEPS * (batch_size or 1) // n_rows)
         elif not partial:
@@ -220,8 +224,15 @@ class SiameseNetwork(Transformer, DeepNetwork):
         super()._fine_tune(train, validation, partial)
 
     def _epochs(self, n_rows: int) -> int:
-        has_own = self.segment_scales_ and self.max_iter == "auto"
-        return self.auto_epochs_ if has_own else super()._epochs(n_rows)
+        """An epoch draws only some frames of each segment, so the rows set no limit."""
+        if self._compares_segments and self.max_iter == "auto":
+            return self.auto_epochs_
+        return super()._epochs(n_rows)
+
+    @property
+    def _compares_segments(self) -> bool:
+        """Whether the latest `fit` had `groups`."""
+        return self.segment_scales_ is not None
 
     @property
     def _given_batch_size(self) -> int | None:
@@ -232,14 +243,12 @@ class SiameseNetwork(Transformer, DeepNetwork):
 
     def _has_scarce_pairs(self, train: Examples) -> bool:
         """Whether a row would seldom meet one of its class in a random batch."""
-        counts, n_rows = (
-            np.unique(train.own_targets[:, 0], return_counts=True)[1],
-            train.feed.n_rows,
-        )
+        _, counts = np.unique(train.own_targets[:, 0], return_counts=True)
+        n_rows = train.feed.n_rows
         return bool(counts @ (counts - 1) * self._batch_size(n_rows) < 0.5 * n_rows**2)
 
     def _order(self, train: Examples) -> Order | None:
-        if segments := _segments(train):
+        if segments := train.segments:
             return segments.order(self._given_batch_size)
         if self.distort is not None or not self._has_scarce_pairs(train):
             return None
@@ -263,7 +272,7 @@ class SiameseNetwork(Transformer, DeepNetwork):
 
     def _check_fitted(self) -> None:
         super()._check_fitted()
-        widths = [*self._dense_widths[::-1], self._n_inputs] if self.decoder_coefs_ else []
+        widths = self._decoder_widths if self.decoder_coefs_ else []
         f.need_shapes("decoder_coefs_", self.decoder_coefs_, [*pairwise(widths)])
         f.need_shapes("decoder_intercepts_", self.decoder_intercepts_, [[w] for w in widths[1:]])
         f.need(
@@ -279,7 +288,3 @@ def _numbered(values: Any, name: str) -> Array:
     if labels.ndim != 1:
         raise ValueError(f"{name} must have one label for each row, not shape {labels.shape}.")
     return encode_labels(labels, distinct_labels(labels))
-
-
-def _segments(examples: Examples) -> Segments | None:
-    return Segments(*examples.own_targets.T) if examples.targets.shape[1] > 1 else None

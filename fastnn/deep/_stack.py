@@ -15,9 +15,7 @@ from fastnn._estimator.base import PRECISION, Seeded, Transformer
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.images import ImageReader
-from fastnn._estimator.kept import (
-    TRANSFORM,
-)
+from fastnn._estimator.kept import TRANSFORM
 from fastnn._estimator.validation import draw_seed, read_feed
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import LAYERS

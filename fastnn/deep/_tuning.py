@@ -9,14 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._base.checks import (
-    AUTO,
-    BELOW_ONE,
-    COUNT,
-    NONE,
-    Allowed,
-    one_of,
-)
+from fastnn._base.checks import AUTO, BELOW_ONE, COUNT, NONE, Allowed, one_of
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
 from fastnn._engine.engine import Rule
@@ -175,18 +168,20 @@ class FineTuner(MiniBatchEstimator):
             return penalty.batch_size_for(n_rows)
         return super()._batch_size(n_rows)
 
+    def _steps_per_epoch(self, n_rows: int) -> int:
+        return -(-n_rows // self._batch_size(n_rows))
+
     def _epochs(self, n_rows: int) -> int:
         if self.max_iter != "auto":
             return int(self.max_iter)
         if self._tries_durations:
-            per_epoch = -(-n_rows // self._batch_size(n_rows))
-            longest = _duration.longest_fit(per_epoch, self.distort is not None)
+            longest = _duration.longest_fit(self._steps_per_epoch(n_rows), self.distort is not None)
             return min(self.auto_epochs_ or longest, longest)  # a warm start may have more rows
         if self._follows_penalty:
             return penalty.epochs_for(
                 self.penalty_, n_rows, self._batch_size(n_rows), len(self._network().intercepts[-1])
             )
-        return max(PLAIN_EPOCHS, -(-PLAIN_STEPS // -(-n_rows // self._batch_size(n_rows))))
+        return max(PLAIN_EPOCHS, -(-PLAIN_STEPS // self._steps_per_epoch(n_rows)))
 
     def _decay(self) -> float:
         return self.weight_decay_ if self.weight_decay == "auto" else float(self.weight_decay)
@@ -195,9 +190,11 @@ class FineTuner(MiniBatchEstimator):
         if self.weight_decay != "auto":
             return float(self.weight_decay)
         if self._tries_durations:
-            return self._decay_over(self._epochs(n_rows) * -(-n_rows // self._batch_size(n_rows)))
-        if self.solver == "lm" or self.penalty_ is None:
-            return self.weight_decay_ if self.solver == "lm" else 0.0
+            return self._decay_over(self._epochs(n_rows) * self._steps_per_epoch(n_rows))
+        if self.solver == "lm":  # which adapts its own
+            return self.weight_decay_
+        if self.penalty_ is None:
+            return 0.0
         own = self.penalty_ * share
         if self.solver == "sgd":
             return SGD_PENALTY * own / n_rows
@@ -210,20 +207,24 @@ class FineTuner(MiniBatchEstimator):
         return share * _duration.decay_for(n_steps, self._rate())
 
     def _choose_epochs(self, train: Examples, rng: np.random.Generator) -> None:
-        engine, size = self._engine(), self._batch_size(train.feed.n_rows)
-        self.n_samples_seen_ = train.feed.n_rows  # the rate may follow it
+        self.n_samples_seen_ = n_rows = train.feed.n_rows  # the rate may follow it
 
         def loss_after(kept: penalty.Problem, held: penalty.Problem, epochs: int) -> float:
             rule: Any = deepcopy(self._rule(kept.targets))
-            batches = kept.feed.batches(size, self.seed_, True)
-            decay = self._decay_over(epochs * batches.per_epoch)
-            descent = replace(self._descent(False), weight_decay=decay, state={})
-            program = engine.record(kept.feed, rule, batches.largest, descent)
-            Run(engine, program, batches, epochs, descent).finish()
-            return LossMeter(engine, held.feed, held.targets, rule.network)()
+            self._trial(rule, kept.feed, self._batch_size(n_rows), epochs).finish()
+            return LossMeter(self._engine(), held.feed, held.targets, rule.network)()
 
-        longest = self._epochs(train.feed.n_rows)
+        longest = self._epochs(n_rows)
         self.auto_epochs_ = _duration.choose_epochs(self._problem(train), longest, loss_after, rng)
+
+    def _trial(self, rule: Rule, feed: Feed, batch_size: int, epochs: int) -> Run:
+        """A run with the fit's settings and a fresh optimiser, for a rule with its own weights."""
+        engine, batches = self._engine(), feed.batches(batch_size, self.seed_, shuffle=True)
+        descent = replace(self._descent(partial=False), state={})
+        if self._tries_durations:
+            descent.weight_decay = self._decay_over(epochs * batches.per_epoch)
+        program = engine.record(feed, rule, batches.largest, descent)
+        return Run(engine, program, batches, epochs, descent)
 
     def _problem(self, examples: Examples) -> penalty.Problem:
         n_outputs = len(self._network().intercepts[-1])

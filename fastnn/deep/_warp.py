@@ -29,11 +29,11 @@ def _between(first: float, second: float, share: float) -> float:
 
 @entry_point
 def warp(
-    images: Array, maps: Array, moves: Array, repeat_edge: bool, fill: float, warped: Array
+    images: Array, maps: Array, moves: Array | None, repeat_edge: bool, fill: float, warped: Array
 ) -> None:
     """warped[i, c, y, x] is images[i, c] at the place maps[i] @ (y, x, 1) + moves[i, :, y, x].
 
-    That must be finite. One field of moves may serve all the images.
+    That must be finite. Numba compiles the case of no moves apart, with no test in the loop.
     """
     n, channels, height, width = images.shape
     # With a border, and a spare row and column past it, four neighbours need no test.
@@ -42,15 +42,17 @@ def warp(
     places = np.empty((2, height * width))
     vs, us, one = places[0], places[1], np.uint64(1)  # unsigned indices are not tested either
     for i in range(n):
-        field = moves[i % len(moves)]
         for y in range(height):
             v = maps[i, 0, 0] * y + maps[i, 0, 2] + 1
             u = maps[i, 1, 0] * y + maps[i, 1, 2] + 1
             dv, du = maps[i, 0, 1], maps[i, 1, 1]
             for x in range(width):
                 p = np.uint64(y * width + x)
-                vs[p] = min(max(v + dv * x + field[0, y, x], 0.0), height + 1.0)
-                us[p] = min(max(u + du * x + field[1, y, x], 0.0), width + 1.0)
+                at_v, at_u = v + dv * x, u + du * x
+                if moves is not None:
+                    at_v, at_u = at_v + moves[i, 0, y, x], at_u + moves[i, 1, y, x]
+                vs[p] = min(max(at_v, 0.0), height + 1.0)
+                us[p] = min(max(at_u, 0.0), width + 1.0)
         for c in range(channels):
             _frame(images[i, c], repeat_edge, framed)
             for y in range(height):

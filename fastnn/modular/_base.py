@@ -11,9 +11,7 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from sklearn.base import RegressorMixin, is_regressor
 
-from fastnn._base.checks import (
-    AUTO,
-)
+from fastnn._base.checks import AUTO
 from fastnn._base.types import Array
 from fastnn._engine.encoder import Encoder
 from fastnn._engine.feed import Feed
@@ -23,9 +21,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.base import PRECISION, Seeded
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.kept import (
-    PREDICTION,
-)
+from fastnn._estimator.kept import PREDICTION
 from fastnn._estimator.labels import class_weights, distinct_labels, encode_labels, read_labels
 from fastnn._estimator.penalty import batch_size_for, decay_for, epochs_for, share_for
 from fastnn._estimator.tables import TableReader
@@ -40,7 +36,7 @@ from fastnn._estimator.validation import (
 from fastnn._estimator.weights import Weights, for_statistics, read_weights, require_some_weight
 from fastnn._kernels.ops import Buffer
 from fastnn.modular._examples import ScaledExamples
-from fastnn.modular._foreign import seeded_clone
+from fastnn.modular._foreign import is_foreign, seeded_clone
 from fastnn.modular._member_tasks import MemberTask, MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings
 from fastnn.modular._parts import ask, checked, record_part, unrecordable
@@ -58,7 +54,7 @@ CHOSEN_PENALTY = fitted(
 
 def is_network(design: Any) -> bool:
     """Whether it asks for a built-in network with a hidden layer."""
-    return design is None or (not hasattr(design, "fit") and np.size(design) > 0)
+    return design is None or (not is_foreign(design) and np.size(design) > 0)
 
 
 @declared
@@ -251,14 +247,14 @@ class ModularEstimator(Seeded, TableReader):
         for i, (design, training_set) in enumerate(zip(designs, training_sets, strict=True)):
             if training_set.classes is not None and len(training_set.classes) == 1:
                 parts[i] = training_set.only_answer()
-            elif hasattr(design, "fit"):
+            elif is_foreign(design):
                 copy = self._lend_precision(seeded_clone(design, rng))
                 foreign[i] = partial(training_set.fit_foreign, copy)
             else:
                 makers[i] = partial(self._task, design, int(rng.integers(2**63)))
         tables = [training_sets[i].table.whole for i in foreign]
-        fitted = trainer.pool.call([*foreign.values()], tables, self._title)
-        parts |= zip(foreign, fitted, strict=True)
+        models = trainer.pool.call([*foreign.values()], tables, self._title)
+        parts |= zip(foreign, models, strict=True)
 
         self.penalty_ = None
         if self.weight_decay == "auto":
@@ -308,10 +304,8 @@ class ModularEstimator(Seeded, TableReader):
         def resolved(name: str, automatic: Callable[[], Any]) -> Any:
             return automatic() if getattr(self, name) == "auto" else getattr(self, name)
 
-        rate, batch_size = (
-            float(self.learning_rate),
-            int(resolved("batch_size", lambda: batch_size_for(n_rows))),
-        )
+        rate = float(self.learning_rate)
+        batch_size = int(resolved("batch_size", lambda: batch_size_for(n_rows)))
         hidden = tuple(layer_sizes(self.hidden_layer_sizes if sizes is None else sizes))
         activation = resolved("activation", lambda: "relu")
         penalty = penalty and penalty * share_for([activation] * len(hidden))

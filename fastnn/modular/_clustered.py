@@ -17,13 +17,12 @@ from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need
-from fastnn._estimator.kept import (
-    Question,
-)
+from fastnn._estimator.kept import Question
 from fastnn._kernels.ops import Buffer, Sharing
 from fastnn._rules.settings import CLASSIFIER, SIZES
 from fastnn.modular._base import CHOSEN_PENALTY, ModularClassifier, is_network
 from fastnn.modular._examples import ScaledExamples
+from fastnn.modular._foreign import is_foreign
 from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._regions import find_regions, make_clusterer, nearest_rows, rows_to_cluster
@@ -120,7 +119,7 @@ class ClusteredModularClassifier(ModularClassifier):
 
         count = regions.max() + 1  # a clusterer may find fewer than it is asked for
         designs = [*(self.experts[:count] if is_listed else [self.experts] * count), self.gate]
-        if any(hasattr(design, "fit") and is_regressor(design) for design in designs):
+        if any(is_foreign(design) and is_regressor(design) for design in designs):
             raise ValueError("The experts and the gate must be classifiers, not regressors.")
         held, nearest = examples.validation, self._nearest_regions(examples, regions)
         binned = self._with_bins(examples)

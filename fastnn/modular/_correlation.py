@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._base.checks import (
-    COUNT,
-    number,
-)
+from fastnn._base.checks import COUNT, number
 from fastnn._base.types import Array
 from fastnn._engine.columns import join
 from fastnn._engine.engine import Engine, Rule
@@ -21,9 +18,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.encoding import BINNED
 from fastnn._estimator.first_weights import require_room_to_train
-from fastnn._estimator.kept import (
-    Question,
-)
+from fastnn._estimator.kept import Question
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.correlation import negative_correlation
 from fastnn.deep import DeepNetwork
@@ -35,10 +30,7 @@ from fastnn.modular._base import (
     ModularRegressor,
 )
 from fastnn.modular._examples import ScaledExamples
-from fastnn.modular._member_checks import (
-    MEMBER,
-    need_members,
-)
+from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings, new_network, train_together
 from fastnn.modular._scaled import on_own_rows
@@ -148,11 +140,8 @@ class NegativeCorrelationEstimator(ModularEstimator):
     def _fit(
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
     ) -> None:
-        engine, training_set, seed = (
-            self._engine(),
-            examples.training_set(),
-            int(rng.integers(2**63)),
-        )
+        engine, training_set = self._engine(), examples.training_set()
+        seed = int(rng.integers(2**63))
         self.weight_penalty_ = None
         if self.weight_decay == "auto":
             self.weight_penalty_ = trainer.choose_penalty([training_set], rng)

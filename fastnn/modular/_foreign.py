@@ -14,6 +14,11 @@ from fastnn._base.types import Array
 from fastnn._estimator.labels import encode_labels
 
 
+def is_foreign(design: Any) -> bool:
+    """Whether it is an estimator, and not the layer sizes of a built-in network."""
+    return hasattr(design, "fit")
+
+
 def seeded_clone(estimator: Any, rng: np.random.Generator) -> Any:
     """An unfitted copy, with a seed wherever it or a part of it has none."""
     copy = clone(estimator)

@@ -78,12 +78,8 @@ class Member:
         network_settings: NetworkSettings,
         seed: int,
     ) -> None:
-        self.training_set, self.network_settings, self.seed, self._engine = (
-            training_set,
-            network_settings,
-            seed,
-            engine,
-        )
+        self.training_set, self.network_settings = training_set, network_settings
+        self.seed, self._engine = seed, engine
         rng = np.random.default_rng(seed)
         self.network = new_network(training_set, network_settings, rng, engine.dtype)
         self.holdout = self._hold_out(rng) if network_settings.early_stopping else None
@@ -134,11 +130,8 @@ class Member:
             model.flat_target_, model.out_activation_ = training_set.n_outputs == 1, "identity"
             model.never_negative_ = np.zeros(training_set.n_outputs, bool)
         else:
-            model.classes_, model.label_dtype_ = (
-                training_set.classes,
-                training_set.classes.dtype.name,
-            )
-            model.multilabel_ = False
+            model.classes_, model.multilabel_ = training_set.classes, False
+            model.label_dtype_ = training_set.classes.dtype.name
         model.__dict__.update(
             n_features_in_=training_set.table.shape[1],
             scaler_=Scaler.identity(training_set.table.shape[1]),

@@ -10,18 +10,17 @@ from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from fastnn._base.checks import BELOW_ONE, COUNT, FLAG, FRACTION, Allowed, check, one_of
 from fastnn._base.types import Array
+from fastnn._engine.columns import join
 from fastnn._engine.encoder import Encoder, Recipe
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.forward import Forward
 from fastnn._engine.optimizers import SOLVERS
 from fastnn._engine.resampling import resample
-from fastnn._engine.run import Run
-from fastnn._engine.step import ACTIVATIONS, Step
+from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
@@ -36,6 +35,13 @@ from fastnn._rules.network import Network, Targets
 from fastnn._rules.product import NormalProduct, Product
 from fastnn._rules.settings import SIZES
 from fastnn.deep import DeepClassifier, DeepNetwork, DeepRegressor
+from fastnn.modular._intervals import (
+    COVERAGES,
+    NORMAL_QUANTILES,
+    error_quantiles,
+    held_out_errors,
+    moments,
+)
 
 MOST_VIEWS = 256
 VIEWS = Allowed(
@@ -46,9 +52,8 @@ VIEWS = Allowed(
     ),
     "a list of views, each a slice or a list of names, places or booleans",
 )
-SPREAD = Question("_record_spread")
-N_FOLDS, ENOUGH_HELD_OUT, COVERAGES = 5, 1000, np.linspace(0, 1, 201)
-NORMAL_QUANTILES = np.tile(ndtri(0.5 + 0.4999 * COVERAGES), (2, 1))
+MOMENTS = Question("_record_moments")
+N_FOLDS, ENOUGH_HELD_OUT = 5, 1000
 
 
 @declared
@@ -98,10 +103,8 @@ class ProductOfExperts(DeepNetwork):
 
     def _fit_scaler(self, columns: Columns, blocks: Any, is_stream: bool) -> Scaler:
         """Its last outputs say which columns a row has."""
-        scaler, places = (
-            super()._fit_scaler(columns, blocks, is_stream),
-            np.arange(self.n_features_in_),
-        )
+        scaler = super()._fit_scaler(columns, blocks, is_stream)
+        places = np.arange(self.n_features_in_)
         if not isinstance(scaler, Encoder):
             same = Recipe(places, low=-encoding.UNBOUNDED, high=encoding.UNBOUNDED).as_array()
             scaler = Encoder(scaler.shift, scaler.scale, False, scaler.constant, recipe=same)
@@ -212,33 +215,36 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The means and, with `return_std`, the standard deviations of the errors."""
         check("return_std", return_std, FLAG)
-        return self._with_deviations(X) if return_std else super().predict(X)
-
-    @on_snapshot
-    def _with_deviations(self, X: Any) -> tuple[Array, Array]:
-        means = self.predict(X)
-        return means, self._spread(X, np.square(self.error_quantiles_[:, :-1]).mean(axis=1) ** 0.5)
+        return self._with_reach(X) if return_std else super().predict(X)
 
     @on_snapshot
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """The lower and upper ends of intervals that should hold this share of the targets."""
         check("coverage", coverage, FRACTION)
-        means = self.predict(X)
-        reach = self._spread(
-            X, [np.interp(coverage, COVERAGES, own) for own in self.error_quantiles_]
-        )
-        floor = np.where(self.never_negative_, 0, -np.inf)
-        return np.maximum(means - reach, floor), means + reach
+        means, reach = self._with_reach(X, coverage)
+        return self._floored(means - reach), means + reach
 
-    def _spread(self, X: Any, factors: Any) -> Array:
-        found = self._answer(SPREAD, X)
-        spread = found[:, :-1] * np.where(found[:, -1:], *factors[::-1]) * self.target_scaler_.unit
-        return spread[:, 0] if self.flat_target_ else spread
+    @on_snapshot
+    def _with_reach(self, X: Any, coverage: float | None = None) -> tuple[Array, Array]:
+        """The means, and the size of error with that coverage, or else the root mean square."""
+        found, width = self._answer(MOMENTS, X), self.n_outputs_
+        means, deviations, n_absent = found[:, :width], found[:, width:-1], found[:, -1:]
+        if coverage is None:
+            whole, lacking = np.square(self.error_quantiles_[:, :-1]).mean(axis=1) ** 0.5
+        else:
+            whole, lacking = (np.interp(coverage, COVERAGES, own) for own in self.error_quantiles_)
+        means = self._floored(means)
+        reach = deviations * np.where(n_absent, lacking, whole) * self.target_scaler_.unit
+        return (means[:, 0], reach[:, 0]) if self.flat_target_ else (means, reach)
 
-    def _record_spread(self, forward: Forward, feed: Feed) -> Buffer:
-        """The deviations, and then the number of absent views."""
-        feed = feed.scaled(self.scaler_).through(self._network().spread, self.n_outputs_ + 1)
-        return forward.cast(forward.read(feed, self.coefs_[0].dtype))
+    def _floored(self, values: Array) -> Array:
+        return np.maximum(values, np.where(self.never_negative_, 0, -np.inf))
+
+    def _record_moments(self, forward: Forward, feed: Feed) -> Buffer:
+        """The `moments` side by side, with the means in the units of y."""
+        x = forward.read(feed.scaled(self.scaler_), self.coefs_[0].dtype)
+        means, *others = map(forward.cast, moments(self._network(), x.step, x))
+        return join([self.target_scaler_.record_inverse(means), *others])
 
     def _start_layers(self, train: Any, rng: np.random.Generator) -> None:
         super()._start_layers(train, rng)
@@ -274,47 +280,18 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
         """A network is too sure of the rows that it has learned, so trials measure it on others."""
         rng, n_rows = np.random.default_rng([self.seed_, 4]), train.feed.n_rows
         problem, folds = self._problem(train), deal_folds(np.zeros(n_rows), N_FOLDS, rng)
-        descent, errors = self._descent(False), []
+        errors = []
         for fold in range(min(-(-ENOUGH_HELD_OUT * N_FOLDS // n_rows), N_FOLDS)):
             network = self._product_of(*self._first_layers(train, rng))
-            kept = problem.feed.only(np.flatnonzero(folds != fold))
-            batches = kept.batches(self._batch_size(n_rows), self.seed_, True)
-            engine, descent = self._engine(), replace(descent, state={})
             rule = self._rule(problem.targets, network)
-            program = engine.record(kept, rule, batches.largest, descent)
-            with (run := Run(engine, program, batches, planned, descent)).storing():
+            kept = problem.feed.only(np.flatnonzero(folds != fold))
+            run = self._trial(rule, kept, self._batch_size(n_rows), planned)
+            with run.storing():
                 while len(run.losses) < epochs:
                     run.advance(within_epoch=epochs < planned)
-            held = np.flatnonzero(folds == fold)
+            rows = np.flatnonzero(folds == fold)
             if (weights := train.unequal_weights) is not None:
-                held = held[resample(weights[held], 4 * len(held), rng)]
-            errors.append(self._errors_at(held, problem, network, rng))
-        found = np.vstack(errors)
-        sizes, is_partial = np.abs(found[:, :-1]), found[:, -1] > 0
-        self.error_quantiles_ = np.array(
-            [
-                np.quantile(own if len(own) >= N_FOLDS else sizes, COVERAGES, method="weibull")
-                for own in (sizes[~is_partial], sizes[is_partial])
-            ],
-            np.float64,
-        )
-
-    def _errors_at(
-        self, rows: Array, problem: Any, network: Any, rng: np.random.Generator
-    ) -> Array:
-        """As `NormalProduct.errors` has them, for these rows and for some without each view."""
-        held = problem.feed.only(rng.permutation(rows)[: 4 * ENOUGH_HELD_OUT])
-        feeds, n_views = [held], len(self.views_)
-        for view, inputs in zip(self.views_, self._own_inputs, strict=True) if n_views > 1 else ():
-            stays = np.ones(self._n_inputs)
-            stays[inputs] = stays[view - self.n_features_in_] = 0
-            some = held.only(rng.permutation(held.n_rows)[: -(-2 * held.n_rows // n_views)])
-            feeds.append(some.through(partial(_times, stays), len(stays)))
-        measure = partial(network.errors, targets=problem.targets)
-        return np.vstack(
-            [self._engine().evaluate(own.through(measure, self.n_outputs_ + 1)) for own in feeds]
-        )
-
-
-def _times(row: Array, step: Step, x: Buffer) -> Buffer:
-    return x * row
+                rows = rows[resample(weights[rows], 4 * len(rows), rng)]
+            held = problem.feed.only(rng.permutation(rows)[: 4 * ENOUGH_HELD_OUT])
+            errors.append(held_out_errors(self._engine(), network, held, problem.targets, rng))
+        self.error_quantiles_ = error_quantiles(errors)

@@ -152,10 +152,8 @@ class WorkerPool(ExitStack):
 
 
 def _perform(task: Callable[[], Result]) -> Result:
-    with (
-        joblib.parallel_config(backend="sequential"),
-        clear_frames_on_memory_error(),
-    ):  # the cores are all taken
+    # The cores are all taken, so a task starts no workers of its own.
+    with joblib.parallel_config(backend="sequential"), clear_frames_on_memory_error():
         return task()
 
 

@@ -198,6 +198,12 @@ def test_bad_limits_are_named_before_pre_training(settings):
         regressor(hook, pretrain=RBM(callback=lambda _: pytest.fail("too late"))).fit(X, y)
 
 
+def test_the_first_of_several_bad_limits_is_named():
+    hook = AffineDistortion((2, 2), rotation=-1, scale=1, shear=90, shift=2, fill="wrap")
+    with pytest.raises(ValueError, match="'s rotation"):
+        hook(X, 0)
+
+
 def test_it_is_a_parameter_like_any_other():
     model = regressor(AffineDistortion((2, 2), fill=1))
     twin = pickle.loads(pickle.dumps(clone(model).set_params(distort__rotation=30)))
@@ -206,7 +212,7 @@ def test_it_is_a_parameter_like_any_other():
     assert_same_bits(twin.fit(X, y)._parameters(), model.fit(X, y)._parameters())
 
 
-def test_shifts_in_training_fit_foreign_a_network_to_read_shifted_digits(digits, monkeypatch):
+def test_shifts_in_training_teach_a_network_to_read_shifted_digits(digits, monkeypatch):
     monkeypatch.undo()
     X, y = digits[0][:600], digits[1][:600]
     moved = np.roll(digits[0][600:].reshape(-1, 8, 8), 1, axis=2).reshape(-1, 64)

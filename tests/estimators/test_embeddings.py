@@ -152,6 +152,12 @@ def test_bad_labels_and_groups_are_named():
         SiameseNetwork(Conv(2, 1), image_shape=(2, 3)).fit(X, y)
 
 
+def test_a_group_of_two_classes_is_refused_before_pre_training():
+    model = SiameseNetwork((4, 2), pretrain=RBM(callback=lambda _: pytest.fail("too late")))
+    with pytest.raises(ValueError, match="one label in y"):
+        model.fit(np.eye(6), np.arange(6) // 3, np.arange(6) % 2)
+
+
 def test_a_small_table_is_not_learned_by_heart():
     X = np.random.default_rng(0).permutation(scale(load_wine().data))
     model = DeepAutoEncoder((64, 32, 2), random_state=0).fit(X[:130])

@@ -46,6 +46,16 @@ def test_intervals_hold_their_share(columns):
     assert np.std((y - means) / deviations) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_the_means_beside_the_deviations_are_the_predictions(n_targets):
+    X, y = sums(200)
+    Y = np.c_[np.maximum(y, 0), y][:, :n_targets].squeeze()
+    model = ProductOfExpertsRegressor(max_iter=20, random_state=0).fit(X, Y)
+    means, deviations = model.predict(3 * X, return_std=True)
+    assert_same_bits([means], [model.predict(3 * X)])
+    assert deviations.shape == Y.shape
+
+
 def test_one_expert_s_deviations_follow_the_noise():
     X, model = sums(500, seed=1)[0], ProductOfExpertsRegressor(1, random_state=0).fit(*sums(3000))
     assert np.corrcoef(model.predict(X, return_std=True)[1], X[:, 3])[0, 1] > 0.9

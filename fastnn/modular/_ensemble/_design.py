@@ -9,11 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from fastnn._base.checks import (
-    COUNT,
-    FLAG,
-    NONE,
-)
+from fastnn._base.checks import COUNT, FLAG, NONE
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._estimator.declarations import declared, setting
@@ -24,7 +20,7 @@ from fastnn.modular._ensemble import _allowed as allowed
 from fastnn.modular._ensemble import _foreign_members as foreign_members
 from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._ensemble._names import NamedMembers
-from fastnn.modular._foreign import seeded_clone
+from fastnn.modular._foreign import is_foreign, seeded_clone
 
 USUAL_MEMBERS = 5
 
@@ -128,15 +124,11 @@ class EnsembleDesign(NamedMembers, ModularEstimator):
         count = max(stated.values(), default=USUAL_MEMBERS)
         require_memory(count * 2**16, f"n_estimators={count:,}")
         entries = self.estimators if self._is_listed else [self.estimators] * count
-        if self.prefit and not any(
-            foreign_members.is_foreign(foreign_members.without_name(e)) for e in entries
-        ):
+        entries = [*map(foreign_members.without_name, entries)]
+        if self.prefit and not any(map(is_foreign, entries)):
             raise ValueError("prefit is set, but estimators holds no fitted estimator.")
         designs = [
-            foreign_members.admit(
-                foreign_members.without_name(entry), self.prefit, is_classifier(self)
-            )
-            for entry in entries
+            foreign_members.admit(entry, self.prefit, is_classifier(self)) for entry in entries
         ]
         return designs if self._is_listed else [foreign_members.without_seeds(designs[0])] * count
 

@@ -17,14 +17,10 @@ from fastnn._base.schema import Schema, category_flags
 from fastnn._base.types import Array
 from fastnn._estimator import frames
 from fastnn._estimator.tables import TableReader
-from fastnn.modular._foreign import fit_weighted, seeded_clone
+from fastnn.modular._foreign import fit_weighted, is_foreign, seeded_clone
 from fastnn.modular._parts import ask, checked
 from fastnn.modular._scaled import ScaledEstimator
 from fastnn.modular._workers import Shared
-
-
-def is_foreign(design: Any) -> bool:
-    return hasattr(design, "fit")
 
 
 def is_frozen(design: Any) -> bool:

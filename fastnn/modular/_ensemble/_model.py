@@ -24,12 +24,7 @@ from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.encoding import BINNED
 from fastnn._estimator.fields import need
 from fastnn._estimator.frames import pass_names
-from fastnn._estimator.kept import (
-    Prediction,
-    Question,
-    as_given,
-    kept_prediction,
-)
+from fastnn._estimator.kept import Prediction, Question, as_given, kept_prediction
 from fastnn._estimator.validation import draw_seed, read_real_targets
 from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Buffer
@@ -41,6 +36,7 @@ from fastnn.modular._ensemble import _sampling as sampling
 from fastnn.modular._ensemble._design import EnsembleDesign
 from fastnn.modular._ensemble._names import PLACES
 from fastnn.modular._examples import ScaledExamples
+from fastnn.modular._foreign import is_foreign
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._parts import checked, is_ours, record_part, unrecordable
@@ -191,19 +187,22 @@ class Ensemble(EnsembleDesign):
 
     def _n_dense_rows(self, y: Array) -> int:
         fits_foreign = any(
-            foreign_members.is_foreign(d) and not foreign_members.is_frozen(d)
-            for d in self._designs()
+            is_foreign(d) and not foreign_members.is_frozen(d) for d in self._designs()
         )
         return len(y) if fits_foreign or self._has_gate() else 0
 
     @property
+    def _has_networks(self) -> bool:
+        return not all(map(is_foreign, self._designs()))
+
+    @property
     def _refuses_identifiers(self) -> bool:
         """Another estimator may know what to do with free text."""
-        return not all(map(foreign_members.is_foreign, self._designs()))
+        return self._has_networks
 
     @property
     def _uses_validation(self) -> bool:
-        return self._refuses_identifiers and super()._uses_validation
+        return self._has_networks and super()._uses_validation
 
     def _read_data(self, X: Any, y: Any, sample_weight: Any, held: Any) -> EnsembleData:
         examples = self._read_examples(X, y, sample_weight, held)
@@ -247,7 +246,7 @@ class Ensemble(EnsembleDesign):
                 continue
             samples = [sampling.draw_rows(r, data.strata, share, repeats, rng) for r in row_sets]
             first_samples.append(samples[0])
-            if foreign_members.is_foreign(design):
+            if is_foreign(design):
                 for t, rows in enumerate(samples):
                     fits[t, i] = self._foreign_member_fit(design, view, rows, data, rng)
             else:
@@ -267,11 +266,9 @@ class Ensemble(EnsembleDesign):
     def _foreign_member_fit(
         self, design: Any, view: Array, rows: Array, data: EnsembleData, rng: np.random.Generator
     ) -> Callable[[], Any]:
-        y, all_weights, has_gaps = (
-            data.y[rows],
-            data.examples.weights,
-            data.examples.columns.has_gaps,
-        )
+        y, all_weights = data.y[rows], data.examples.weights
+        has_gaps = data.examples.columns.has_gaps
+        gaps = np.unique([np.isnan(data.table[:, c]).argmax() for c in view if has_gaps[c]])
         weights = all_weights.given[rows] if all_weights else None
         foreign_member = foreign_members.unfitted(design, y, is_classifier(self), rng)
         self._lend_precision(foreign_member)
@@ -284,9 +281,7 @@ class Ensemble(EnsembleDesign):
             y,
             weights,
             schema_at(self._schema, view),
-            np.unique([np.isnan(data.table[:, c]).argmax() for c in view if has_gaps[c]]).astype(
-                np.intp
-            ),
+            gaps.astype(np.intp),
         )
 
     def _outputs_on(self, team: list[Any], rows: Array, data: EnsembleData) -> Iterator[Array]:

@@ -9,7 +9,8 @@ from sklearn.utils import Bunch
 
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Estimator
-from fastnn.modular._ensemble._foreign_members import is_foreign, without_name
+from fastnn.modular._ensemble._foreign_members import without_name
+from fastnn.modular._foreign import is_foreign
 
 
 def _check_places(value: Any, sizes: f.Sizes) -> None:

@@ -11,15 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 
-from fastnn._base.checks import (
-    BELOW_ONE,
-    COUNT,
-    FLAG,
-    NONE,
-    Allowed,
-    integer,
-    one_of,
-)
+from fastnn._base.checks import BELOW_ONE, COUNT, FLAG, NONE, Allowed, integer, one_of
 from fastnn._base.pools import one_thread
 from fastnn._base.tables import count_rows, row_blocks
 from fastnn._base.types import Array, Table

@@ -1,0 +1,67 @@
+"""How far off a product of experts may be: its own deviations, and its errors in those units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+from scipy.special import ndtri
+
+from fastnn._base.types import Array
+from fastnn._engine.columns import apply, join
+from fastnn._engine.engine import Engine
+from fastnn._engine.feed import Feed
+from fastnn._engine.step import Step
+from fastnn._kernels.ops import Buffer, Function
+from fastnn._rules.network import Targets
+from fastnn._rules.product import Product
+
+COVERAGES = np.linspace(0, 1, 201)
+NORMAL_QUANTILES = np.tile(ndtri(0.5 + 0.4999 * COVERAGES), (2, 1))
+FEWEST_ERRORS = 5  # for rows with every view, or the others, to have quantiles of their own
+
+
+def moments(product: Product, step: Step, x: Buffer) -> list[Buffer]:
+    """A normal product's means and standard deviations, and the number of absent views."""
+    outputs, flags = product.ask(step, x)
+    means, precisions, *_ = product._combine(outputs, flags)
+    deviations = apply(Function.INVERSE_SQRT, precisions)
+    return [means + product.bias, deviations, len(flags) - reduce(add, flags)]
+
+
+def held_out_errors(
+    engine: Engine, product: Product, held: Feed, targets: Targets, rng: np.random.Generator
+) -> Array:
+    """For these rows, and for some without each view: the errors, and how many views are absent."""
+
+    def measure(step: Step, x: Buffer) -> Buffer:
+        means, deviations, n_absent = moments(product, step, x)
+        gaps = means - step.batch(targets.values)
+        return join([gaps * apply(Function.RECIPROCAL, deviations), n_absent])
+
+    feeds, (n_columns, n_views) = [held], product.owners.shape
+    if n_views > 1:
+        for inputs, is_owned in zip(product.inputs, product.owners.T, strict=True):
+            stays = np.ones(held.n_features)
+            stays[inputs] = stays[-n_columns:][is_owned] = 0
+            some = held.only(rng.permutation(held.n_rows)[: -(-2 * held.n_rows // n_views)])
+            feeds.append(some.through(partial(_times, stays), len(stays)))
+    width = len(product.bias) + 1
+    return np.vstack([engine.evaluate(own.through(measure, width)) for own in feeds])
+
+
+def error_quantiles(folds: Sequence[Array]) -> Array:
+    """Of the sizes of `held_out_errors`: a row for those with every view, and one for the rest."""
+    errors = np.vstack(folds)
+    sizes, lacks_a_view = np.abs(errors[:, :-1]), errors[:, -1] > 0
+    quantiles = [
+        np.quantile(own if len(own) >= FEWEST_ERRORS else sizes, COVERAGES, method="weibull")
+        for own in (sizes[~lacks_a_view], sizes[lacks_a_view])
+    ]
+    return np.array(quantiles, np.float64)
+
+
+def _times(row: Array, step: Step, x: Buffer) -> Buffer:
+    return x * row
