@@ -27,10 +27,8 @@ def negative_correlation(
     is_simple = len(coefs) == 2 and coefs[1].shape[1] == 1 and targets.cost == Cost.SQUARED_ERROR
     if not is_simple or n * n * width > MOST_SIDE_BY_SIDE:
         return OneByOne(networks, targets, pull), list(networks)
-    W, v = (
-        np.hstack([net.coefs[0] for net in networks]),
-        np.vstack([net.coefs[1] for net in networks]),
-    )
+    W = np.hstack([net.coefs[0] for net in networks])
+    v = np.vstack([net.coefs[1] for net in networks])
     b, c = (np.concatenate([net.intercepts[layer] for net in networks]) for layer in (0, 1))
     views = zip(np.hsplit(W, n), np.split(v, n), np.split(b, n), np.split(c, n), strict=True)
     joined = replace(networks[0], coefs=[W, v], intercepts=[b, c])
@@ -66,11 +64,9 @@ class SideBySide:
     pull: float
 
     def __call__(self, step: Step, x: Buffer) -> None:
-        (W, v), (b, c), activation = (
-            self.joined.coefs,
-            self.joined.intercepts,
-            self.joined.activations[0],
-        )
+        W, v = self.joined.coefs
+        b, c = self.joined.intercepts
+        activation = self.joined.activations[0]
         n, output_weights, output_bias = len(c), step.parameter("v", v.T), step.parameter("c", c)
         owners = step.constant(np.eye(n).repeat(len(v) // n, axis=1))
         hidden = Layer(step.parameter("W", W), step.parameter("b", b), activation)

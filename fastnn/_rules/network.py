@@ -79,10 +79,8 @@ class LayerPass:
         # With few outputs it is held a row per output, which leaves fewer, fuller rows to update.
         W = layer.weights
         transposed = W.shape[1] < min(W.shape[0], FEW_OUTPUTS)
-        weights, bias = (
-            step.parameter(names[0], W.T if transposed else W),
-            _bias(step, names, layer),
-        )
+        weights = step.parameter(names[0], W.T if transposed else W)
+        bias = _bias(step, names, layer)
         self._step, self._x = step, x
         self._layer = Layer(weights, bias, layer.activation, transposed)
         self.outputs, self.activation = step.forward(x, self._layer), layer.activation

@@ -58,11 +58,11 @@ def _laplacian(A: Buffer) -> Buffer:
     return A.step.dot(A) * np.eye(A.rows) - A
 
 
-def _marks(step: Step, values: Array) -> Buffer:
+def _batch_constant(step: Step, values: Array) -> Buffer:
     """A constant with a row for each place in the batch. Only a product drops its spare rows."""
-    marks = step.zeros(values.shape[1])
-    marks.home = values
-    return marks
+    constant = step.zeros(values.shape[1])
+    constant.home = values
+    return constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,10 @@ class Contrast(Targets):
 
     def _error(self, step: Step, f: Buffer) -> Buffer:
         # A batch may be short. So its rows go to matrices of the full height, with zeros below.
-        places, (classes, weights) = _marks(step, np.eye(step.batch_rows)), self.batch(step)
+        places, (classes, weights) = (
+            _batch_constant(step, np.eye(step.batch_rows)),
+            self.batch(step),
+        )
         shares = step.total(Term(places, ones := step.zeros(1) + 1))
         count = apply(Function.RECIPROCAL, _sum(shares * shares))
         F, classes, weights = (
@@ -112,20 +115,18 @@ class SegmentContrast(Contrast):
     def _error(self, step: Step, f: Buffer) -> Buffer:
         T, count = self.length, step.batch_rows // self.length
         members = np.eye(count).repeat(T, axis=0)
-        marks, collect, (classes, weights) = (
-            _marks(step, members),
-            step.constant(members),
-            self.batch(step),
-        )
+        segments = _batch_constant(step, members)
+        collect = step.constant(members)
+        classes, weights = self.batch(step)
         ones = step.zeros(1) + 1
         means, classes, weights = (
-            step.total(Term(marks, own, count)) for own in (f, classes, weights or ones)
+            step.total(Term(segments, own, count)) for own in (f, classes, weights or ones)
         )
-        centred = f - step.forward(marks, Layer(means, exact=True))
+        centred = f - step.forward(segments, Layer(means, exact=True))
         gram = _products(centred, centred)
         # The trace of the product of two covariances is a sum of squares of their frames' products.
         squares = step.forward(gram * gram, Layer(collect, exact=True))
-        traces = step.total(Term(marks, squares, step.batch_rows / max(T - 1, 1) ** 2))
+        traces = step.total(Term(segments, squares, step.batch_rows / max(T - 1, 1) ** 2))
 
         pairs, pulls = Pairs.of(classes, weights), []
         for products, scale in zip((_products(means, means), traces), self.scales, strict=True):
@@ -133,7 +134,7 @@ class SegmentContrast(Contrast):
             pushes = pairs.unlike * apply(Function.EXP, D * (-1 / scale))
             step.count(ones * _sum(step.dot(pairs.like * D + pushes)), scale=self.share)
             pull = _laplacian(pairs.like - pushes / scale) * (4 * self.share * step.batch_rows)
-            pulls.append(step.forward(marks, Layer(pull, exact=True)))
+            pulls.append(step.forward(segments, Layer(pull, exact=True)))
         by_frame = _products(pulls[1], collect) * gram
         of_covariances = step.forward(by_frame, Layer(centred)) * (2 / max(T - 1, 1) ** 2)
         return step.forward(pulls[0], Layer(means, exact=True)) / T + of_covariances

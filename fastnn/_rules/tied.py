@@ -24,23 +24,12 @@ def reconstruction_scores(outputs: Buffer, x: Buffer, loss: str) -> Buffer:
     return -0.5 * x.step.dot(error * error)
 
 
-class TiedLayer:
-    """Sigmoid units on both sides of `W`, which is (hidden, visible)."""
-
-    def __init__(self, step: Step, W: Array, b_hidden: Array, b_visible: Array) -> None:
-        # Held as (visible, hidden), so that sparse or binary data picks out whole rows.
-        self.weights = step.parameter("weights", W.T)
-        self.hidden_bias = step.parameter("hidden_bias", b_hidden)
-        self.visible_bias = step.parameter("visible_bias", b_visible)
-        self.up = Layer(self.weights, self.hidden_bias, Activation.SIGMOID)
-        self.down = Layer(self.weights, self.visible_bias, Activation.SIGMOID, transposed=True)
-
-
 @dataclass(frozen=True)
 class TiedBackprop:
     """Chen's auto-encoder learning algorithm; denoising, given a noise.
 
-    The penalties act on the encoder's pass over the noisy rows, and are not part of the loss.
+    The penalties act on the encoder's pass over the noisy rows, and are not part of the loss. They
+    need sigmoid units.
     """
 
     W: Array
@@ -60,22 +49,25 @@ class TiedBackprop:
             )
 
     def __call__(self, step: Step, x: Buffer) -> None:
-        net = TiedLayer(step, self.W, self.b_hidden, self.b_output)
+        # Held as (visible, hidden), so that sparse or binary data picks out whole rows.
+        weights = step.parameter("weights", self.W.T)
+        hidden_bias = step.parameter("hidden_bias", self.b_hidden)
+        output_bias = step.parameter("visible_bias", self.b_output)
+        up = Layer(weights, hidden_bias, self.activation)
+        down = Layer(weights, output_bias, transposed=True)
         z = self._noisy(step, x)
-        h = step.forward(z, replace(net.up, activation=self.activation))
-        output_error = step.loss(
-            RECONSTRUCTION_COSTS[self.loss], step.forward(h, net.down.linear), x
-        )
-        hidden_error = step.backward(output_error, net.down, h, self.activation)
-        gradient = EncoderGradient(net.up, [Encoding(step, z, h, hidden_error)])
+        h = step.forward(z, up)
+        output_error = step.loss(RECONSTRUCTION_COSTS[self.loss], step.forward(h, down), x)
+        hidden_error = step.backward(output_error, down, h, self.activation)
+        gradient = EncoderGradient(up, [Encoding(step, z, h, hidden_error)])
         for penalize in self.penalties:
             penalize(step, gradient)
 
         terms = [*(Term(own.x, own.error) for own in gradient.passes), Term(output_error, h)]
         decay = step.total(*gradient.decays) if gradient.decays else None
-        step.descend(net.weights, *terms, column_decay=decay)
-        step.descend(net.hidden_bias, *(step.mean(own.error) for own in gradient.passes))
-        step.descend(net.visible_bias, step.mean(output_error))
+        step.descend(weights, *terms, column_decay=decay)
+        step.descend(hidden_bias, *(step.mean(own.error) for own in gradient.passes))
+        step.descend(output_bias, step.mean(output_error))
 
     def _noisy(self, step: Step, x: Buffer) -> Buffer:
         if not self.noise:
@@ -93,15 +85,11 @@ class PooledBackprop(TiedBackprop):
     windows: Windows
 
     def __call__(self, step: Step, x: Buffer) -> None:
-        weights, bias = (
-            step.parameter("weights", self.W),
-            step.parameter("hidden_bias", self.b_hidden),
-        )
+        weights = step.parameter("weights", self.W)
+        bias = step.parameter("hidden_bias", self.b_hidden)
         filters, z = Filters(step, self.windows, weights, bias), self._noisy(step, x)
-        h, output_bias = (
-            filters.up(z, self.activation),
-            step.parameter("visible_bias", self.b_output),
-        )
+        h = filters.up(z, self.activation)
+        output_bias = step.parameter("visible_bias", self.b_output)
         error = step.loss(RECONSTRUCTION_COSTS[self.loss], filters.down(h) + output_bias, x)
         hidden_error = replace(filters, bias=None).at(error, h.winners)
         if self.activation == Activation.SIGMOID:

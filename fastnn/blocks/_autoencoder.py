@@ -8,13 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._base.checks import (
-    AUTO,
-    FRACTION,
-    NON_NEGATIVE,
-    POSITIVE,
-    one_of,
-)
+from fastnn._base.checks import AUTO, FRACTION, NON_NEGATIVE, POSITIVE, one_of
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed, Scaler
 from fastnn._engine.filters import Filters

@@ -17,9 +17,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.frames import pass_names
-from fastnn._estimator.kept import (
-    Question,
-)
+from fastnn._estimator.kept import Question
 from fastnn._estimator.scaling import unit_range
 from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.contract import Domain
@@ -134,7 +132,7 @@ class Block(Unsupervised):
 
 @declared
 class TiedBlock(Block):
-    """A block with sigmoid hidden units, whose decoder is its encoder transposed."""
+    """A block whose decoder is its encoder transposed."""
 
     components_ = fitted(f.floats("hidden units", "features"))
     scaler_ = fitted(

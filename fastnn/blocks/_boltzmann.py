@@ -19,6 +19,7 @@ from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import Stream
+from fastnn._estimator.validation import read_feed
 from fastnn._kernels.ops import Buffer, Noise
 from fastnn._rules.boltzmann.balancing import principal_directions, rounds
 from fastnn._rules.boltzmann.centring import Offsets
@@ -126,7 +127,7 @@ class BoltzmannBlock(BoltzmannSettings):
     # Training
 
     def _read_examples(self, X: Any, sample_weight: Any, resume: bool) -> tuple[Feed, Extras]:
-        feed = self._read_with_gaps(X, reset=not resume)
+        feed = read_feed(self, X, reset=not resume, allows_gaps=True)
         if not feed.has_gaps:
             return self._weigh(feed, sample_weight)
         (table,), gaps = feed.tables, np.isnan(feed.tables[0])
@@ -269,7 +270,8 @@ class BoltzmannBlock(BoltzmannSettings):
     def _rule(
         self, scaled: Feed, partial: bool = False, extras: Extras | None = None
     ) -> ContrastiveDivergence:
-        weights, gaps, *_ = extras = extras or Extras()
+        extras = extras or Extras()
+        weights = extras.weights
         worth = scaled.n_rows if weights is None else weights.sum() ** 2 / (weights @ weights)
         self._prepare_chains(scaled.n_rows)
         tempered = self.ladders_ is not None
@@ -283,7 +285,7 @@ class BoltzmannBlock(BoltzmannSettings):
             self.sparsity_cost,
             self._lasso(worth, partial),
             self._binarizes,
-            self._completion(gaps),
+            self._completion(extras.gaps),
             self._is_thorough(scaled.n_rows, partial),
         )
 
@@ -291,11 +293,9 @@ class BoltzmannBlock(BoltzmannSettings):
         return Offsets(self.offset_visible_, self.offset_hidden_, self._solver == "adam")
 
     def _completion(self, gaps: Array | None) -> Callable[[Machine, Buffer], Buffer] | None:
-        return (
-            None
-            if gaps is None
-            else DrawGaps(self._by_unit(gaps, True).view(np.uint8), self._mixture)
-        )
+        if gaps is None:
+            return None
+        return DrawGaps(self._by_unit(gaps, True).view(np.uint8), self._mixture)
 
     def _prepare_chains(self, n_rows: int) -> None:
         """Keep those that still suit the settings."""

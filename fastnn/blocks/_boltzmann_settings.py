@@ -64,7 +64,8 @@ class BoltzmannSettings(Distribution):
         "RBM.",
     )
     sparsity_cost: float = setting(
-        default=1.0, help="The strength of that pull, beside the likelihood's gradient."
+        default=1.0,
+        help="The strength of the pull toward `sparsity_target`, beside the likelihood's gradient.",
     )
     sparsity_target: Any = setting(
         default=None, help="The mean activation to pull each hidden unit toward."

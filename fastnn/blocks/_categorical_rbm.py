@@ -126,10 +126,10 @@ class CategoricalRBM(BoltzmannBlock):
     def _domain(self) -> Domain:
         return Domain.FINITE
 
-    def _read_with_gaps(self, X: Any, name: str = "X", reset: bool = False) -> Feed:
-        if not reset and "components_" not in vars(self):
+    def _read_with_gaps(self, X: Any) -> Feed:
+        if "components_" not in vars(self):
             check_is_fitted(self)
-        return self._read_codes_of(X, name, reset, is_strict=reset)
+        return self._read_codes_of(X, "X", False, is_strict=False)
 
     def _read_codes_of(self, X: Any, name: str, reset: bool, is_strict: bool) -> Feed:
         X = _categories.as_table(X)
@@ -161,7 +161,9 @@ class CategoricalRBM(BoltzmannBlock):
         return stream.go_on(self, *self._read_codes_of(X, "X", False, is_strict=True).tables)
 
     def _read_held_out(self, X_val: Any) -> Feed:
-        return self._without_gaps(self._read_codes_of(X_val, "X_val", False, False), "X_val")
+        return self._without_gaps(
+            self._read_codes_of(X_val, "X_val", False, is_strict=False), "X_val"
+        )
 
     def _copy_with_gaps(self, X: Any) -> Array:
         """A state that it does not know could not be given back."""

@@ -13,14 +13,12 @@ from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.engine import Rule
 from fastnn._engine.feed import Feed
-from fastnn._engine.resampling import resample
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fingerprints import fingerprint
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import on_snapshot
-from fastnn._estimator.validation import draw_seed
 from fastnn._rules.boltzmann import partition
 from fastnn._rules.boltzmann.annealing import Annealed, schedule
 from fastnn._rules.boltzmann.partition import LogPartition
@@ -77,12 +75,8 @@ class ChainedModel(WhitenedModel):
         check_is_fitted(self)
         check("n_chains", n_chains, integer(2))
         check("n_steps", n_steps, COUNT)
-        rng = np.random.default_rng(
-            [self.seed_, 0, 2] if random_state is None else draw_seed(random_state)
-        )
-        return partition.forward(
-            self._anneal(int(n_chains), schedule(int(n_steps)), rng).log_weights
-        )
+        chains = self._anneal(int(n_chains), schedule(int(n_steps)), self._repeatable(random_state))
+        return partition.forward(chains.log_weights)
 
     def _log_partition_of(self, effort: float = 1.0) -> float:
         key, kept = fingerprint(self.seed_, self._parameters(), effort), kept_by(self)
@@ -100,10 +94,7 @@ class ChainedModel(WhitenedModel):
         return anneal(engine, self._energy, start, states, betas, rng)
 
     def _draw(self, count: int, n_steps: int, rng: np.random.Generator) -> Array:
-        states, log_weights = self._anneal(max(count, 64), schedule(n_steps), rng)
-        states = states[
-            rng.permutation(resample(np.exp(log_weights - log_weights.max()), count, rng))
-        ]
+        states = self._anneal(max(count, 64), schedule(n_steps), rng).draw(count, rng)
         # So that copies of one chain part.
         start, betas = Start(self.start_scales_, self.start_shares_), np.ones(n_steps // 10 + 2)
         return anneal(self._fitted_engine(), self._energy, start, states, betas, rng).states
@@ -230,10 +221,8 @@ class CovarianceRBM(ChainedModel):
         self.log_pooling_ = np.where(np.eye(count), 0, -math.log(count) - 1)
         self.log_precisions_ -= 1
         self.mean_filters_ = rng.normal(0, 0.05, (int(self.n_mean_units), width))
-        self.intercept_mean_, self.intercept_visible_ = (
-            np.zeros(len(self.mean_filters_)),
-            np.zeros(width),
-        )
+        self.intercept_mean_ = np.zeros(len(self.mean_filters_))
+        self.intercept_visible_ = np.zeros(width)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

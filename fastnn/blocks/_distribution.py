@@ -40,6 +40,7 @@ from fastnn._rules.boltzmann.partition import LogPartition
 from fastnn._rules.boltzmann.tempering import complete
 from fastnn._rules.settings import check_settings
 from fastnn.blocks._block import TiedBlock
+from fastnn.blocks._draws import Draws
 
 LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
     lambda v: isinstance(v, LogPartition), "what log_partition returns"
@@ -52,7 +53,7 @@ FAILED_SHARE, FEWEST_JUDGED = 0.05, 100  # of the samples, in effective chains; 
 
 
 @declared
-class Distribution(TiedBlock):
+class Distribution(TiedBlock, Draws):
     """A subclass gives its `_model`."""
 
     components_ = fitted(f.floats("hidden units", "visible units"))
@@ -102,10 +103,10 @@ class Distribution(TiedBlock):
     def _read(self, X: Any) -> Feed:
         return self._filled(self._read_with_gaps(X))
 
-    def _read_with_gaps(self, X: Any, name: str = "X", reset: bool = False) -> Feed:
-        if not reset and "components_" not in vars(self):  # it is slow
+    def _read_with_gaps(self, X: Any) -> Feed:
+        if "components_" not in vars(self):  # the full check is slow
             check_is_fitted(self)
-        return read_feed(self, X, reset, name, allows_gaps=True)
+        return read_feed(self, X, reset=False, allows_gaps=True)
 
     def _filled(self, feed: Feed, fill: Array | None = None) -> Feed:
         """By default, with each column's mean in its gaps."""
@@ -226,16 +227,6 @@ class Distribution(TiedBlock):
         if random_state is not None or not self.__sklearn_is_fitted__():
             return draw_seed(np.random.default_rng(draw_seed(random_state)))
         return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
-
-    def _sampler(self, random_state: Any) -> np.random.Generator:
-        if random_state is not None:
-            return self._repeatable(random_state)
-        return np.random.default_rng([self.seed_, self._count_draw()])
-
-    def _repeatable(self, random_state: Any) -> np.random.Generator:
-        return np.random.default_rng(
-            [self.seed_, 0, 2] if random_state is None else draw_seed(random_state)
-        )
 
     def _noise(self, count: int, rng: np.random.Generator) -> Array:
         annealing.require_room(self._model, int(count))

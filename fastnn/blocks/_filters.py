@@ -87,8 +87,12 @@ class FilterBlock(ImageReader, Block):
 
     def _epochs(self, n_rows: int) -> int:
         if self.convolutions_ and self.max_iter == "auto":
-            return -(-STEPS // -(-n_rows // self._batch_size(n_rows)))
+            return self._epochs_to_make(STEPS, n_rows)
         return super()._epochs(n_rows)
+
+    def _epochs_to_make(self, n_steps: int, n_rows: int) -> int:
+        per_epoch = -(-n_rows // self._batch_size(n_rows))
+        return -(-n_steps // per_epoch)
 
     def _refuse_beside_conv(self, **are_set: Any) -> None:
         for name, is_set in are_set.items():

@@ -8,13 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastnn._base.checks import (
-    AUTO,
-    FLAG,
-    NONE,
-    POSITIVE,
-    number,
-)
+from fastnn._base.checks import AUTO, FLAG, NONE, POSITIVE, number
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler

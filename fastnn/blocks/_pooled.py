@@ -19,7 +19,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._kernels.ops import Activation, Buffer, Pooling
 from fastnn._rules.boltzmann.divergence import PooledDivergence
 from fastnn._rules.boltzmann.machine import Machine, Model
-from fastnn.blocks._boltzmann import BoltzmannBlock
+from fastnn.blocks._boltzmann import FEW_ROWS, BoltzmannBlock
 from fastnn.blocks._filters import TiedFilterBlock
 from fastnn.blocks._unsupervised import Extras
 
@@ -88,7 +88,7 @@ class PooledMachine(TiedFilterBlock, BoltzmannBlock):
     def _study(self, scaled: Feed, extras: Extras) -> bool:
         if not self.convolutions_:
             return super()._study(scaled, extras)
-        rows, _ = self._sample_rows(scaled, extras, 512)
+        rows, _ = self._sample_rows(scaled, extras, FEW_ROWS)
         self._look_at(rows, extras.is_layer)
         self._keep_mixture(self._mixture_fit(rows, None).independent())
         self.algorithm_ = "cd"

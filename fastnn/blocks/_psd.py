@@ -25,9 +25,10 @@ from fastnn._estimator.streaming import on_snapshot
 from fastnn._kernels.ops import Buffer, Function, Windows
 from fastnn._rules.settings import SETTINGS
 from fastnn._rules.sparse.coding import Objective, encode_exactly
-from fastnn._rules.sparse.convolutional import ConvolutionalDecomposition, encode_images, unpooled
+from fastnn._rules.sparse.convolutional import ConvolutionalDecomposition, encode_images
 from fastnn._rules.sparse.encoders import Encoder
 from fastnn._rules.sparse.learning import FORGETTING, PredictiveSparseDecomposition, Statistics
+from fastnn._rules.windows import unpooled
 from fastnn.blocks._filters import FilterBlock
 
 AUTO_ALPHA = 0.1  # of the rows' root-mean-square length
@@ -194,7 +195,7 @@ class PSD(FilterBlock):
 
     def _epochs(self, n_rows: int) -> int:
         if self.max_iter == "auto":
-            return -(-FEWEST_STEPS // -(-n_rows // self._batch_size(n_rows)))
+            return self._epochs_to_make(FEWEST_STEPS, n_rows)
         return super()._epochs(n_rows)
 
     def _auto_rate(self) -> float:

@@ -7,9 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from fastnn._base.checks import (
-    AUTO,
-)
+from fastnn._base.checks import AUTO
 from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array
 from fastnn._engine.feed import Feed

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -19,10 +18,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.kept import (
-    Question,
-    kept_by,
-)
+from fastnn._estimator.kept import Question
 from fastnn._estimator.stopping import ScoreCurve
 from fastnn._estimator.streaming import all_at_once
 from fastnn._estimator.training import MiniBatchEstimator
@@ -31,7 +27,6 @@ from fastnn._estimator.weights import read_weights, require_some_weight, weighed
 from fastnn._kernels.ops import Buffer
 
 CODES = Question("_record_transform", "_read_rows")
-DRAWS = "draws"
 COSTS = Question("_record_scores", "_read_rows")
 
 
@@ -130,16 +125,6 @@ class Unsupervised(Transformer, MiniBatchEstimator):
         feed = self._read(X)
         self._refuse_raw_pixels(feed)
         return feed
-
-    def _begin_draws(self) -> None:
-        self.n_draws_ = 0
-        kept_by(self).pop(DRAWS, None)
-
-    def _count_draw(self) -> int:
-        """It counts apart from `n_draws_`, which a `partial_fit` beside it would put back."""
-        counter = kept_by(self).setdefault(DRAWS, itertools.count(self.n_draws_ + 1))
-        self.n_draws_ = number = next(counter)
-        return number
 
     def _refuse_raw_pixels(self, feed: Feed) -> None:
         pass

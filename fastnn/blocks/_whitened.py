@@ -19,10 +19,10 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.scaling import for_gaussian_units
 from fastnn._estimator.stopping import ScoreCurve
 from fastnn._estimator.streaming import on_snapshot
-from fastnn._estimator.validation import draw_seed
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.covariance.energies import Energy
 from fastnn._rules.settings import check_settings
+from fastnn.blocks._draws import Draws
 from fastnn.blocks._unsupervised import COSTS, Extras, Unsupervised
 
 MOST_FEATURES, SAMPLE_ENTRIES = 4096, 2**24
@@ -31,7 +31,7 @@ SHRINKAGES, N_FOLDS, AMPLE_ROWS = np.geomspace(1e-6, 1, 25), 5, 100  # the last 
 
 
 @declared
-class WhitenedModel(Unsupervised):
+class WhitenedModel(Unsupervised, Draws):
     """A subclass gives an energy of the leading principal components, and its log Z."""
 
     explained_variance: float = setting(
@@ -92,12 +92,7 @@ class WhitenedModel(Unsupervised):
         """
         check_is_fitted(self)
         check_settings(n_samples=n_samples, n_steps=n_steps)
-        seed = (
-            draw_seed(random_state)
-            if random_state is not None
-            else [self.seed_, self._count_draw()]
-        )
-        rng, count = np.random.default_rng(seed), int(n_samples)
+        rng, count = self._sampler(random_state), int(n_samples)
         whitened = rng.standard_normal((count, self.n_features_in_))
         whitened[:, : self.filters_.shape[1]] = self._draw(count, int(n_steps), rng)
         return self.scaler_.inverse_transform(np.linalg.solve(self.whitening_.T, whitened.T).T)

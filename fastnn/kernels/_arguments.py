@@ -14,10 +14,12 @@ from fastnn._base.tables import FLOATS, as_numbers, as_table, require_table, tab
 from fastnn._base.types import Array, Table
 from fastnn._engine.engine import Engine
 from fastnn._kernels import get_backend
-from fastnn._kernels.arrays import shares_memory, to_host
+from fastnn._kernels.arrays import all_finite, shares_memory, to_host
 from fastnn._kernels.cuda.arrays import DeviceArray, adopt, first_card, is_on_a_gpu
 from fastnn._rules.settings import check_settings
 from fastnn.kernels._foreign import borrow, plain
+
+UNIT_REMEDY = "Scale it first, for example by its maximum."
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -195,6 +197,12 @@ def require_dtype(array: Array, name: str, shape: tuple[int, ...], dtype: Any) -
 def require_features(table: Table, n_features: int) -> None:
     if table.shape[1] != n_features:
         raise ValueError(f"X has {table.shape[1]} features, but the weights expect {n_features}.")
+
+
+def require_finite(arrays: dict[str, Array], n_threads: int | None) -> None:
+    for name, array in arrays.items():
+        if not all_finite(array, n_threads):
+            raise ValueError(f"{name} contains NaN or infinity.")
 
 
 def require_representable(low: float, high: float, dtype: Any, name: str = "X") -> None:

@@ -94,10 +94,8 @@ def cd_k(
     ndarray of shape (epochs,)
         The mean squared distance from a row to its first reconstruction's probabilities.
     """
-    learner, given = (
-        _Divergence(k, read_groups(groups)),
-        _named(W, b_hidden, b_visible, chains, offsets),
-    )
+    learner = _Divergence(k, read_groups(groups))
+    given = _named(W, b_hidden, b_visible, chains, offsets)
     sgd = Momentum(momentum, weight_decay)
     given |= sgd.arrays(learner, velocities)
     placement = Placement(backend, n_threads, precision, (X, *given.values()))
@@ -130,10 +128,8 @@ def prepare_cd_k(
 
     The parameters are as there, but `batch_size` is the most rows that a step may be given.
     """
-    learner, given = (
-        _Divergence(k, read_groups(groups)),
-        _named(W, b_hidden, b_visible, chains, offsets),
-    )
+    learner = _Divergence(k, read_groups(groups))
+    given = _named(W, b_hidden, b_visible, chains, offsets)
     sgd = Momentum(momentum, weight_decay)
     given |= sgd.arrays(learner, velocities)
     placement = Placement(backend, n_threads, precision, given.values())
@@ -166,10 +162,8 @@ def cd_k_gradients(
     receives the gradients. Only `chains` and the hidden units' `offsets` are changed. With a
     `seed`, give each call its own `step`, or it draws the same random numbers.
     """
-    learner, given = (
-        _Divergence(k, read_groups(groups)),
-        _named(W, b_hidden, b_visible, chains, offsets),
-    )
+    learner = _Divergence(k, read_groups(groups))
+    given = _named(W, b_hidden, b_visible, chains, offsets)
     placement = Placement(backend, n_threads, precision, (X, *given.values()))
     work = Differentiator(learner, placement, check_input)
     return work(X, given, seed, step, sample_weight, out)
@@ -192,10 +186,8 @@ def prepare_cd_k_gradients(
     n_threads: int | None = None,
 ) -> Gradients:
     """`cd_k_gradients` as a function of the batch, which reads the arrays afresh."""
-    learner, given = (
-        _Divergence(k, read_groups(groups)),
-        _named(W, b_hidden, b_visible, chains, offsets),
-    )
+    learner = _Divergence(k, read_groups(groups))
+    given = _named(W, b_hidden, b_visible, chains, offsets)
     placement = Placement(backend, n_threads, "full", given.values())
     return Gradients(Differentiator(learner, placement, check_input), given, seed, first_step)
 

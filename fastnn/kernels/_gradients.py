@@ -13,12 +13,7 @@ from fastnn._engine.optimizers import GradientRecorder
 from fastnn._kernels.arrays import clear_frames_on_memory_error, empty_like, shares_memory
 from fastnn._kernels.contract import Batches, Domain, KeptStep, Routine
 from fastnn._rules.settings import check_settings
-from fastnn.kernels._arguments import (
-    Placement,
-    require_dtype,
-    require_writable,
-    seed_or_random,
-)
+from fastnn.kernels._arguments import Placement, require_dtype, require_writable, seed_or_random
 from fastnn.kernels._foreign import is_view_of, whereabouts
 from fastnn.kernels._learner import Arrays, BoundRule, Learner, one_for_each, row_weights
 

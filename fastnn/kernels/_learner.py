@@ -14,12 +14,14 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.optimizers import Descent
 from fastnn._engine.step import Optimizer, Step
 from fastnn._engine.weighted import WeightedStep
-from fastnn._kernels.arrays import all_finite, finite_range
+from fastnn._kernels.arrays import finite_range
 from fastnn._kernels.ops import Program
 from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import (
+    UNIT_REMEDY,
     Placement,
     require_features,
+    require_finite,
     require_representable,
     require_shape,
 )
@@ -64,12 +66,6 @@ class Learner:
         shapes = self.shapes(arrays)
         for name, array in arrays.items():
             require_shape(array, name, shapes[name.rpartition(" of ")[2]])
-
-    def check_values(self, arrays: Arrays, n_threads: int | None) -> None:
-        for name, array in arrays.items():
-            if not all_finite(array, n_threads):
-                raise ValueError(f"{name} contains NaN or infinity.")
-        self.check_state(arrays)
 
 
 def one_for_each(learner: Learner, arrays: Any, name: str) -> Arrays:
@@ -120,7 +116,8 @@ class BoundRule:
         learner.require_shapes(arrays)
         engine = placement.engine(next(iter(arrays.values())).dtype)
         if check_input:
-            learner.check_values(arrays, engine.n_threads)
+            require_finite(arrays, engine.n_threads)
+            learner.check_state(arrays)
         return cls(learner, arrays, placement, engine)
 
     @property
@@ -134,7 +131,7 @@ class BoundRule:
             low, high = finite_range(table, n_threads=self.engine.n_threads)
             require_representable(low, high, self.engine.dtype)
             if self.learner.is_binary:
-                require_unit_range(low, high, "Scale it first, for example by its maximum.")
+                require_unit_range(low, high, UNIT_REMEDY)
             self.learner.check_rows(table)
         return table
 

@@ -12,11 +12,7 @@ from fastnn._rules.settings import check_settings
 from fastnn._rules.sparse.coding import Objective
 from fastnn._rules.sparse.encoders import Encoder
 from fastnn._rules.sparse.learning import PredictiveSparseDecomposition
-from fastnn.kernels._arguments import (
-    Placement,
-    matrix_shape,
-    takes_scalars,
-)
+from fastnn.kernels._arguments import Placement, matrix_shape, takes_scalars
 from fastnn.kernels._epochs import Epochs, train
 from fastnn.kernels._gradients import Differentiator, Gradients, Result
 from fastnn.kernels._learner import Arrays, Learner, Momentum

@@ -13,7 +13,6 @@ from fastnn._base.tables import require_unit_range
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
 from fastnn._kernels.arrays import (
-    all_finite,
     clear_frames_on_memory_error,
     finite_range,
     shares_memory,
@@ -24,9 +23,11 @@ from fastnn._rules.boltzmann.gibbs import advance_chains
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn._rules.settings import check_settings
 from fastnn.kernels._arguments import (
+    UNIT_REMEDY,
     Placement,
     matrix_shape,
     require_features,
+    require_finite,
     require_shape,
     require_writable,
     seed_or_random,
@@ -205,9 +206,8 @@ def _model(
     check("check_input", check_input, FLAG)
     arrays = placement.parameters(W=W, b_hidden=b_hidden, b_visible=b_visible)
     model = require_layer(arrays, groups)
-    for name, array in arrays.items():
-        if check_input and not all_finite(array, 1):
-            raise ValueError(f"{name} contains NaN or infinity.")
+    if check_input:
+        require_finite(arrays, 1)
     return model
 
 
@@ -215,7 +215,7 @@ def _rows(placement: Placement, X: Any, model: Model, check_input: bool) -> Tabl
     table = placement.table(X)
     require_features(table, len(model.b))
     if check_input:
-        require_unit_range(*finite_range(table), "Scale it first, for example by its maximum.")
+        require_unit_range(*finite_range(table), UNIT_REMEDY)
     return table
 
 

@@ -149,10 +149,12 @@ class Trainer:
             self._machine.store()
             self._is_weighted = True
             self._assemble()
-        if self._weights is not None:
-            self._weights[: None if weights is None else len(weights)] = (
-                1 if weights is None else weights
-            )
+        if self._weights is None:
+            return
+        if weights is None:
+            self._weights[:] = 1
+        else:
+            self._weights[: len(weights)] = weights
 
     def _note(self, next_step: int, rate: float, loss: float) -> None:
         self.next_step, self._rate, self._loss = next_step, rate, loss

@@ -44,6 +44,11 @@ class Annealed(NamedTuple):
     states: Array
     log_weights: Array
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """So many of the states, by weight and in a random order."""
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return self.states[rng.permutation(resample(weights, count, rng))]
+
 
 def require_room(model: Model, n_chains: int, n_steps: int = 0) -> None:
     require_memory(
@@ -165,6 +170,6 @@ def sample(
     # A few chains must not make all the samples. Flatter weights lean on the mixture's shares.
     while effective_size(log_weights) < count / 4:
         log_weights = 0.8 * log_weights
-    samples = states[rng.permutation(resample(np.exp(log_weights - log_weights.max()), count, rng))]
+    samples = Annealed(states, log_weights).draw(count, rng)
     run_chains(engine, model, samples, math.ceil(SETTLING_SHARE * n_steps), rng)
     return samples, size

@@ -14,11 +14,9 @@ def log_conditionals(rbm: Machine, v: Buffer, units: Buffer, count: int) -> Buff
     step, is_dense = rbm.step, not rbm.model.windows
     inputs = rbm.hidden_inputs(v) if is_dense else v
     before = rbm.hidden.cumulant(inputs) if is_dense else rbm.log_marginal(v)
-    total, units, one = (
-        step.multiply_add(before, scale=0),
-        step.multiply_add(units),
-        step.filled(1, 1),
-    )
+    total = step.multiply_add(before, scale=0)
+    units = step.multiply_add(units)
+    one = step.filled(1, 1)
     biases, numbers = step.constant(rbm.model.b[:, None]), step.constant(np.arange(v.columns))
     with step.repeating(count):
         is_named = 1 - apply(Function.ABS, units - numbers, -1, 1)

@@ -48,10 +48,8 @@ def _level_offsets(
     gains, path = np.zeros((len(states), 1), engine.dtype), Path(Machine(step, model), mixture)
     total, v = step.state(gains), step.state(states, sparse=True)
     step.add(record_step(path, betas, [pins, pins], v), total, into=total)
-    machine, seed = (
-        engine.backend.assemble(step.program(), engine.n_threads),
-        int(rng.integers(2**63)),
-    )
+    machine = engine.backend.assemble(step.program(), engine.n_threads)
+    seed = int(rng.integers(2**63))
     reached = [np.zeros(count)]
     for rows in np.arange(len(betas) - 1).reshape(-1, STEPS_PER_KNOT):
         engine.run_once(machine, Batches(len(rows), len(rows), seed, False, int(rows[0]), rows))

@@ -153,7 +153,7 @@ class _CutNormal(NamedTuple):
 
 
 class RectifiedHidden(HiddenUnits):
-    """The same on h ≥ 0."""
+    """U = h² / 2, on h ≥ 0."""
 
     def _law(self, inputs: Buffer) -> Law:
         return _CutNormal(inputs)

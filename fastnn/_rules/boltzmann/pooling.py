@@ -16,6 +16,7 @@ from fastnn._engine.step import Layer
 from fastnn._kernels.ops import Activation, Buffer, Family, Function, Noise, Pooling, Term
 from fastnn._rules.boltzmann.hidden import HiddenUnits, Response
 from fastnn._rules.boltzmann.visible import GaussianUnits, VisibleUnits
+from fastnn._rules.windows import unpooled
 
 
 class PooledHidden(HiddenUnits):
@@ -25,9 +26,7 @@ class PooledHidden(HiddenUnits):
 
     def __init__(self, filters: Filters) -> None:
         self.step, self.filters, self.shape = filters.step, filters, ()
-        w = filters.windows
-        height, width = w.map_height * w.pool_height, w.map_width * w.pool_width
-        self._unpooled = replace(w, pool_height=1, pool_width=1, map_height=height, map_width=width)
+        self._unpooled = unpooled(filters.windows)
 
     def inputs(self, signal: Buffer, into: Buffer | None = None) -> Buffer:
         """Those of all the units. Only a path that tempers them needs them whole."""

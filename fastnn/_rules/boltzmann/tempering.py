@@ -129,10 +129,8 @@ def complete(
         log_shares -= log_shares.max(axis=1, keepdims=True)
         components = (log_shares + rng.gumbel(size=log_shares.shape)).argmax(axis=1)
         start = np.where(held, own, mixture.draw_from(components, rng)).astype(engine.dtype)
-        ladders, total = (
-            Ladders(start[:, None].repeat(n_rungs, axis=1), mixture),
-            np.zeros_like(own),
-        )
+        ladders = Ladders(start[:, None].repeat(n_rungs, axis=1), mixture)
+        total = np.zeros_like(own)
         for is_averaging in range(1 + averages):
             step = Step(engine.dtype, batch_rows=1)
             tempering = Tempering(Machine(step, model), ladders, log_shares)

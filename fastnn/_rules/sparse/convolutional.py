@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,31 +17,13 @@ from fastnn._kernels.ops import Buffer, Function, Noise, Reduction, Windows
 from fastnn._rules.sparse.coding import Objective, rows_of
 from fastnn._rules.sparse.encoders import Encoder, Prediction, shrink
 from fastnn._rules.sparse.learning import normalize
+from fastnn._rules.windows import coverage
 
 TRAINING_ITERATIONS, ROUND_ITERATIONS, MOST_ROUNDS = 20, 200, 100
 POWER_ITERATIONS = 50
 ATOM_HASTE = 12.0  # at the encoder's rate, filters stay smeared over their windows
 MARGIN = 1.1  # power iteration comes from below
 STIR = 0.1  # of a probe's length, so that it keeps a little of every direction
-
-
-def unpooled(w: Windows) -> Windows:
-    """With a code for each place of each block."""
-    height, width = w.map_height * w.pool_height, w.map_width * w.pool_width
-    return replace(w, pool_height=1, pool_width=1, map_height=height, map_width=width)
-
-
-def coverage(w: Windows) -> Array:
-    """For each value of an image, the windows that meet it, as a share of the most."""
-
-    def along(length: int, size: int, stride: int, padding: int, places: int) -> Array:
-        offsets = np.arange(length)[:, None] + padding - stride * np.arange(places)
-        counts = ((offsets >= 0) & (offsets < size)).sum(axis=1)
-        return np.minimum(counts / max(min(size // stride, counts.max()), 1), 1)
-
-    down = along(w.height, w.filter_height, w.stride_down, w.padding_top, w.map_height)
-    across = along(w.width, w.filter_width, w.stride_along, w.padding_left, w.map_width)
-    return np.outer(down, across).repeat(w.channels)
 
 
 def _step_length(atoms: Filters, probe: Buffer, beta: float, iterations: int) -> Buffer:
