@@ -30,6 +30,7 @@ from fastnn._rules.sparse.encoders import Encoder
 from fastnn._rules.sparse.learning import FORGETTING, PredictiveSparseDecomposition, Statistics
 from fastnn._rules.windows import unpooled
 from fastnn.blocks._filters import FilterBlock
+from fastnn.blocks._unsupervised import Extras
 
 AUTO_ALPHA = 0.1  # of the rows' root-mean-square length
 NOISE_ALPHA = 2.5  # deviations of the noise that a bound on the error allows
@@ -43,7 +44,8 @@ class PSD(FilterBlock):
     """A sparse-coding dictionary, learned together with a fast encoder that predicts the codes.
 
     The cost of a row x and a code h is ½‖h D - x‖² + α‖h‖₁ + β/2 ‖h - encoder(x)‖². It has no
-    intercept, so centre data that has an offset.
+    intercept, so centre data that has an offset. While it has seen only zeros, each `partial_fit`
+    starts afresh.
     """
 
     n_components: Any = setting(
@@ -202,6 +204,20 @@ class PSD(FilterBlock):
         if self.encoder_ == "tanh" and not self.convolutions_:
             return 0.02 if self.solver == "adam" else 1.0
         return 0.12 / math.sqrt(max(self._fan_in, 16)) if self.solver == "adam" else 0.2
+
+    @property
+    def _is_blank(self) -> bool:
+        """Whether it has seen only zeros, which give it neither a unit nor anything to learn."""
+        return not (any(reversed(self.loss_curve_)) or self.encoder_intercept_.any())
+
+    def _streams(self, X: Any, *others: Array) -> bool:
+        return self.__sklearn_is_fitted__() and not self._is_blank and super()._streams(X, *others)
+
+    def _fit_feed(self, feed: Feed, resume: bool, partial: bool, extras: Extras) -> None:
+        if resume and self._is_blank:
+            self._require_same_shape()
+            resume = False
+        super()._fit_feed(feed, resume, partial, extras)
 
     def _fit_scaler(self, columns: Columns) -> Scaler:
         scaler = unit_length(columns)

@@ -54,6 +54,27 @@ def test_a_stream_of_single_rows_recovers_it_too():
     assert np.median(np.abs(psd.components_ @ atoms.T).max(axis=0)) > 0.98
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_components": 8},
+        {"n_components": 8, "encoder": "tanh", "alpha": 6},
+        {"n_components": Conv(2, 2), "image_shape": (4, 5)},
+    ],
+)
+def test_a_stream_starts_at_its_first_rows_that_are_not_all_zeros(options):
+    X, zeros = planted(40)[0], np.zeros((5, 20))
+    late, prompt = (PSD(random_state=0, **options) for _ in range(2))
+    assert not late.partial_fit(zeros).partial_fit(zeros).transform(zeros).any()
+    with pytest.raises(ValueError, match="20"):
+        late.partial_fit(X[:, :7])
+    for rows in X, zeros, X:
+        late.partial_fit(rows)
+        prompt.partial_fit(rows)
+    assert (late.alpha_, late.n_iter_) == (prompt.alpha_, 3)
+    np.testing.assert_array_equal(late.transform(X), prompt.transform(X))
+
+
 @pytest.mark.parametrize("unit", ["tanh", "shrinkage", "relu"])
 def test_codes_are_in_the_units_of_the_data(digits, unit):
     X, kind = 300 * (digits[0][:200] - 0.3), "tanh" if unit == "tanh" else "auto"
