@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn._engine.columns import reduce
+from fastnn._engine.shapes import require_rows, require_width
 from fastnn._engine.step import Step
 from fastnn._kernels import ops
 from fastnn._kernels.ops import Activation, Buffer, Noise, Pooling, Reduction, Term, Windows
@@ -130,7 +131,6 @@ class Filters:
         given = [(own, self.windows.n_inputs) for own in images if own]
         given += [(own, self.windows.n_outputs) for own in maps if own]
         for buffer, columns in given:
-            assert (buffer.rows, buffer.per_example) == (given[0][0].rows, given[0][0].per_example)
             assert buffer.per_example <= 1
-            if buffer.columns != columns:
-                raise ValueError(f"Shapes do not match: {buffer.columns} columns meet {columns}.")
+            require_rows(buffer, given[0][0])
+            require_width(buffer, columns)

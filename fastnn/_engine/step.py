@@ -13,6 +13,15 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._engine.formulas import Formulas
+from fastnn._engine.shapes import (
+    require,
+    require_column,
+    require_rows,
+    require_shape,
+    require_spread,
+    require_terms,
+    require_width,
+)
 from fastnn._kernels import ops
 from fastnn._kernels.arrays import address_of
 from fastnn._kernels.ops import (
@@ -30,7 +39,6 @@ from fastnn._kernels.ops import (
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
 UNITS = ACTIVATIONS | {"linear": Activation.IDENTITY}
-MOST_TERMS = 16  # of one sum, as in native/src/updates.hpp
 MOST_PLACES = 2**24  # their numbers must be exact in float32
 
 
@@ -48,10 +56,8 @@ class Layer:
     """A column of shares, and the inputs that make up the rest of each row's."""
 
     def __post_init__(self) -> None:
-        _require(
-            isinstance(self.weights, Buffer), "A Layer takes buffers, as step.parameter gives."
-        )
-        _require(isinstance(self.activation, Activation), "A Layer's activation is an Activation.")
+        require(isinstance(self.weights, Buffer), "A Layer takes buffers, as step.parameter gives.")
+        require(isinstance(self.activation, Activation), "A Layer's activation is an Activation.")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -210,22 +216,22 @@ class Step:
         output = self.zeros(sources[0].table.shape[1], sparse=True)
         first_row = 0
         for source in sources:
-            _require_width(output, source.table.shape[1])
+            require_width(output, source.table.shape[1])
             for vector in source.shift, source.scale:
-                _require_width(output, output.columns if vector is None else len(vector))
+                require_width(output, output.columns if vector is None else len(vector))
             self.record(ops.Gather(source, first_row, output))
             first_row += source.table.shape[0]
         return output
 
     def emit(self, values: Buffer, destination: Array) -> None:
         assert values.per_example == 1
-        _require_width(values, destination.shape[1])
+        require_width(values, destination.shape[1])
         self.record(ops.Scatter(values, Source(destination)))
 
     # Layers
 
     def forward(self, x: Buffer, layer: Layer, into: Buffer | None = None) -> Buffer:
-        _require(isinstance(layer, Layer), "A product takes a Layer, such as Layer(weights).")
+        require(isinstance(layer, Layer), "A product takes a Layer, such as Layer(weights).")
         output = into or self.like(x, layer.shape[1], sparse=layer.activation == Activation.RELU)
         self._affine(x, layer, output)
         return output
@@ -246,15 +252,15 @@ class Step:
         sample: Buffer | None = None,
         stream: int = 0,
     ) -> None:
-        _require(x not in (output, sample), "A product cannot be made in place.")
-        _require_width(x, layer.shape[0])
+        require(x not in (output, sample), "A product cannot be made in place.")
+        require_width(x, layer.shape[0])
         for buffer in filter(None, (layer.bias, output, sample)):
-            _require_width(buffer, layer.shape[1])
-        _require_rows(x, output, sample)
-        _require_spread(layer.bias, x)
+            require_width(buffer, layer.shape[1])
+        require_rows(x, output, sample)
+        require_spread(layer.bias, x)
         if layer.blend:
-            _require_column(layer.blend[0], x)
-            _require_alike(layer.blend[1], cast(Buffer, output or sample))
+            require_column(layer.blend[0], x)
+            require_shape(layer.blend[1], x.rows, layer.shape[1])
         settings = layer.weights, layer.transposed, layer.bias, layer.activation
         self.record(
             ops.Affine(x, *settings, output, sample, stream, layer.exact, *layer.blend or ())
@@ -264,9 +270,9 @@ class Step:
         self, delta: Buffer, layer: Layer, values: Buffer, activation: Activation
     ) -> Buffer:
         """Carry an error back through a layer, and through the activation that gave its input."""
-        _require_width(delta, layer.shape[1])
-        _require_width(values, layer.shape[0])
-        _require_rows(delta, values)
+        require_width(delta, layer.shape[1])
+        require_width(values, layer.shape[0])
+        require_rows(delta, values)
         output = self.like(values)
         transposed = not layer.transposed
         self.record(ops.Backpropagate(delta, layer.weights, transposed, activation, values, output))
@@ -285,7 +291,7 @@ class Step:
     ) -> Buffer:
         is_dense = noise in (Noise.GAUSSIAN, Noise.CUT_NORMAL, Noise.UNIFORM)
         output = into or self.like(x, sparse=not is_dense)
-        _require_alike(output, x)
+        require_shape(output, x.rows, x.columns)
         self.record(ops.Corrupt(x, noise, level, *bounds, stream or self.new_stream(), output))
         return output
 
@@ -301,9 +307,9 @@ class Step:
     ) -> Buffer:
         """Count a cost, and return its gradient (or, with `gradient` off, the prediction)."""
         has_room = prediction.per_example or prediction.rows <= self.batch_rows
-        _require(has_room, "A loss has at most a row for each of the batch's. Sum it first.")
-        _require_rows(prediction, target, row_weights)
-        _require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
+        require(has_room, "A loss has at most a row for each of the batch's. Sum it first.")
+        require_rows(prediction, target, row_weights)
+        require_width(target, 1 if cost == Cost.SOFTMAX else prediction.columns)
         delta = self.like(prediction) if gradient else None
         self.record(ops.Loss(cost, prediction, target, row_weights, scale, delta, level))
         return delta or prediction
@@ -328,8 +334,8 @@ class Step:
         output = into or self.like(tallest, max(operand.columns for operand in operands))
         for operand in operands:
             if operand.columns > 1:
-                _require_width(operand, output.columns)
-            _require_spread(operand, output)
+                require_width(operand, output.columns)
+            require_spread(operand, output)
         self.record(ops.MultiplyAdd(scale, x, y, z, *bounds, function, output))
         return output
 
@@ -355,12 +361,12 @@ class Step:
         """The rows of x that a column, or a vector, numbers."""
         places = places if isinstance(places, Buffer) else self.constant(places[:, None])
         output = into or self.like(places, x.columns, sparse)
-        assert not x.per_example
-        assert x is not output
+        require(not x.per_example, "Rows cannot be picked from a buffer that follows the batch.")
+        require(x is not output, "Rows cannot be picked in place.")
         if x.rows > MOST_PLACES:
             raise ValueError(f"There may be at most {MOST_PLACES:,} rows to pick from.")
-        assert (places.rows, places.columns) == (output.rows, 1)
-        _require_width(output, x.columns)
+        require_shape(places, output.rows, 1)
+        require_width(output, x.columns)
         self.record(ops.Pick(x, places, x.rows - 1, output))
         return output
 
@@ -374,7 +380,7 @@ class Step:
     ) -> Buffer:
         """The column of each row's log-normaliser, as `ops.Cumulant` has it."""
         for column in filter(None, (gain, less, addend)):
-            _require_column(column, x)
+            require_column(column, x)
         output = self.like(x, 1)
         self.record(ops.Cumulant(x, family, gain or self.filled(1, 1), less, addend, output))
         return output
@@ -388,7 +394,7 @@ class Step:
         return output
 
     def columns(self, x: Buffer, first: int, stop: int) -> Buffer:
-        _require(0 <= first < stop <= x.columns, f"There are no columns from {first} to {stop}.")
+        require(0 <= first < stop <= x.columns, f"There are no columns from {first} to {stop}.")
         output = self.like(x, stop - first)
         self.record(ops.Copy(x, first, stop - first, 0, output))
         return output
@@ -409,13 +415,13 @@ class Step:
 
     def total(self, *terms: Term, into: Buffer | None = None, keep: float = 0.0) -> Buffer:
         output = into or self.matrix(terms[0].left.columns, terms[0].right.columns)
-        _require_terms(output, terms)
+        require_terms(output, terms)
         self.record(ops.Accumulate(terms, keep, output))
         return output
 
     def sum_squares(self, matrix: Buffer) -> Buffer:
         """The row of each column's squared length."""
-        assert not matrix.per_example
+        require(not matrix.per_example, "sum_squares takes no buffer that follows the batch.")
         output = self.matrix(1, matrix.columns)
         self.record(ops.SumSquares(matrix, matrix.rows, output))
         return output
@@ -428,16 +434,16 @@ class Step:
         column_l1: Buffer | None = None,
     ) -> None:
         """Hand the optimiser a parameter's gradient. Several add up, and it moves at the last."""
-        _require(parameter in self._parameters, "Only what step.parameter gave can descend.")
+        require(parameter in self._parameters, "Only what step.parameter gave can descend.")
         rows = [column_decay, column_l1]
         for row in filter(None, rows):
-            _require_width(row, parameter.columns)
+            require_width(row, parameter.columns)
         if earlier := self._updates.get(parameter):
             old_terms, *old_rows = earlier.gradient
             self._withdraw(earlier)
             terms = (*old_terms, *terms)
             rows = [a + b if a and b else a or b for a, b in zip(old_rows, rows, strict=True)]
-        _require_terms(parameter, terms)
+        require_terms(parameter, terms)
         self._updates[parameter] = Update(parameter, Gradient(terms, *rows))
         self._operations.append(self._updates[parameter])
         self._formulas.note(self._updates[parameter])
@@ -469,47 +475,5 @@ class Step:
 
 def _as_rows(array: Array) -> Array:
     is_array = getattr(array, "ndim", 0) in (1, 2) and 0 not in array.shape
-    _require(is_array, "A buffer is made from an array of one or two axes, which is not empty.")
+    require(is_array, "A buffer is made from an array of one or two axes, which is not empty.")
     return array[None] if array.ndim == 1 else array
-
-
-def _require(holds: Any, message: str) -> None:
-    if not holds:
-        raise ValueError(message)
-
-
-def _require_rows(buffer: Buffer, *others: Buffer | None) -> None:
-    for other in filter(None, others):
-        if (buffer.rows, buffer.per_example) != (other.rows, other.per_example):
-            rows = (f"a batch of {b.rows}" if b.per_example else b.rows for b in (buffer, other))
-            raise ValueError("Shapes do not match: {} rows meet {}.".format(*rows))
-
-
-def _require_spread(buffer: Buffer | None, over: Buffer) -> None:
-    if buffer and buffer.rows not in (1, over.rows):
-        _require_rows(buffer, over)
-
-
-def _require_width(buffer: Buffer, columns: int) -> None:
-    if buffer.columns != columns:
-        raise ValueError(f"Shapes do not match: {buffer.columns} columns meet {columns}.")
-
-
-def _require_column(column: Buffer, of: Buffer) -> None:
-    assert column.columns == 1
-    assert column.rows in (1, of.rows)
-
-
-def _require_alike(buffer: Buffer, other: Buffer) -> None:
-    assert buffer.rows == other.rows
-    _require_width(buffer, other.columns)
-
-
-def _require_terms(target: Buffer, terms: tuple[Term, ...]) -> None:
-    _require(0 < len(terms) <= MOST_TERMS, f"A sum has from 1 to {MOST_TERMS} terms.")
-    for term in terms:
-        _require(isinstance(term, Term), "A gradient is made of Term(a, b) and step.mean(a).")
-        _require(term.weight != 0, "A term's weight cannot be 0: leave the term out.")
-        _require_rows(term.left, term.right)
-        _require_width(term.left, target.rows)
-        _require_width(term.right, target.columns)
