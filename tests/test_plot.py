@@ -134,6 +134,19 @@ def test_samples_get_the_keywords_and_a_new_figure(rbm):
     plt.close(ax.figure)
 
 
+@pytest.mark.parametrize(("shape", "drawn"), [((4, 8, 2), (4, 16)), ((1, 16, 4), (4, 16))])
+def test_channels_that_are_no_colours_are_drawn_apart(shape, drawn, ax):
+    def apart(rows):
+        return rows.reshape(-1, *shape).swapaxes(2, 3).reshape(len(rows), -1)
+
+    model = fastnn.RBM(5, image_shape=shape, **QUICK).fit(DIGITS)
+    plot.reconstructions(model, DIGITS, 3, ax=ax)
+    assert_shades(tiles(ax, drawn)[:3], apart(DIGITS[:3]))
+    ax.clear()
+    plot.samples(model, 2, n_steps=3, random_state=1, ax=ax)
+    assert_shades(tiles(ax, drawn), apart(model.sample(2, 3, random_state=1)))
+
+
 class Conditional(BaseEstimator):
     """Its samples are as bright as their label is late."""
 

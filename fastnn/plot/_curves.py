@@ -63,14 +63,14 @@ def learning_curves(model: Any, *, label: str | None = None, ax: Axes | None = N
 
 def _learners(model: Any) -> dict[str, Any]:
     """The model, or else those of its parts that have a loss curve, by name."""
+    if len(getattr(model, "loss_curve_", ())):
+        return {"": model}
     parts = {
         f"{noun} {i}": part
         for attribute, noun in PARTS.items()
         for i, part in enumerate(getattr(model, attribute, ()))
     }
     parts["gate"] = getattr(model, "gate_", None)
-    if len(getattr(model, "loss_curve_", ())):
-        return {"": model}
     return {name: part for name, part in parts.items() if len(getattr(part, "loss_curve_", ()))}
 
 

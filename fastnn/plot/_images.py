@@ -36,7 +36,7 @@ def filters(
     n_filters : int or None, default=64
         The first so many units, or all of them.
     image_shape : (height, width) or (height, width, 3), optional
-        By default that of the model's filters or images, and otherwise square and grey. A filter
+        By default that of the model's filters or images, and otherwise square and grey. An image
         that has neither one nor three channels shows them side by side.
     n_columns : int, optional
         By default the grid is about square.
@@ -54,8 +54,7 @@ def filters(
     own = getattr(model, "image_shape_", None)
     if w := next(iter(getattr(model, "_windows", ())), None):
         own = w.filter_height, w.filter_width, w.channels
-    shown, own = _drawable(weights[:n_filters], own if image_shape is None else None)
-    shape = read_shape(own if image_shape is None else image_shape, weights.shape[1])
+    shown, shape = _drawable(weights[:n_filters], image_shape, own)
     peaks = np.abs(shown).max(axis=1, keepdims=True)
     shades = 0.5 + 0.5 * shown / np.where(peaks > 0, peaks, 1)
     ax = draw_mosaic(ax, shades, shape, count_columns(n_columns, len(shown)), cmap)
@@ -95,9 +94,11 @@ def reconstructions(
     first = (X.tocsr() if hasattr(X, "tocsr") else getattr(X, "iloc", X))[:n_images]
     inputs = dense(as_table(np.reshape(first, (len(first), -1)) if np.ndim(first) > 2 else first))
     outputs = np.asarray(model.inverse_transform(model.transform(first)))
-    shades = to_unit_range(np.r_[inputs, outputs], inputs)
-    shape = _image_shape(model, image_shape, inputs.shape[1])
-    ax = draw_mosaic(ax, shades, shape, len(inputs), cmap, ["input", "output"])
+    own = getattr(model, "image_shape_", None)
+    shown, shape = _drawable(np.r_[inputs, outputs], image_shape, own)
+    ax = draw_mosaic(
+        ax, to_unit_range(shown, inputs), shape, len(inputs), cmap, ["input", "output"]
+    )
     ax.set_title("Reconstructions")
     return ax
 
@@ -133,13 +134,12 @@ def samples(
     check("n_samples", n_samples, COUNT | NONE)
     labels = np.asarray(sampling.get("y"))
     count = n_samples or (len(labels) if labels.ndim else USUAL_SAMPLES)
-    shape, columns = (
-        _image_shape(model, image_shape, model.n_features_in_),
-        count_columns(n_columns, count),
-    )
+    own, columns = getattr(model, "image_shape_", None), count_columns(n_columns, count)
+    _drawable(np.empty((1, model.n_features_in_)), image_shape, own)  # fail before sampling
     rows = np.asarray(model.sample(count, **sampling))
     if rows.dtype.kind not in "biuf":
         raise TypeError("Samples of text make no images. Try moments or principal_components.")
+    rows, shape = _drawable(rows, image_shape, own)
 
     row_names: Any = ()
     column_names: Any = ()
@@ -154,17 +154,19 @@ def samples(
     return ax
 
 
-def _image_shape(model: Any, given: Sequence[int] | None, width: int) -> tuple[int, ...]:
-    own = getattr(model, "image_shape_", None)
-    return read_shape(own if given is None else given, width)
+def _drawable(
+    rows: Array, given: Sequence[int] | None, own: Sequence[int] | None
+) -> tuple[Array, tuple[int, ...]]:
+    """The rows and the shape to draw them in, which is the caller's or else the model's own.
 
-
-def _drawable(rows: Array, shape: Sequence[int] | None) -> tuple[Array, Sequence[int] | None]:
-    """Channels that are no colours go side by side, or for a sequence one below the other."""
-    if shape is None or (shape[2] in (1, 3) and shape[0] > 1):
-        return rows, shape
-    height, width, channels = shape
-    turned = rows.reshape(len(rows), *shape).swapaxes(2, 3).reshape(len(rows), -1)
+    Channels that are no colours go side by side, or for a sequence one below the other.
+    """
+    if given is not None or own is None:
+        return rows, read_shape(given, rows.shape[1])
+    height, width, channels = own
+    if channels in (1, 3) and height > 1:
+        return rows, read_shape(own, rows.shape[1])
+    turned = rows.reshape(len(rows), *own).swapaxes(2, 3).reshape(len(rows), -1)
     return turned, (channels, width) if height == 1 else (height, channels * width)
 
 
