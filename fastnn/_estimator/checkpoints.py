@@ -48,25 +48,25 @@ def note_fit(model: Any, *data: Any) -> None:
 
 
 @contextmanager
-def stage(*parts: Any) -> Iterator[Callable[[], None]]:
-    """Bring the parts to where they were last saved, and give a function that saves when it is due.
+def stage(solver: Any) -> Iterator[Callable[[], None]]:
+    """Bring a solver to where it was last saved, and give a function that saves when it is due.
 
-    A part names its state in `checkpointed`: plain values, arrays, and other parts.
+    It names its state in `checkpointed`: plain values, arrays, and parts that do the same.
     """
     journal = _journal.get()
     if journal is None:
         yield lambda: None
         return
-    journal.history = fingerprint(journal.history, _snapshot(parts))
+    journal.history = fingerprint(journal.history, _snapshot(solver))
     file = journal.folder / f"stage-{journal.history}{SUFFIX}"
     if file.exists():
-        _restore(list(parts), container.read(file, KIND))
+        _restore(solver, container.read(file, KIND))
     unsaved_since = time.monotonic()
 
     def save() -> None:
         nonlocal unsaved_since
         try:
-            container.write(file, KIND, _snapshot(parts))
+            container.write(file, KIND, _snapshot(solver))
         except OSError as error:  # a full disk should not cost the fit itself
             warnings.warn(f"A checkpoint was not saved: {error}", RuntimeWarning, stacklevel=2)
         journal.saved_at = unsaved_since = time.monotonic()

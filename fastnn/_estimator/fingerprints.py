@@ -55,7 +55,8 @@ def _parts(value: Any, fitted: bool) -> tuple[Any, ...]:
     if isinstance(value, FunctionType):
         known = *value.__code__.co_consts, *(cell.cell_contents for cell in value.__closure__ or ())
         numbers = [item for item in known if isinstance(item, Number)]
-        return value.__qualname__, value.__code__.co_code, numbers, value.__defaults__
+        defaults = value.__defaults__, value.__kwdefaults__
+        return value.__qualname__, value.__code__.co_code, numbers, defaults
     return ()
 
 

@@ -187,8 +187,9 @@ def test_fingerprints_tell_functions_and_fitted_parts_apart(rows):
         return lambda X, rng: X + size
 
     functions = [*map(closure, (1, 2)), *(partial(max, n) for n in (1, 2)), lambda: 1, lambda: 2]
+    functions += [lambda X, rng, *, size=size: X + size for size in (1, 2)]
     frozen = [FrozenEstimator(RBM(2, max_iter=1).fit(rows[0])) for _ in range(2)]
-    assert len({*map(fingerprint, functions + frozen)}) == 8
+    assert len({*map(fingerprint, functions + frozen)}) == 10
     assert fingerprint(closure(1), rows[0]) == fingerprint(closure(1), np.asfortranarray(rows[0]))
 
 
