@@ -24,9 +24,9 @@ def without_hidden(X: Any, mask: Any) -> tuple[Any, Array]:
     flags = np.broadcast_to(flags.astype(bool, copy=False), values.shape)
     cleared = np.where(flags, values, 0)
     if is_frame(X):
-        import narwhals as nw
+        import narwhals.stable.v2 as narwhals
 
-        frame = nw.from_native(X)
+        frame = narwhals.from_native(X)
         columns = dict(zip(frame.columns, cleared.astype(float).T, strict=True))
-        cleared = nw.from_dict(columns, backend=nw.get_native_namespace(frame)).to_native()
+        cleared = narwhals.from_dict(columns, backend=frame.implementation).to_native()
     return cleared, flags.reshape(len(flags), math.prod(flags.shape[1:])).view(np.uint8)

@@ -88,9 +88,9 @@ def category_flags(schema: Schema) -> list[bool] | None:
     return [column.kind in (TEXT, CODE) for column in schema] if schema else None
 
 
-def as_codes(X: Any, schema: Schema, name: str = "X") -> Array:
+def as_codes(X: Any, schema: Schema) -> Array:
     """A float64 table, from a frame or an array of any kind."""
-    return encode_cells(read_cells(X, name), schema, name)
+    return encode_cells(read_cells(X, "X"), schema, "X")
 
 
 def encode_cells(table: Sequence[Cells], schema: Schema, name: str) -> Array:

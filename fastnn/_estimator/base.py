@@ -12,9 +12,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base import versions
-from fastnn._base.checks import (
-    check,
-)
+from fastnn._base.checks import check
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._estimator import fields as f

@@ -68,18 +68,16 @@ def encode_labels(labels: Array, classes: Array) -> Array:
         raise ValueError(f"y has labels {unknown} that are not among the classes {classes}.")
     if labels.dtype == object:
         return np.fromiter(map(places.__getitem__, labels), np.intp, len(labels))
-    return np.array([places[label] for label in found.tolist()], np.intp)[
-        found.searchsorted(labels)
-    ]
+    codes = np.array([places[label] for label in found.tolist()], np.intp)
+    return codes[found.searchsorted(labels)]
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:
     """The weight of each row's class. "balanced" gives every class that occurs the same total."""
     if class_weight == "balanced":
         totals = np.bincount(codes, weights, len(classes))
-        return (totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals, totals, 1))[
-            codes
-        ]
+        each = totals.sum() / max(np.count_nonzero(totals), 1)
+        return (each / np.where(totals, totals, 1))[codes]
     if not isinstance(class_weight, dict) or not all(
         map(NON_NEGATIVE.accepts, class_weight.values())
     ):

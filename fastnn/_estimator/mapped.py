@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
 
 BLOCK_BYTES = 2**20
@@ -15,8 +16,7 @@ BLOCK_BYTES = 2**20
 
 def blocks(X: Array) -> Iterator[Array]:
     """A few rows at a time."""
-    rows = max(BLOCK_BYTES * len(X) // max(X.nbytes, 1), 1)
-    return (X[start : start + rows] for start in range(0, len(X), rows))
+    return (X[rows] for rows in row_blocks(len(X), max(X[:1].nbytes, 1), BLOCK_BYTES))
 
 
 def map_behind(X: Any) -> Any:

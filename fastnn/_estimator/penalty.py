@@ -136,10 +136,8 @@ class Trial:
         epochs = max(-(-TRIAL_STEPS // batches.per_epoch), TRIAL_EPOCHS)
         run = Run(engine, program, batches, epochs, descent)
         self.learner = Learner(run, [*coefs, *biases], StoppingRules())
-        self._meter, self._n_held = (
-            LossMeter(engine, held.feed, held.targets, network),
-            held.feed.n_rows,
-        )
+        self._meter = LossMeter(engine, held.feed, held.targets, network)
+        self._n_held = held.feed.n_rows
 
     def loss(self) -> float:
         return self._meter() * self._n_held

@@ -20,7 +20,13 @@ from fastnn._engine.feed import Feed
 from fastnn._estimator.base import RowReader
 from fastnn._estimator.declarations import declared, setting
 from fastnn._estimator.frames import column_names, find_columns, has_plain_numbers
-from fastnn._estimator.validation import check_columns, checked_feed, read_feed, unmasked
+from fastnn._estimator.validation import (
+    check_columns,
+    checked_feed,
+    read_feed,
+    read_flat_feed,
+    unmasked,
+)
 from fastnn._kernels.contract import Domain
 
 COLUMNS = Allowed(
@@ -77,11 +83,11 @@ class TableReader(RowReader):
             return X
         listed = self.categorical_features
         is_listed = not (listed is None or isinstance(listed, str) or len(listed) == 0)
-        self._flatten(X, True, "X")  # it finds out whether the rows are images
+        X = self._flatten(X, True, "X")  # it finds out whether the rows are images
         if self._needs_whole_rows and is_listed:
             raise ValueError("categorical_features cannot be used with images.")
         if self._needs_whole_rows or (_is_numeric(X) and not is_listed):
-            return read_feed(self, X, reset=True, allows_gaps=True)
+            return read_flat_feed(self, X, True, "X", allows_gaps=True)
         if hasattr(X, "tocsr"):
             raise ValueError("categorical_features needs a dense X.")
         table = read_cells(unmasked(X), "X")

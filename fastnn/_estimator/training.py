@@ -10,10 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.cells import is_frame
-from fastnn._base.checks import (
-    AUTO,
-    NONE,
-)
+from fastnn._base.checks import AUTO, NONE
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort, DistortedRun
 from fastnn._engine.engine import Engine, Rule
@@ -192,11 +189,8 @@ class MiniBatchEstimator(Seeded):
         stopping = StoppingRules.of(self, judge)
         train([Learner(run, self._parameters(), stopping, self._record_history)], self._title)
         is_plain = feed.rows is None and isinstance(feed.tables[0], np.ndarray)
-        if (
-            partial
-            and is_plain
-            and not (distort or self.callback or self.verbose or (order and order.batch_size))
-        ):
+        needs_python = distort or self.callback or self.verbose or (order and order.batch_size)
+        if partial and is_plain and not needs_python:
             kept_by(self)[Stream] = Stream(self, engine, program, descent)
 
     def _streams(self, X: Any, *others: Array) -> bool:

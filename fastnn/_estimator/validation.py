@@ -40,7 +40,11 @@ def read_feed(
     estimator: Any, X: Any, reset: bool, name: str = "X", allows_gaps: bool = False
 ) -> Feed:
     """Numeric rows with the estimator's features, which `reset` defines."""
-    X = estimator._flatten(X, reset, name)
+    return read_flat_feed(estimator, estimator._flatten(X, reset, name), reset, name, allows_gaps)
+
+
+def read_flat_feed(estimator: Any, X: Any, reset: bool, name: str, allows_gaps: bool) -> Feed:
+    """Likewise, where any images have already been made rows."""
     allows_gaps &= not estimator._needs_whole_rows
     X = unmasked(X) if allows_gaps else X
     if not reset and is_clean(estimator, X):
@@ -67,15 +71,22 @@ def checked_feed(
 
 def check_columns(estimator: Any, X: Any, reset: bool, name: str = "X") -> None:
     """Their number and names, which `reset` defines."""
-    if not reset and _has_fitted_names(estimator, X):
-        return
+    if reset or not _has_fitted_names(estimator, X):
+        _validate(estimator, X, reset, name, skip_check_array=True)
+
+
+def _validate(estimator: Any, X: Any, reset: bool, name: str, **options: Any) -> Any:
+    """As `validate_data`, with errors that name the argument and any column of text."""
     try:
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        checked = validate_data(estimator, X, reset=reset, **options)
     except ValueError as error:
+        if "could not convert" in str(error):
+            refuse_text(X, name)
         if name != "X":
             raise ValueError(f"In {name}: {error}") from error
         raise
     check_labels(estimator, X, reset)
+    return checked
 
 
 def _has_fitted_names(estimator: Any, X: Any) -> bool:
@@ -95,8 +106,8 @@ def _in_row_order(table: Array, n_threads: int | None) -> Array:
     return rows
 
 
-def read_rows(estimator: Any, X: Any, reset: bool, name: str = "X") -> Table:
-    return read_feed(estimator, X, reset, name).tables[0]
+def read_rows(estimator: Any, X: Any, reset: bool) -> Table:
+    return read_feed(estimator, X, reset).tables[0]
 
 
 def is_clean(estimator: Any, X: Any) -> bool:
@@ -119,17 +130,7 @@ def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
         refuse_text(X, name)
     elif isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype.kind in "SUmM"):
         X = as_numbers(X, name)
-    try:
-        checked = validate_data(
-            estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
-        )
-    except ValueError as error:
-        if "could not convert" in str(error):
-            refuse_text(X, name)
-        if name != "X":
-            raise ValueError(f"In {name}: {error}") from error
-        raise
-    check_labels(estimator, X, reset)
+    checked = _validate(estimator, X, reset, name, accept_sparse="csr", ensure_all_finite=False)
     return as_table(checked if map_behind(checked) is None else _convert_on_disk(checked), name)
 
 

@@ -1,4 +1,4 @@
-"""Model files. `container` can be imported without scikit-learn, so the rest waits for a call."""
+"""Model files. The classes in them need scikit-learn, so they are imported at the first call."""
 
 from __future__ import annotations
 

@@ -48,10 +48,8 @@ def _affinities(value: Any, sizes: f.Sizes) -> None:
 
 @f.described("a count, or one for each feature")
 def _counts(value: Any, sizes: f.Sizes) -> None:
-    is_array = isinstance(value, np.ndarray)
-    (f.array((np.int64, np.float32, np.float64), "features") if is_array else f.NUMBER)(
-        value, sizes
-    )
+    for_each = f.array((np.int64, np.float32, np.float64), "features")
+    (for_each if isinstance(value, np.ndarray) else f.NUMBER)(value, sizes)
 
 
 def _statistics_are_there(model: Any) -> None:

@@ -114,7 +114,7 @@ class Tensor:
         return self.apply("Clip", low, high)
 
     def reduce(self, kind: str, axis: int, keepdims: bool = False) -> Tensor:
-        """The "Sum", "Mean", "Min" or "Max" along an axis."""
+        """The "Sum", "Mean", "Min", "Max" or "LogSumExp" along an axis."""
         return self.apply(f"Reduce{kind}", self.graph.integers([axis]), keepdims=int(keepdims))
 
     def take(self, indices: Any, axis: int) -> Tensor:
