@@ -70,7 +70,6 @@ def gibbs(request: Request) -> Workload:
 def cd_k_gradients(request: Request) -> Workload:
     X, layer = _rows_and_layer(request)
     direction, total = references.cd_step(layer, X, np.random.default_rng(0), request.k)
-    options = {name: value for name, value in request.options.items() if name != "precision"}
 
     def check(result: tuple[Any, Any]) -> None:
         loss, (_, _, slope) = result
@@ -87,7 +86,7 @@ def cd_k_gradients(request: Request) -> Workload:
         run = partial(jax_calls.cd_gradients, request.k, key, *arrays)
         return [_often("JAX", lambda: jax.block_until_ready(run()), check)]
 
-    gradients = kernels.prepare_cd_k_gradients(*layer, k=request.k, seed=0, **options)
+    gradients = kernels.prepare_cd_k_gradients(*layer, k=request.k, seed=0, **request.options)
     return Workload(
         f"{_described(request)}, k = {request.k}, prepared",
         len(X),

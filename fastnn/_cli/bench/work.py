@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fastnn._cli.bench.timing import Contender
@@ -21,6 +21,11 @@ class Request:
     density: float | None = None
     length: float = 1
     k: int = 1
+
+    def without_precision(self) -> Request:
+        """For the kernels that have no such option."""
+        options = {name: value for name, value in self.options.items() if name != "precision"}
+        return replace(self, options=options)
 
     def rows(self, work_per_row: float, budget: float, most: int = 50_000) -> int:
         return max(int(self.length * min(budget / work_per_row, most)), 1)

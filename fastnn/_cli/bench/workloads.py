@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from math import comb
 from typing import Any
@@ -217,16 +217,23 @@ def min_max_combine(request: Request) -> Workload:
     )
 
 
-def build(kernel: str, request: Request) -> Workload:
-    if kernel in MNIST_DENSITY:
-        return _block(kernel, request)
-    if kernel in ("gibbs", "cd_k_gradients", "predict"):
-        return getattr(calls, kernel)(request)
-    options = {name: value for name, value in request.options.items() if name != "precision"}
-    return _OTHERS[kernel](replace(request, options=options))
-
-
-_OTHERS = {
-    make.__name__: make
-    for make in (psd_train, sparse_code, renyi_entropy, renyi_entropy_matrix, min_max_combine)
+WITH_PRECISION: dict[str, Callable[[Request], Workload]] = {
+    "cd_k": partial(_block, "cd_k"),
+    "tied_backprop": partial(_block, "tied_backprop"),
+    "gibbs": calls.gibbs,
+    "predict": calls.predict,
 }
+WITHOUT_PRECISION = {
+    "cd_k_gradients": calls.cd_k_gradients,
+    "psd_train": psd_train,
+    "sparse_code": sparse_code,
+    "renyi_entropy": renyi_entropy,
+    "renyi_entropy_matrix": renyi_entropy_matrix,
+    "min_max_combine": min_max_combine,
+}
+
+
+def build(kernel: str, request: Request) -> Workload:
+    if kernel in WITH_PRECISION:
+        return WITH_PRECISION[kernel](request)
+    return WITHOUT_PRECISION[kernel](request.without_precision())

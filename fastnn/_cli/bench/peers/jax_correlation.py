@@ -29,9 +29,8 @@ def by_vmap(networks: Network, x: Array, y: Array, penalty: Array) -> tuple[Netw
 
 def as_one_layer(networks: Network, x: Array, y: Array, penalty: Array) -> tuple[Network, Array]:
     """The same, with all the hidden layers side by side in one matrix."""
-    W_hidden, b_hidden, W_output, b_output = (
-        networks  # the last two are (hidden, members), (members,)
-    )
+    # The last two are (hidden, members) and (members,).
+    W_hidden, b_hidden, W_output, b_output = networks
     h = jnp.maximum(x @ W_hidden + b_hidden, 0).reshape(len(x), *W_output.shape)
     outputs = (h * W_output).sum(axis=1) + b_output
     errors = _errors(outputs, y, penalty, axis=1)

@@ -59,16 +59,14 @@ def fit(
             losses = jax.nn.softplus(logits) - tables[..., -1:] * logits
             return state, (is_real * losses).sum() / count
 
-        state, losses = lax.scan(
-            epoch, start_adam(network), _member_tasks(key, epochs, len(rows), count)
-        )
+        state, losses = lax.scan(epoch, start_adam(network), _orders(key, epochs, len(rows), count))
         return state[0], losses
 
     keys = jax.random.split(jax.random.key(seed, impl=GENERATOR), len(counts))
     return jax.vmap(fit_one)(networks, examples, counts, keys)
 
 
-def _member_tasks(key: Array, epochs: int, n_rows: int, count: Array) -> Array:
+def _orders(key: Array, epochs: int, n_rows: int, count: Array) -> Array:
     """Shuffle the first ``count`` row numbers for each epoch, and leave the padding last.
 
     Each number rides in the low bits of its random key, so that one array is sorted and not two.
