@@ -92,18 +92,12 @@ class Product:
 class NormalProduct(Product):
     """Each expert gives means, and then log precisions. With no expert the precision is 1."""
 
-    def spread(self, step: Step, x: Buffer) -> Buffer:
-        """The standard deviations, and then the number of absent views."""
+    def moments(self, step: Step, x: Buffer) -> list[Buffer]:
+        """The means, the standard deviations, and the number of absent views."""
         outputs, flags = self.ask(step, x)
-        deviations = apply(Function.INVERSE_SQRT, self._combine(outputs, flags)[1])
-        return join([deviations, len(flags) - reduce(add, flags)])
-
-    def errors(self, step: Step, x: Buffer, targets: Targets) -> Buffer:
-        """Likewise for the errors, in those deviations."""
-        spread, width = self.spread(step, x), len(self.bias)
-        gaps = self(step, x) - step.batch(targets.values)
-        sizes = gaps * apply(Function.RECIPROCAL, step.columns(spread, 0, width))
-        return join([sizes, step.columns(spread, width, width + 1)])
+        means, precisions, *_ = self._combine(outputs, flags)
+        deviations = apply(Function.INVERSE_SQRT, precisions)
+        return [means + self.bias, deviations, len(flags) - reduce(add, flags)]
 
     def _split(self, outputs: Buffer, flag: Buffer) -> tuple[Buffer, Buffer, Buffer]:
         """Means, precisions, and the slopes of their logs in the outputs."""

@@ -11,7 +11,8 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import entry_point
 from fastnn._kernels.scalar import inlined
 from fastnn._kernels.searches import Links
-from fastnn.cluster._forest import grouped, key_of
+from fastnn.cluster._forest import grouped
+from fastnn.cluster._keys import key_of
 from fastnn.cluster._scale import LAYERS, Scale
 
 DEVIATIONS = 4  # a link that is longer than usual by so many has 1 / e of its weight

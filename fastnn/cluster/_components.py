@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn.cluster._forest import Merges, all_coarse, join, numbered
+from fastnn.cluster._forest import Merges, join, numbered
+from fastnn.cluster._keys import all_coarse
 from fastnn.cluster._points import restore_ties
 from fastnn.cluster._spaces import Space
 

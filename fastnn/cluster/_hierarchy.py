@@ -10,17 +10,8 @@ from fastnn._base.types import Array
 from fastnn._kernels.searches import Links
 from fastnn.cluster import _ratio, _splits
 from fastnn.cluster._components import join_components
-from fastnn.cluster._forest import (
-    Merges,
-    absorb,
-    all_coarse,
-    binary_tree,
-    coarse_order,
-    join,
-    numbered,
-    over_nodes,
-    roots,
-)
+from fastnn.cluster._forest import Merges, absorb, binary_tree, join, numbered, over_nodes, roots
+from fastnn.cluster._keys import all_coarse, coarse_order
 from fastnn.cluster._layered import join_by_layers
 from fastnn.cluster._scale import Scale
 from fastnn.cluster._spaces import Space

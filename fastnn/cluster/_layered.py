@@ -8,7 +8,8 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._kernels.searches import Links
-from fastnn.cluster._forest import all_coarse, join, roots
+from fastnn.cluster._forest import join, roots
+from fastnn.cluster._keys import all_coarse
 
 
 def join_by_layers(

@@ -332,7 +332,9 @@ class LEGClust(ClusterMixin, Placed):
             )
         scale, is_euclidean = Scale.of(links), isinstance(space, EuclideanSpace)
         points = space.points if isinstance(space, EuclideanSpace) else Points(self.points_)
-        if self.bandwidth == "auto":
+        if self.bandwidth == "auto" and self._metric.is_precomputed:
+            self.bandwidth_ = 1.0  # it is not used, and the points have no coordinates
+        elif self.bandwidth == "auto":
             least = reach if is_euclidean else 0.0
             self.bandwidth_ = points.unscale_length(automatic_bandwidth(points, least))
         else:

@@ -10,12 +10,13 @@ from fastnn._base.types import Array
 from fastnn._kernels.jit.compiler import entry_point, spliced
 from fastnn._kernels.searches import Links
 from fastnn.cluster._bundles import BUNDLE, bundles_from, weight
-from fastnn.cluster._forest import Merges, join, key_of, number_in, numbered, value_in
+from fastnn.cluster._forest import Merges, join, numbered
+from fastnn.cluster._keys import key_of, number_in, value_in
 from fastnn.cluster._scale import LAYERS, Scale
 
 FEWEST = 3  # rows that can be a cluster
 VISITS = 2**21  # to bundles in one call, so that Ctrl-C is heard
-SCANNED, MADE, FILLED, QUEUED = range(4)
+MADE = 1  # its place in `State.counts`
 
 
 class State(NamedTuple):

@@ -15,20 +15,19 @@ from fastnn._kernels.jit.compiler import entry_point
 from fastnn._kernels.searches import Links
 from fastnn.cluster._forest import (
     Merges,
-    all_coarse,
     binary_tree,
-    coarse_order,
     join,
     joining_merge,
     joining_tree,
     numbered,
     over_nodes,
 )
+from fastnn.cluster._keys import all_coarse, coarse_order
 from fastnn.cluster._scale import LAYERS, Scale
 
 SIZE_POWER = 0.3
 PIECES = 8  # times √n: the most clusters that may be suggested
-MOST_DIMENSIONS = 4  # in fewer, large steps come by chance
+MOST_STEP_GAIN = 4  # dimensions; in fewer, large steps come by chance
 LEAST_VALLEY = 0.5  # nats
 WIDE_GAP, CLEAR_GAP = 2.0, 2.5  # margins
 TINY = 10  # rows. So few have links to others however far those are
@@ -82,7 +81,7 @@ def strengths(splits: Splits, links: Links, masses: Array, scale: Scale) -> Arra
     first = n - 1 - min(splits.n_large, int(PIECES * np.sqrt(n)), n - 2)
     valleys = _valleys(splits, first, links, masses, scale)
     steps = np.diff(np.log(splits.heights[first - 1 :]))[::-1]
-    steps *= np.sqrt(np.arange(1, len(steps) + 1)) * min(scale.dimension, MOST_DIMENSIONS)
+    steps *= np.sqrt(np.arange(1, len(steps) + 1)) * min(scale.dimension, MOST_STEP_GAIN)
     found = np.r_[ONE_CLUSTER, steps + np.tanh(2 * (valleys[::-1] - LEAST_VALLEY)).cumsum()]
     for place in np.flatnonzero(splits.margins[first:][::-1] > CLEAR_GAP):
         found[place + 1] = max(found[place + 1], found[place] + 0.1)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -16,28 +15,20 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.step import Step
 from fastnn._kernels.ops import Buffer, Function
 from fastnn._rules.network import Targets
-from fastnn._rules.product import Product
+from fastnn._rules.product import NormalProduct
 
 COVERAGES = np.linspace(0, 1, 201)
 NORMAL_QUANTILES = np.tile(ndtri(0.5 + 0.4999 * COVERAGES), (2, 1))
 FEWEST_ERRORS = 5  # for rows with every view, or the others, to have quantiles of their own
 
 
-def moments(product: Product, step: Step, x: Buffer) -> list[Buffer]:
-    """A normal product's means and standard deviations, and the number of absent views."""
-    outputs, flags = product.ask(step, x)
-    means, precisions, *_ = product._combine(outputs, flags)
-    deviations = apply(Function.INVERSE_SQRT, precisions)
-    return [means + product.bias, deviations, len(flags) - reduce(add, flags)]
-
-
 def held_out_errors(
-    engine: Engine, product: Product, held: Feed, targets: Targets, rng: np.random.Generator
+    engine: Engine, product: NormalProduct, held: Feed, targets: Targets, rng: np.random.Generator
 ) -> Array:
     """For these rows, and for some without each view: the errors, and how many views are absent."""
 
     def measure(step: Step, x: Buffer) -> Buffer:
-        means, deviations, n_absent = moments(product, step, x)
+        means, deviations, n_absent = product.moments(step, x)
         gaps = means - step.batch(targets.values)
         return join([gaps * apply(Function.RECIPROCAL, deviations), n_absent])
 

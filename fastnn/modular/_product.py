@@ -40,7 +40,6 @@ from fastnn.modular._intervals import (
     NORMAL_QUANTILES,
     error_quantiles,
     held_out_errors,
-    moments,
 )
 
 MOST_VIEWS = 256
@@ -136,7 +135,7 @@ class ProductOfExperts(DeepNetwork):
     def _network(self) -> Any:
         return self._product_of(self.coefs_, self.intercepts_)
 
-    def _product_of(self, coefs: list[Array], intercepts: list[Array]) -> Product:
+    def _product_of(self, coefs: list[Array], intercepts: list[Array]) -> Any:
         activations = [*(ACTIVATIONS[name] for name in self.activations_), Activation.IDENTITY]
         layers = [slice(*ends) for ends in pairwise(range(0, len(coefs) + 1, len(activations)))]
         experts = [Network(coefs[own], intercepts[own], activations) for own in layers]
@@ -241,9 +240,9 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
         return np.maximum(values, np.where(self.never_negative_, 0, -np.inf))
 
     def _record_moments(self, forward: Forward, feed: Feed) -> Buffer:
-        """The `moments` side by side, with the means in the units of y."""
+        """The network's `moments` side by side, with the means in the units of y."""
         x = forward.read(feed.scaled(self.scaler_), self.coefs_[0].dtype)
-        means, *others = map(forward.cast, moments(self._network(), x.step, x))
+        means, *others = map(forward.cast, self._network().moments(x.step, x))
         return join([self.target_scaler_.record_inverse(means), *others])
 
     def _start_layers(self, train: Any, rng: np.random.Generator) -> None:

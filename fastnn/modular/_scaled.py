@@ -135,6 +135,8 @@ class ScaledEstimator(TableReader):
             return answers
         if options.get("return_std"):
             return scaler.inverse_transform(answers[0]), answers[1] / scaler.scale
+        if options.get("return_cov"):
+            return scaler.inverse_transform(answers[0]), answers[1] / np.square(scaler.scale)
         return scaler.inverse_transform(answers)
 
     @available_if(lambda model: get_tags(model).target_tags.required)
