@@ -22,7 +22,7 @@ Distort: TypeAlias = Callable[[Array, np.random.Generator], Any]
 
 CHUNK_ELEMENTS = 2**18  # the same on every back end, since each chunk has its own generator
 ORDER_BATCH = 1024
-DISTORTION_STREAM = 2  # estimators seed their other generators with lower numbers
+DISTORTION_STREAM = 2  # it keeps these draws apart from others of the same seed
 
 
 class DistortedRun(Run):
@@ -83,12 +83,12 @@ class DistortedRun(Run):
                 rng = np.random.default_rng([seed, DISTORTION_STREAM, step])
                 values = _checked(self._distort(values, rng), values.shape)
             with np.errstate(over="ignore", invalid="ignore"):
-                values = source.scaled(values).astype(table.dtype)  # a GPU's table cannot scale
-            if source is self._inputs and not np.isfinite(values).all():
+                scaled = source.scaled(values).astype(table.dtype)  # a GPU's table cannot scale
+            if source is self._inputs and not all(np.isfinite(v).all() for v in (values, scaled)):
                 raise ValueError(
                     f"distort returned NaN, infinity, or a value too large for {table.dtype}."
                 )
-            table[: len(rows)] = values.clip(0, 1) if source.clip else values
+            table[: len(rows)] = scaled
         return Batches(len(rows), last - first, seed, first_step=step)
 
 

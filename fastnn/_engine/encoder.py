@@ -105,7 +105,7 @@ class Encoder(Scaler):
         assert type(other) is Scaler
         old, shift, scale = Recipe(*self.recipe), other.shift, other.scale
         ends = (
-            Scaler(shift, scale, other.clip).apply(values[None])[0]
+            replace(other, constant=None).apply(values[None])[0]
             for values in (old.low, old.high, old.fill)
         )
         recipe = Recipe(*old[:4], old.gain * scale, (old.bias - shift) * scale, *ends)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias, cast
@@ -23,13 +24,14 @@ class Scaler:
     """The map ``(x - shift) * scale`` on each column, held to [0, 1] if ``clip``.
 
     The columns that ``constant`` marks have not varied in training. They map to 0 whatever they
-    hold, and back to their ``shift``.
+    hold, and back to their ``shift``. No result is further from 0 than ``limit``.
     """
 
     shift: Array
     scale: Array
     clip: bool = False
     constant: Array | None = None
+    limit: float = math.inf
 
     _arrays: ClassVar[tuple[str, ...]] = "shift", "scale", "constant"
     schema = cast(Schema, None)
@@ -62,17 +64,24 @@ class Scaler:
         return 1 / self.scale if self.constant is None else 1 / self.scale * ~self.constant
 
     @property
+    def bounds(self) -> tuple[float, float] | None:
+        """What the results are held to, if anything."""
+        if self.clip:
+            return 0.0, 1.0
+        return (-self.limit, self.limit) if self.limit < math.inf else None
+
+    @property
     def n_outputs(self) -> int:
         return len(self.shift)
 
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for maps that do the same."""
-        return self.shift.tobytes(), self.gain.tobytes(), self.clip
+        return self.shift.tobytes(), self.gain.tobytes(), self.bounds
 
     @property
     def is_identity(self) -> bool:
-        return not (self.clip or self.shift.any() or (self.gain != 1).any())
+        return not (self.bounds or self.shift.any() or (self.gain != 1).any())
 
     @property
     def as_affine(self) -> Scaler | None:
@@ -85,7 +94,7 @@ class Scaler:
         """For a table that has been read as numbers."""
         scaled = np.asarray(dense(table), np.float64) - self.shift
         scaled *= self.gain
-        return scaled.clip(0, 1, scaled) if self.clip else scaled
+        return scaled.clip(*self.bounds, scaled) if self.bounds else scaled
 
     def inverse_transform(self, X: Any) -> Array:
         values = np.asarray(X, np.float64) / self.scale
@@ -93,7 +102,7 @@ class Scaler:
 
     def at(self, columns: Array | slice) -> Scaler:
         constant = None if self.constant is None else self.constant[columns]
-        return Scaler(self.shift[columns], self.scale[columns], self.clip, constant)
+        return Scaler(self.shift[columns], self.scale[columns], self.clip, constant, self.limit)
 
     def then(self, other: Scaler | None) -> Scaler:
         """The map that does both, for another that was fitted on this one's output."""
@@ -103,11 +112,13 @@ class Scaler:
             raise ValueError("The two scalers are for different columns.")
         marks = [scaler.constant for scaler in (self, other) if scaler.constant is not None]
         shift, scale = self.shift + other.shift / self.scale, self.scale * other.scale
-        return Scaler(shift, scale, self.clip or other.clip, np.any(marks, 0) if marks else None)
+        limit = min(float(np.max((self.limit + np.abs(other.shift)) * other.scale)), other.limit)
+        constant = np.any(marks, 0) if marks else None
+        return Scaler(shift, scale, self.clip or other.clip, constant, limit)
 
     def record(self, step: Step, x: Buffer) -> Buffer:
         scale, offset = step.constant(self.gain), step.constant(-self.shift * self.gain)
-        bounds = (0, 1) if self.clip else (-np.inf, np.inf)
+        bounds = self.bounds or (-math.inf, math.inf)
         return self.expand(step, step.multiply_add(x, scale, offset, bounds=bounds))
 
     def expand(self, step: Step, x: Buffer) -> Buffer:
@@ -119,7 +130,7 @@ class Scaler:
 
     def source(self, table: Table) -> Source:
         shift, scale = (np.ascontiguousarray(v, np.float64) for v in (self.shift, self.gain))
-        return Source(table, shift, scale, self.clip)
+        return Source(table, shift, scale, self.bounds)
 
 
 @dataclass(frozen=True)

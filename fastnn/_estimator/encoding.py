@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,9 @@ MARGIN_ROWS = 4  # with so few it is a whole range more, since they show little 
 FEWEST_BINS, MOST_BINS = 4, 48
 NARROWEST_BIN = 1e-4  # in scaled units, since those may be float32
 UNBOUNDED = 1e30
-# Pixels and counts are held to so many times their maximum, unless a pass over them would be slow.
-MOST_COUNT, FEWEST_UNBOUNDED = 2.0, 256
+MOST_COUNT = 2.0  # pixels and counts are held to so many times their maximum
+FEWEST_PLAIN = 256  # columns of them, at which an encoder's pass would be slow
+STREAM_ROWS = 1000  # a first batch of so many has twice the limit, and a smaller one still more
 FAINTEST = 0.02
 COMMON_LEVEL = 1 / 64  # of the rows
 FLAT_TOP = 0.01  # of a peak, and of its foot, so that a date on the dot gives exact ones and zeros
@@ -56,9 +58,12 @@ def for_supervised(
     if feed.schema or feed.has_gaps or not (style.margin is None or are_pixels(columns)):
         return fit_encoder(columns, style, is_stream)
     plain = (style.scale or scaling.automatic)(columns)
-    is_narrow = isinstance(feed.tables[0], np.ndarray) and feed.n_features < FEWEST_UNBOUNDED
-    if not (is_narrow and style.margin and style.scale in (None, scaling.automatic)):
+    if not (style.margin and style.scale in (None, scaling.automatic)):
         return plain
+    if not isinstance(feed.tables[0], np.ndarray) or feed.n_features >= FEWEST_PLAIN:
+        largest = max(float(np.abs(plain.apply(np.stack(columns.extent[:2]))).max()), 1)
+        room = 1 + is_stream * STREAM_ROWS / feed.n_rows
+        return replace(plain, limit=MOST_COUNT * largest * room)
     recipe = Recipe(np.arange(feed.n_features), low=-MOST_COUNT, high=MOST_COUNT).as_array()
     return Encoder(plain.shift, plain.scale, False, plain.constant, recipe=recipe)
 
@@ -74,7 +79,7 @@ def are_pixels(columns: Columns) -> bool:
 
 
 def _shared_units(columns: Columns) -> Array:
-    """None, if beside their maximum the usual count would be next to nothing."""
+    """Zeros, if beside their maximum the usual count would be next to nothing."""
     units, glance = scaling.shared_units(columns), next(columns.unconverted_chunks())
     values = glance[(glance != 0) & (units > 0)]
     return units * (len(values) == 0 or np.median(values) >= FAINTEST * units.max())

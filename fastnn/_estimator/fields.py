@@ -188,6 +188,7 @@ def scaler(axis: str) -> Field:
         floats(axis)(value.shift, sizes)
         floats(axis, positive=True)(value.scale, sizes)
         maybe(flags(axis))(value.constant, sizes)
+        need(value.limit > 0, "must have a limit above 0")
 
     return check
 
@@ -196,7 +197,8 @@ def encoder(axis: str, outputs: str) -> Field:
     @described("Encoder or Scaler")
     def check(value: Any, sizes: Sizes) -> None:
         need(type(value) in (Scaler, Encoder), "must be an Encoder or a Scaler")
-        scaler(axis)(Scaler(value.shift, value.scale, value.clip, value.constant), sizes)
+        plain = Scaler(value.shift, value.scale, value.clip, value.constant, value.limit)
+        scaler(axis)(plain, sizes)
         if type(value) is Encoder:
             floats(len(Recipe._fields), outputs)(value.recipe, sizes)
             sources, count = value.recipe[0], sizes[axis]

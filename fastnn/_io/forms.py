@@ -242,6 +242,12 @@ FORMS = {
         (int, *(int | tuple,) * 3, int | tuple | str),
     ),
     # Fitted parts that are not estimators
+    "ScalerWithLimit": Form(
+        lambda value: type(value) is Scaler and value.limit < np.inf,
+        attrgetter("shift", "scale", "clip", "constant", "limit"),
+        Scaler,
+        (Array, Array, bool, Array | None, float),
+    ),
     "Scaler": Form(
         lambda value: type(value) is Scaler and value.constant is None,
         attrgetter("shift", "scale", "clip"),

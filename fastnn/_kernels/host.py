@@ -196,7 +196,7 @@ class HostMachine:
             indices = np.ascontiguousarray(table.indices, np.int32)
             layout, columns = (0, 0, self._address(indptr), self._address(indices)), source.filled
             filled = np.r_[len(columns), columns].astype(np.int32)
-        scaling = (self._address(source.shift), self._address(source.scale), source.clip)
+        scaling = map(self._address, source.scaling)
         fields = (self._address(data), TABLE_DTYPES.index(data.dtype), *table.shape, *layout)
         record = np.array([(*fields, *scaling, self._address(filled))], SOURCE)
         return self._sources.setdefault(source, self._address(record))

@@ -158,21 +158,26 @@ class Source:
     table: Table
     shift: Array | None = None
     scale: Array | None = None
-    clip: bool = False
-    """Whether scaled values are then held to [0, 1]."""
+    bounds: tuple[float, float] | None = None
+    """What scaled values are then held to. Zero lies within them."""
+
+    @property
+    def scaling(self) -> tuple[Array | None, ...]:
+        """The shift, the scale and the bounds, for compiled code."""
+        return self.shift, self.scale, np.array(self.bounds, np.float64) if self.bounds else None
 
     def scaled(self, values: Array, columns: Any = ...) -> Array:
-        """Values from those columns, shifted and scaled but not yet clipped."""
+        """Values from those columns, as a step reads them."""
         if self.shift is None or self.scale is None:
             return values
         centred = values - self.shift[columns] if self.shift.any() else values
-        return centred * self.scale[columns]
+        scaled = centred * self.scale[columns]
+        return scaled.clip(*self.bounds) if self.bounds else scaled
 
     @property
     def filled(self) -> Array:
         """The columns in which a zero does not stay one."""
-        zeros = self.scaled(np.zeros(self.table.shape[1]))
-        return np.flatnonzero(zeros.clip(0, 1) if self.clip else zeros)
+        return np.flatnonzero(self.scaled(np.zeros(self.table.shape[1])))
 
 
 @dataclass(eq=False, repr=False)

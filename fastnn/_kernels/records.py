@@ -41,7 +41,7 @@ MATRIX = _integers(
     "data rows columns stride panel_stride per_example sparse masks home destination table rounded"
 )
 SOURCE = _integers(
-    "data dtype rows columns row_stride column_stride indptr indices shift scale clip filled"
+    "data dtype rows columns row_stride column_stride indptr indices shift scale bounds filled"
 )
 JOB = _integers(
     "operations waits matrices indices row_losses losses_per_example "

@@ -94,11 +94,11 @@ class Bench:
         return columns.take(x, range(x.columns), height), values.reshape(-1, self.width)
 
 
-@case()
-def gather_with_scaling(b):
+@case((0, 1), (-0.5, 0.5))
+def gather_with_scaling(b, bounds):
     values, shift, scale = b.normal(b.n, b.width), b.normal(b.width), b.normal(b.width)
-    x = b.step.batch(Source(values, shift, scale, clip=True))
-    return x, ((values - shift) * scale).clip(0, 1)
+    x = b.step.batch(Source(values, shift, scale, bounds))
+    return x, ((values - shift) * scale).clip(*bounds)
 
 
 @case(*Activation)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_diabetes
 from sklearn.metrics import log_loss
@@ -53,6 +54,20 @@ def test_one_wild_value_does_no_damage(name):
     X[[0, 400], 0] = 99999
     assert loss(model.fit(X[:400], y[:400]), X[401:], y[401:]) < 1.1 * clean
     assert np.abs(model.predict(X[400:401]) * 1.0) <= 1.5 * y.max()
+
+
+@pytest.mark.parametrize("name", ["regressor", "correlated regressor"])
+@pytest.mark.parametrize(
+    ("width", "rate", "container"),
+    [(20, 0.5, csr_array), (300, 0.2, np.array), (1100, 0.02, csr_array)],
+)
+def test_a_wild_count_is_held_to_a_limit(name, width, rate, container):
+    counts = np.random.default_rng(0).poisson(rate, (300, width)).astype(float)
+    y = counts[:, : width // 2].sum(axis=1)
+    model, rows = by_default(name).fit(container(counts), y), counts[[0, 0]]
+    rows[:, 0] = 1000, 99999
+    large, wild = model.predict(container(rows))
+    assert large == wild < 3 * y.max()
 
 
 @pytest.mark.parametrize(

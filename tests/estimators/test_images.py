@@ -275,7 +275,9 @@ def test_a_belief_network_draws_and_reads_digits(digits):
     drawn = (
         model.sample(400, 20, y=np.arange(400) % 10, means=True).reshape(40, 10, 64).mean(axis=0)
     )
-    assert np.mean(np.corrcoef(drawn, means)[:10, 10:].argmax(axis=1) == range(10)) >= 0.8
+    # Pooling blurs every digit alike, so each is compared by how it differs from the others.
+    likeness = np.corrcoef(drawn - drawn.mean(axis=0), means - means.mean(axis=0))[:10, 10:]
+    assert np.mean(likeness.argmax(axis=1) == range(10)) >= 0.8
 
 
 def test_elastic_moves_have_the_size_and_the_smoothness_asked_for():

@@ -124,6 +124,7 @@ RECIPES = {
     "DeepRegressor-constant": lambda: fastnn.DeepRegressor(standardize=True, **SMALL).fit(
         pd.DataFrame(X * [1, 1, 0, 1], columns=[2, 0, 1, 7]), Y
     ),
+    "DeepRegressor-sparse": lambda: fastnn.DeepRegressor(**SMALL).fit(sparse.csr_array(X), Y),
     "DeepRegressor-mixed": lambda: fastnn.DeepRegressor(**SMALL).fit(MIXED, Y),
     "EnsembleClassifier-mixed": lambda: fastnn.EnsembleClassifier(
         n_estimators=2, combiner="soft_competition", cv=2, **MEMBERS

@@ -96,7 +96,7 @@ class Translator:
             x -= source.shift
         if source.scale is not None and (source.scale != 1).any():
             x *= source.scale
-        return (x.clip(0, 1) if source.clip else x).astype(self._dtype)
+        return (x.clip(*source.bounds) if source.bounds else x).astype(self._dtype)
 
     def scatter(self, op: ops.Scatter) -> None:
         self._tables[id(op.destination.table)] = self._read(op.input)

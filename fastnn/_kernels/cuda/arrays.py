@@ -229,7 +229,7 @@ def adopt(device: Device, value: Any, name: str, waits: bool = True) -> DeviceAr
 
 
 def copy(source: DeviceArray, target: DeviceArray, scaling: tuple[int, ...] = (0, 0, 0)) -> None:
-    """Queue a copy that broadcasts and casts. `scaling` is a shift, a scale and whether to clip."""
+    """Queue a copy that broadcasts and casts. `scaling` has the addresses of `Source.scaling`."""
     from fastnn._kernels.cuda.kernels.transfer import COPY
 
     strides = np.broadcast_to(outline(source), target.shape).strides

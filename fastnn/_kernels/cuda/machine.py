@@ -134,7 +134,7 @@ class CudaMachine:
         self, op: ops.Gather, batch_rows: int, uploads: MutableMapping[Any, Whole]
     ) -> Whole | Staged:
         source, device = op.source, self.device
-        key = *map(id, (source.table, source.shift, source.scale)), source.clip, self.dtype
+        key = *map(id, (source.table, source.shift, source.scale)), source.bounds, self.dtype
         if whole := uploads.get(key):
             return whole
         is_there = isinstance(source.table, DeviceArray)

@@ -142,6 +142,8 @@ def _task_for(operation: Operation) -> Task:
         far_reads |= {operation.input, operation.recipe}
     if isinstance(operation, ops.Pick):
         far_reads.add(operation.input)
+    if isinstance(operation, ops.Copy) and operation.first != operation.place:
+        far_reads.add(operation.input)
     if hasattr(operation, "windows"):
         far_reads |= reads - set(written)
     return Task(_kind(operation), shape, products, [operation], set(written), reads, far_reads)

@@ -41,10 +41,9 @@ def _send(rows: Any, source: Source, target: DeviceArray) -> None:
     if source.scale is None and dense.dtype == target.dtype:
         device.upload(np.ascontiguousarray(dense), target.address)
         return
-    vectors = [] if source.scale is None else [source.shift, source.scale]
-    sent = [arrays.to_device(device, array) for array in (dense, *vectors)]
-    scaling = (sent[1].address, sent[2].address, source.clip) if vectors else (0, 0, 0)
-    arrays.copy(sent[0], target, scaling)
+    sent = arrays.to_device(device, dense)
+    vectors = [None if own is None else arrays.to_device(device, own) for own in source.scaling]
+    arrays.copy(sent, target, tuple(0 if own is None else own.address for own in vectors))
     device.synchronize()
 
 
@@ -82,16 +81,11 @@ class Whole:
 @np.errstate(over="ignore")
 def _csr_parts(source: Source, dtype: np.dtype[Any]) -> tuple[Array, ...]:
     table = source.table
-
-    def scaled(values: Array, columns: Any) -> Array:
-        values = source.scaled(values, columns)
-        return (values.clip(0, 1) if source.clip else values).astype(dtype, copy=False)
-
     return (
-        scaled(table.data, table.indices),
+        source.scaled(table.data, table.indices).astype(dtype, copy=False),
         np.asarray(table.indptr, np.int64),
         np.asarray(table.indices, np.int32),
-        scaled(np.zeros(table.shape[1]), ...),
+        source.scaled(np.zeros(table.shape[1])).astype(dtype, copy=False),
     )
 
 

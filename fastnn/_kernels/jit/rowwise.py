@@ -64,7 +64,7 @@ def _read_row(source: Any, data: Any, index: int, row: Array) -> None:
 def gather(op: Any, context: Context) -> None:
     source, output = record(op.source, SOURCE), matrix(op.output, context)
     shift, scale = pointer(source.shift, np.float64), pointer(source.scale, np.float64)
-    values = np.empty(output.shape[1], np.float64)
+    bounds, values = pointer(source.bounds, np.float64), np.empty(output.shape[1], np.float64)
     for row in range(*my_rows(len(output), context, DRAW_ROWS)):
         index = pointer(context.indices, np.int64)[row] - op.first_row
         if not 0 <= index < source.rows:
@@ -77,8 +77,8 @@ def gather(op: Any, context: Context) -> None:
             _read_row(source, pointer(source.data, np.float64), index, values)
         for c in range(len(values) if source.scale else 0):
             values[c] = (values[c] - shift[c]) * scale[c]
-        for c in range(len(values) if source.clip else 0):
-            values[c] = min(max(values[c], 0.0), 1.0)
+        for c in range(len(values) if source.bounds else 0):
+            values[c] = min(max(values[c], bounds[0]), bounds[1])
         for c in range(len(values)):
             output[row, c] = values[c]
 

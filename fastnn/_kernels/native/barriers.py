@@ -57,7 +57,7 @@ def _accesses(op: Any) -> list[Access]:
     own = [(b, b in written, share if _rows(b) == share else None) for _, b in op.buffers()]
     if isinstance(op, Pick):
         own.append((op.input, False, None))
-    return [*own, (LOSSES, True, share)] if isinstance(op, Loss) else [*own]
+    return [*own, (LOSSES, True, share)] if isinstance(op, Loss) else own
 
 
 def _rows(buffer: Buffer) -> Portion:

@@ -38,9 +38,12 @@ def _place(strides: tuple[int, int], row: int, column: int) -> int:
 
 @fourfold
 def _rescale(scaling: tuple[int, int, int], value: float, column: int) -> float:
-    shift, scale, clip = scaling
+    shift, scale, bounds = scaling
     value = (value - pointer(shift, np.float64)[column]) * pointer(scale, np.float64)[column]
-    return 0.0 if clip and value < 0 else 1.0 if clip and value > 1 else value
+    if not bounds:
+        return value
+    low, high = pointer(bounds, np.float64)[0], pointer(bounds, np.float64)[1]
+    return low if value < low else high if value > high else value
 
 
 @fourfold
@@ -69,14 +72,14 @@ def _copy(
     target_across: int,
     shift: int,
     scale: int,
-    clip: int,
+    bounds: int,
 ) -> None:
     for first in span(grid_warp() * WARP_ELEMENTS, rows * columns, grid_warps() * WARP_ELEMENTS):
         row, column = transposed(_locate((rows, columns), _my_numbers(first)))
         places = _place((source_down, source_across), row, column)
         values = read_any(source_dtype, (source, places, 0.0))
         if scale:
-            values = _rescale((shift, scale, clip), values, column)
+            values = _rescale((shift, scale, bounds), values, column)
         places = _place((target_down, target_across), row, column)
         _write((target, target_dtype, rows * columns), _my_numbers(first), places, values)
 

@@ -7,23 +7,6 @@
 namespace fastnn {
 namespace {
 
-// Hands out a thread's scratch. With none, it only counts.
-class Arena {
-  public:
-    explicit Arena(char* start = nullptr) : next_(reinterpret_cast<std::uintptr_t>(start)) {}
-
-    template <class T>
-    T* take(Index count) {
-        const std::uintptr_t taken = next_;
-        next_ += round_up(count * sizeof(T), 64);
-        return reinterpret_cast<T*>(taken);
-    }
-    Index used() const { return next_; }
-
-  private:
-    std::uintptr_t next_;
-};
-
 // What some rows cost with each band, in cycles.
 struct BitCosts {
     static constexpr Index GROUP_CYCLES = VECTOR_BYTES == 64 ? 8 : 11, LIST_CYCLES = 8,

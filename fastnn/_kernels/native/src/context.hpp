@@ -22,6 +22,24 @@ FASTNN_INLINE Range split(Range whole, Index unit, Index part, Index parts) {
     return {cut(part), cut(part + 1)};
 }
 
+// Hands out a thread's scratch. With none, it only counts.
+class Arena {
+  public:
+    explicit Arena(char* start = nullptr) : next_(reinterpret_cast<std::uintptr_t>(start)) {}
+
+    // With a spare line, so that the last vector read or written may run over.
+    template <class T = Real>
+    T* take(Index count) {
+        const std::uintptr_t taken = next_;
+        next_ += round_up(count * sizeof(T), 64) + 64;
+        return reinterpret_cast<T*>(taken);
+    }
+    Index used() const { return next_; }
+
+  private:
+    std::uintptr_t next_;
+};
+
 struct Context {
     const Job& job;
     const Worker& worker;
@@ -33,9 +51,10 @@ struct Context {
     Index rows(const Matrix& matrix) const {
         return matrix.per_example ? batch_rows * matrix.per_example : matrix.rows;
     }
-    Range my_rows(Index rows) const {
-        return split({0, rows}, DRAW_ROWS, worker.rank, worker.size);
+    Range my_share(Index count, Index unit = 1) const {
+        return split({0, count}, unit, worker.rank, worker.size);
     }
+    Range my_rows(Index rows) const { return my_share(rows, DRAW_ROWS); }
     Range my_rows(const Matrix& matrix) const { return my_rows(rows(matrix)); }
     // Where a thread's share of a product begins. With few rows, uneven shares would cost more in
     // moving weights between cores than they save.

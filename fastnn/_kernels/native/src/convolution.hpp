@@ -56,7 +56,7 @@ FASTNN_INLINE Pooled pool(Vec* sums, Index stride, Index area, Vec guide) {
 
 class Convolver {
   public:
-    Convolver(const Convolve& op, Carver& room)
+    Convolver(const Convolve& op, Arena& room)
         : op_(op),
           frame_(*op.windows, false),
           vectors_(ceil_div(frame_.filters, LANES)),
@@ -174,13 +174,9 @@ class Convolver {
 
 template <class Kernel, class Op>
 Index room_for(const Op& op) {
-    Carver room;
+    Arena room;
     Kernel{op, room};
-    return room.bytes();
-}
-
-Range my_share(const Context& context, Index count, Index unit = 1) {
-    return split({0, count}, unit, context.worker.rank, context.worker.size);
+    return room.used();
 }
 
 Index scratch_bytes(const Convolve& op) { return room_for<Convolver>(op); }
@@ -189,9 +185,9 @@ Index scratch_bytes(const Convolve& op) { return room_for<Convolver>(op); }
 void run(const Convolve& op, const Context& context) {
     const Windows& w = *op.windows;
     Range rows{0, context.rows(*op.input)}, blocks{0, w.map_height * w.map_width};
-    if (rows.size() >= 2 * context.worker.size) rows = my_share(context, rows.size());
-    else blocks = my_share(context, blocks.size(), STRIP / min<Index>(STRIP, w.filters & -w.filters));
-    Carver room(context.worker.scratch);
+    if (rows.size() >= 2 * context.worker.size) rows = context.my_share(rows.size());
+    else blocks = context.my_share(blocks.size(), STRIP / min<Index>(STRIP, w.filters & -w.filters));
+    Arena room(context.worker.scratch);
     if (blocks.size()) Convolver(op, room).run(rows, blocks);
 }
 

@@ -55,7 +55,7 @@ FASTNN_INLINE void add_marked_runs(MaskWord marks, const Real* factors, Index st
 
 class Deconvolver {
   public:
-    Deconvolver(const Deconvolve& op, Carver& room)
+    Deconvolver(const Deconvolve& op, Arena& room)
         : op_(op),
           frame_(*op.windows, true),
           group_(frame_.group()),
@@ -168,7 +168,7 @@ class Deconvolver {
 
 class Correlator {
   public:
-    Correlator(const Correlate& op, Carver& room)
+    Correlator(const Correlate& op, Arena& room)
         : op_(op),
           frame_(*op_.windows, true),
           group_(frame_.group()),
@@ -278,16 +278,16 @@ Index scratch_bytes(const Deconvolve& op) { return room_for<Deconvolver>(op); }
 Index scratch_bytes(const Correlate& op) { return room_for<Correlator>(op); }
 
 void run(const Deconvolve& op, const Context& context) {
-    const Range rows = my_share(context, context.rows(*op.maps));
-    Carver room(context.worker.scratch);
+    const Range rows = context.my_share(context.rows(*op.maps));
+    Arena room(context.worker.scratch);
     if (rows.size()) Deconvolver(op, room).run(rows);
 }
 
 // A thread takes rows of the output, and so meets mostly the images that it has made.
 void run(const Correlate& op, const Context& context) {
     const Index filters = op.windows->filters;
-    const Range mine = my_share(context, op.output->rows);
-    Carver room(context.worker.scratch);
+    const Range mine = context.my_share(op.output->rows);
+    Arena room(context.worker.scratch);
     const Correlator correlator(op, room);
     for (Index row = mine.begin, count; row < mine.end; row += count) {
         const Index first = row % filters;

@@ -20,7 +20,6 @@ class Formulas {
     FASTNN_INLINE Vec of(Vec x) const {
         Vec t = fused(x, slope_, offset_);
         if constexpr (Bends) {
-            constexpr Real ROUNDER = SINGLE ? 0x1.8p23 : 0x1.8p52;
             const Vec near = clamp(t, -1e6, 1e6);
             t = is(Curve::soft)    ? near / sqrt(fused(near, near, splat(1)))
                 : is(Curve::cycle) ? abs(near - ((near + ROUNDER) - ROUNDER))

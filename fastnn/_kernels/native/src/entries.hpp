@@ -27,10 +27,13 @@ FASTNN_INLINE void for_each_entry(const Source& table, Index row, Range columns,
     const Columns filled_end = table.filled + 1 + *table.filled;
     Columns next = first_from(table.indices + table.indptr[row], end, columns.begin);
     Columns filled = first_from(table.filled + 1, filled_end, columns.begin);
-    if (!*table.filled && !table.clip) {  // then no shift has any effect
+    const Real low = table.bounds ? table.bounds[0] : -INFINITE;
+    const Real high = table.bounds ? table.bounds[1] : INFINITE;
+    const auto held = [=](Real value) FASTNN_ALWAYS { return min(high, max(low, value)); };
+    if (!*table.filled && low < 0) {  // then no shift has any effect
         for (; next < end && *next < columns.end; ++next) {
             const double raw = stored_value(table, next - table.indices);
-            visit(*next, Real(table.scale ? raw * table.scale[*next] : raw));
+            visit(*next, held(table.scale ? raw * table.scale[*next] : raw));
         }
         return;
     }
@@ -40,8 +43,7 @@ FASTNN_INLINE void for_each_entry(const Source& table, Index row, Range columns,
         if (c >= columns.end) return;
         const double raw = c == stored ? stored_value(table, next++ - table.indices) : 0;
         filled += c == other;
-        const Real value = table.scale ? (raw - table.shift[c]) * table.scale[c] : raw;
-        visit(c, table.clip ? min<Real>(1, max<Real>(0, value)) : value);
+        visit(c, held(table.scale ? (raw - table.shift[c]) * table.scale[c] : raw));
     }
 }
 

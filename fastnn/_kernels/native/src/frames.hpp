@@ -6,25 +6,6 @@
 namespace fastnn {
 namespace {
 
-// Hands out a thread's scratch. With none, it only counts.
-class Carver {
-  public:
-    explicit Carver(char* scratch = nullptr) : scratch_(scratch) {}
-
-    // With a spare vector, so that the last one read or written may run over.
-    template <class T = Real>
-    T* take(Index count) {
-        T* const part = scratch_ ? reinterpret_cast<T*>(scratch_ + bytes_) : nullptr;
-        bytes_ += round_up(count * sizeof(T), 64) + 64;
-        return part;
-    }
-    Index bytes() const { return bytes_; }
-
-  private:
-    char* const scratch_;
-    Index bytes_ = 0;
-};
-
 FASTNN_INLINE void store_unaligned(Real* to, Vec x) { std::memcpy(to, &x, sizeof x); }
 
 FASTNN_INLINE void copy_run(const Real* from, Index count, Real* to) {

@@ -71,7 +71,7 @@ FASTNN_INLINE void for_examples(Range mine, Visit visit) {
 
 template <class Visit>
 FASTNN_INLINE void for_my_examples(Index count, const Context& context, Visit visit) {
-    for_examples(split({0, count}, LANES, context.worker.rank, context.worker.size), visit);
+    for_examples(context.my_share(count, LANES), visit);
 }
 
 Index height_of(const Matrix& matrix) { return max<Index>(matrix.per_example, 1); }

@@ -18,9 +18,8 @@ struct Source {
     const Index* indptr;
     const std::int32_t* indices;
     const double *shift, *scale;
-    Flag clip;
-    const std::int32_t*
-        filled;  // a count, and then the columns whose zero is scaled to another value
+    const double* bounds;        // the least and the greatest scaled value, or null
+    const std::int32_t* filled;  // a count, then the columns whose zero is scaled to another value
 };
 
 // Its lists end with a null. They are untyped because their records have internal linkage.

@@ -4,6 +4,7 @@
 // function built for a wide instruction set to a caller on a processor that lacks it.
 #include "kernels.hpp"
 
+#include "domains.hpp"
 #include "min_max.hpp"
 #include "nearest.hpp"
 #include "neighbor_sums.hpp"
@@ -12,14 +13,12 @@
 
 namespace fastnn {
 
-constexpr bool is_double = sizeof(Real) == sizeof(double);
-
 extern const KernelTable FASTNN_KERNELS = {
     is_within,
     replay_scratch,
     replay,
     neighbor_scratch,
-    is_double ? neighbor_sums : nullptr,  // its exponents need the range of a double
+    SINGLE ? nullptr : neighbor_sums,  // its exponents need the range of a double
     pair_sum,
     nearest,
     min_max,

@@ -61,9 +61,8 @@ FASTNN_INLINE void for_each_class(const Matrix& logits, Index row, Visit visit) 
 // Classes are often few, so the vectors run down the rows. The scratch holds a vector per class.
 void softmax_loss(const Loss& op, const Context& context) {
     const Matrix logits = *op.prediction;
-    const Worker& worker = context.worker;
-    Vec* classes = reinterpret_cast<Vec*>(worker.scratch);
-    const Range rows = split({0, context.rows(logits)}, LANES, worker.rank, worker.size);
+    Vec* classes = reinterpret_cast<Vec*>(context.worker.scratch);
+    const Range rows = context.my_share(context.rows(logits), LANES);
     for (Index row = rows.begin; row < rows.end; row += LANES) {
         const Vec label = first_column(*op.target, row);
         const Vec weight = op.row_weights ? first_column(*op.row_weights, row) : splat(1);

@@ -18,7 +18,7 @@
 namespace fastnn {
 namespace {
 
-constexpr Real HUGE_STATE = 1e6;  // from here on, Python must judge whether training has diverged
+constexpr Real LARGEST_STATE = 1e6;  // from here on, Python must judge whether training has diverged
 
 // Calls visitor(op) on each of the job's operations, as its own type.
 template <class Visitor>
@@ -105,7 +105,7 @@ void replay(const Job* job, const Worker& worker) {
     for_each_matrix(*job, worker, [&](const Matrix& matrix, Range rows) {
         if (!matrix.destination) return;
         const Real largest = copy_out(matrix, rows, view_of<Real>(*matrix.destination));
-        if (largest < HUGE_STATE) return;
+        if (largest < LARGEST_STATE) return;
         const Flag fault = largest < INFINITE ? Job::HUGE_STATE : Job::NOT_FINITE;
         __atomic_fetch_or(&job->is_beyond, fault, __ATOMIC_RELAXED);
     });

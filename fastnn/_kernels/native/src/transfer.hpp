@@ -36,11 +36,7 @@ class Gatherer {
     FASTNN_INLINE void run(double* scratch) const {
         claim_masks(output_, rows_, {0, output_.columns});
         source_.indptr ? from_sparse(scratch) : from_dense();
-        if (source_.clip)
-            for_my_rows([&](Index row, Index) {
-                for (Index c = 0; c < output_.columns; c += LANES)
-                    output_.at(row, c) = clamp(output_.at(row, c), 0, 1);
-            });
+        if (source_.bounds) hold_to(source_.bounds[0], source_.bounds[1]);
         renew_masks(output_, rows_);
     }
 
@@ -52,6 +48,13 @@ class Gatherer {
             if (const Index index = indices_[row] - first_row_;
                 std::uint64_t(index) < std::uint64_t(source_.rows))
                 visit(row, index);
+    }
+
+    FASTNN_INLINE void hold_to(const Real low, const Real high) const {
+        for_my_rows([=, output = output_](Index row, Index) {
+            for (Index c = 0; c < output.columns; c += LANES)
+                output.at(row, c) = clamp(output.at(row, c), low, high);
+        });
     }
 
     // Whole strips go row by row. What is left goes down the rows, which suits narrow tables.

@@ -63,8 +63,7 @@ void run(const Accumulate& op, const Context& context) {
 // A thread takes whole columns, which are about those that it multiplies by.
 FASTNN_APART void run(const SumSquares& op, const Context& context) {
     const Matrix input = *op.input;
-    const Worker& worker = context.worker;
-    const Range mine = split({0, input.columns}, TILE_COLUMNS, worker.rank, worker.size);
+    const Range mine = context.my_share(input.columns, TILE_COLUMNS);
     for (Index first = mine.begin; first < mine.end; first += TILE_COLUMNS) {
         const int width = ceil_div(min<Index>(TILE_COLUMNS, mine.end - first), LANES);
         with_constant<TILE_WIDTH>(width, [&](auto w) {
