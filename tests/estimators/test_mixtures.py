@@ -5,8 +5,11 @@ from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
 
 from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
-from fastnn.modular._mixture import linear
+from fastnn.modular._mixture import linear, objective
+from fastnn.modular._mixture.ascent import Point
+from fastnn.modular._mixture.em import EMRun
 from fastnn.modular._mixture.experts import PRIOR_ROWS
+from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep
 
@@ -64,7 +67,7 @@ def test_a_worse_proposal_is_rejected(monkeypatch):
         return [[W + 5 * (len(calls) == 3)] for (W,) in propose(self, tasks)]
 
     monkeypatch.setattr(LinearMStep, "propose", spoiling)
-    model, X, y = problem("gaussian")
+    model, X, y = problem("gaussian", n_features=300)
     assert_climbs(model.fit(X, y))
     assert calls[3] == [0.5] * 3
 
@@ -98,6 +101,45 @@ def test_densities_follow_the_reference(kind, branching, hidden, monkeypatch):
     free, variances = dict(zip(KINDS, [(1, 1), (2, 2), (1, 0), (2, 0)], strict=True))[kind]
     each, count = (9 + 4 * free if hidden else 3 * free) + variances, np.prod(branching)
     close(model.bic(X, y), reference.bic(joint.sum(axis=1), count * each + 3 * (count - 1)))
+
+
+@pytest.mark.parametrize("branching", [(1,), (2,), (3,), (2, 3), (3, 1, 2)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_objective_s_gradient_follows_its_differences(kind, branching, backend, monkeypatch):
+    monkeypatch.setattr(objective, "MOST_BATCH_ROWS", 25)  # batches of unequal sizes
+    found = []
+    monkeypatch.setattr(EMRun, "ascend", lambda _, function: found.append(function))
+    model, X, y = problem(kind, branching, max_iter=2, backend=backend, alpha=0.7, gate_alpha=0.2)
+    model.fit(X, y, np.linspace(0.5, 3, len(X)))
+    (function,), rng = found, np.random.default_rng(0)
+    at_fit = function.pack(SoftmaxGate(model.gate_coefs_), model._experts)
+    jacobian = np.linspace(0.5, 3, len(X)).sum() * model._log_jacobian
+    assert jacobian - function(at_fit)[0] == pytest.approx(model.objective_curve_[0], rel=1e-10)
+    point = at_fit + rng.normal(0, 0.3, len(at_fit))
+    for step in 1e-6 * rng.normal(size=(3, len(point))):
+        difference = (function(point + step)[0] - function(point - step)[0]) / 2
+        assert function(point)[1] @ step == pytest.approx(difference, rel=1e-5)
+
+
+def test_the_ascent_takes_the_steps_of_dense_bfgs():
+    rng = np.random.default_rng(0)
+    root, scales = rng.normal(size=(20, 6)), rng.uniform(0.01, 0.03, 6)
+
+    def loss(x):
+        return np.cosh(root @ x).sum(), np.sinh(root @ x) @ root
+
+    point = Point.at(np.full(6, 0.3), loss)
+    for _ in range(5):
+        point = point.next(loss, scales.__mul__)
+    steps, changes = point.steps, point.changes
+    inverse = np.diag(scales) * (steps[-1] @ changes[-1]) / (changes[-1] ** 2 @ scales)
+    for s, y in zip(steps, changes, strict=True):
+        left = np.eye(6) - np.outer(s, y) / (s @ y)
+        inverse = left @ inverse @ left.T + np.outer(s, s) / (s @ y)
+    assert len(steps) == 5
+    np.testing.assert_allclose(
+        point.next(loss, scales.__mul__).steps[-1], -inverse @ point.gradient
+    )
 
 
 def test_the_curve_ends_on_the_penalised_likelihood():
@@ -136,7 +178,7 @@ def test_the_default_classifier_bends():
 
 
 def test_more_starts_find_a_better_optimum():
-    model, X, y = problem("two outputs", 4, max_iter=20)
+    model, X, y = problem("two outputs", 6, max_iter=20)
     one, many = (model.set_params(n_init=n).fit(X, y).objective_curve_[-1] for n in (1, 8))
     assert many > one + 1
 

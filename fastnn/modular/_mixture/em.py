@@ -13,13 +13,17 @@ import numpy as np
 from fastnn._base.pools import one_thread
 from fastnn._base.types import Array
 from fastnn._estimator.loop import Progress, drive
+from fastnn.modular._mixture.ascent import Point
 from fastnn.modular._mixture.experts import Expert, ExpertTask
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import normalise
 from fastnn.modular._mixture.m_steps import LinearMStep
+from fastnn.modular._mixture.objective import Metric, Objective
 from fastnn.modular._workers import WorkerPool
 
 HEAT = 10  # iterations between two cuts
+ASCENT_STEPS = 2  # of L-BFGS, in an iteration
+RENEWALS = 1, 2, 5  # the iterations at which its metric is renewed, beside the first of each heat
 
 
 class EMRun:
@@ -28,22 +32,17 @@ class EMRun:
     It holds only its own state, and not its M-step's rows, so that it can travel without them.
     """
 
-    checkpointed = "seed", "curve", "weights", "_counts", "_log_densities", "_paces"
+    checkpointed = "seed", "curve", "weights", "_counts", "_log_densities", "_paces", "_point"
 
-    def __init__(
-        self,
-        m_step: LinearMStep,
-        gate: SoftmaxGate,
-        gate_alpha: float,
-        responsibilities: Array,
-        seed: int,
-    ) -> None:
-        self.gate, self.gate_alpha, self.seed = gate, gate_alpha, seed
+    def __init__(self, m_step: LinearMStep, responsibilities: Array, seed: int) -> None:
+        self.gate, self.seed = SoftmaxGate.even(m_step.branching, len(m_step.data.design)), seed
         self.experts = [m_step.new_expert() for _ in responsibilities]
         self.curve: list[float] = []
         self._counts = responsibilities * m_step.data.weights
         self._log_densities = np.full_like(responsibilities, np.nan)
         self._paces = np.ones(len(self.experts))
+        self._point: Sequence[Any] = ()
+        self._metric: Metric | None = None
 
     @property
     def weights(self) -> tuple[Any, Any]:
@@ -58,8 +57,8 @@ class EMRun:
         design, y, _ = m_step.data
         logs = [m_step.family.log_density(expert, design, y) for expert in self.experts]
         responsibilities, _ = normalise(self.gate.log_weights(design) + np.stack(logs))
-        em_run = EMRun(m_step, self.gate, self.gate_alpha, responsibilities, self.seed + 1)
-        em_run.experts = list(self.experts)
+        em_run = EMRun(m_step, responsibilities, self.seed + 1)
+        em_run.gate, em_run.experts = self.gate, list(self.experts)
         return em_run
 
     def tasks(self) -> list[ExpertTask]:
@@ -71,12 +70,26 @@ class EMRun:
         design, _, weights = m_step.data
         for i in range(len(self.experts)):
             self._consider(m_step, i, next(proposals))
-        self.gate = self.gate.improved(design, self._counts, self.gate_alpha)
+        self.gate = self.gate.improved(design, self._counts, m_step.gate_alpha)
 
         responsibilities, logs = normalise(self.gate.log_weights(design) + self._log_densities)
         self._counts = responsibilities * weights
         penalties = sum(expert.penalty(m_step.alpha) for expert in self.experts)
-        self.curve.append(float(weights @ logs) - penalties - self.gate.penalty(self.gate_alpha))
+        self.curve.append(float(weights @ logs) - penalties - self.gate.penalty(m_step.gate_alpha))
+
+    def ascend(self, objective: Objective) -> None:
+        """In place of an iteration of EM, some steps on all the weights at once."""
+        if self._metric is None or len(self.curve) in RENEWALS or len(self.curve) % HEAT == 0:
+            self._metric = objective.metric(*self.weights)
+        if self._point:
+            point = Point(*self._point)
+        else:
+            point = Point.at(objective.pack(*self.weights), objective)
+            self._counts = self._log_densities = np.empty(0)
+        for _ in range(ASCENT_STEPS):
+            point = point.next(objective, self._metric)
+        self._point, (self.gate, self.experts) = point, objective.unpack(point.vector)
+        self.curve.append(-point.loss)
 
     def _consider(self, m_step: LinearMStep, i: int, layers: list[Array]) -> None:
         """Take the layers unless they lower this expert's part of the expected objective."""
@@ -118,11 +131,18 @@ class MultiStart:
         for _ in range(count):
             if not (em_runs := [em_run for em_run in em_runs if not self.has_converged(em_run)]):
                 break
-            # The networks of all the starts train in one call.
-            proposals = iter(self.m_step.propose([t for em_run in em_runs for t in em_run.tasks()]))
-            for em_run in em_runs:
-                em_run.iterate(self.m_step, proposals)
+            self._iterate(em_runs)
             report()
+
+    def _iterate(self, em_runs: Sequence[EMRun]) -> None:
+        if em_runs[0].curve and (objective := self.m_step.objective):
+            for em_run in em_runs:
+                em_run.ascend(objective)
+            return
+        # The networks of all the starts train in one call.
+        proposals = iter(self.m_step.propose([t for em_run in em_runs for t in em_run.tasks()]))
+        for em_run in em_runs:
+            em_run.iterate(self.m_step, proposals)
 
     def run_copies(
         self, count: int, em_runs: Sequence[EMRun], n_threads: int | None

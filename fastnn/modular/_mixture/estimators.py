@@ -27,7 +27,7 @@ N_FOLDS, ENOUGH_HELD_OUT = 4, 500
 
 @declared
 class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
-    """Bernoulli or multinomial experts under a softmax gate, trained by EM in float64."""
+    """Bernoulli or multinomial experts under a softmax gate, fitted in float64."""
 
     _fewest_experts, _most_starts = 4, 4
 
@@ -56,7 +56,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
 
 @declared
 class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
-    """Gaussian experts under a softmax gate, trained by EM in float64.
+    """Gaussian experts under a softmax gate, fitted in float64.
 
     It models the whole of p(y | x), which may have several modes and a spread that varies.
     """

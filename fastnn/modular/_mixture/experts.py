@@ -93,6 +93,11 @@ class Gaussian:
     def mean(self, outputs: Array) -> Array:
         return outputs
 
+    def curvature(self, expert: Expert, design: Array) -> tuple[Array, Array]:
+        """That of each row's loss in a usual output, and how many times flatter each output is."""
+        usual = np.mean(1 / expert.variances)
+        return np.full(design.shape[1], usual), usual * expert.variances
+
     def linear_step(self, task: ExpertTask, data: MixtureData, alpha: float) -> Array:
         alphas = alpha * task.expert.variances
         return linear.ridge_regression(data.design, data.y, task.counts, alphas)
@@ -127,6 +132,10 @@ class Categorical:
 
     def mean(self, outputs: Array) -> Array:
         return linear.normalise(linear.all_logits(outputs))[0]
+
+    def curvature(self, expert: Expert, design: Array) -> tuple[Array, Array]:
+        chances = self.mean(expert.outputs(design))
+        return np.mean(chances * (1 - chances), axis=0), np.ones(self.n_outputs)
 
     def linear_step(self, task: ExpertTask, data: MixtureData, alpha: float) -> Array:
         rows = task.rows_that_matter(data)

@@ -86,6 +86,13 @@ def _gram(design: Array, weights: Array) -> Array:
     return gram
 
 
+def inverse_curvatures(design: Array, weights: Array, alpha: float) -> Array:
+    """For each row of weights, the inverse of that weighted Gram matrix with its penalty."""
+    strengths = ridge(alpha, len(design))
+    systems = [_regularised(_gram(design, own), strengths) for own in weights]
+    return np.linalg.inv(np.reshape(systems, (-1, len(design), len(design))))
+
+
 def ridge_regression(design: Array, y: Array, weights: Array, alphas: Array) -> Array:
     """The exact weights for each row of `y`, which has a penalty of its own."""
     if len(design) > len(weights):  # the same solution, from a system of rows by rows

@@ -12,6 +12,8 @@ from fastnn._base.types import Array
 from fastnn._engine.engine import Engine, Rule
 from fastnn.modular._members import Member, NetworkSettings, new_network, train_together
 from fastnn.modular._mixture.experts import Expert, ExpertTask, Family, MixtureData
+from fastnn.modular._mixture.linear import WHITENED_FEATURES
+from fastnn.modular._mixture.objective import Objective
 from fastnn.modular._rows import Rows
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, Shared
@@ -23,12 +25,27 @@ STEPS = 60  # at least, in each M-step of a network
 class LinearMStep:
     family: Family
     shared: Shared[MixtureData]
+    branching: tuple[int, ...]
     alpha: float
+    gate_alpha: float
+    engine_spec: EngineSpec
     n_threads: int | None
 
     @property
     def data(self) -> MixtureData:
         return self.shared.value
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return self.engine_spec.engine(self.n_threads)
+
+    @cached_property
+    def objective(self) -> Objective | None:
+        """None if all the iterations are to be those of EM."""
+        if not self.family.n_outputs or len(self.data.design) > WHITENED_FEATURES:
+            return None
+        alphas = self.alpha, self.gate_alpha
+        return Objective(self._engine, self.family, self.data, self.branching, alphas)
 
     def new_expert(self) -> Expert:
         W = np.zeros((self.family.n_outputs, len(self.data.design)))
@@ -75,15 +92,12 @@ class ExpertMember(Member):
 
 @dataclass
 class NetworkMStep(LinearMStep):
-    engine_spec: EngineSpec
     network_settings: Callable[[int], NetworkSettings]
     """For so many rows."""
     rng: np.random.Generator
     """For the experts' first weights."""
 
-    @cached_property
-    def _engine(self) -> Engine:
-        return self.engine_spec.engine(self.n_threads)
+    objective = None
 
     @cached_property
     def _table(self) -> Rows:
