@@ -9,7 +9,7 @@ MINIMUM := build/minimum
 ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
 
-.PHONY: demo test test-cuda-sim test-gpu lint bench bench-calls bench-clustering bench-models bench-check bench-record bench-gpu experiment clean
+.PHONY: demo test test-cuda-sim test-gpu lint bench bench-calls bench-clustering bench-models bench-wide bench-check bench-record bench-gpu experiment clean
 .PHONY: test-minimum test-cuda-brief test-changed test-all FORCE
 .PHONY: docs test-long test-install sanitize sanitize-address sanitize-thread test-clang test-aarch64
 
@@ -141,16 +141,19 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # ONLY is a pytest -k expression; the other benchmarks keep their figures. A failure is published too.
-# The calls, the clustering and the models have files of their own, each from any one machine.
+# The calls, the clustering, the models and the wide set have files of their own, each from any one machine.
 timed.calls := benchmarks/test_calls.py
 timed.clustering := $(addprefix benchmarks/test_,entropy.py legclust.py neighbors.py)
 timed.models := $(addprefix benchmarks/test_,convolution.py models.py)
-timed.figures := benchmarks $(addprefix --ignore=,$(timed.calls) $(timed.clustering) $(timed.models))
+timed.wide := $(wildcard benchmarks/test_wide_*.py)
+timed.figures := benchmarks \
+	$(addprefix --ignore=,$(timed.calls) $(timed.clustering) $(timed.models) $(timed.wide))
 bench: PART := figures
 bench-calls: PART := calls
 bench-clustering: PART := clustering
 bench-models: PART := models
-bench bench-calls bench-clustering bench-models: $(VENV)/.bench
+bench-wide: PART := wide
+bench bench-calls bench-clustering bench-models bench-wide: $(VENV)/.bench
 	$(BIN)/pytest $(timed.$(PART)) --save=benchmarks/$(PART).json -k "$(ONLY)"; status=$$?; \
 		$(BIN)/python -m benchmarks.publish && exit $$status
 

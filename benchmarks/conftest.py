@@ -159,3 +159,15 @@ def race(take_turns: Callable[..., dict[str, float]], scoreboard: Scoreboard) ->
         return speeds
 
     return run
+
+
+@pytest.fixture
+def race_calls(race: Callable) -> Callable:
+    """Each call is a function of nothing. The first is ours."""
+    from .calls import repeated  # imports JAX, which must wait for pytest_configure
+
+    def run(work: str, n_rows: int, calls: Mapping, check: Callable, target: float = 1) -> None:
+        ours, *rivals = repeated(calls, check)
+        race(f"{work}, batch {n_rows}", ours, rivals, rows=n_rows, target=target)
+
+    return run

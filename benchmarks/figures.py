@@ -15,6 +15,7 @@ FIGURES = Path(__file__).with_name("figures.json")
 CALLS = FIGURES.with_name("calls.json")
 CLUSTERING = FIGURES.with_name("clustering.json")
 MODELS = FIGURES.with_name("models.json")
+WIDE = FIGURES.with_name("wide.json")
 KINDS = {kind.__name__: kind for kind in (Speed, Measurement, Skipped)}
 PACKAGES = {
     "NumPy": "numpy",

@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 
 from .chart import draw
-from .figures import CALLS, CLUSTERING, FIGURES, MODELS, Figures, load
+from .figures import CALLS, CLUSTERING, FIGURES, MODELS, WIDE, Figures, load
 from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
 from .tables import markdown
 
@@ -38,6 +39,11 @@ CHARTED = [
     "dictionaries.py::test_sparse_code[native-256-0.1]",
     "legclust.py::test_legclust_fit[50000-8-blobs]",
     "legclust.py::test_legclust_fit[200000-2-blobs]",
+]
+# Not in the summary: fastnn against itself or a hardware ceiling, repeats, and `save` and `load`.
+UNCOUNTED = [
+    *("threads.py", "estimators.py", "encoders.py", "calls.py::test_fit_of_a_frame"),
+    *("dense.py", "min_max.py", "avx2.py", "wide_files.py"),
 ]
 
 
@@ -147,9 +153,55 @@ def model_blocks(machine: str, figures: Figures) -> dict[str, str]:
     return {name: "\n\n".join(own) for name, own in paragraphs.items()}
 
 
+def wide_blocks(machine: str, figures: Figures) -> dict[str, str]:
+    """And those of test_wide_*.py."""
+
+    def of(*names: str) -> list[Figure]:
+        return select(figures, [f"wide_{name}" for name in names])
+
+    paragraphs = {
+        "wide-machine": [f"These were measured on {machine}."] if figures else [],
+        "wide-fits": tables(of("fits")) + quality(of("fits")),
+        "wide-streams": tables(of("streams")),
+        "wide-predictions": grid(of("predictions"), "Call"),
+        "wide-scores": grid(of("densities.py::test_scores"), "Call"),
+        "wide-samples": tables(of("densities.py::test_gibbs", "densities.py::test_samples")),
+        "wide-files": tables(of("files", "first_calls")),
+    }
+    return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
+
+
+def summary(figures: Figures) -> str:
+    uncounted = tuple(f"benchmarks/test_{start}" for start in UNCOUNTED)
+    counted = {name: own for name, own in figures.items() if not name.startswith(uncounted)}
+    ratios = [
+        speed.ratio
+        for speed in _of(Speed, select(counted, [""]))
+        if not speed.work.endswith(f", against {next(iter(speed.peer_rates))}")
+    ]
+    if not ratios:
+        return "Not measured."
+    return (
+        f"**{len(ratios)} rows have a real peer. The geometric mean of their ratios is "
+        f"{geometric_mean(ratios):.2f}, with {sum(ratio < 1 for ratio in ratios)} under 1.**\n"
+        "That leaves out fastnn against itself or a hardware ceiling, the rows that repeat "
+        'another "against" one peer or held to AVX2, and `save` and `load`.'
+    )
+
+
 def page_blocks() -> dict[str, str]:
-    contents = blocks(*load(FIGURES)) | call_blocks(*load(CALLS))
-    return contents | clustering_blocks(*load(CLUSTERING)) | model_blocks(*load(MODELS))
+    contents, everything = {}, {}
+    for path, write in {
+        FIGURES: blocks,
+        CALLS: call_blocks,
+        CLUSTERING: clustering_blocks,
+        MODELS: model_blocks,
+        WIDE: wide_blocks,
+    }.items():
+        machine, figures = load(path)
+        contents |= write(machine, figures)
+        everything |= figures
+    return contents | {"summary": summary(everything)}
 
 
 def fill(page: str, contents: Mapping[str, str]) -> str:

@@ -12,14 +12,12 @@ from sklearn.neural_network import BernoulliRBM, MLPClassifier
 
 import fastnn
 from fastnn._cli.bench.peers import jax_calls, jax_mlp, ort_networks, torch_sparse
-from fastnn._cli.bench.timing import Contender, Pace, lengthened, repeat
+from fastnn._cli.bench.timing import Contender, Pace
 
 from . import N_THREADS, NATIVE
+from .calls import BRIEF, MACHINES, PARTS, agrees_with, in_jax, labels, machine, on, repeated, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-TURN_SECONDS = 0.03
-BRIEF = {"max_iter": 1, "random_state": 0, **NATIVE}
-PARTS = {"hidden_layer_sizes": 48, "weight_decay": 0.0, **BRIEF}
 ROWS, FEW_ROWS = [1, 8, 100, 1000, 20_000], [1, 8, 100]
 NETWORKS = {  # the widths, and the share of the input that is not zero
     "12-40-5": ((12, 40, 5), 1),
@@ -27,11 +25,6 @@ NETWORKS = {  # the widths, and the share of the input that is not zero
     "300-256-128-20": ((300, 256, 128, 20), 1),
     "1500-1024-1024-10": ((1500, 1024, 1024, 10), 1),
     "900-400-200-10, 15% non-zero": ((900, 400, 200, 10), 0.15),
-}
-MACHINES = {
-    "48 × 24": (48, 24, 0.5),
-    "600 × 150": (600, 150, 0.5),
-    "1000 × 400, 12% on": (1000, 400, 0.12),
 }
 MODULAR = {
     "Ensemble": partial(fastnn.EnsembleClassifier, n_estimators=7, **PARTS),
@@ -49,46 +42,6 @@ MODULAR = {
 @pytest.fixture
 def pace():
     return Pace(rounds=5, pause_seconds=0.08)
-
-
-def rows(n, width, density=1.0):
-    rng = np.random.default_rng(0)
-    return rng.random((n, width), np.float32) * (rng.random((n, width), np.float32) < density)
-
-
-def labels(X, count):
-    return (
-        (X @ np.random.default_rng(1).normal(size=(X.shape[1], count)))
-        .argsort(axis=0)
-        .argsort(axis=0)
-        .argmax(axis=1)
-    )
-
-
-def agrees_with(expected):
-    def check(result):
-        found = np.reshape(result, np.shape(expected))
-        assert np.mean(np.abs(found - expected) <= 1e-3 * np.abs(expected).max()) > 0.999
-
-    return check
-
-
-@pytest.fixture
-def race_calls(race):
-    """Each call is a function of nothing. The first is ours."""
-
-    def run(work, n_rows, calls, check, target=1):
-        def at_scale(name, scale):
-            return Contender(name, partial(repeat, scale, calls[name]), check, scale)
-
-        ours, *rivals = (lengthened(partial(at_scale, name), TURN_SECONDS) for name in calls)
-        race(f"{work}, batch {n_rows}", ours, rivals, rows=n_rows, target=target)
-
-    return run
-
-
-def on(X, **functions):
-    return {name.replace("_", " "): partial(function, X) for name, function in functions.items()}
 
 
 @cache
@@ -122,19 +75,6 @@ def test_networks(race_calls, name, n_rows):
     race_calls(f"Network {name}", n_rows, calls, agrees_with(peer(X[:n_rows])), 1 + ("%" in name))
 
 
-@cache
-def machine(name):
-    width, n_hidden, density = MACHINES[name]
-    X = np.ceil(rows(ROWS[-1], width, density))
-    model, peer = (
-        fastnn.RBM(n_hidden, **BRIEF).fit(X[:500]),
-        BernoulliRBM(n_hidden, n_iter=1).fit(X[:10]),
-    )
-    for attribute in "components_", "intercept_hidden_", "intercept_visible_":
-        getattr(peer, attribute)[...] = getattr(model, attribute)
-    return X, model, peer, jax_calls.on_device(*model._parameters())
-
-
 @pytest.mark.parametrize("n_rows", ROWS)
 @pytest.mark.parametrize("name", MACHINES)
 def test_transform(race_calls, name, n_rows):
@@ -164,10 +104,6 @@ def test_modular(race_calls, name, n_rows):
     X, wide = X[:n_rows], X[:n_rows].astype(np.float64)
     calls = on(X, fastnn=ours, its_float32_export=single) | on(wide, its_export=double)
     race_calls(name, n_rows, calls, agrees_with(double(wide)))
-
-
-def in_jax(function, *arguments):
-    return lambda X: np.asarray(function(*arguments, X))
 
 
 @pytest.mark.parametrize("n_rows", FEW_ROWS)
@@ -265,10 +201,7 @@ def test_streams_of_machines(race, name):
 
 
 def race_steps(race, work, calls):
-    def at_scale(name, scale):
-        return Contender(name, partial(repeat, scale, calls[name]), is_finite, scale)
-
-    ours, *rivals = (lengthened(partial(at_scale, name), TURN_SECONDS) for name in calls)
+    ours, *rivals = repeated(calls, is_finite)
     race(work, ours, rivals, rows=32, target=2)
 
 

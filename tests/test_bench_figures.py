@@ -54,3 +54,16 @@ def test_the_page_has_a_place_for_every_block():
     page = publish.PAGE.read_text("utf-8")
     names = {name for _, name, _ in publish.BLOCK.findall(page)}
     assert names == {*publish.page_blocks()}
+
+
+def test_the_summary_counts_each_row_with_a_real_peer_once():
+    repeat = Speed("won, against PyTorch", 800, {"PyTorch": 80.0}, target=1)
+    results = {
+        "benchmarks/test_wide_fits.py::t": [speed("won", 800), repeat, Skipped("x", "")],
+        "benchmarks/test_min_max_network.py::t": [speed("lost", 50)],
+    }
+    left_out = {f"benchmarks/test_{name}[x]": [speed("x", 1)] for name in publish.UNCOUNTED}
+    assert publish.summary(results | left_out).startswith(
+        "**2 rows have a real peer. The geometric mean of their ratios is 2.00, with 1 under 1.**"
+    )
+    assert publish.summary(left_out) == "Not measured."
