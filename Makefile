@@ -8,6 +8,8 @@ SOURCES := pyproject.toml setup.py fastnn/_kernels/ops.py fastnn/_kernels/record
 MINIMUM := build/minimum
 ARM := $(abspath build/aarch64-python)/usr/bin/python
 export FASTNN_REQUIRE_NATIVE := 1
+# Packages are installed uncompiled. Without bytecode, each process that a test starts loses 4 s.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-cuda-sim test-gpu lint bench bench-calls bench-clustering bench-models bench-wide bench-check bench-record bench-gpu experiment clean
 .PHONY: test-minimum test-cuda-brief test-changed test-all FORCE

@@ -314,7 +314,7 @@ def test_rows_that_lie_in_the_principal_plane_lie_in_their_regions(wide, ax):
 def test_one_feature_and_a_mixtures_curve(ax):
     X = np.linspace(-1, 1, 80)[:, None]
     y = pd.Series(np.abs(X[:, 0]), name="_y")
-    model = fastnn.MixtureOfExpertsRegressor(2, n_init=1, **QUICK).fit(X, y)
+    model = fastnn.MixtureOfExpertsRegressor(2, n_init=1, random_state=0).fit(X, y)
     places, experts, _ = regions(plot.gate_regions(model, X, y, resolution=20, ax=ax))
     np.testing.assert_array_equal(experts == experts[0], places[:, 0] < 0)
     np.testing.assert_array_equal(ax.collections[-1].get_offsets(), np.c_[X, y])

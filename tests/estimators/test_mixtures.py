@@ -179,8 +179,12 @@ def test_the_default_classifier_bends():
 
 def test_more_starts_find_a_better_optimum():
     model, X, y = problem("two outputs", 6, max_iter=20)
-    one, many = (model.set_params(n_init=n).fit(X, y).objective_curve_[-1] for n in (1, 8))
-    assert many > one + 1
+
+    def mean_objective(n_init):
+        fits = (model.set_params(n_init=n_init, random_state=seed).fit(X, y) for seed in range(3))
+        return np.mean([fitted.objective_curve_[-1] for fitted in fits])
+
+    assert mean_objective(8) > mean_objective(1) + 3
 
 
 @pytest.mark.parametrize("kind", KINDS)

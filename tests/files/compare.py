@@ -46,6 +46,10 @@ def _state(value):
 
 
 CACHES = {"_log_partition"}
+# Rounding can send their annealing another way, which moves every score by the same amount.
+ANNEALED = {
+    f"{name}.score_samples" for name in ("CovarianceRBM", "ProductOfStudentT", "SpikeSlabRBM")
+}
 
 
 def comparable(answer):
@@ -59,7 +63,7 @@ def assert_same_answers(found, recorded, name):
     for method, expected in recorded.items():
         answer, where = comparable(found[method]), f"{name}.{method}"
         assert (answer.dtype.kind, answer.shape) == (expected.dtype.kind, expected.shape), where
-        if where == "CovarianceRBM.score_samples":  # rounding sends its annealing another way
+        if where in ANNEALED:
             offset = np.mean(answer - expected)
             assert abs(offset) < 0.02, where
             answer = answer - offset
