@@ -54,14 +54,14 @@ class Columns:
         return self._engine.evaluate(self.feed.only(places))
 
     def _chunks(self) -> Iterator[Array]:
-        return self._engine.chunks(self.feed)
+        return (np.ascontiguousarray(own, self._engine.dtype) for own in self.unconverted_chunks())
 
     def unconverted_chunks(self) -> Iterator[Array]:
         """For statistics that round nothing, which can be taken where the rows lie."""
         feed, (table, *others) = self.feed, self.feed.tables
         is_whole = isinstance(table, np.ndarray) and not others and feed.rows is None
         if not is_whole or feed.scaler or feed.stages:
-            return self._chunks()
+            return self._engine.chunks(feed)
         return (table[rows] for rows in row_blocks(len(table), table.shape[1], CHUNK_ELEMENTS))
 
     def _with_weights(self, chunks: Iterator[Array]) -> Iterator[tuple[Array, Array | None]]:

@@ -73,9 +73,11 @@ class HostMachine:
         self._sources: dict[Source, int] = {}
         self._matrices = self._allocate(program)
         most_per_example = max(1, *(buffer.per_example for buffer in program.buffers))
+        self.waits = np.ones(len(program.operations), np.uint8)
+        """Whether a team waits after each operation."""
         self._header = (
             self._list(map(self._encode, program.operations)),
-            self._address(np.array(self.waits(), np.uint8)),
+            self._address(self.waits),
             self._list(self._matrices.values()),
             self._address(np.zeros(program.batch_rows, np.int64)),
             self._address(np.zeros(program.batch_rows * most_per_example, np.float64)),
@@ -94,10 +96,6 @@ class HostMachine:
     def notes(self, buffer: Buffer) -> tuple[int, ...]:
         """The last fields of its record, which are the back end's own."""
         return 0, 0, 0, 0, 0
-
-    def waits(self) -> list[bool]:
-        """Whether a team waits after each operation."""
-        return [True] * len(self.program.operations)
 
     def load(self) -> None:
         for data in self._buffers:
@@ -148,16 +146,18 @@ class HostMachine:
             -(-b.columns // width) * rows * stride for b, (width, rows, stride) in layouts.items()
         ]
         self._block = aligned_zeros(sum(sizes) + GAP * len(sizes), program.dtype)
-        free, places = self._block, {}
+        base, start, places = self._block.ctypes.data, 0, {}
         for (buffer, (width, rows, stride)), size in zip(layouts.items(), sizes, strict=True):
-            data, free = free[:size].reshape(-1, rows, stride), free[size + GAP :]
-            self._buffers.append(data)
-            places[buffer] = data.ctypes.data, stride, self.panel_stride(buffer, rows * stride)
-            for number, panel in enumerate(data if buffer.home is not None else ()):
-                home = cast(Array, buffer.home)[:, number * width : (number + 1) * width]
-                self._panels.append(
-                    Panel(panel[: buffer.rows, : home.shape[1]], home, buffer.stored)
-                )
+            address = base + start * self._block.itemsize
+            places[buffer] = address, stride, self.panel_stride(buffer, rows * stride)
+            self._buffers.append(data := self._block[start : start + size])
+            if buffer.home is not None:
+                panels = data.reshape(-1, rows, stride)
+                for number in range(len(panels)):
+                    home = buffer.home[:, number * width : (number + 1) * width]
+                    values = panels[number, : buffer.rows, : home.shape[1]]
+                    self._panels.append(Panel(values, home, buffer.stored))
+            start += size + GAP
 
         def fields(buffer: Buffer) -> tuple[int, ...]:
             address, *strides = places.get(buffer, (0, 0, 0))
@@ -172,14 +172,14 @@ class HostMachine:
         match value:
             case None:
                 return 0
-            case Number() | np.generic():
-                return value
             case Buffer():
                 return self._matrices[value]
             case Source():
                 return self.source_record(value)
             case tuple():
                 return self._list(map(self._encode, value))
+            case int() | float() | Number() | np.generic():  # the plain types are quicker to tell
+                return value
         code = [value.code] if isinstance(value, Operation) else []
         fields = (*code, *map(self._encode, vars(value).values()))
         return self._address(np.array([fields], RECORDS[type(value)]))

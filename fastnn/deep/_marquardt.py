@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve, lapack
+from scipy.linalg import lapack
 
-from fastnn._base.pools import one_thread
 from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
@@ -55,6 +54,7 @@ class Marquardt:
     """Tries weights on a copy of the network. `point` only ever moves to a lower objective.
 
     After `adapts_from` moves, each iteration first sets the decay by the evidence (MacKay, 1992).
+    Use it under `one_thread`, or its bits depend on the threads of BLAS.
     """
 
     checkpointed = "state", "losses", "n_moves"
@@ -76,8 +76,8 @@ class Marquardt:
         self._is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
         self._adapts_from, self._n_rows, self._cost = adapts_from, feed.n_rows, targets.cost
         decay = float(weight_decay) or (adapts_from is not None) * FIRST_PENALTY / feed.n_rows
-        with one_thread():
-            self.point = self._visit(flatten(coefs, biases), damping, decay)
+        self._rounding = float(np.finfo(engine.dtype).eps)
+        self.point = self._visit(flatten(coefs, biases), damping, decay)
         self.losses: list[float] = []
         self.n_moves = 0
 
@@ -92,24 +92,24 @@ class Marquardt:
     @np.errstate(over="ignore", invalid="ignore")
     def iterate(self) -> bool:
         """Take a step, and return whether there was one to take."""
-        with one_thread():
-            here = self.point
-            assign(self._trial, here.weights)
-            gradient, matrix = self._equations()
-            if self._adapts_from is not None and self.n_moves >= self._adapts_from:
-                here = self.point = self._with_likeliest_decay(matrix)
-            gradient += here.decay * self._is_weight * here.weights
-            matrix[np.diag_indices_from(matrix)] += here.decay * self._is_weight
-            unit = float(matrix.diagonal().max()) or 1.0
-            if not np.isfinite([here.objective, unit, *gradient]).all():
-                raise ValueError(
-                    f"The loss or its curvature is too large for {self._dtype}. Scale the data."
-                )
-            fresh = FIRST_DAMPING * unit
-            damping = max(here.damping or fresh, LEAST_DAMPING * unit)
-            found = self._search(gradient, matrix, damping)
-            if found is None and damping > fresh:  # left by other rows, or by a ReLU's corner
-                found = self._search(gradient, matrix, fresh)
+        here = self.point
+        assign(self._trial, here.weights)
+        gradient, matrix = self._equations()
+        if self._adapts_from is not None and self.n_moves >= self._adapts_from:
+            here = self.point = self._with_likeliest_decay(matrix)
+        ridge, diagonal = here.decay * self._is_weight, _diagonal(matrix)
+        gradient += ridge * here.weights
+        diagonal += ridge
+        unit = float(diagonal.max()) or 1.0
+        if not math.isfinite(here.objective + unit + gradient.sum()):
+            raise ValueError(
+                f"The loss or its curvature is too large for {self._dtype}. Scale the data."
+            )
+        fresh = FIRST_DAMPING * unit
+        damping = max(here.damping or fresh, LEAST_DAMPING * unit)
+        found = self._search(gradient, matrix, damping)
+        if found is None and damping > fresh:  # left by other rows, or by a ReLU's corner
+            found = self._search(gradient, matrix, fresh)
         self.point, self.n_moves = found or here, self.n_moves + (found is not None)
         self.losses.append(self.point.loss)
         return found is not None
@@ -117,18 +117,13 @@ class Marquardt:
     def _search(self, gradient: Array, matrix: Array, damping: float) -> Point | None:
         """Raise the damping until a step descends, or promises less than rounding would hide."""
         here, growth, work = self.point, 2.0, np.empty_like(matrix)
-        rounding = float(np.finfo(self._dtype).eps)
         while math.isfinite(damping):
             work[...] = matrix
-            work[np.diag_indices_from(work)] += damping
-            try:
-                factor = cho_factor(work, overwrite_a=True, check_finite=False)
-            except LinAlgError:
-                pass  # rounding has left it indefinite, which more damping cures
-            else:
-                step = -cho_solve(factor, gradient, check_finite=False)
+            _diagonal(work)[:] += damping
+            _, step, failed = lapack.dposv(work, -gradient, overwrite_a=True)
+            if not failed:  # or rounding has left it indefinite, which more damping cures
                 promised = float(step @ (damping * step - gradient)) / 2
-                if promised <= rounding * max(here.objective, rounding):
+                if promised <= self._rounding * max(here.objective, self._rounding):
                     break
                 there = self._visit(here.weights + step, damping, here.decay)
                 if there.objective < here.objective:
@@ -141,7 +136,7 @@ class Marquardt:
     def _with_likeliest_decay(self, matrix: Array) -> Point:
         """The prior's precision over the noise's, from the number of weights that the rows fix."""
         here, work = self.point, matrix.copy(order="F")
-        work[np.diag_indices_from(work)] += here.decay
+        _diagonal(work)[:] += here.decay
         root, failed = lapack.dpotrf(work, overwrite_a=True)
         size = float(self._is_weight @ here.weights**2)
         if failed or not size:
@@ -168,6 +163,11 @@ class Marquardt:
         loss = self._measure()
         objective = loss + decay * float(self._is_weight @ weights**2) / 2
         return Point(weights, loss, objective, damping, decay)
+
+
+def _diagonal(matrix: Array) -> Array:
+    """A view that can be written."""
+    return np.einsum("ii->i", matrix)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastnn._base.checks import AUTO, BELOW_ONE, COUNT, NONE, Allowed, one_of
+from fastnn._base.pools import one_thread
 from fastnn._base.types import Array
 from fastnn._engine.distortion import Distort
 from fastnn._engine.engine import Rule
@@ -271,6 +272,7 @@ class FineTuner(MiniBatchEstimator):
         feed = validation.feed.scaled(self.scaler_)
         return Holdout(self._engine(), feed, targets, self._network(), patience)
 
+    @one_thread()
     def _train_by_marquardt(self, feed: Feed, targets: Targets, judge: Holdout | None) -> None:
         engine, network = self._training_engine(), self._network()
         damping = float(self.optimizer_state_.get("damping", 0.0))

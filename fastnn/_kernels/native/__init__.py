@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 
 from fastnn._base.types import Array
@@ -46,6 +48,8 @@ class NativeBackend(CpuBackend):
         return self.prepare(routine, Watched({"arrays": arrays}, {}, ()), n_threads)
 
     def replay(self, record: JobRecord, n_threads: int) -> None:
+        if n_threads > 1:
+            cast(NativeMachine, record.machine).expect_team()
         self._kernels(record.machine.program.dtype).replay(record.fields.ctypes.data, n_threads)
 
     def search(self, points: Array, ties: Ties, n_threads: int | None) -> Search:

@@ -122,6 +122,8 @@ def _is_wide_and_sparse(source: Source) -> bool:
 class NativeMachine(HostMachine):
     """In a prepared call the `live` buffers read their homes afresh, and state goes to new ones."""
 
+    _has_fewest_waits = False
+
     def __init__(
         self,
         program: Program,
@@ -150,17 +152,20 @@ class NativeMachine(HostMachine):
     def panel_stride(self, buffer: Buffer, size: int) -> int:
         return PANEL if buffer in self._storage.in_rows else size
 
-    def waits(self) -> list[bool]:
-        return waits_after(self.program.operations, self._storage.at_home)
+    def expect_team(self) -> None:
+        """Drop the waits that no thread needs. One thread has none, and is spared the search."""
+        if not self._has_fewest_waits:
+            self.waits[:] = waits_after(self.program.operations, self._storage.at_home)
+            self._has_fewest_waits = True
 
     def notes(self, buffer: Buffer) -> tuple[int, ...]:
         masks = None
         if self._storage.has_masks(buffer):
             masks = aligned_zeros(2 * buffer.rows * -(-buffer.columns // MASK_BITS), np.uint64)
-        home, destination, table = (
+        home, destination, table = [
             self.source_record(sources[buffer]) if buffer in sources else 0
             for sources in (self.homes, self.destinations, self._storage.in_tables)
-        )
+        ]
         rounded = self._rounded.get(buffer)
         return self._address(masks), home, destination, table, self._address(rounded)
 

@@ -101,6 +101,7 @@ class Plan:
             program = recorded.on_tables(between)
             live = [buffer for buffer in program.buffers if buffer in watch.live]
             machine = NativeMachine(program, 1, self._rounds, live)
+            machine.expect_team()
             jobs.append(machine.describe(Job(machine, Batches(1, 1), 0, np.zeros(1), np.zeros(1))))
             kernels, job = self.kernels[program.dtype == np.float64], jobs[-1].fields.ctypes.data
             passes.append((kernels.address, job, *work, 0, 0))

@@ -308,7 +308,10 @@ class Ensemble(EnsembleDesign):
     def _fit_combiner(self, teams: list[list[Any]], tests: list[Array], data: EnsembleData) -> None:
         """On each team's outputs for its test rows."""
         pairs, rows = zip(teams, tests, strict=True), np.concatenate(tests)
-        outputs = [block for team, held in pairs for block in self._outputs_on(team, held, data)]
+        if self.combiner_.learns or any(map(is_foreign, self._designs())):
+            outputs = [out for team, held in pairs for out in self._outputs_on(team, held, data)]
+        else:  # it takes only their shape, which is known
+            outputs = [np.full((1, len(self.estimators_), self._width), 1 / self._width)]
         source = data.given.value if self._schema else data.table
         inputs = take(source, data.places[rows]) if self.combiner_.reads_inputs else None
         if self._schema and "categorical_features" in vars(self.combiner_):
