@@ -9,16 +9,18 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits
 
 import fastnn
+from fastnn import kernels
 from fastnn._base.threads import default_threads
 from fastnn._cli.bench import ceilings, workloads
-from fastnn._cli.bench.timing import Contender, one_round, require, verify
+from fastnn._cli.bench.timing import Contender, one_round, repeat, require, verify
 from fastnn._cli.bench.training import synthetic
 
 from . import N_THREADS, records
@@ -57,6 +59,13 @@ MODELS = {
     ),
     "EnsembleClassifier.fit": fastnn.EnsembleClassifier(max_iter=2, weight_decay=0),
     "MinMaxClassifier.fit": fastnn.MinMaxClassifier(max_iter=4, weight_decay=0),
+    "SelfGeneratingClassifier.fit": fastnn.SelfGeneratingClassifier(
+        estimator="mlp", max_depth=2, max_iter=4, weight_decay=0
+    ),
+    "MixtureOfExpertsClassifier.fit": fastnn.MixtureOfExpertsClassifier(
+        3, n_init=1, alpha=1, gate_alpha=1, max_iter=4
+    ),
+    "DeepClassifier.fit, lm": fastnn.DeepClassifier((), solver="lm", max_iter=1),
 }
 NOMINAL_FLOPS = 1e9
 
@@ -132,6 +141,30 @@ def _model(name: str, options: dict) -> Contender:
     return Contender("fastnn", lambda: model.fit(X, y), check)
 
 
+def _calls(options: dict) -> Iterator[tuple[str, Contender]]:
+    """Exact sums, clustering, and calls so small that their fixed costs decide."""
+    X, y = load_digits(return_X_y=True)
+    X, options = np.float32(X > 7), {"random_state": 0, **options}
+    machine = fastnn.RBM(14, max_iter=2, **options).fit(X)
+    network = fastnn.DeepClassifier(32, max_iter=5, **options).fit(X, y)
+    stream = fastnn.DeepClassifier(32, **options).partial_fit(X, y, classes=range(10))
+    clusters = fastnn.LEGClust(10, n_threads=options["n_threads"])
+    exact = partial(kernels.log_partition, *machine._parameters(), method="exact", n_threads=1)
+    calls = {  # each with the times that it is made in a turn
+        "log_partition, exact": (10, lambda: exact().value),
+        "RBM.pseudo_likelihood": (10, lambda: machine.pseudo_likelihood(X)),
+        "LEGClust.fit": (1, lambda: clusters.fit(X).labels_),
+        "DeepClassifier.predict_proba, one row": (1000, lambda: network.predict_proba(X[:1])),
+        "DeepClassifier.partial_fit": (100, lambda: stream.partial_fit(X[:32], y[:32]).coefs_[0]),
+    }
+
+    def check(result: Any) -> None:
+        require(np.isfinite(result).all() and np.any(result), "A call gave zeros or no number.")
+
+    for name, (count, call) in calls.items():
+        yield name, Contender("fastnn", partial(repeat, count, call), check)
+
+
 def _pairs(n_threads: int) -> Iterator[tuple[str, Pair]]:
     options = {"backend": "native", "n_threads": n_threads}
     yardstick = cache(lambda name: ceilings.ceiling(name, n_threads))
@@ -141,8 +174,9 @@ def _pairs(n_threads: int) -> Iterator[tuple[str, Pair]]:
         yield name, Pair(task.in_fastnn(**options), yardstick("sgemm"), flops)
     classifier, flops = _classifier(options)
     yield "DeepClassifier.fit", Pair(classifier, yardstick("sgemm"), flops)
-    for name in MODELS if n_threads == 1 else ():
-        yield name, Pair(_model(name, options), yardstick("sgemm"), NOMINAL_FLOPS)
+    if n_threads == 1:
+        for name, call in (*((name, _model(name, options)) for name in MODELS), *_calls(options)):
+            yield name, Pair(call, yardstick("sgemm"), NOMINAL_FLOPS)
     for name, (shape, length) in (OTHERS | SHORT_CALLS if n_threads == 1 else OTHERS).items():
         load = workloads.build(name, workloads.Request(shape, options, length=length))
         yield name, Pair(load.ours, yardstick(load.ceiling), load.work_per_row * load.rows)
@@ -155,10 +189,10 @@ def checked_pairs() -> dict[str, Pair]:
     return pairs
 
 
-def check(pairs: Mapping[str, Pair], instruction_set: str) -> None:
-    recorded = records.recorded(instruction_set)
+def check(pairs: Mapping[str, Pair], hardware: str) -> None:
+    recorded = records.recorded(hardware)
     if missing := [name for name in pairs if name not in recorded]:
-        sys.exit(f"No record of {missing[0]} on {instruction_set}. Run `make bench-record`.")
+        sys.exit(f"No record of {missing[0]} on {hardware}. Run `make bench-record`.")
 
     def measure(names: list[str], is_retry: bool) -> dict[str, Turns]:
         pause = RETRY_PAUSE_SECONDS if is_retry else 0
@@ -166,10 +200,10 @@ def check(pairs: Mapping[str, Pair], instruction_set: str) -> None:
 
     speeds = settled_speeds(measure, {name: recorded[name] for name in pairs})
     slow = too_slow(speeds, recorded)
-    print(f"{instruction_set:<40}{'speed':>8}{'record':>8}{'share':>7}")
+    print(f"{hardware:<50}{'speed':>8}{'record':>8}{'share':>7}")
     for name, speed in speeds.items():
         cells = f"{speed:>8.3f}{recorded[name]:>8.3f}{speed / recorded[name]:>7.0%}"
-        print(f"{name:<40}{cells}{'  TOO SLOW' * (name in slow)}")
+        print(f"{name:<50}{cells}{'  TOO SLOW' * (name in slow)}")
     if slow:
         sys.exit(f"Under {records.LOWEST_SHARE:.0%} of the record: {'; '.join(slow)}.")
 
@@ -184,7 +218,7 @@ def main() -> None:
         records.record(hardware, {name: relative_speed(t) for name, t in turns.items()})
         print(f"Recorded {len(turns)} speeds for {hardware}.")
     else:
-        check(checked_pairs(), hardware if records.recorded(hardware) else instruction_set)
+        check(checked_pairs(), hardware)
 
 
 if __name__ == "__main__":

@@ -4,17 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import geometric_mean
 
 from .chart import draw
 from .figures import CALLS, CLUSTERING, FIGURES, MODELS, WIDE, Figures, load
 from .scoreboard import HEADER, Figure, Measurement, Skipped, Speed
+from .summary import NOTHING, ratios_by_kind, summary
 from .tables import markdown
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "benchmarks" / "scoreboard.md"
 CHART = ROOT / "docs" / "images" / "speed.png"
 BLOCK = re.compile(r"(<!-- bench:(\S+) -->).*?(<!-- /bench -->)", re.DOTALL)
+Blocks = dict[str, list[str]]  # the paragraphs of each, by its name
 
 # Each block shows the benchmarks whose names, less "benchmarks/test_", start with one of these.
 TABLES = {
@@ -32,19 +33,6 @@ TABLES = {
     "numba": ["blocks.py::test_numba"],
     "limits": ["likelihood", "memory", "import", "hazards.py::test_subnormal"],
 }
-CHARTED = [
-    "blocks.py::test_against_peers[cd_k]",
-    "blocks.py::test_against_peers[tied_backprop]",
-    "classifier",
-    "dictionaries.py::test_sparse_code[native-256-0.1]",
-    "legclust.py::test_legclust_fit[50000-8-blobs]",
-    "legclust.py::test_legclust_fit[200000-2-blobs]",
-]
-# Not in the summary: fastnn against itself or a hardware ceiling, repeats, and `save` and `load`.
-UNCOUNTED = [
-    *("threads.py", "estimators.py", "encoders.py", "calls.py::test_fit_of_a_frame"),
-    *("dense.py", "min_max.py", "avx2.py", "wide_files.py"),
-]
 
 
 def select(figures: Figures, starts: Sequence[str]) -> list[Figure]:
@@ -106,60 +94,57 @@ def quality(figures: Sequence[Figure]) -> list[str]:
     return _table(("Work", "What the checks found"), rows)
 
 
-def blocks(machine: str, figures: Figures) -> dict[str, str]:
-    """The Markdown of every block."""
-    paragraphs = {name: tables(select(figures, starts)) for name, starts in TABLES.items()} | {
+def blocks(machine: str, figures: Figures) -> Blocks:
+    """Those of every benchmark that has no file of its own."""
+    return {name: tables(select(figures, starts)) for name, starts in TABLES.items()} | {
         "machine": [f"Measured on {machine}."],
         "grid": grid(select(figures, ["grid"])),
         "quality": quality(select(figures, [""])),
     }
-    return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
 
 
-def call_blocks(machine: str, figures: Figures) -> dict[str, str]:
+def call_blocks(machine: str, figures: Figures) -> Blocks:
     """Those of test_calls.py, whose figures have a file and so a machine of their own."""
 
     def of(*names: str) -> list[Figure]:
         return select(figures, [f"calls.py::test_{name}" for name in names])
 
     others = [(s.work, s.shown_ratio, s.fastest_peer) for s in _of(Speed, of("streams", "fit"))]
-    paragraphs = {
+    return {
         "calls-machine": [f"These were measured on {machine}."],
         "calls-networks": grid(of("networks", "transform", "modular"), "Model"),
         "calls-few": grid(of("few_rows"), "Call"),
         "calls-sparse": grid(of("sparse"), "Model"),
         "calls-training": _table(("Call", "Ratio", "Against"), others),
     }
-    return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
 
 
-def clustering_blocks(machine: str, figures: Figures) -> dict[str, str]:
+def clustering_blocks(machine: str, figures: Figures) -> Blocks:
     """These too have a file of their own."""
     own = tables(select(figures, ["legclust", "neighbors", "entropy"]))
-    return {"clustering": "\n\n".join([f"These were measured on {machine}.", *own])}
+    return {"clustering": [f"These were measured on {machine}.", *own]}
 
 
-def model_blocks(machine: str, figures: Figures) -> dict[str, str]:
+def model_blocks(machine: str, figures: Figures) -> Blocks:
     """And so have these."""
     fits = _of(Speed, select(figures, ["convolution.py::test_fit", "models"]))
     rows = [(s.work, f"{s.rate:,.0f}", s.shown_ratio, s.fastest_peer) for s in fits]
-    paragraphs = {
+    return {
         "models": [
             f"These were measured on {machine}.",
             *_table(("Work", "Rows a second", "Ratio", "Against"), rows),
         ],
         "models-predictions": grid(select(figures, ["convolution.py::test_predict"]), "Network"),
     }
-    return {name: "\n\n".join(own) for name, own in paragraphs.items()}
 
 
-def wide_blocks(machine: str, figures: Figures) -> dict[str, str]:
+def wide_blocks(machine: str, figures: Figures) -> Blocks:
     """And those of test_wide_*.py."""
 
     def of(*names: str) -> list[Figure]:
         return select(figures, [f"wide_{name}" for name in names])
 
-    paragraphs = {
+    return {
         "wide-machine": [f"These were measured on {machine}."] if figures else [],
         "wide-fits": tables(of("fits")) + quality(of("fits")),
         "wide-streams": tables(of("streams")),
@@ -168,40 +153,26 @@ def wide_blocks(machine: str, figures: Figures) -> dict[str, str]:
         "wide-samples": tables(of("densities.py::test_gibbs", "densities.py::test_samples")),
         "wide-files": tables(of("files", "first_calls")),
     }
-    return {name: "\n\n".join(own) or "Not measured." for name, own in paragraphs.items()}
 
 
-def summary(figures: Figures) -> str:
-    uncounted = tuple(f"benchmarks/test_{start}" for start in UNCOUNTED)
-    counted = {name: own for name, own in figures.items() if not name.startswith(uncounted)}
-    ratios = [
-        speed.ratio
-        for speed in _of(Speed, select(counted, [""]))
-        if not speed.work.endswith(f", against {next(iter(speed.peer_rates))}")
-    ]
-    if not ratios:
-        return "Not measured."
-    return (
-        f"**{len(ratios)} rows have a real peer. The geometric mean of their ratios is "
-        f"{geometric_mean(ratios):.2f}, with {sum(ratio < 1 for ratio in ratios)} under 1.**\n"
-        "That leaves out fastnn against itself or a hardware ceiling, the rows that repeat "
-        'another "against" one peer or held to AVX2, and `save` and `load`.'
-    )
+WRITERS = {
+    FIGURES: blocks,
+    CALLS: call_blocks,
+    CLUSTERING: clustering_blocks,
+    MODELS: model_blocks,
+    WIDE: wide_blocks,
+}
+
+
+def all_figures() -> Figures:
+    return {name: own for path in WRITERS for name, own in load(path)[1].items()}
 
 
 def page_blocks() -> dict[str, str]:
-    contents, everything = {}, {}
-    for path, write in {
-        FIGURES: blocks,
-        CALLS: call_blocks,
-        CLUSTERING: clustering_blocks,
-        MODELS: model_blocks,
-        WIDE: wide_blocks,
-    }.items():
-        machine, figures = load(path)
-        contents |= write(machine, figures)
-        everything |= figures
-    return contents | {"summary": summary(everything)}
+    contents = {"summary": summary(all_figures())}
+    for path, write in WRITERS.items():
+        contents |= {name: "\n\n".join(own) or NOTHING for name, own in write(*load(path)).items()}
+    return contents
 
 
 def fill(page: str, contents: Mapping[str, str]) -> str:
@@ -210,8 +181,7 @@ def fill(page: str, contents: Mapping[str, str]) -> str:
 
 def main() -> None:
     PAGE.write_text(fill(PAGE.read_text("utf-8"), page_blocks()), "utf-8")
-    if speeds := _of(Speed, select(load(FIGURES)[1] | load(CLUSTERING)[1], CHARTED)):
-        draw(speeds, CHART)
+    draw(ratios_by_kind(all_figures()), CHART)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The relative speeds recorded for each instruction set or card, which later runs must keep."""
+"""The relative speeds recorded for each processor or card, which later runs must keep."""
 
 import json
 from collections.abc import Mapping

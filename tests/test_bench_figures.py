@@ -3,6 +3,7 @@
 import pytest
 
 publish = pytest.importorskip("benchmarks.publish", reason="only a clone has the benchmarks")
+summary = pytest.importorskip("benchmarks.summary")
 
 from benchmarks import figures  # noqa: E402
 from benchmarks.scoreboard import Measurement, Skipped, Speed  # noqa: E402
@@ -31,7 +32,7 @@ def test_losses_and_gaps_are_shown():
         "benchmarks/test_grid.py::t": [speed("8, batch 16", 90), speed("8, batch 2", 300)],
         "benchmarks/test_memory.py::t": [Measurement("peak", "3 MB", "≤ 2 MB", False)],
     }
-    blocks = publish.blocks("here", results)
+    blocks = {name: "\n\n".join(own) for name, own in publish.blocks("here", results).items()}
     assert blocks["training"].splitlines()[2:] == [
         "| won | 200 | JAX 100; PyTorch 80 | 2.00 |  |",
         "| near | 120 | JAX 100; PyTorch 80 | 1.20 |  |",
@@ -41,7 +42,7 @@ def test_losses_and_gaps_are_shown():
     ]
     assert "| 8 | 3.00 | **0.90, slower than JAX** |" in blocks["grid"]
     assert blocks["limits"].endswith("| peak | 3 MB |")
-    assert blocks["threads"] == "Not measured."
+    assert not blocks["threads"]
 
 
 def test_only_the_blocks_are_rewritten():
@@ -60,10 +61,12 @@ def test_the_summary_counts_each_row_with_a_real_peer_once():
     repeat = Speed("won, against PyTorch", 800, {"PyTorch": 80.0}, target=1)
     results = {
         "benchmarks/test_wide_fits.py::t": [speed("won", 800), repeat, Skipped("x", "")],
-        "benchmarks/test_min_max_network.py::t": [speed("lost", 50)],
+        "benchmarks/test_wide_predictions.py::t": [speed("lost", 50)],
     }
-    left_out = {f"benchmarks/test_{name}[x]": [speed("x", 1)] for name in publish.UNCOUNTED}
-    assert publish.summary(results | left_out).startswith(
-        "**2 rows have a real peer. The geometric mean of their ratios is 2.00, with 1 under 1.**"
-    )
-    assert publish.summary(left_out) == "Not measured."
+    left_out = {f"benchmarks/test_{name}[x]": [speed("x", 1)] for name in summary.UNCOUNTED}
+    assert summary.summary(results | left_out).splitlines()[2:5] == [
+        "| Training | 1 | 8.00 | 0 |",
+        "| Predictions | 1 | 0.50 | 1 |",
+        "| All | 2 | 2.00 | 1 |",
+    ]
+    assert summary.summary(left_out) == "Not measured."

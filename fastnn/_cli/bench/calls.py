@@ -56,6 +56,20 @@ def gibbs(request: Request) -> Workload:
         forms = product([False, True], repeat=2)
         return [_often(f"JAX {form}", partial(run, *form), check) for form in forms]
 
+    def in_sklearn() -> list[Contender]:
+        from sklearn.neural_network import BernoulliRBM
+
+        rbm = BernoulliRBM(random_state=0)
+        rbm.components_, rbm.intercept_hidden_, rbm.intercept_visible_ = layer
+
+        def run() -> Array:
+            states = X
+            for _ in range(SWEEPS):
+                states = rbm.gibbs(states)
+            return states
+
+        return [_often("scikit-learn", run, check)]
+
     return Workload(
         f"{_described(request)}, {SWEEPS} sweeps",
         SWEEPS * len(X),
@@ -63,7 +77,7 @@ def gibbs(request: Request) -> Workload:
         "sgemm",
         4 * layer[0].size,
         "two dense products a sweep; adding for binary factors can pass 100%",
-        {"jax": in_jax},
+        {"jax": in_jax, "sklearn": in_sklearn},
     )
 
 
@@ -128,6 +142,14 @@ def predict(request: Request) -> Workload:
 
         return [_often("PyTorch", run, check)]
 
+    def in_sklearn() -> list[Contender]:
+        from sklearn.neural_network import MLPClassifier
+
+        mlp = MLPClassifier(n_hidden)
+        mlp.partial_fit(rows[:CLASSES], model.classes_, classes=model.classes_)
+        mlp.coefs_, mlp.intercepts_ = [W, V], [b, c]
+        return [_often("scikit-learn", partial(mlp.predict_proba, X), check)]
+
     return Workload(
         f"a network of {width}-{n_hidden}-{CLASSES}, batch {n_rows}",
         n_rows,
@@ -135,5 +157,5 @@ def predict(request: Request) -> Workload:
         "sgemm",
         2 * (W.size + V.size),
         "its two products",
-        {"onnxruntime": in_onnx, "torch": in_torch},
+        {"onnxruntime": in_onnx, "torch": in_torch, "sklearn": in_sklearn},
     )

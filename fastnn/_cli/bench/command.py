@@ -84,7 +84,7 @@ def measure(workload: workloads.Workload, ceiling: Contender | None, packages: l
         },
         "peers": {
             name: {"rows_per_second": theirs, "ratio": rate / theirs}
-            for name, theirs in peer_rates.items()
+            for name, theirs in sorted(peer_rates.items(), key=lambda peer: -peer[1])
         },
     }
 

@@ -120,6 +120,12 @@ def psd_train(request: Request) -> Workload:
         require(np.abs(lengths - 1).max() < 1e-3, "An atom has lost its unit length.")
         require(n_features == 1 or cost(dictionary) < cost(atoms), "The lasso cost did not fall.")
 
+    def in_spams() -> list[Contender]:
+        from fastnn._cli.bench.peers import spams_coding
+
+        plan = batch_size, request.options["n_threads"]
+        return [Contender("SPAMS", partial(spams_coding.improve, X, atoms, ALPHA, *plan), check)]
+
     return Workload(
         f"{n_features} features, {n_atoms} atoms, batch {batch_size}",
         n_rows,
@@ -127,6 +133,7 @@ def psd_train(request: Request) -> Workload:
         "sgemm",
         10 * n_features * n_atoms,
         "five dense products, and not the search for the codes",
+        {"spams": in_spams},
     )
 
 

@@ -49,3 +49,12 @@ def learn_dictionary(
         numThreads=n_threads,
         verbose=False,
     ).T
+
+
+def improve(
+    X: np.ndarray, dictionary: np.ndarray, alpha: float, batch_size: int, n_threads: int
+) -> np.ndarray:
+    """Return the dictionary after one pass. SPAMS learns no encoder, and so does less work."""
+    plan = {"batchsize": batch_size, "iter": len(X) // batch_size, "numThreads": n_threads}
+    atoms = np.asfortranarray(dictionary.T)
+    return spams.trainDL(X.T, D=atoms, lambda1=alpha, verbose=False, **plan).T
