@@ -78,7 +78,7 @@ class LinearMixture:
 
     def _categorical(self, logits: Buffer, y: Buffer) -> tuple[Buffer, Buffer]:
         """Log probabilities of the true class, and their negated slopes in the logits."""
-        every = _with_zeros(logits, self.n_experts)
+        every = with_zeros(logits, self.n_experts)
         n_classes = every.columns // self.n_experts
         chances = softmax(every, n_classes)
         is_true = clip(1 - apply(Function.ABS, y - np.arange(every.columns) % n_classes), 0)
@@ -87,14 +87,14 @@ class LinearMixture:
 
 
 def _log_choices(logits: Buffer, n_nodes: int) -> Buffer:
-    logits = _with_zeros(logits, n_nodes)
+    logits = with_zeros(logits, n_nodes)
     if n_nodes == 1:
         return logits - logits.step.cumulant(logits, Family.ONE_OF)
     totals = reduce(logits, Reduction.LOG_SUM_EXP, np.arange(logits.columns).reshape(n_nodes, -1))
     return logits - _spread(totals, logits.columns)
 
 
-def _with_zeros(logits: Buffer, n_choices: int) -> Buffer:
+def with_zeros(logits: Buffer, n_choices: int) -> Buffer:
     """A choice between two has one logit, that of the second."""
     if logits.columns > n_choices:
         return logits
@@ -102,7 +102,7 @@ def _with_zeros(logits: Buffer, n_choices: int) -> Buffer:
 
 
 def _at_logits(errors: Buffer, n_logits: int) -> Buffer:
-    """Without the columns that `_with_zeros` added."""
+    """Without the columns that `with_zeros` added."""
     return errors if errors.columns == n_logits else take(errors, range(1, errors.columns, 2))
 
 

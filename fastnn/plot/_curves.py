@@ -21,7 +21,7 @@ def learning_curves(model: Any, *, label: str | None = None, ax: Axes | None = N
     """Draw the training loss by epoch, and dashed, any validation loss.
 
     A model that has no loss of its own gets a curve for each of its blocks or networks. A mixture
-    of experts gets its penalised log-likelihood by iteration of EM.
+    of experts gets its penalised log-likelihood by iteration.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ def learning_curves(model: Any, *, label: str | None = None, ax: Axes | None = N
         color = _draw_losses(ax, first, name, alpha=0.5).get_color()
         for learner in others:
             _draw_losses(ax, learner, None, alpha=0.5, color=color)
-    ax.set_xlabel("iteration of EM" if is_em else "epoch")
+    ax.set_xlabel("iteration" if is_em else "epoch")
     ax.set_ylabel("penalised log-likelihood" if is_em else "loss")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5], min_n_ticks=1))
     # Lines of earlier calls stay in the legend. These patterns are matplotlib's for "no name".

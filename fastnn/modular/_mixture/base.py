@@ -71,19 +71,21 @@ class MixtureOfExperts(FittedMixture):
         default="auto",
         allowed=POSITIVE | AUTO,
         help="Half of this, times the squared weights of the experts, is taken from the summed "
-        'log-likelihood. "auto" is a twentieth of the number of features, and at most 2.',
+        'log-likelihood. "auto" is a twentieth of the number of features, up to 2, and more than '
+        "that if the targets are noisy.",
     )
     gate_alpha: float | str = setting(
         default="auto",
         allowed=POSITIVE | AUTO,
         help="Half of this, times the squared weights of the gates, is taken from the summed "
-        'log-likelihood. "auto" is a twentieth of the number of features, and at most 2.',
+        'log-likelihood. "auto" is a twentieth of the number of features, up to 2, and more than '
+        "that if the targets are noisy.",
     )
     max_iter: int = setting(
         default=100,
         allowed=COUNT,
-        help="The most iterations of EM. For linear experts, each after the first is two steps "
-        "of L-BFGS.",
+        help="The most iterations of EM. For linear experts on up to 255 inputs, each after the "
+        "first is two steps of L-BFGS.",
     )
     tol: float | None = setting(
         default=3e-4,

@@ -74,14 +74,14 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     alpha: float | str = setting(
         default="auto",
         help='The penalty on the experts, with the targets z-scored. "auto" is 0.0005 times the '
-        "cube of the number of features, and at most 1; for experts with hidden layers, 20 "
-        "times that.",
+        "cube of the number of features, up to 1. It is 20 times that for experts with hidden "
+        "layers, and more again if the targets are noisy.",
     )
     gate_alpha: float | str = setting(
         default="auto",
         help='The penalty on the gates, with the targets z-scored. "auto" is 0.0005 times the '
-        "cube of the number of features, and at most 1; for experts with hidden layers, 20 "
-        "times that.",
+        "cube of the number of features, up to 1. It is 20 times that for experts with hidden "
+        "layers, and more again if the targets are noisy.",
     )
     max_iter: int = setting(default=300)
     tol: float | None = setting(default=1e-5)

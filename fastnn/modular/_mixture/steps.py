@@ -9,6 +9,7 @@ import numpy as np
 from fastnn._base.types import Array
 from fastnn._engine.columns import softmax, stacked, take
 from fastnn._kernels.ops import Activation, Buffer
+from fastnn._rules.experts import with_zeros
 
 
 def record_layers(x: Buffer, layers: Sequence[Array], hidden: Activation) -> Buffer:
@@ -19,9 +20,7 @@ def record_layers(x: Buffer, layers: Sequence[Array], hidden: Activation) -> Buf
 
 
 def record_softmax(logits: Buffer, n_networks: int) -> Buffer:
-    """A choice between two has one logit, that of the second."""
-    if logits.columns == n_networks:
-        logits = take(logits, np.c_[np.full(n_networks, -1), np.arange(n_networks)])
+    logits = with_zeros(logits, n_networks)
     return softmax(logits, logits.columns // n_networks)
 
 
