@@ -30,13 +30,24 @@ def not_finite(dtype: np.dtype[Any]) -> ValueError:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Engine:
     """Where, and in what precision, steps run."""
 
     backend: Backend
     n_threads: int | None
     dtype: np.dtype[Any]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Engine) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        own = self.backend
+        return own.name, own.instruction_set, own.precision, own.card, self.n_threads, self.dtype
 
     def record(
         self, feed: Feed, rule: Rule, batch_rows: int, optimizer: Optimizer | None = None

@@ -6,7 +6,8 @@ a new step wherever a value changes from one to the other.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,10 +23,11 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.run import Run
 from fastnn._engine.step import Step
 from fastnn._kernels.arrays import all_finite, clear_frames_on_memory_error
-from fastnn._kernels.contract import Batches, Routine
+from fastnn._kernels.contract import Batches, Routine, Watched
 from fastnn._kernels.ops import Buffer, Source
 
 BATCH_ROWS = 128
+KEPT_FORMULAS = 8
 BLOCK_ELEMENTS = 2**23  # of all the tables between two steps, where those hold more than a batch
 
 
@@ -172,3 +174,30 @@ def run_routine(engine: Engine, routine: Routine, tables: list[Table], seed: int
             if not all_finite(table, engine.n_threads):
                 raise not_finite(routine.programs[0].dtype)
     return result
+
+
+def evaluate_formula(
+    engine: Engine, formula: Callable[..., Feed], table: Table, arrays: Sequence[Array]
+) -> Array:
+    """The rows of formula(feed, *arrays), by steps that are kept for any arrays laid out alike.
+
+    So the formula must be the same object in each call, and only hand its arrays to the steps.
+    """
+    given = table, *arrays
+    if all(type(own) is np.ndarray for own in given) and all(own.flags.forc for own in arrays):
+        layouts = [(own.shape, own.dtype, "C" if own.flags.c_contiguous else "F") for own in arrays]
+        prepared = _prepare_formula(engine, formula, table.shape[1], *layouts)
+        result = prepared and prepared.predict({"arrays": [*arrays]}, (table,), 0, True)
+        if result is not None:
+            return result
+    return engine.evaluate(formula(Feed.of(table), *arrays))
+
+
+@functools.lru_cache(KEPT_FORMULAS)
+def _prepare_formula(
+    engine: Engine, formula: Callable[..., Feed], width: int, *layouts: Any
+) -> Any:
+    """It is recorded on blank arrays, so that it holds none of a caller's."""
+    forward, blanks = Forward(np.empty((0, width))), [np.zeros(*own) for own in layouts]
+    routine = forward.routine(forward.read(formula(forward.rows, *blanks), engine.dtype))
+    return engine.backend.prepare(routine, Watched({"arrays": blanks}, {}, ()), engine.n_threads)

@@ -16,8 +16,6 @@ from fastnn._engine.feed import Feed
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.fingerprints import fingerprint
-from fastnn._estimator.kept import kept_by
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._rules.boltzmann import partition
 from fastnn._rules.boltzmann.annealing import Annealed, schedule
@@ -79,12 +77,8 @@ class ChainedModel(WhitenedModel):
         return partition.forward(chains.log_weights)
 
     def _log_partition_of(self, effort: float = 1.0) -> float:
-        key, kept = fingerprint(self.seed_, self._parameters(), effort), kept_by(self)
-        known = kept.get(LogPartition, (None, 0.0))
-        if known[0] != key:
-            size = {"n_chains": int(CHAINS * effort), "n_steps": int(TEMPERATURES * effort)}
-            known = kept[LogPartition] = key, self.log_partition(**size).value
-        return known[1]
+        size = {"n_chains": int(CHAINS * effort), "n_steps": int(TEMPERATURES * effort)}
+        return self.log_partition(**size).value
 
     def _anneal(self, count: int, betas: Array, rng: np.random.Generator) -> Annealed:
         width, engine = self.filters_.shape[1], self._fitted_engine()

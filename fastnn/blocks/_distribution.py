@@ -40,14 +40,14 @@ from fastnn._rules.boltzmann.partition import LogPartition
 from fastnn._rules.boltzmann.tempering import complete
 from fastnn._rules.settings import check_settings
 from fastnn.blocks._block import TiedBlock
-from fastnn.blocks._draws import Draws
+from fastnn.blocks._draws import Draws, seed_from
 
 LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
     lambda v: isinstance(v, LogPartition), "what log_partition returns"
 )
+START = Question("_record_start", "_read_start")
 SWEEP = Question("_record_sweep", "_read_start")
 FREE_ENERGY = Question("_record_free_energy", "_read_whole_rows")
-KNOWN = "known"
 ODD_STRIDE = 0x9E3779B97F4A7C15  # between the seeds of a model's calls
 FAILED_SHARE, FEWEST_JUDGED = 0.05, 100  # of the samples, in effective chains; and samples
 
@@ -145,22 +145,32 @@ class Distribution(TiedBlock, Draws):
         self._scale(feed)  # for its checks
         return feed
 
+    def _record_start(self, forward: Forward, feed: Feed) -> Buffer:
+        return forward.read(self._whole(self._inputs(feed)), self.components_.dtype)
+
     def _record_sweep(self, forward: Forward, feed: Feed) -> Buffer:
-        v = forward.read(self._whole(self._inputs(feed)), self.components_.dtype)
+        v = self._record_start(forward, feed)
         return Machine(v.step, self._model).sweep(v)
 
     @on_snapshot
     def _run_sweeps(self, X: Any, n_steps: int, clamped: Any, random_state: Any) -> Array:
         check_settings(n_steps=n_steps)
-        feed, engine = self._read_start(X), self._fitted_engine()
-        states, shape = engine.evaluate(self._whole(self._inputs(feed))), feed.tables[0].shape
-        held = None if clamped is None else read_mask(self, clamped, shape, "clamped")
-        units = None if held is None else self._by_unit(held, False)
-        run_chains(engine, self._model, states, n_steps, self._sampler(random_state), units)
-        table = self._table_of(states)
-        if held is not None:  # scaling rounds, and may clip
-            np.copyto(table, dense(feed.tables[0]), where=held)
+        if clamped is None:
+            return self._unscale(self._advance(self._answer(START, X), n_steps, random_state))
+        feed = self._read_start(X)
+        (given,), inputs = feed.tables, self._whole(self._inputs(feed))
+        held = read_mask(self, clamped, given.shape, "clamped")
+        states, units = self._fitted_engine().evaluate(inputs), self._by_unit(held, False)
+        table = self._table_of(self._advance(states, n_steps, random_state, units))
+        np.copyto(table, dense(given), where=held)  # scaling rounds, and may clip
         return self._present(table)
+
+    def _advance(
+        self, states: Array, n_steps: int, random_state: Any, clamped: Array | None = None
+    ) -> Array:
+        engine, rng = self._fitted_engine(), self._sampler(random_state)
+        run_chains(engine, self._model, states, int(n_steps), rng, clamped, kept=kept_by(self))
+        return states
 
     @on_snapshot
     def sample(
@@ -225,7 +235,7 @@ class Distribution(TiedBlock, Draws):
     def _next_seed(self, random_state: Any) -> int:
         """Making a generator would take longer than a small sweep."""
         if random_state is not None or not self.__sklearn_is_fitted__():
-            return draw_seed(np.random.default_rng(draw_seed(random_state)))
+            return draw_seed(np.random.default_rng(seed_from(random_state)))
         return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
 
     def _noise(self, count: int, rng: np.random.Generator) -> Array:
@@ -243,14 +253,7 @@ class Distribution(TiedBlock, Draws):
         return known[Route]
 
     def _known(self) -> dict[Any, Any]:
-        """What has been found out about these weights, which a fit or their owner may change."""
-        arrays = *self._parameters(), self.mixture_means_
-        placement = self.seed_, self.backend, self.precision
-        copies, known = kept_by(self).get(KNOWN, (None, {}))
-        if copies != [placement, *(array.ravel("K").data for array in arrays)]:
-            copies, known = [placement, *(bytearray(array.ravel("K")) for array in arrays)], {}
-            self._kept[KNOWN] = copies, known
-        return known
+        return self._known_of(*self._parameters(), self.mixture_means_)
 
     # Likelihood
 

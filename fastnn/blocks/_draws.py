@@ -1,16 +1,34 @@
-"""The random numbers of a fitted model's calls."""
+"""The random numbers of a fitted model's calls, and what those have found out."""
 
 from __future__ import annotations
 
 import itertools
+import threading
 from typing import Any
 
 import numpy as np
 
+from fastnn._base.types import Array
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.validation import draw_seed
 
-DRAWS = "draws"
+DRAWS, KNOWN = "draws", "known"
+
+
+class _Seeder(threading.local):
+    """Making a `RandomState` takes ten times as long as seeding one."""
+
+    def __init__(self) -> None:
+        self._state = np.random.RandomState(0)
+
+    def __call__(self, random_state: Any) -> int:
+        if type(random_state) is not int or not 0 <= random_state < 2**32:
+            return draw_seed(random_state)
+        self._state.seed(random_state)
+        return draw_seed(self._state)
+
+
+seed_from = _Seeder()
 
 
 class Draws:
@@ -18,6 +36,8 @@ class Draws:
 
     seed_: Any
     n_draws_: Any
+    backend: Any
+    precision: Any
 
     def _begin_draws(self) -> None:
         self.n_draws_ = 0
@@ -38,5 +58,14 @@ class Draws:
     def _repeatable(self, random_state: Any) -> np.random.Generator:
         """For a call that gives the same answer each time."""
         return np.random.default_rng(
-            [self.seed_, 0, 2] if random_state is None else draw_seed(random_state)
+            [self.seed_, 0, 2] if random_state is None else seed_from(random_state)
         )
+
+    def _known_of(self, *arrays: Array) -> dict[Any, Any]:
+        """What has been found out about these arrays, which a fit or their owner may change."""
+        placement = self.seed_, self.backend, self.precision, [own.strides for own in arrays]
+        copies, known = kept_by(self).get(KNOWN, (None, {}))
+        if copies != [placement, *(array.ravel("K").data for array in arrays)]:
+            copies, known = [placement, *(bytearray(array.ravel("K")) for array in arrays)], {}
+            kept_by(self)[KNOWN] = copies, known
+        return known

@@ -67,9 +67,12 @@ class ProductOfStudentT(WhitenedModel):
         return float(each.sum() - np.linalg.slogdet(self.filters_.astype(np.float64))[1])
 
     def _draw(self, count: int, n_steps: int, rng: np.random.Generator) -> Array:
-        shapes = np.exp(self.log_shapes_, dtype=np.float64)
-        inputs = rng.standard_t(2 * shapes, (count, len(shapes))) / np.sqrt(shapes)
-        return np.linalg.solve(self.filters_, (inputs - self.intercept_hidden_).T).T
+        """Student's t by Bailey's (1994) polar method, which needs no rejection."""
+        size, shapes = (count, len(self.filters_)), np.exp(self.log_shapes_, dtype=np.float64)
+        radii = np.sqrt(2 * np.expm1(rng.standard_exponential(size) / shapes))
+        inputs = radii * np.cos(math.tau * rng.random(size, self.filters_.dtype))
+        mixing = self._once("mixing", lambda: np.linalg.inv(self.filters_.T.astype(np.float64)))
+        return (inputs - self.intercept_hidden_) @ mixing
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

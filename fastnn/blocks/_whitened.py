@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -82,7 +83,8 @@ class WhitenedModel(Unsupervised, Draws):
     @on_snapshot
     def score_samples(self, X: Any) -> Array:
         """Each row's log-density, in the units of X."""
-        return self._answer(COSTS, X)[:, 0] + self._log_constant - self._log_partition_of()
+        scores = self._answer(COSTS, X)[:, 0]
+        return scores + self._once("constant", self._log_constant_of)
 
     @on_snapshot
     def sample(self, n_samples: int = 1, n_steps: int = 300, *, random_state: Any = None) -> Array:
@@ -93,9 +95,17 @@ class WhitenedModel(Unsupervised, Draws):
         check_is_fitted(self)
         check_settings(n_samples=n_samples, n_steps=n_steps)
         rng, count = self._sampler(random_state), int(n_samples)
-        whitened = rng.standard_normal((count, self.n_features_in_))
-        whitened[:, : self.filters_.shape[1]] = self._draw(count, int(n_steps), rng)
-        return self.scaler_.inverse_transform(np.linalg.solve(self.whitening_.T, whitened.T).T)
+        others = rng.standard_normal((count, self.n_features_in_ - self.filters_.shape[1]))
+        whitened = np.hstack([self._draw(count, int(n_steps), rng), others])
+        colouring = self._once("colouring", lambda: np.linalg.inv(self.whitening_))
+        return self.scaler_.inverse_transform(whitened @ colouring)
+
+    def _once(self, name: str, find: Callable[[], Any]) -> Any:
+        """What follows from the parameters, for as long as they stay the same."""
+        known = self._known_of(*self._parameters(), self.whitening_, self.scaler_.scale)
+        if name not in known:
+            known[name] = find()
+        return known[name]
 
     @property
     def _arrays(self) -> dict[str, Array]:
@@ -116,11 +126,11 @@ class WhitenedModel(Unsupervised, Draws):
     def _n_weights(self) -> int:
         return self.n_features_in_**2
 
-    @property
-    def _log_constant(self) -> float:
+    def _log_constant_of(self, effort: float = 1.0) -> float:
+        """What makes a row's score its log-density."""
         n_others = self.n_features_in_ - self.filters_.shape[1]
         jacobian = np.log(self.scaler_.scale).sum() + np.log(np.hypot.reduce(self.whitening_)).sum()
-        return float(jacobian) - n_others / 2 * math.log(math.tau)
+        return float(jacobian) - n_others / 2 * math.log(math.tau) - self._log_partition_of(effort)
 
     def _whiten(self, scaled: Feed) -> Feed:
         return Dense(self._leading).after(scaled)
@@ -184,8 +194,8 @@ class WhitenedModel(Unsupervised, Draws):
             scores = self._inputs(extras.held_out).through(self._row_scores, 1)
 
             def measure() -> float:
-                mean = self._engine(np.float64).evaluate(scores).mean() + self._log_constant
-                return float(mean - self._log_partition_of(effort=0.1))
+                mean = self._engine(np.float64).evaluate(scores).mean()
+                return float(mean + self._log_constant_of(effort=0.1))
 
             judge = ScoreCurve(self, measure)
         self._train(self._whiten(scaled), self._rule(scaled), partial, judge, order=extras.order)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
+from functools import cache
 from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
@@ -16,8 +17,9 @@ from fastnn._base.checks import FLAG, check, integer
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, softmax
 from fastnn._engine.dense import Dense, Unpooled
+from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed, Scaler
-from fastnn._engine.forward import Forward
+from fastnn._engine.forward import Forward, evaluate_formula
 from fastnn._estimator import encoding
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Transformer
@@ -26,7 +28,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.fields import need, need_shapes
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.images import ImageReader
-from fastnn._estimator.kept import PREDICTION, TRANSFORM
+from fastnn._estimator.kept import PREDICTION, TRANSFORM, kept_by
 from fastnn._estimator.labels import distinct_labels, encode_labels, read_labels
 from fastnn._estimator.scaling import channel_range, clipped, identity, shared_units, unit_range
 from fastnn._estimator.tables import TableReader
@@ -182,24 +184,24 @@ class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator
         `y` is a class for them all, or one for each. With `means`, the last layer gives its
         means and not a draw. Each call draws anew, unless `random_state` is given.
         """
-        check_is_fitted(self)
+        engine = self._fitted_engine()
         check_settings(n_samples=n_samples, n_steps=n_steps)
         check("means", means, FLAG)
-        top, engine, width = self.top_, self._fitted_engine(), self._width_below_top
+        top, width = self.top_, self._width_below_top
         rng = top._sampler(random_state)
         states = top._noise(n_samples, rng)
         if y is not None or self.classes_ is not None:
             # From noise, a chain may fall into another class's basin and never leave.
             classes = self._starting_classes(y, len(states), rng)
             states[...] = draw_states(self.class_means_[classes], None, rng)
-        is_label = np.broadcast_to(np.arange(states.shape[1]) >= width, states.shape)
-        clamped = None if y is None else is_label
+        is_label = np.arange(states.shape[1]) >= width
+        clamped = None if y is None else np.broadcast_to(is_label, states.shape)
         rows = np.zeros_like(states)
-        run_chains(engine, top._model, states, int(n_steps), rng, clamped, means=rows)
+        run_chains(engine, top._model, states, int(n_steps), rng, clamped, rows, kept_by(self))
 
         rows, states = rows[:, :width], states[:, :width]
         for down in reversed(self._downs()):
-            rows = engine.evaluate(_going_down(down, states, rng))
+            rows = _going_down(engine, down, states, rng)
             is_real = down.activation == Activation.IDENTITY
             states = rng.normal(rows) if is_real else draw_states(rows, None, rng).view(np.uint8)
         varies = ~self.blocks_[0].is_constant_ if self._is_real else True
@@ -434,13 +436,19 @@ class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator
         need_shapes("class_means_", means, [(n_classes, n_visible)] if n_classes else [])
 
 
-def _going_down(layer: Any, states: Array, rng: np.random.Generator) -> Feed:
+@cache
+def _dense_layer(activation: Activation) -> Callable[[Feed, Array, Array], Feed]:
+    return lambda feed, weights, bias: Dense(weights, bias, activation).after(feed)
+
+
+def _going_down(engine: Engine, layer: Any, states: Array, rng: np.random.Generator) -> Array:
     """For filters, the unit that is on in a block is any of them."""
     if not layer.windows:
-        return layer.after(Feed.of(states))
+        arrays = layer.weights, layer.bias
+        return evaluate_formula(engine, _dense_layer(layer.activation), states, arrays)
     winners = Source(rng.integers(layer.windows.block_size, size=states.shape).astype(np.float32))
-    return Feed.of(states).through(
-        lambda step, h: layer(step, h, step.batch(winners)), len(layer.bias)
+    return engine.evaluate(
+        Feed.of(states).through(lambda s, h: layer(s, h, s.batch(winners)), len(layer.bias))
     )
 
 

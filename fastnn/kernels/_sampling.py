@@ -12,6 +12,7 @@ from fastnn._base.checks import FLAG, POSITIVE, check
 from fastnn._base.tables import require_unit_range
 from fastnn._base.types import Array, Table
 from fastnn._engine.feed import Feed
+from fastnn._engine.forward import evaluate_formula
 from fastnn._kernels.arrays import (
     clear_frames_on_memory_error,
     finite_range,
@@ -126,9 +127,12 @@ def free_energy(
     """
     placement = Placement(backend, n_threads, arrays=(X, W, b_hidden, b_visible))
     model = _model(placement, W, b_hidden, b_visible, check_input)
-    feed = Feed.of(_rows(placement, X, model, check_input))
-    energies = feed.through(lambda step, v: -Machine(step, model).log_marginal(v), 1)
-    return placement.engine(model.W.dtype).evaluate(energies)[:, 0]
+    engine, table = placement.engine(model.W.dtype), _rows(placement, X, model, check_input)
+    return evaluate_formula(engine, _free_energies, table, (model.W, model.c, model.b))[:, 0]
+
+
+def _free_energies(rows: Feed, W: Array, c: Array, b: Array) -> Feed:
+    return rows.through(lambda step, v: -Machine(step, Model(W, c, b)).log_marginal(v), 1)
 
 
 @takes_scalars

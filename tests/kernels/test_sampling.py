@@ -52,6 +52,22 @@ def test_free_energy_and_exact_log_z(backend, dtype):
     assert log_z == (pytest.approx(boltzmann.log_partition(*exact), 1e-12), 0)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("visible", [37, 900])
+def test_free_energy_reads_the_arrays_of_each_call(dtype, order, visible):
+    X, layer = start(dtype, visible=visible)
+    for factor in 1, 2:
+        own = [np.array(factor * array, order=order) for array in layer]
+        expected = boltzmann.free_energy(X, *(array.astype(float) for array in own))
+        assert_close([kernels.free_energy(X, *own)], [expected], dtype)
+    with pytest.raises(ValueError, match=r"\[0, 1\]"):
+        kernels.free_energy(2 * X, *own)
+    own[0][0] = np.nan
+    for check_input, match in (True, "W contains NaN"), (False, "not finite"):
+        with pytest.raises(ValueError, match=match):
+            kernels.free_energy(X, *own, check_input=check_input)
+
+
 @pytest.mark.parametrize(
     ("method", "has_rows"), [("ais", False), ("ais", True), ("reverse_ais", True)]
 )

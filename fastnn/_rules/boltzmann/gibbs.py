@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
-from fastnn._engine.run import Run, finish_together
+from fastnn._engine.run import FIRST_SLICE_WORK, STEP_OVERHEAD, Run, finish_together
 from fastnn._engine.step import Step
 from fastnn._kernels.arrays import to_host
 from fastnn._kernels.contract import Batches
-from fastnn._kernels.ops import Buffer
+from fastnn._kernels.ops import Buffer, Program
 from fastnn._rules.boltzmann.machine import Machine, Model
 
 PART_ENTRIES, PART_ROWS, PARTS_AT_A_TIME = 2**18, (256, 512), 16
+KEPT_WEIGHTS = 2**20
 SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
@@ -66,6 +67,17 @@ def repeat(engine: Engine, step: Step, n_steps: int, rng: np.random.Generator) -
     Run(engine, step.program(), Batches(1, 1, int(rng.integers(2**63))), n_steps).finish()
 
 
+def _record_sweep(
+    engine: Engine, model: Model, states: Array, means: Array | None, clamped: Array | None = None
+) -> Program:
+    step = Step(engine.dtype, batch_rows=1)
+    v = step.state(states, sparse=True)
+    Machine(step, model).sweep(v, None if means is None else step.state(means), into=v)
+    if clamped is not None:
+        Clamp.of(step, states, clamped)(v)
+    return step.program()
+
+
 def advance_chains(
     engine: Engine,
     model: Model,
@@ -83,15 +95,12 @@ def advance_chains(
     gap = len(steps) // (1 if record is None else len(record))
 
     def start(rows: slice) -> Run:
-        step = Step(engine.dtype, batch_rows=1)
-        v = step.state(states[rows], sparse=True)
-        Machine(step, model).sweep(v, None if means is None else step.state(means[rows]), into=v)
-        if clamped is not None:
-            Clamp.of(step, states[rows], clamped[rows])(v)
+        own = (None if array is None else array[rows] for array in (means, clamped))
+        program = _record_sweep(engine, model, states[rows], *own)
         batches = Batches(
             gap, gap, (seed + rows.start * SEED_STRIDE) % 2**64, first_step=steps.start
         )
-        return Run(engine, step.program(), batches, len(steps) // gap)
+        return Run(engine, program, batches, len(steps) // gap)
 
     def note(parts: list[slice], runs: list[Run]) -> None:
         for rows, run in zip(parts, runs, strict=True):
@@ -103,6 +112,28 @@ def advance_chains(
         finish_together(runs, None if record is None else partial(note, parts, runs))
 
 
+class Sweeper:
+    """A few chains' sweep, kept assembled. It gives the bits that `advance_chains` does."""
+
+    def __init__(self, engine: Engine, model: Model, states: Array, has_means: bool) -> None:
+        self._engine, self._model, self._states = engine, model, np.zeros_like(states)
+        self._means = np.zeros_like(states) if has_means else None
+        program = _record_sweep(engine, model, self._states, self._means)
+        self._machine = engine.backend.assemble(program)
+        self._slice_steps = max(FIRST_SLICE_WORK // (program.work + STEP_OVERHEAD), 1)
+
+    def advance(self, states: Array, n_steps: int, seed: int, means: Array | None) -> None:
+        self._states[...] = states
+        self._machine.load()  # the weights too, which may have been edited
+        for first in range(0, n_steps, self._slice_steps):
+            count = min(self._slice_steps, n_steps - first)
+            self._engine.run_once(self._machine, Batches(count, count, seed, first_step=first))
+        self._machine.store()
+        states[...] = self._states
+        if means is not None:
+            means[...] = self._means
+
+
 def run_chains(
     engine: Engine,
     model: Model,
@@ -111,7 +142,17 @@ def run_chains(
     rng: np.random.Generator,
     clamped: Array | None = None,
     means: Array | None = None,
+    kept: dict[Any, Any] | None = None,
 ) -> None:
-    advance_chains(
-        engine, model, states, range(n_steps), int(rng.integers(2**63)), clamped, None, means
-    )
+    """A small job leaves its assembled sweep in `kept`, for the next that is like it."""
+    seed, is_small = int(rng.integers(2**63)), len(states) <= PART_ROWS[0]
+    is_small &= model.W.size + states.size <= KEPT_WEIGHTS and engine.backend.on_host
+    if kept is None or clamped is not None or not is_small:
+        advance_chains(engine, model, states, range(n_steps), seed, clamped, None, means)
+        return
+    key = engine, model.identity, states.shape, means is None
+    old_key, sweeper = kept.pop(Sweeper, (None, None))  # so no other thread has it meanwhile
+    if old_key != key:
+        sweeper = Sweeper(engine, model, states, means is not None)
+    sweeper.advance(states, n_steps, seed, means)
+    kept[Sweeper] = key, sweeper

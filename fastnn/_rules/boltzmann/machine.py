@@ -44,6 +44,14 @@ class Model:
         return self.windows.n_outputs * self.windows.block_size if self.windows else len(self.c)
 
     @property
+    def identity(self) -> tuple[Any, ...]:
+        """While it lives, steps that were recorded from it serve any model with the same."""
+        read = self.W, self.c, self.b, self.log_variance, *self.hidden_shape
+        studied = (own.tobytes() for own in (self.edges, self.log_variance) if own is not None)
+        kind = self.hidden, self.variance_bounds, self.reach, self.exact, self.windows
+        return *map(id, read), *studied, *kind
+
+    @property
     def exactly(self) -> Model:
         return replace(self, exact=True)
 

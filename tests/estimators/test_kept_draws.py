@@ -1,0 +1,85 @@
+"""Sweeps and normalising constants are kept between calls, and must follow their model."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import fastnn
+from fastnn._estimator.validation import draw_seed
+from fastnn._rules.boltzmann import gibbs
+from fastnn.blocks._draws import seed_from
+
+from ..support import assert_same_bits
+from .models import SHORT
+from .test_kept import holders
+
+X = np.random.default_rng(0).random((90, 20)).round()
+MACHINES = {
+    "binary": fastnn.RBM(24, **SHORT),
+    "drelu": fastnn.RBM(5, hidden="drelu", **SHORT),
+    "gaussian": fastnn.GaussianRBM(24, **SHORT),
+    "categorical": fastnn.CategoricalRBM(24, **SHORT),
+    "deep": fastnn.DeepBoltzmannMachine((24, 5), **SHORT),
+}
+MODELS = MACHINES | {
+    "belief": fastnn.DeepBeliefNetwork((20, 24), pretrain=fastnn.RBM(**SHORT), **SHORT),
+    "student": fastnn.ProductOfStudentT(explained_variance=1, **SHORT),
+    "spike and slab": fastnn.SpikeSlabRBM(4, explained_variance=0.2, **SHORT),
+}
+
+
+def draws(model, seed=0):
+    if hasattr(model, "gibbs"):
+        return [model.gibbs(X[:9], 5, random_state=seed)]
+    scores = [model.score_samples(X[:3])] if hasattr(model, "score_samples") else []
+    return [model.sample(9, 5, random_state=seed), *scores]
+
+
+@pytest.mark.parametrize("name", [*MACHINES, "belief"])
+def test_kept_sweeps_are_those_of_a_new_run(name, monkeypatch):
+    model = clone(MODELS[name]).fit(X)
+    draws(model, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(gibbs, "_record_sweep", None)
+        found = draws(model)
+    monkeypatch.setattr(gibbs, "FIRST_SLICE_WORK", 1)
+    assert_same_bits(draws(copy.copy(model)), found)
+    monkeypatch.setattr(gibbs, "KEPT_WEIGHTS", 0)
+    assert_same_bits(draws(model), found)
+
+
+@pytest.mark.usefixtures("brief_annealing")
+@pytest.mark.parametrize("name", MODELS)
+def test_every_edit_is_seen_by_the_next_draw(name):
+    model = clone(MODELS[name]).fit(X)
+    first = draws(model)
+    for holder, key in [*holders(model)]:
+        if key in ("start_scales_", "start_shares_"):  # log Z does not depend on them
+            continue
+        for is_in_place in True, False:
+            holder[key] = holder[key] if is_in_place else holder[key].copy("K")
+            holder[key] *= 0.8
+            assert_same_bits(draws(model), draws(copy.copy(model)))
+    assert not np.array_equal(draws(model)[0], first[0])
+
+
+def test_settings_and_transposes_are_seen():
+    rbm, student = (clone(MODELS[name]).fit(X) for name in ("gaussian", "student"))
+    for settings in {}, {"min_variance": 1e-4}, {"precision": "full"}, {"n_threads": 1}:
+        assert_same_bits(draws(rbm.set_params(**settings)), draws(copy.copy(rbm)))
+    draws(student)
+    student.filters_ = student.filters_.T
+    assert_same_bits(draws(student), draws(copy.copy(student)))
+
+
+def test_threads_share_no_chains_and_no_seeds():
+    model, seeds = clone(MODELS["gaussian"]).fit(X), range(200)
+    with ThreadPoolExecutor(4) as pool:
+        found = [*pool.map(lambda seed: draws(model, seed)[0], seeds)]
+    assert_same_bits(found, [draws(model, seed)[0] for seed in seeds])
+    assert all(seed_from(seed) == draw_seed(seed) for seed in (0, 7, 2**32 - 1))
+    with pytest.raises(ValueError, match="random_state"):
+        model.gibbs(X, 2, random_state=2**32)
