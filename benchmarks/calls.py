@@ -1,5 +1,6 @@
 """What the benchmarks of single calls share: their rows, their checks and their turns."""
 
+from bisect import bisect_left
 from functools import cache, partial
 
 import numpy as np
@@ -15,7 +16,9 @@ TURN_SECONDS = 0.03
 QUICK = Pace(rounds=3, pause_seconds=0.08)  # for the many rows of test_wide_*.py
 SEEDED = {"random_state": 0, **NATIVE}
 BRIEF = {"max_iter": 1, **SEEDED}
-PARTS = {"hidden_layer_sizes": 48, "weight_decay": 0.0, **BRIEF}
+# A table's bins would make it another network than the one that is named.
+PLAIN = {"standardize": True, **BRIEF}
+PARTS = {"hidden_layer_sizes": 48, "weight_decay": 0.0, **PLAIN}
 MACHINES = {
     "48 × 24": (48, 24, 0.5),
     "600 × 150": (600, 150, 0.5),
@@ -64,6 +67,18 @@ def machine(name):
     for attribute in "components_", "intercept_hidden_", "intercept_visible_":
         getattr(peer, attribute)[...] = getattr(model, attribute)
     return X, model, peer, jax_calls.on_device(*model._parameters())
+
+
+def fewest(suffice, most):
+    """The count at which `suffice` first holds, by doubling and then halving. It is at most `most`."""
+    high = 1
+    while high < most and not suffice(high):
+        high *= 2
+    return (
+        bisect_left(range(most), True, high // 2 + 1, min(high, most), key=suffice)
+        if high > 1
+        else 1
+    )
 
 
 def repeated(calls, check):

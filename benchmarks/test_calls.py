@@ -14,8 +14,20 @@ import fastnn
 from fastnn._cli.bench.peers import jax_calls, jax_mlp, ort_networks, torch_sparse
 from fastnn._cli.bench.timing import Contender, Pace
 
-from . import N_THREADS, NATIVE
-from .calls import BRIEF, MACHINES, PARTS, agrees_with, in_jax, labels, machine, on, repeated, rows
+from . import N_THREADS, NATIVE, jax_predictions
+from .calls import (
+    BRIEF,
+    MACHINES,
+    PARTS,
+    PLAIN,
+    agrees_with,
+    in_jax,
+    labels,
+    machine,
+    on,
+    repeated,
+    rows,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ROWS, FEW_ROWS = [1, 8, 100, 1000, 20_000], [1, 8, 100]
@@ -26,16 +38,29 @@ NETWORKS = {  # the widths, and the share of the input that is not zero
     "1500-1024-1024-10": ((1500, 1024, 1024, 10), 1),
     "900-400-200-10, 15% non-zero": ((900, 400, 200, 10), 0.15),
 }
-MODULAR = {
-    "Ensemble": partial(fastnn.EnsembleClassifier, n_estimators=7, **PARTS),
-    "Ensemble of subspaces, Bayes": partial(
-        fastnn.EnsembleClassifier, diversity="subspace", combiner="bayes", cv=2, **PARTS
+MODULAR = {  # the model and its peer
+    "Ensemble": (fastnn.EnsembleClassifier(n_estimators=7, **PARTS), jax_predictions.committee),
+    "Ensemble of subspaces, Bayes": (
+        fastnn.EnsembleClassifier(diversity="subspace", combiner="bayes", cv=2, **PARTS),
+        jax_predictions.bayesian_votes,
     ),
-    "Negative correlation": partial(fastnn.NegativeCorrelationRegressor, 6, **PARTS),
-    "Clustered": partial(fastnn.ClusteredModularClassifier, 3, clusterer="kmeans", **PARTS),
-    "Min-max": partial(fastnn.MinMaxClassifier, max_module_samples=300, **PARTS),
-    "Mixture of experts": partial(fastnn.MixtureOfExpertsClassifier, (2, 3), **BRIEF),
-    "Tree": partial(fastnn.SelfGeneratingClassifier, max_depth=4, prune=False, **PARTS),
+    "Negative correlation": (
+        fastnn.NegativeCorrelationRegressor(6, **PARTS),
+        jax_predictions.committee,
+    ),
+    "Clustered": (
+        fastnn.ClusteredModularClassifier(3, clusterer="kmeans", **PARTS),
+        jax_predictions.clustered,
+    ),
+    "Min-max": (fastnn.MinMaxClassifier(max_module_samples=300, **PARTS), jax_predictions.min_max),
+    "Mixture of experts": (
+        fastnn.MixtureOfExpertsClassifier((2, 3), **PLAIN),
+        jax_predictions.mixture,
+    ),
+    "Tree": (
+        fastnn.SelfGeneratingClassifier(max_depth=4, prune=False, **PARTS),
+        jax_predictions.tree,
+    ),
 }
 
 
@@ -57,8 +82,7 @@ def network(name):
     )
     layers = [[W, b, "Relu"] for W, b in zip(model.coefs_, model.intercepts_, strict=True)]
     # The peer gets the scaling for nothing, folded into its weights.
-    layers[0][0] = model.scaler_.gain[:, None] * layers[0][0]
-    layers[0][1] = layers[0][1] - model.scaler_.shift @ layers[0][0]
+    layers[0][:2] = jax_predictions.folded(*layers[0][:2], model.scaler_)
     layers[-1][2] = "Softmax" if outputs > 1 else "Identity"
     if outputs == 1:
         unit, (W, b, _) = model.target_scaler_, layers[-1]
@@ -90,19 +114,20 @@ def test_transform(race_calls, name, n_rows):
 @cache
 def modular(name):
     X = rows(ROWS[-1], 20)
-    model = MODULAR[name]()
+    model, peer = MODULAR[name]
     method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
     model.fit(X[:2000], labels(X[:2000], 8))
     exports = (fastnn.to_onnx(model, dtype=dtype) for dtype in ("float32", "float64"))
-    return X, getattr(model, method), *(ort_networks.session(e, N_THREADS, method) for e in exports)
+    sessions = (ort_networks.session(own, N_THREADS, method) for own in exports)
+    return X, getattr(model, method), *sessions, jax_predictions.in_forms(peer, model)
 
 
 @pytest.mark.parametrize("n_rows", ROWS)
 @pytest.mark.parametrize("name", MODULAR)
 def test_modular(race_calls, name, n_rows):
-    X, ours, single, double = modular(name)
+    X, ours, single, double, forms = modular(name)
     X, wide = X[:n_rows], X[:n_rows].astype(np.float64)
-    calls = on(X, fastnn=ours, its_float32_export=single) | on(wide, its_export=double)
+    calls = on(X, fastnn=ours, its_float32_export=single, **forms) | on(wide, its_export=double)
     race_calls(name, n_rows, calls, agrees_with(double(wide)))
 
 

@@ -15,8 +15,8 @@ from sklearn.neighbors import KNeighborsClassifier
 import fastnn
 from fastnn._cli.bench.peers import jax_calls, ort_networks
 
-from . import N_THREADS, jax_fits
-from .calls import BRIEF, PARTS, QUICK, SEEDED, agrees_with, in_jax, labels, on, rows
+from . import N_THREADS, jax_fits, jax_predictions
+from .calls import BRIEF, PARTS, PLAIN, QUICK, SEEDED, agrees_with, in_jax, labels, on, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ROWS = [1, 60, 10_000]
@@ -37,14 +37,29 @@ def in_runtime(layers, scaler=None):
     """A plain graph, which gets any scaling for nothing, folded into its weights."""
     (W, b, unit), *rest = layers
     if scaler:
-        W = scaler.gain[:, None] * W
-        b = b - scaler.shift @ W
+        W, b = jax_predictions.folded(W, b, scaler)
     return ort_networks.session(ort_networks.plain_graph([(W, b, unit), *rest]), N_THREADS)
 
 
 def by_export(model, method):
     export = fastnn.to_onnx(model, dtype="float32")
     return {"its float32 export": ort_networks.session(export, N_THREADS, method)}
+
+
+def by_stacking(peer):
+    return lambda model, method: by_export(model, method) | jax_predictions.in_forms(peer, model)
+
+
+@jax.jit
+def _shrunk(W, b, gain, threshold, X):
+    return gain * ((sums := X @ W + b) - sums.clip(-threshold, threshold))
+
+
+def by_shrinkage(model, method):
+    layer = model._encoder()
+    W, b = jax_predictions.folded(layer.weights, layer.bias, model.scaler_)
+    arrays = jax_calls.on_device(W, b, layer.gain, layer.threshold)
+    return by_export(model, method) | {"JAX": in_jax(_shrunk, *arrays)}
 
 
 def by_blocks(model, _):
@@ -62,6 +77,10 @@ def by_layers(model, _, last="Identity"):
     units = ["Relu"] * (depth - 1) + [last]
     layers = zip(model.coefs_[:depth], model.intercepts_[:depth], units, strict=True)
     return {"ONNX Runtime": in_runtime(layers, model.scaler_)}
+
+
+def by_export_and_layers(model, method):
+    return by_export(model, method) | by_layers(model, method)
 
 
 def by_posterior(model, method):
@@ -82,28 +101,55 @@ def by_categories(model, _):
 
 
 MODELS = {  # the model, its columns, its method and its peers
-    "7 × 20-48-1": [(fastnn.EnsembleRegressor(n_estimators=7, **PARTS), 20, "predict", by_export)],
+    "7 × 20-48-1": [
+        (
+            fastnn.EnsembleRegressor(n_estimators=7, **PARTS),
+            20,
+            "predict",
+            by_stacking(jax_predictions.committee),
+        )
+    ],
     "2 × 3 experts": [
-        (fastnn.MixtureOfExpertsRegressor((2, 3), **BRIEF), 20, "predict", by_export)
+        (
+            fastnn.MixtureOfExpertsRegressor((2, 3), **PLAIN),
+            20,
+            "predict",
+            by_stacking(jax_predictions.mixture),
+        )
     ],
     "depth 4": [
         (
             fastnn.SelfGeneratingRegressor(max_depth=4, prune=False, **PARTS),
             20,
             "predict",
-            by_export,
+            by_stacking(jax_predictions.tree),
         )
     ],
     "6 × 20-48-8": [
-        (fastnn.NegativeCorrelationClassifier(6, **PARTS), 20, "predict_proba", by_export)
+        (
+            fastnn.NegativeCorrelationClassifier(6, **PARTS),
+            20,
+            "predict_proba",
+            by_stacking(jax_predictions.committee),
+        )
     ],
     "3 views of 30": [
-        (fastnn.ProductOfExpertsClassifier(3, **PARTS), 90, "predict_proba", by_export),
-        (fastnn.ProductOfExpertsRegressor(3, **PARTS), 90, "predict", by_export),
+        (
+            fastnn.ProductOfExpertsClassifier(3, **PARTS),
+            90,
+            "predict_proba",
+            by_stacking(jax_predictions.product),
+        ),
+        (
+            fastnn.ProductOfExpertsRegressor(3, **PARTS),
+            90,
+            "predict",
+            by_stacking(jax_predictions.product),
+        ),
     ],
     "350 × 140": [
         (fastnn.AutoEncoder(140, **BRIEF), 350, "transform", by_blocks),
-        (fastnn.PSD(140, **BRIEF), 350, "transform", by_export),
+        (fastnn.PSD(140, **BRIEF), 350, "transform", by_shrinkage),
     ],
     "70 × 110": [
         (fastnn.GaussianRBM(110, **BRIEF), 70, "transform", by_blocks),
@@ -118,7 +164,7 @@ MODELS = {  # the model, its columns, its method and its peers
     ],
     "120-90-40-6": [
         (fastnn.DeepAutoEncoder((90, 40, 6), **BRIEF), 120, "transform", by_layers),
-        (fastnn.SiameseNetwork((90, 40, 6), **BRIEF), 120, "transform", by_export),
+        (fastnn.SiameseNetwork((90, 40, 6), **PLAIN), 120, "transform", by_export_and_layers),
     ],
 }
 CASES = {
