@@ -17,8 +17,10 @@ from fastnn._engine.feed import Feed
 from fastnn._estimator.holdout import LossMeter
 from fastnn._estimator.loop import Progress
 from fastnn._estimator.stopping import StoppingRules
+from fastnn._kernels.ops import Cost
 from fastnn._rules.network import Network, Targets
 from fastnn.deep._curvature import NormalEquations, assign, flatten
+from fastnn.deep._noise import noise_bound
 
 MOST_WEIGHTS = 10_000  # biases included; two matrices of that order take 1.6 GB
 # Both are shares of the curvature's largest entry.
@@ -26,6 +28,9 @@ FIRST_DAMPING, LEAST_DAMPING = 1e-1, 1e-15
 # For an automatic decay. Far from a minimum the evidence says little, so it moves gradually.
 FIRST_PENALTY, SETTLING, LEAST_CHANGE, MOST_CHANGE = 0.1, 5, 0.05, 3.0
 LEAST_DECAY, MOST_DECAY = 1e-14, 1e3
+NOISE_MARGIN = 1.5  # over a bound that is itself an estimate
+# Of the first prior. A curve in one input needs large weights, which in many would fit the noise.
+PRECISION_PER_PAIR, MOST_PRECISION = 0.15, 15.0
 
 
 def require_few_weights(shapes: Sequence[tuple[int, int]]) -> None:
@@ -75,7 +80,14 @@ class Marquardt:
         self._measure = LossMeter(engine, feed, targets, self._trial)
         self._is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
         self._adapts_from, self._n_rows, self._cost = adapts_from, feed.n_rows, targets.cost
-        decay = float(weight_decay) or (adapts_from is not None) * FIRST_PENALTY / feed.n_rows
+        decay, self._most_noise = float(weight_decay), math.inf
+        if adapts_from is not None:
+            penalty = FIRST_PENALTY
+            if self._cost == Cost.SQUARED_ERROR and (bound := noise_bound(engine, feed, targets)):
+                # Or a slow start passes for noise, and the decay grows until a constant is left.
+                self._most_noise = NOISE_MARGIN * bound
+                penalty = bound * min(PRECISION_PER_PAIR * feed.n_features**2, MOST_PRECISION)
+            decay = decay or penalty / feed.n_rows
         self._rounding = float(np.finfo(engine.dtype).eps)
         self.point = self._visit(flatten(coefs, biases), damping, decay)
         self.losses: list[float] = []
@@ -148,7 +160,7 @@ class Marquardt:
         noise = 1.0
         if not self._cost.is_for_classes:
             n_free = self._n_rows * len(self._trial.intercepts[-1]) - n_fixed
-            noise = 2 * here.loss * self._n_rows / max(n_free, 1)
+            noise = min(2 * here.loss * self._n_rows / max(n_free, 1), self._most_noise)
         decay = n_fixed * noise / (self._n_rows * size)
         decay = min(
             max(decay, here.decay / MOST_CHANGE, LEAST_DECAY), here.decay * MOST_CHANGE, MOST_DECAY

@@ -191,3 +191,16 @@ def test_other_estimators_refuse_it():
     for block in RBM(), AutoEncoder(), PSD():
         with pytest.raises(ValueError, match="solver must be"):
             block.set_params(solver="lm").fit(X)
+
+
+def test_the_automatic_decay_does_not_take_a_fast_wave_for_noise():
+    x = np.linspace(-3, 3, 200)[:, None]
+    y = np.sin(7 * x[:, 0])
+    model = DeepRegressor(30, activation="tanh", solver="lm", random_state=0)
+    assert model.fit(x, y).score(x, y) > 0.9
+
+
+def test_the_automatic_decay_does_not_learn_pure_noise():
+    X, y = np.split(np.random.default_rng(0).normal(size=(600, 6)), [5], axis=1)
+    model = DeepRegressor(20, activation="tanh", solver="lm", random_state=0)
+    assert model.fit(X[:100], y[:100]).score(X[100:], y[100:]) > -0.3
