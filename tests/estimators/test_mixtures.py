@@ -289,7 +289,7 @@ def test_errors_name_the_cause():
         with pytest.raises(ValueError, match=match):
             model.fit(X, y).log_density(X, labels)
     model, X, y = problem("two outputs")
-    with pytest.raises(ValueError, match="1 outputs, not 2"):
+    with pytest.raises(ValueError, match="fitted on 2 outputs, but y has 1"):
         model.fit(X, y).bic(X, y[:, 0])
 
 
@@ -328,3 +328,13 @@ def test_intervals_cover_new_rows_however_few_were_fitted(shape):
         return np.mean(np.abs(y[n:] - mean) < 1.96 * deviation)
 
     assert 0.9 <= np.mean([*map(coverage, range(4))]) < 0.995
+
+
+@pytest.mark.parametrize(("bend", "n_experts"), [(np.abs, 2), (np.positive, 1)])
+def test_few_rows_get_a_second_expert_only_if_it_is_far_better(bend, n_experts):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (400, 5))
+    y = bend(X[:, 0]) + rng.normal(0, 0.05, 400)
+    model = MixtureOfExpertsRegressor(random_state=0).fit(X[:100], y[:100])
+    assert model.n_experts_ == n_experts
+    assert model.score(X[100:], y[100:]) > 0.9

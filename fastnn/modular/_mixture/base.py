@@ -165,11 +165,20 @@ class MixtureOfExperts(FittedMixture):
                 factor * self._auto_alpha() if alpha == "auto" else float(alpha)
                 for alpha in (self.alpha, self.gate_alpha)
             )
-            multistart, best = self._run_em(data, branching, rng, trainer)
-            self._keep(best)
-            logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
-            self.log_likelihood_ = float(data.weights @ logs) * unit
-            self._measure_errors(data, branching, rng, trainer)
+            self._fit_experts(data, branching, rng, trainer)
+        self.log_likelihood_ *= unit
+
+    def _fit_experts(
+        self,
+        data: MixtureData,
+        branching: tuple[int, ...],
+        rng: np.random.Generator,
+        trainer: MemberTrainer,
+    ) -> None:
+        multistart, best = self._run_em(data, branching, rng, trainer)
+        self._keep(best)
+        logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
+        self.log_likelihood_ = float(data.weights @ logs)
         self.converged_ = multistart.has_converged(best)
         self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
 
@@ -209,15 +218,6 @@ class MixtureOfExperts(FittedMixture):
             multistart = replace(multistart, m_step=self._m_step(data, branching, rng, trainer))
             best = multistart.winner([best.moved_to(multistart.m_step)], trainer.pool)
         return multistart, best
-
-    def _measure_errors(
-        self,
-        data: MixtureData,
-        branching: tuple[int, ...],
-        rng: np.random.Generator,
-        trainer: MemberTrainer,
-    ) -> None:
-        """Once the model is fitted, find what it needs to know of its errors on new rows."""
 
     def _statistical_weights(self, weights: Array | None, y: Array) -> Array | None:
         return weights  # as copies of the rows would have

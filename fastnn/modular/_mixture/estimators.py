@@ -20,7 +20,7 @@ from fastnn.modular._mixture.errors import left_out_variances
 from fastnn.modular._mixture.experts import Categorical, Gaussian, MixtureData
 from fastnn.modular._mixture.linear import normalise
 
-ROWS_PER_WEIGHT = 10
+ROWS_PER_WEIGHT, FEWEST_ROWS_PER_WEIGHT = 10, 3
 AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows can be trusted
 N_FOLDS, ENOUGH_HELD_OUT = 4, 500
 
@@ -65,7 +65,8 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         default="auto",
         kw_only=False,
         help='As in `MixtureOfExpertsClassifier`, but "auto" goes down to 2, and further if an '
-        "expert would have under ten rows for each of its parameters.",
+        "expert would have under ten rows for each of its parameters. Where that leaves one linear "
+        "expert, two are kept if they halve its error.",
     )
     n_init: int | str = setting(
         default="auto",
@@ -103,7 +104,8 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         ----------
         X : array-like or sparse matrix of shape (n, n_features)
         return_std : bool, default=False
-            Also return the standard deviation: the experts' errors and their disagreement.
+            Also return the standard deviation: the experts' errors and their disagreement. It
+            does not grow beyond the range of the training rows, where the mean levels off.
 
         Returns
         -------
@@ -128,6 +130,27 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         disagreement = np.square(means - self._mixed(design, means).T)
         return self._mixed(design, self.error_variances_[..., None] + disagreement)
 
+    def _claimed_squares(self, data: MixtureData) -> Array:
+        return np.average(self._variance(data.design), axis=0, weights=data.weights)
+
+    def _fit_experts(
+        self,
+        data: MixtureData,
+        branching: tuple[int, ...],
+        rng: np.random.Generator,
+        trainer: MemberTrainer,
+    ) -> None:
+        super()._fit_experts(data, branching, rng, trainer)
+        self._measure_errors(data, branching, rng, trainer)
+        is_one_line = self.n_experts_ == 1 and not layer_sizes(self.hidden_layer_sizes)
+        has_rows = len(data.weights) >= FEWEST_ROWS_PER_WEIGHT * 2 * (self._n_inputs + 2)
+        if is_one_line and has_rows and isinstance(self.n_experts, str):
+            # So few rows make a second expert a risk, which only a far better fit is worth.
+            pair = copy.copy(self)
+            pair._fit_experts(data, (2,), rng, trainer)
+            if pair._claimed_squares(data).sum() < self._claimed_squares(data).sum() / 2:
+                vars(self).update(vars(pair))
+
     def _measure_errors(
         self,
         data: MixtureData,
@@ -146,8 +169,7 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
             # A network has no formula for leaving a row out.
             squares = self._held_out_squares(data, branching, rng, trainer)
             shares = np.average(self._shares(data.design), axis=1, weights=data.weights)
-            claimed = np.average(self._variance(data.design), axis=0, weights=data.weights)
-            missing = np.maximum(squares - claimed, 0)
+            missing = np.maximum(squares - self._claimed_squares(data), 0)
             self.error_variances_ *= 1 + missing / (shares @ self.scaled_variances_)
 
     def _held_out_squares(
@@ -195,7 +217,9 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     def _new_targets(self, y: Any) -> Array:
         targets, _ = read_real_targets(y)
         if targets.shape[1] != self.n_outputs_:
-            raise ValueError(f"y has {targets.shape[1]} outputs, not {self.n_outputs_}.")
+            raise ValueError(
+                f"The model was fitted on {self.n_outputs_} outputs, but y has {targets.shape[1]}."
+            )
         return self.target_scaler_.transform(targets).T
 
     def _upgrade_fitted_format_1(self) -> None:
