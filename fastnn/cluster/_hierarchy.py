@@ -58,10 +58,10 @@ class Hierarchy(NamedTuple):
 
 
 def by_ratio(
-    space: Space, layers: Links, masses: Array, scale: Scale, min_size: int, n_threads: int | None
+    space: Space, layers: Links, counts: Array, scale: Scale, min_size: int, n_threads: int | None
 ) -> tuple[Hierarchy, Array]:
     """The hierarchy, and the strength of each number of clusters from 1."""
-    parents = np.arange(len(masses))
+    parents, masses = np.arange(len(counts)), _splits.masses_of(counts)
     first, shares = _elementary(parents, layers, scale.unit, masses < _ratio.FEWEST)
     joined, heights = _ratio.join_by_ratio(parents, layers, masses, scale, n_threads)
     bridges = join_components(parents, space, scale.unit)
@@ -70,7 +70,7 @@ def by_ratio(
     sizes = over_nodes(children, masses)[children[len(children) - len(bridges.pairs) :]]
     later = np.r_[heights, _ratio.height_of_one_link(bridges.lengths / scale.unit, sizes)]
     heights = np.r_[shares * (later.min() if len(later) else 1), later]
-    splits = _splits.by_importance(merges, children, heights, masses, scale, min_size)
+    splits = _splits.by_importance(merges, children, heights, counts, scale, min_size)
     strengths = _splits.strengths(splits, layers, masses, scale)
     return Hierarchy(splits.pairs, _rising(splits.heights), masses), strengths
 
