@@ -9,10 +9,6 @@ import numpy as np
 
 from fastnn._base.types import Array, Table
 
-PREPARE = (
-    "Here they must all be numbers: drop those rows, or fill the gaps and encode the text as the "
-    "ColumnTransformer in docs/training.md does."
-)
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 BLOCK_ELEMENTS = 2**21
 SORTED_AT_ONCE = 8  # columns
@@ -107,9 +103,19 @@ def _as_csr(X: Any, name: str) -> Table:
     return _as_csr(table, name)
 
 
+def remedy_for(name: str) -> str:
+    """What to do about gaps or text in the argument of that name."""
+    if name in ("y", "y_val"):
+        return "Real targets must all be numbers: drop those rows, or use a classifier for labels."
+    return (
+        "Here they must all be numbers: drop those rows, or fill the gaps and encode the text as "
+        "the ColumnTransformer in docs/training.md does."
+    )
+
+
 def refuse_masked(values: Any, name: str) -> None:
     if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
-        raise ValueError(f"{name} has masked (missing) values. {PREPARE}")
+        raise ValueError(f"{name} has masked (missing) values. {remedy_for(name)}")
 
 
 def refuse_text(values: Any, name: str) -> None:
@@ -125,7 +131,7 @@ def refuse_text(values: Any, name: str) -> None:
             np.asarray(column, np.float64)
         except (TypeError, ValueError) as error:
             message = f"{name} has values that are not numbers in column {label!r} ({error})."
-            raise ValueError(f"{message} {PREPARE}") from error
+            raise ValueError(f"{message} {remedy_for(name)}") from error
 
 
 def require_unit_range(low: float, high: float, remedy: str, name: str = "X") -> None:

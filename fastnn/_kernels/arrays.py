@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._base.tables import PREPARE, row_blocks
+from fastnn._base.tables import remedy_for, row_blocks
 from fastnn._base.threads import over_rows
 from fastnn._base.types import Table
 from fastnn._kernels.cuda.arrays import DeviceArray, empty, outline, scan, zeros_in_order
@@ -105,4 +105,4 @@ def finite_range(
         return low, high
     label = int(columns.min()) if labels is None else labels[columns.min()]
     message = f"{name} contains {found} in column {label!r}."
-    raise ValueError(f"{message} {PREPARE}" if is_gap else message)
+    raise ValueError(f"{message} {remedy_for(name)}" if is_gap else message)
