@@ -70,15 +70,11 @@ def machine(name):
 
 
 def fewest(suffice, most):
-    """The count at which `suffice` first holds, by doubling and then halving. It is at most `most`."""
-    high = 1
+    """The count up to `most` at which `suffice` begins to hold, by doubling and then halving."""
+    low, high = 1, 1
     while high < most and not suffice(high):
-        high *= 2
-    return (
-        bisect_left(range(most), True, high // 2 + 1, min(high, most), key=suffice)
-        if high > 1
-        else 1
-    )
+        low, high = high + 1, min(2 * high, most)
+    return bisect_left(range(most), True, low, high, key=suffice)
 
 
 def repeated(calls, check):

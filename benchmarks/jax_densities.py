@@ -127,6 +127,38 @@ def annealed_gaussian(n_steps, bf16, parameters, noise):
     return _by_weight(*lax.scan(step, first, plan)[0])
 
 
+def _accept(energy, key, v, here, x, gain):
+    there = energy(x)
+    chance = jnp.nan_to_num(jnp.exp(jnp.minimum(here - there + gain, 0)))
+    moves = random.bernoulli(key, chance)
+    return jnp.where(moves[:, None], x, v), jnp.where(moves, there, here), chance
+
+
+def rescaled(energy, keys, v, here):
+    """Rows after proposals to change their lengths. `here` is their energy."""
+    for i in range(RESCALINGS):
+        logs = random.normal(keys[2 * i], here.shape) * 2 / v.shape[1] ** 0.5
+        x = v * jnp.exp(logs)[:, None]
+        v, here, _ = _accept(energy, keys[2 * i + 1], v, here, x, v.shape[1] * logs)
+    return v
+
+
+def moved(energy, keys, v, here, log_step):
+    """Rows after a Hamiltonian path and the rescalings, and the next `log_step`."""
+    slope = jax.grad(lambda v: energy(v).sum())
+
+    def leap(_, own):
+        x, p, force = own
+        x += size * (p := p - size / 2 * force)
+        return x, p - size / 2 * (force := slope(x)), force
+
+    size = jnp.exp(log_step - 4 * random.uniform(keys[0], (len(v), 1)))
+    p = random.normal(keys[1], v.shape)
+    x, q, _ = lax.fori_loop(0, LEAPS, leap, (v, p, slope(v)))
+    v, here, chance = _accept(energy, keys[2], v, here, x, (p * p - q * q).sum(1) / 2)
+    return rescaled(energy, keys[3:], v, here), log_step + (chance.mean() - 0.5) / 20
+
+
 def annealed_paths(n_steps, energy, parameters, v):
     """From normal rows `v` by Hamiltonian paths and rescalings, and a tenth as long afterwards."""
 
@@ -135,29 +167,9 @@ def annealed_paths(n_steps, energy, parameters, v):
 
     def step(state, own):
         (v, gains, log_step), (before, beta, keys) = state, own
-        slope, here = jax.grad(lambda v: between(beta, v).sum()), between(beta, v)
-
-        def accept(key, v, here, x, gain):
-            there = between(beta, x)
-            chance = jnp.nan_to_num(jnp.exp(jnp.minimum(here - there + gain, 0)))
-            moves = random.bernoulli(key, chance)
-            return jnp.where(moves[:, None], x, v), jnp.where(moves, there, here), chance
-
-        def leap(_, own):
-            x, p, force = own
-            x += size * (p := p - size / 2 * force)
-            return x, p - size / 2 * (force := slope(x)), force
-
-        gains += between(before, v) - here
-        size = jnp.exp(log_step - 4 * random.uniform(keys[0], (len(v), 1)))
-        p = random.normal(keys[1], v.shape)
-        x, q, _ = lax.fori_loop(0, LEAPS, leap, (v, p, slope(v)))
-        v, here, chance = accept(keys[2], v, here, x, (p * p - q * q).sum(1) / 2)
-        for i in range(RESCALINGS):
-            logs = random.normal(keys[3 + 2 * i], here.shape) * 2 / v.shape[1] ** 0.5
-            x = v * jnp.exp(logs)[:, None]
-            v, here, _ = accept(keys[4 + 2 * i], v, here, x, v.shape[1] * logs)
-        return (v, gains, log_step + (chance.mean() - 0.5) / 20), None
+        gains += between(before, v) - (here := between(beta, v))
+        v, log_step = moved(partial(between, beta), keys, v, here, log_step)
+        return (v, gains, log_step), None
 
     def run(betas, v):
         plan = betas[:-1], betas[1:], _keys((len(betas) - 1, 3 + 2 * RESCALINGS))

@@ -1,4 +1,4 @@
-"""Whole fits in JAX. An epoch is one compiled loop, and every gradient is written by hand.
+"""Whole fits in JAX. An epoch is one compiled loop. Gradients are by hand, except a mixture's.
 
 A rule takes the parameters, its chains, a key and a batch, and returns the gradient and the chains.
 It is spared the loss. A fit takes its data, the epochs, the first rate and its compiled form.
@@ -43,11 +43,13 @@ def _epoch(rule, is_adam, state, tables, batches, count, first_rate, fall):
     return lax.fori_loop(0, count, update, state)
 
 
-def train(rule, parameters, tables, epochs, rate, ynnpack, rows=None, chains=(), is_adam=True):
+def train(
+    rule, parameters, tables, epochs, rate, ynnpack, rows=None, chains=(), is_adam=True, size=BATCH
+):
     """The rate falls to zero. Any subset of `rows` runs the same compiled code."""
     rng, state, tables = np.random.default_rng(0), start(parameters, chains), jax.device_put(tables)
     rows = np.arange(len(tables[0])) if rows is None else rows
-    count, shape = -(-len(rows) // BATCH), (-(-len(tables[0]) // BATCH), BATCH)
+    count, shape = -(-len(rows) // size), (-(-len(tables[0]) // size), size)
     for number in range(epochs):
         batches = np.resize(rng.permutation(rows).astype(np.int32), shape)
         plan = batches, count, rate * (1 - number / epochs), rate / epochs / count
@@ -183,15 +185,21 @@ def _mixed(table, design):
 
 
 @jax.jit
-@jax.value_and_grad
 def _mixture_loss(table, design, targets, penalty):
-    logs = jnp.log((_mixed(table, design) * targets).sum(axis=0) + 1e-30)
-    return (penalty * jnp.square(table[..., :-1]).sum() / 2 - logs.sum()) / len(logs)
+    """And its gradient."""
+    logits = (table.reshape(-1, len(design)) @ design).reshape(*table.shape[:2], -1)
+    shares, chances = nn.softmax(logits[:, :1], axis=0), nn.softmax(logits[:, 1:], axis=1)
+    joint = shares * (chances * targets).sum(axis=1, keepdims=True) + 1e-30
+    posterior, weights = joint / joint.sum(axis=0), table.at[..., -1].set(0)
+    errors = jnp.hstack([shares - posterior, posterior * (chances - targets)])
+    gradient = (errors.reshape(-1, design.shape[1]) @ design.T).reshape(table.shape)
+    loss = penalty * jnp.square(weights).sum() / 2 - jnp.log(joint.sum(axis=0)).sum()
+    return loss / design.shape[1], (gradient + penalty * weights) / design.shape[1]
 
 
 @on_z_scores
-def mixture(count, x, targets, epochs, penalty):
-    """Linear experts by L-BFGS, at ten iterations to an epoch."""
+def mixture(count, x, targets, n_iterations, penalty):
+    """Linear experts by L-BFGS."""
 
     def design(x):
         return jnp.array(np.c_[x, np.ones(len(x))].T, "f4")
@@ -203,7 +211,7 @@ def mixture(count, x, targets, epochs, penalty):
         return float(value), np.asarray(gradient, np.float64).ravel()
 
     first = np.random.default_rng(0).normal(0, 0.1, np.prod(shape))
-    flat = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxiter": 10 * epochs}).x
+    flat = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxiter": n_iterations}).x
     return lambda x: np.asarray(_mixed(flat.reshape(shape), design(x))).T
 
 

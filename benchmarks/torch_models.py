@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+COVARIANCE_PACES = [1, 1, 1, 0.04, 0.04, 0.04, 1]
+
 
 def train(model, arrays: Sequence[np.ndarray], rows: Sequence, rule: Callable, rate: float) -> None:
     """`rule(tensors, *batch)` returns a loss, or else sets the gradients itself."""
@@ -132,7 +134,7 @@ def product_of_experts(model, X: np.ndarray, y: np.ndarray, rate: float) -> None
 # Models of covariance
 
 
-def _whitened(model, X: np.ndarray) -> np.ndarray:
+def whitened(model, X: np.ndarray) -> np.ndarray:
     return np.float32(scaled(model, X) @ model._leading)
 
 
@@ -142,7 +144,7 @@ def student(model, X: np.ndarray, rate: float) -> None:
         energy = torch.log1p(F.linear(v, W, c).square() / 2).mean(0) @ (shapes + 0.5)
         return energy + (shapes.lgamma() - (shapes + 0.5).lgamma()).sum() - W.slogdet()[1]
 
-    train(model, model._parameters(), [_whitened(model, X)], rule, rate)
+    train(model, model._parameters(), [whitened(model, X)], rule, rate)
 
 
 def _accept(energy: Callable, v: Tensor, here: Tensor, x: Tensor, gain: Tensor) -> Tensor:
@@ -188,14 +190,14 @@ def spike_slab(model, X: np.ndarray, rate: float) -> None:
         both = energy(torch.cat([x, v]))
         return both[: len(x)].mean() - both[len(x) :].mean()
 
-    train(model, model._parameters(), [_whitened(model, X)], rule, rate)
+    train(model, model._parameters(), [whitened(model, X)], rule, rate)
     bound(*map(torch.from_numpy, (model.filters_, model.log_precisions_)))
 
 
 def covariance(model, X: np.ndarray, rate: float) -> None:
     """Eight leaps, with the slope written out. The Gaussian part is learned 25 times as slowly."""
     v, log_step = torch.tensor(model.chains_), torch.tensor(model.log_step_)
-    arrays, paces = model._parameters(), [1, 1, 1, 0.04, 0.04, 0.04, 1]
+    arrays, paces = model._parameters(), COVARIANCE_PACES
 
     def rule(tensors: list[Tensor], x: Tensor) -> Tensor:
         C, P, d, precisions, b, W, c = (
@@ -227,6 +229,6 @@ def covariance(model, X: np.ndarray, rate: float) -> None:
         return both[: len(x)].mean() - both[len(x) :].mean()
 
     learned = [array / pace for array, pace in zip(arrays, paces, strict=True)]
-    train(model, learned, [_whitened(model, X)], rule, rate)
+    train(model, learned, [whitened(model, X)], rule, rate)
     for array, own, pace in zip(arrays, learned, paces, strict=True):
         array[...] = own * pace
