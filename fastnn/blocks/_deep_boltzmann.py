@@ -20,7 +20,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.validation import layer_sizes
 from fastnn._kernels.ops import Activation, Buffer
 from fastnn._rules.boltzmann.centring import Offsets
-from fastnn._rules.boltzmann.deep import entropy, with_even_layers
+from fastnn._rules.boltzmann.deep import beside, entropy, even_layers, with_even_layers
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn.blocks._binary import BinaryBlock
 from fastnn.blocks._boltzmann_settings import SCARCE
@@ -138,9 +138,20 @@ class DeepBoltzmannMachine(BinaryBlock):
         return super()._table_of(np.ascontiguousarray(states[..., : self.n_features_in_]))
 
     def _row_scores(self, step: Step, x: Buffer) -> Buffer:
-        rbm = Machine(step, self._model)
-        v = self._inferred(rbm, x)
-        return rbm.log_marginal(v) + entropy(step.columns(v, x.columns, v.columns))
+        return self._bound(x, self._even_layers(step, x))
+
+    def _record_free_energy(self, forward: Forward, feed: Feed) -> Buffer:
+        """Any means give a true bound, so only its sums need float64."""
+        rows = self._as_scored(feed)
+        x = forward.read(rows, self.components_.dtype)
+        even = forward.cast(self._even_layers(x.step, x))
+        return -self._bound(*forward.together(forward.read(rows, np.float64), even))
+
+    def _even_layers(self, step: Step, x: Buffer) -> Buffer:
+        return even_layers(Machine(step, self._model), x, PASSES_TO_INFER)
+
+    def _bound(self, x: Buffer, even: Buffer) -> Buffer:
+        return Machine(x.step, self._model).log_marginal(beside(x, even)) + entropy(even)
 
     def _encode(self, feed: Feed) -> Feed:
         def top(step: Step, x: Buffer) -> Buffer:

@@ -83,3 +83,10 @@ def test_threads_share_no_chains_and_no_seeds():
     assert all(seed_from(seed) == draw_seed(seed) for seed in (0, 7, 2**32 - 1))
     with pytest.raises(ValueError, match="random_state"):
         model.gibbs(X, 2, random_state=2**32)
+
+
+def test_a_mean_field_in_float32_gives_the_bound_of_one_in_float64():
+    single = clone(MODELS["deep"]).set_params(dtype="float32").fit(X)
+    double = copy.copy(single)
+    double._set_parameters([own.astype(np.float64) for own in single._parameters()])
+    np.testing.assert_allclose(single.free_energy(X), double.free_energy(X), rtol=1e-9)

@@ -13,7 +13,11 @@ from fastnn._rules.boltzmann.machine import Machine
 
 
 def with_even_layers(rbm: Machine, x: Buffer, n_passes: int, draws: bool = False) -> Buffer:
-    """The rows x, and beside them the even layers above: their mean field, or else `draws`.
+    return beside(x, even_layers(rbm, x, n_passes, draws))
+
+
+def even_layers(rbm: Machine, x: Buffer, n_passes: int, draws: bool = False) -> Buffer:
+    """Those above the rows x: their mean field, or else `draws`.
 
     What x gives the layer above it is found once.
     """
@@ -29,6 +33,10 @@ def with_even_layers(rbm: Machine, x: Buffer, n_passes: int, draws: bool = False
     advance = step.sample if draws else step.forward
     with step.repeating(n_passes):
         advance(advance(even, up), down, into=even)
+    return even
+
+
+def beside(x: Buffer, even: Buffer) -> Buffer:
     whole = join([x, even])
     whole.sparse = True
     return whole
