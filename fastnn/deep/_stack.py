@@ -17,6 +17,7 @@ from fastnn._estimator.frames import pass_names
 from fastnn._estimator.images import ImageReader
 from fastnn._estimator.kept import TRANSFORM
 from fastnn._estimator.validation import draw_seed, read_feed
+from fastnn._kernels.contract import Domain
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import LAYERS
 from fastnn.blocks import AutoEncoder
@@ -75,6 +76,10 @@ class StackedEncoder(Transformer, ImageReader, Seeded):
         feed = super()._read(X)
         self.blocks_[0]._refuse_raw_pixels(feed)
         return feed
+
+    @property
+    def _domain(self) -> Domain:
+        return self.blocks_[0]._domain
 
     def _record_transform(self, forward: Forward, feed: Feed) -> Buffer:
         for block in self.blocks_:
