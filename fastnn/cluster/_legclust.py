@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from operator import is_
 from typing import Any, ClassVar, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import ClusterMixin
@@ -25,7 +25,8 @@ from fastnn._base.types import Array
 from fastnn._estimator import fields as f
 from fastnn._estimator.base import Placed
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.validation import read_rows
+from fastnn._estimator.kept import kept_by
+from fastnn._estimator.validation import is_clean, read_rows
 from fastnn._kernels.searches import MOST_NEIGHBORS, Links
 from fastnn.cluster import _hierarchy
 from fastnn.cluster._bundles import MOST_POINTS
@@ -37,11 +38,11 @@ from fastnn.cluster._points import Points, restore_ties
 from fastnn.cluster._ratio import FEWEST
 from fastnn.cluster._scale import Scale, middle
 from fastnn.cluster._spaces import EuclideanSpace, Space
+from fastnn.cluster._splits import masses_of
 from fastnn.cluster._stored import check_children, check_merges, check_points
 
 CANDIDATES = 10
-# For `predict`, outside the models, which are copied and stored without it.
-_searches: WeakKeyDictionary[LEGClust, tuple[list[Any], Space, Array]] = WeakKeyDictionary()
+FEW_VALUES = 2**12
 
 
 @declared
@@ -231,21 +232,26 @@ class LEGClust(ClusterMixin, Placed):
         -------
         ndarray of shape (n,)
         """
-        check_is_fitted(self)
+        if "labels_" not in vars(self):  # the full check is slow
+            check_is_fitted(self)
         labels = self.labels_ if n_clusters is None else self.cut(n_clusters)
-        table, (space, rows) = read_rows(self, X, reset=False), self._kept_search()
-        self._metric.require_suitable(table, is_fit=False)
+        is_plain = is_clean(self, X) and X.size <= FEW_VALUES and np.isfinite(X).all()
+        table = X if is_plain else read_rows(self, X, reset=False)
+        metric, space, rows = self._kept_search()
+        metric.require_suitable(table, is_fit=False)
+        if is_plain:
+            return labels[rows[space.closest(np.asarray(table, np.float64))]]
         return labels[rows[np.concatenate([*map(space.closest, dense_blocks(table))])]]
 
-    def _kept_search(self) -> tuple[Space, Array]:
-        """The points' space, and a row for each point."""
-        basis = [self.points_, self.metric, self.metric_params, self.backend, self.n_threads]
-        kept = _searches.get(self)
-        if not kept or any(old is not new for old, new in zip(kept[0], basis, strict=True)):
+    def _kept_search(self) -> tuple[Metric, Space, Array]:
+        """The points' metric and space, and a row for each point."""
+        basis = self.points_, self.metric, self.metric_params, self.backend, self.n_threads
+        kept = kept_by(self).get(Space)
+        if not (kept and all(map(is_, kept[0], basis))):
             rows = np.empty(len(self.points_), np.intp)
             rows[self.point_indices_] = np.arange(len(self.point_indices_))
-            kept = _searches[self] = basis, self._space(None), rows
-        return kept[1:]
+            kept = self._kept[Space] = basis, (self._metric, self._space(None), rows)
+        return kept[1]
 
     def entropy_matrix(self) -> Array:
         """The entropic dissimilarity matrix, in nats: the entropy of each link in `layers_`.
@@ -304,11 +310,11 @@ class LEGClust(ClusterMixin, Placed):
         space = self._space(table)
         links, scale = self._layers(space, graph)
         counts = np.bincount(self.point_indices_)
-        masses = counts / counts.min()
+        masses = masses_of(counts)
         self.point_spacings_ = np.exp(scale.reach - np.log(masses) / scale.dimension)
         if self.linkage == "ratio":
             found = _hierarchy.by_ratio(
-                space, links, masses, scale, self._min_size(1), self.n_threads
+                space, links, counts, scale, self._min_size(1), self.n_threads
             )
         else:
             hierarchy = _hierarchy.by_layers(space, links, scale.unit, int(self.min_connections))

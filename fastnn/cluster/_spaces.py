@@ -15,6 +15,7 @@ from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array
 from fastnn._kernels.contract import Backend
 from fastnn._kernels.searches import Finder, LibrarySearch, Links, Search, Ties
+from fastnn.cluster._descent import MOST_QUERIES, UNSETTLED, descend
 from fastnn.cluster._points import TIE, WIDEST_TIE, Points
 
 PROPORTIONAL = "manhattan", "cityblock", "l1", "chebyshev", "minkowski"  # to a change of unit
@@ -55,8 +56,17 @@ class EuclideanSpace:
         return lengths
 
     def closest(self, X: Array) -> Array:
-        queries = self.points.scale(self._embed(X)).clip(-FARTHEST, FARTHEST)
-        return self.search.nearest(queries, 1).targets[:, 0]
+        queries, tree = self.points.scale(self._embed(X)), getattr(self.search, "_tree", None)
+        if tree is None or len(queries) > MOST_QUERIES:
+            return self._search_for(queries)
+        nearest, is_done = descend(*tree, queries)
+        if not is_done:
+            left = nearest == UNSETTLED
+            nearest[left] = self._search_for(queries[left])
+        return nearest
+
+    def _search_for(self, queries: Array) -> Array:
+        return self.search.nearest(queries.clip(-FARTHEST, FARTHEST), 1).targets[:, 0]
 
 
 class MetricSpace(LibrarySearch):
