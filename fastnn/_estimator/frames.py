@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,17 +10,22 @@ import narwhals.stable.v2 as narwhals
 import numpy as np
 
 from fastnn._base.cells import is_frame
+from fastnn._base.tables import as_numbers
 from fastnn._base.types import Array
 
 NAMES = "feature_names_in_", "column_labels_"
 """A model fitted on a frame has the first if all its names were text, and otherwise the second."""
+
+Shortcut = Callable[[dict[str, Any], Any], Array | None]
+"""From a model's attributes and an X, the table that it would read, or None if that is in doubt."""
 
 
 def has_plain_numbers(X: Any) -> bool:
     """Whether a frame becomes an array of numbers as it is."""
     if hasattr(X, "iloc"):
         return all(isinstance(own, np.dtype) and own.kind in "biufc" for own in X.dtypes.tolist())
-    dtypes = narwhals.from_native(X, eager_only=True).schema.dtypes()
+    is_polars = narwhals.dependencies.is_polars_dataframe(X)
+    dtypes = X.dtypes if is_polars else narwhals.from_native(X, eager_only=True).schema.dtypes()
     return all(own.is_float() or own.is_integer() for own in dtypes)
 
 
@@ -28,6 +33,52 @@ def labels_of(X: Any) -> list[Any] | None:
     if not is_frame(X):
         return None
     return X.columns.tolist() if hasattr(X, "iloc") else narwhals.from_native(X).columns
+
+
+def has_fitted_names(model: Any, X: Any) -> bool:
+    names = vars(model).get(NAMES[0])
+    return names is not None and names.tolist() == labels_of(X)
+
+
+def shortcut_for(model: Any, frame: Any) -> Shortcut | None:
+    """For later frames like this one, if it has the model's names and only numbers."""
+    is_polars = narwhals.dependencies.is_polars_dataframe(frame)
+    if not (is_polars or narwhals.dependencies.is_pandas_dataframe(frame)):
+        return None
+    if not (has_fitted_names(model, frame) and has_plain_numbers(frame)):
+        return None
+    return (_like_polars if is_polars else _like_pandas)(frame)
+
+
+def _like_pandas(frame: Any) -> Shortcut:
+    kind, labels = type(frame), labels_of(frame)
+    # An index knows itself at once, but one of objects can be edited in place.
+    index = frame.columns.copy(deep=True) if frame.columns.dtype == object else frame.columns
+
+    def read(state: dict[str, Any], X: Any) -> Array | None:
+        if type(X) is not kind or state[NAMES[0]].tolist() != labels or not index.equals(X.columns):
+            return None
+        array = X.to_numpy()  # only numbers give floats, and listing the dtypes takes far longer
+        return as_numbers(array, "X") if array.dtype.kind == "f" or has_plain_numbers(X) else None
+
+    return read
+
+
+def _like_polars(frame: Any) -> Shortcut:
+    from polars.exceptions import PolarsError
+
+    kind, labels, blank = type(frame), frame.columns, frame.clear()
+
+    def read(state: dict[str, Any], X: Any) -> Array | None:
+        if type(X) is not kind or state[NAMES[0]].tolist() != labels:
+            return None
+        try:
+            X.vstack(blank)  # it compares names and dtypes, without making objects of them
+        except PolarsError:
+            return None
+        return as_numbers(X.to_numpy(), "X")
+
+    return read
 
 
 def column_names(model: Any) -> Array | None:

@@ -44,6 +44,7 @@ class Keeper:
 
     __slots__ = ("_kept",)
     _kept: dict[Any, Any]
+    _schema: Any
     _predicts_from: Any = ()
     """The attributes that its recorded steps use. An edit of any of them is seen at once."""
 
@@ -59,12 +60,40 @@ class Keeper:
         if result is not None:
             return result
         model = with_state(self, self.__dict__)
-        (table,) = getattr(model, question.read)(X).tables
+        feed = getattr(model, question.read)(X)
+        (table,) = feed.tables
         prediction = kept_prediction(model, question, table)
-        is_plain = isinstance(table, np.ndarray) and not (hasattr(model, NAMED) or model._schema)
-        if is_plain and prediction.prepared and all(own.maker is None for own in prediction.inputs):
-            self._kept[question] = prediction if prediction.inputs else prediction.prepared
+        if isinstance(table, np.ndarray) and (call := _direct_call(model, prediction, X, feed)):
+            self._kept[question] = call
         return prediction(model, table, X, seed)
+
+    def _shortcut(self, X: Any) -> frames.Shortcut | None:
+        """For later tables like this one, where the model has names or categories to check."""
+        return None if self._schema else frames.shortcut_for(self, X)
+
+
+class ShortcutCall(NamedTuple):
+    read: frames.Shortcut
+    call: Any
+
+    def predict(self, state: dict[str, Any], tables: tuple[Any], seed: int) -> Array | None:
+        table = self.read(state, tables[0])
+        return None if table is None else self.call.predict(state, (table,), seed)
+
+
+def _direct_call(model: Any, prediction: Prediction, X: Any, feed: Feed) -> Any:
+    """What can answer a later X that nothing has checked, as `Prepared.predict` does."""
+    inputs = prediction.inputs
+    if not prediction.prepared or any(own.maker is not None for own in inputs):
+        return None
+    call = prediction if inputs else prediction.prepared
+    if not (hasattr(model, NAMED) or model._schema):
+        return call
+    has_other_columns = model._schema and not feed.schema  # such as codes to decode
+    if has_other_columns or any(own.needs_given for own in inputs):
+        return None
+    read = model._shortcut(X)
+    return read and ShortcutCall(read, call)
 
 
 def as_given(X: Any, table: Table, schema: Schema) -> Any:

@@ -25,6 +25,7 @@ from fastnn._engine.feed import Feed
 from fastnn._estimator.frames import (
     check_labels,
     column_names,
+    has_fitted_names,
     has_plain_numbers,
     label_as_text,
     labels_of,
@@ -71,7 +72,7 @@ def checked_feed(
 
 def check_columns(estimator: Any, X: Any, reset: bool, name: str = "X") -> None:
     """Their number and names, which `reset` defines."""
-    if reset or not _has_fitted_names(estimator, X):
+    if reset or not has_fitted_names(estimator, X):
         _validate(estimator, X, reset, name, skip_check_array=True)
 
 
@@ -87,11 +88,6 @@ def _validate(estimator: Any, X: Any, reset: bool, name: str, **options: Any) ->
         raise
     check_labels(estimator, X, reset)
     return checked
-
-
-def _has_fitted_names(estimator: Any, X: Any) -> bool:
-    names = vars(estimator).get("feature_names_in_")
-    return names is not None and names.tolist() == labels_of(X)
 
 
 def _in_row_order(table: Array, n_threads: int | None) -> Array:
@@ -123,7 +119,7 @@ def is_clean(estimator: Any, X: Any) -> bool:
 
 
 def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
-    if not reset and _has_fitted_names(estimator, X) and has_plain_numbers(X):
+    if not reset and has_fitted_names(estimator, X) and has_plain_numbers(X):
         return as_table(X.to_numpy() if hasattr(X, "to_numpy") else X, name)
     refuse_masked(X, name)
     if hasattr(X, "iloc") and any(dtype.kind not in "biufc" for dtype in np.ravel(X.dtypes)):

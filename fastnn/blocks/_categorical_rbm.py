@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastnn._base.cells import read_cells
 from fastnn._base.checks import Allowed
-from fastnn._base.schema import Column
+from fastnn._base.schema import Column, Schema
 from fastnn._base.types import Array
 from fastnn._engine.encoder import Recipe, encode
 from fastnn._engine.feed import Feed
@@ -18,7 +18,8 @@ from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
 from fastnn._estimator.declarations import declared, fitted, setting
-from fastnn._estimator.kept import kept_by
+from fastnn._estimator.frames import Shortcut, shortcut_for
+from fastnn._estimator.kept import NAMED, kept_by
 from fastnn._estimator.streaming import Stream, on_snapshot
 from fastnn._estimator.validation import check_columns, checked_feed
 from fastnn._kernels.contract import Domain
@@ -116,11 +117,28 @@ class CategoricalRBM(BoltzmannBlock):
 
     @property
     def _schema(self) -> Any:
-        if (categories := vars(self).get("categories_")) is None:
+        return self._readers[1] if "categories_" in vars(self) else None
+
+    @property
+    def _readers(self) -> tuple[list[Array], Schema, _categories.Lookup | None]:
+        """The categories, and what is made from them."""
+        own, kept = self.categories_, kept_by(self).get(Column)
+        if not kept or kept[0] is not own:
+            kept = self._kept[Column] = own, _categories.schema_of(own), _categories.Lookup.of(own)
+        return kept
+
+    def _shortcut(self, X: Any) -> Shortcut | None:
+        categories, _, lookup = self._readers
+        from_frame = shortcut_for(self, X)
+        if lookup is None or (NAMED in vars(self) and not from_frame):
             return None
-        if kept_by(self).get(Column, (None,))[0] is not categories:
-            self._kept[Column] = categories, _categories.schema_of(categories)
-        return self._kept[Column][1]
+
+        def read(state: dict[str, Any], X: Any) -> Array | None:
+            if state["categories_"] is not categories:
+                return None
+            return lookup.read(from_frame(state, X) if from_frame else _categories.as_table(X))
+
+        return read
 
     @property
     def _domain(self) -> Domain:
@@ -132,6 +150,14 @@ class CategoricalRBM(BoltzmannBlock):
         return self._read_codes_of(X, "X", False, is_strict=False)
 
     def _read_codes_of(self, X: Any, name: str, reset: bool, is_strict: bool) -> Feed:
+        read = None if reset else self._shortcut(X)
+        if read is None or (codes := read(self.__dict__, X)) is None:
+            codes = self._read_by_column(X, name, reset, is_strict)
+        codes = codes.astype(np.float64, copy=False)
+        feed = checked_feed(codes, name, None, self.n_threads, True, in_row_order=True)
+        return replace(feed, schema=self._schema)
+
+    def _read_by_column(self, X: Any, name: str, reset: bool, is_strict: bool) -> Array:
         X = _categories.as_table(X)
         if isinstance(X, np.ndarray) and X.dtype.kind not in "OSTU":  # for scikit-learn's messages
             check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
@@ -140,11 +166,8 @@ class CategoricalRBM(BoltzmannBlock):
         if reset:
             self.categories_ = _categories.find_categories(table, self.categories)
             self.edges_ = np.cumsum([0, *map(len, self.categories_)])
-        codes = _categories.read_codes(
-            table, self._schema, name, None if is_strict else self._rarest
-        )
-        feed = checked_feed(codes, name, None, self.n_threads, True, in_row_order=True)
-        return replace(feed, schema=self._schema)
+        rarest = None if is_strict else self._rarest
+        return _categories.read_codes(table, self._schema, name, rarest)
 
     def _rarest(self) -> Array:
         return np.array([own.argmin() for own in np.split(self._frequencies, self.edges_[1:-1])])

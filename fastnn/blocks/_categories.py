@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from fastnn._base.types import Array
 from fastnn._estimator.validation import unmasked
 
 MOST_STATES = 4096
+MOST_PLACES = 2**20  # in a `Lookup`
+LETTER = np.dtype("U1")
 
 
 def as_table(X: Any) -> Any:
@@ -84,6 +86,52 @@ def schema_of(categories: Sequence[Array]) -> tuple[Column, ...]:
         )
         for own in categories
     )
+
+
+class Lookup(NamedTuple):
+    """Reads all the columns at once, where the states are integers or single letters."""
+
+    places: Array
+    """For each column in turn, that of each key from `low` to `high` among its states."""
+    offsets: Array
+    low: int
+    high: int
+    has_letters: bool
+
+    @classmethod
+    def of(cls, categories: Sequence[Array]) -> Lookup | None:
+        has_letters = all(own.dtype == LETTER for own in categories)
+        if not (has_letters or all(own.dtype.kind == "i" for own in categories)):
+            return None
+        keys = [(own.view(np.uint32) if has_letters else own).astype(np.intp) for own in categories]
+        low, high = min(int(own.min()) for own in keys), max(int(own.max()) for own in keys)
+        span = high - low + 1
+        if len(keys) * span > MOST_PLACES or (has_letters and low == 0):  # empty text is a gap
+            return None
+        places = np.full((len(keys), span), schemas.UNSEEN, np.float32)
+        for row, own in zip(places, keys, strict=True):
+            row[own - low] = np.arange(len(own))
+        return cls(places.ravel(), span * np.arange(len(keys)) - low, low, high, has_letters)
+
+    def read(self, X: Any) -> Array | None:
+        """As `read_codes`, in float32. None unless X is an array of states and NaN."""
+        if type(X) is not np.ndarray or X.shape[1:] != self.offsets.shape or not X.size:
+            return None
+        if not (X.dtype == LETTER if self.has_letters else X.dtype.kind in "biuf"):
+            return None
+        values, gaps = X.view(np.uint32) if self.has_letters else X, None
+        if values.dtype.kind == "f" and (is_gap := np.isnan(values)).any():
+            values, gaps = np.where(is_gap, np.float64(self.low), values), is_gap
+        if values.min().item() < self.low or values.max().item() > self.high:
+            return None
+        keys = values.astype(np.intp, order="C")
+        if values.dtype.kind == "f" and (keys != values).any():
+            return None
+        keys += self.offsets
+        codes = self.places.take(keys)
+        if gaps is not None:
+            codes[gaps] = np.nan
+        return None if (codes == schemas.UNSEEN).any() else codes
 
 
 def read_codes(
