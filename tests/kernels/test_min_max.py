@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastnn import kernels
@@ -10,6 +10,9 @@ from ..support import BAD_ROWS, CONTAINERS, seeds, sizes, unit_rows
 
 
 @given(n=sizes, parts=st.lists(st.integers(1, 5), min_size=2, max_size=9), seed=seeds)
+@example(n=19, parts=[1] * 17, seed=0)  # even parts have loops of their own
+@example(n=19, parts=[2] * 9, seed=0)
+@example(n=19, parts=[3] * 6, seed=0)
 def test_scores_equal_the_reference(backend, dtype, n, parts, seed):
     modules = (sum(parts) ** 2 - sum(p * p for p in parts)) // 2
     outputs = np.random.default_rng(seed).normal(0.5, 1, (n, modules)).astype(dtype)
