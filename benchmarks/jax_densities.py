@@ -47,17 +47,29 @@ def covariance(parameters, v):
     return (v * v) @ precisions / 2 - v @ b - units
 
 
-def deep(parameters, x):
-    """That of the mean field of two hidden layers, after 30 passes."""
-    W, U, b, c, d = parameters
+def reconstruction(parameters, x):
+    """An auto-encoder has a cross-entropy in the place of an energy."""
+    W, c, b = parameters
+    logits = nn.sigmoid(x @ W.T + c) @ W + b
+    return (nn.softplus(logits) - x * logits).sum(1)
+
+
+def mean_field(parameters, x):
+    """The upper of two hidden layers, after 30 passes."""
+    W, U, _, c, d = parameters
     below = x @ W + c
 
     def advance(_, top):
         return nn.sigmoid(nn.sigmoid(below + top @ U.T) @ U + d)
 
-    top = lax.fori_loop(0, 30, advance, jnp.full((len(x), len(d)), 0.5))
+    return lax.fori_loop(0, 30, advance, jnp.full((len(x), len(d)), 0.5))
+
+
+def deep(parameters, x):
+    """That of the mean field."""
+    (W, U, b, c, d), top = parameters, mean_field(parameters, x)
     entropy = (entr(top) + entr(1 - top)).sum(1)
-    return -x @ b - top @ d - nn.softplus(below + top @ U.T).sum(1) - entropy
+    return -x @ b - top @ d - nn.softplus(x @ W + c + top @ U.T).sum(1) - entropy
 
 
 @partial(jax.jit, static_argnums=0)

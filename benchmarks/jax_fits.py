@@ -1,4 +1,4 @@
-"""Whole fits in JAX. An epoch is one compiled loop. Gradients are by hand, except a mixture's.
+"""Whole fits in JAX. An epoch is one compiled loop. The gradients in this file are by hand.
 
 A rule takes the parameters, its chains, a key and a batch, and returns the gradient and the chains.
 It is spared the loss. A fit takes its data, the epochs, the first rate and its compiled form.
@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax, nn, random
-from scipy.optimize import minimize
 from sklearn.cluster import KMeans
 
 from fastnn._cli.bench.peers import jax_correlation, jax_mlp
 from fastnn._cli.bench.peers.jax_blocks import GENERATOR, compiled, product, sample
+
+from .jax_solvers import lbfgs
 
 BATCH = 96
 
@@ -211,7 +212,7 @@ def mixture(count, x, targets, n_iterations, penalty):
         return float(value), np.asarray(gradient, np.float64).ravel()
 
     first = np.random.default_rng(0).normal(0, 0.1, np.prod(shape))
-    flat = minimize(loss, first, jac=True, method="L-BFGS-B", options={"maxiter": n_iterations}).x
+    flat = lbfgs(loss, first, options={"maxiter": n_iterations}).x
     return lambda x: np.asarray(_mixed(flat.reshape(shape), design(x))).T
 
 

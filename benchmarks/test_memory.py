@@ -9,6 +9,7 @@ import pytest
 import fastnn
 
 from . import N_THREADS, datasets
+from .calls import PLAIN, rows
 from .scoreboard import Measurement
 
 N_HIDDEN = 128
@@ -24,6 +25,17 @@ ESTIMATORS = {
 # (a quarter of X) or the hidden units of every row (a sixth).
 LARGEST_SHARE_OF_X = 0.1
 BALANCING = 80e6  # its chains and rows are as many however long the table is
+MODULAR = {
+    "MixtureOfExpertsClassifier": (
+        {"n_experts": 4, "n_init": 1, "alpha": 1, "gate_alpha": 1, "max_iter": 3},
+        "4 experts",
+    ),
+    "SelfGeneratingClassifier": (
+        {"estimator": "mlp", "max_depth": 2, "prune": False, "weight_decay": 0},
+        "depth 2",
+    ),
+}
+MOST_TIMES_X = 9  # these hold the rows in float64, and copies of them; one more would exceed it
 
 
 def peak_bytes(work: Callable[[], object]) -> int:
@@ -36,22 +48,33 @@ def peak_bytes(work: Callable[[], object]) -> int:
         tracemalloc.stop()
 
 
+@pytest.fixture
+def hold_to(scoreboard) -> Callable:
+    def run(limit: float, work: str, model, X: np.ndarray, y: np.ndarray) -> None:
+        model.fit(X[:1000], y[:1000])  # so that imports on first use are not counted
+        peak = peak_bytes(lambda: model.fit(X, y))
+        used, allowed = f"{peak / 1e6:.1f} MB", f"{limit / 1e6:.1f} MB"
+        scoreboard.post(Measurement(f"Peak of {work}", used, f"≤ {allowed}", peak <= limit))
+        assert peak <= limit, f"{work}: it held {used}; the limit is {allowed}."
+
+    return run
+
+
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_memory(scoreboard, name):
+def test_memory(hold_to, name):
     (X, _), y = datasets.grey_mnist(), datasets.mnist_labels()[0]
     parameters = ESTIMATORS[name] | SETTINGS
     model = getattr(fastnn, name.partition("(")[0])(
         backend="native", n_threads=N_THREADS, **parameters
     )
-    model.fit(X[:1000], y[:1000])  # so that imports on first use are not counted
-
-    peak = peak_bytes(lambda: model.fit(X, y))
-    assert np.isfinite(model.loss_curve_).all()
     limit = LARGEST_SHARE_OF_X * X.nbytes + BALANCING * (name == "RBM")
-    used, allowed = f"{peak / 1e6:.1f} MB", f"{limit / 1e6:.1f} MB"
-    scoreboard.post(
-        Measurement(
-            f"Peak of `{name}.fit`, 128 units, beyond MNIST", used, f"≤ {allowed}", peak <= limit
-        )
-    )
-    assert peak <= limit, f"{name}.fit held {used} beyond its input; the limit is {allowed}."
+    hold_to(limit, f"`{name}.fit`, 128 units, beyond MNIST", model, X, y)
+    assert np.isfinite(model.loss_curve_).all()
+
+
+@pytest.mark.parametrize("name", MODULAR)
+def test_memory_of_modular_networks(hold_to, name):
+    X, (settings, title) = rows(200_000, 40), MODULAR[name]
+    y, model = X[:, 0] + X[:, 1] * X[:, 2] > 0.7, getattr(fastnn, name)(**PLAIN | settings)
+    hold_to(MOST_TIMES_X * X.nbytes, f"`{name}.fit`, {title}, beyond 200,000 × 40", model, X, y)
+    assert model.score(X[:5000], y[:5000]) > 0.9

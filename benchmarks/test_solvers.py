@@ -16,6 +16,7 @@ from fastnn._cli.bench.peers import jax_calls
 from fastnn._cli.bench.timing import Contender, Pace
 
 from . import NATIVE, datasets, jax_solvers
+from .calls import fewest
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -28,15 +29,24 @@ def pace() -> Pace:
 @pytest.mark.parametrize(("n_rows", "n_experts"), [(2000, 4), (20_000, 8)])
 def test_mixture(race, n_rows, n_experts):
     X, y = make_friedman1(n_rows, noise=1, random_state=0)
-    model = fastnn.MixtureOfExpertsRegressor(n_experts, n_init=1, random_state=0, **NATIVE)
-    goal = model.fit(X, y).log_likelihood_ / n_rows
+    settings = {"n_init": 1, "standardize": True, "random_state": 0, **NATIVE}
+    model = fastnn.MixtureOfExpertsRegressor(n_experts, **settings).fit(X, y)
+    assert model.converged_
+    goal = model.log_likelihood_ / n_rows - 1e-3
+    # Like the peer, it has no penalty to choose and stops at the goal.
+    model.set_params(alpha=model.alpha_, gate_alpha=model.gate_alpha_)
+
+    def fit(count: int) -> float:
+        return model.set_params(max_iter=count).fit(X, y).log_likelihood_ / n_rows
+
+    count = fewest(lambda count: fit(count) >= goal, model.max_iter)
 
     def check(reached: float) -> None:
-        assert reached >= goal - 1e-3
+        assert reached >= goal
 
     race(
         f"`MixtureOfExpertsRegressor({n_experts}).fit`, {n_rows:,} × 10, to an equal likelihood",
-        Contender("fastnn", lambda: model.fit(X, y).log_likelihood_ / n_rows, check),
+        Contender("fastnn", partial(fit, count), check),
         [
             Contender(
                 "JAX and L-BFGS", partial(jax_solvers.fit_mixture, X, y, n_experts, goal, 0), check
@@ -47,30 +57,46 @@ def test_mixture(race, n_rows, n_experts):
     )
 
 
+@pytest.fixture
+def race_marquardt(race):
+    def run(X: np.ndarray, y: np.ndarray, width: int, n_iter: int) -> None:
+        settings = {"activation": "tanh", "standardize": True, "weight_decay": 0, "random_state": 0}
+        model = fastnn.DeepRegressor(width, solver="lm", max_iter=n_iter, **settings, **NATIVE)
+        in_scipy = partial(jax_solvers.fit_marquardt, X, y, width, n_iter)
+
+        def alone() -> float:
+            with threadpool_limits(1):
+                return in_scipy()
+
+        def check(error: float) -> str:
+            assert error < 0.1 * y.var()
+            return f"squared error {error:.3g}"
+
+        widths = f"{X.shape[1]}-{width}-{y[0].size}"
+        race(
+            f"Levenberg-Marquardt, {widths}, {len(X):,} rows, {n_iter} iterations",
+            Contender("fastnn", lambda: np.square(model.fit(X, y).predict(X) - y).mean(), check),
+            [Contender("SciPy", in_scipy, check), Contender("SciPy on one thread", alone, check)],
+            rows=n_iter * len(X),
+            target=2,
+        )
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("n_rows", "width", "n_iter"), [(500, 8, 50), (5000, 30, 20), (5000, 150, 12)]
 )
-def test_marquardt(race, n_rows, width, n_iter):
-    X, y = make_friedman1(n_rows, noise=1, random_state=0)
-    settings = {"activation": "tanh", "standardize": True, "weight_decay": 0, "random_state": 0}
-    model = fastnn.DeepRegressor(width, solver="lm", max_iter=n_iter, **settings, **NATIVE)
-    in_scipy = partial(jax_solvers.fit_marquardt, X, y, width, n_iter)
+def test_marquardt(race_marquardt, n_rows, width, n_iter):
+    race_marquardt(*make_friedman1(n_rows, noise=1, random_state=0), width, n_iter)
 
-    def alone() -> float:
-        with threadpool_limits(1):
-            return in_scipy()
 
-    def check(error: float) -> str:
-        assert error < 0.1 * y.var()
-        return f"squared error {error:.2f}"
-
-    race(
-        f"Levenberg-Marquardt, 10-{width}-1, {n_rows:,} rows, {n_iter} iterations",
-        Contender("fastnn", lambda: np.square(model.fit(X, y).predict(X) - y).mean(), check),
-        [Contender("SciPy", in_scipy, check), Contender("SciPy on one thread", alone, check)],
-        rows=n_iter * n_rows,
-        target=2,
-    )
+@pytest.mark.parametrize("pace", [Pace(rounds=1)], ids=[pytest.HIDDEN_PARAM])
+def test_marquardt_with_five_outputs(race_marquardt):
+    """With more targets than weights, or else a smaller system would give the same step."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1200, 100))
+    race_marquardt(X, np.tanh(X @ rng.normal(0, 0.05, (100, 5))), 50, 2)
 
 
 def pixels(width: int) -> np.ndarray:

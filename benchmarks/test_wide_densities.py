@@ -11,8 +11,20 @@ from fastnn import kernels
 from fastnn._cli.bench.peers import jax_calls
 from fastnn._cli.bench.peers.jax_blocks import compiled
 
-from . import NATIVE, datasets, jax_densities
-from .calls import MACHINES, QUICK, SEEDED, agrees_with, in_jax, machine, on, repeated
+from . import NATIVE, datasets, jax_densities, jax_predictions
+from .calls import (
+    BRIEF,
+    MACHINES,
+    PLAIN,
+    QUICK,
+    SEEDED,
+    agrees_with,
+    in_jax,
+    machine,
+    on,
+    repeated,
+    rows,
+)
 from .test_tempering import for_jax
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -98,6 +110,41 @@ def test_scores_by_the_kernel(race_calls, n_rows):
         n_rows,
         calls | on(X, JAX=energy),
         agrees_with(energy(X)),
+    )
+
+
+@pytest.mark.parametrize("n_rows", [1, 5000])
+def test_scores_of_an_autoencoder(race_calls, n_rows):
+    model, X = fastnn.AutoEncoder(140, **BRIEF).fit(digits()), digits()[:n_rows]
+    layer = jax_calls.on_device(*model._parameters())
+    peer = in_jax(jax_densities.log_density, jax_densities.reconstruction, layer, (), 0.0)
+    calls = on(X, fastnn=model.score_samples, JAX=peer)
+    race_calls("`AutoEncoder.score_samples`, 400 × 140", n_rows, calls, agrees_with(peer(X)))
+
+
+@pytest.mark.parametrize("n_rows", [1, 5000])
+def test_scores_of_a_mixture(race_calls, n_rows):
+    """The peer is given the features and the target as one table."""
+    X = rows(5000, 20)
+    y = np.sin(4 * X[:, :3].sum(axis=1))
+    model, X, y = (
+        fastnn.MixtureOfExpertsRegressor((2, 3), **PLAIN).fit(X, y),
+        X[:n_rows],
+        y[:n_rows],
+    )
+    peers = on(np.c_[X, y], **jax_predictions.in_forms(jax_predictions.mixture_log_density, model))
+    calls = {"fastnn": partial(model.log_density, X, y)} | peers
+    work = "`MixtureOfExpertsRegressor.log_density`, 2 × 3 experts"
+    race_calls(work, n_rows, calls, agrees_with(peers["JAX"]()))
+
+
+@pytest.mark.parametrize("n_rows", [1, 5000])
+def test_scores_of_the_top_layer(race_calls, n_rows):
+    model, X, parameters, _ = fitted("DeepBoltzmannMachine")
+    peer = in_jax(jax.jit(jax_densities.mean_field), parameters)
+    calls = on(X[:n_rows], fastnn=model.transform, JAX=peer)
+    race_calls(
+        "`DeepBoltzmannMachine.transform`, 400-150-50", n_rows, calls, agrees_with(peer(X[:n_rows]))
     )
 
 
@@ -194,6 +241,18 @@ def test_samples(race_samples, name):
         )
     work = f"`{name}.sample`, {MODELS[name][0]}, {CHAINS} × {n_steps} steps"
     race_samples(work, partial(model.sample, CHAINS, n_steps), peers, energies(name), n_steps)
+
+
+def test_samples_of_a_machine(race_samples):
+    model, n_steps = fastnn.RBM(150, **PCD).fit(digits()), 300
+    arrays = model._parameters(), *for_jax(model._route().mixture, CHAINS)
+    race_samples(
+        f"`RBM.sample`, 400 × 150, {CHAINS} × {n_steps} steps",
+        partial(model.sample, CHAINS, n_steps),
+        in_forms(jax_densities.annealed_binary, n_steps, *arrays),
+        model.free_energy,
+        n_steps,
+    )
 
 
 @pytest.mark.parametrize("n_chains", [1, CHAINS])

@@ -15,7 +15,7 @@ from fastnn._cli.bench.peers import jax_blocks
 from fastnn._cli.bench.timing import Contender
 
 from . import datasets, jax_fits
-from .calls import QUICK, SEEDED
+from .calls import QUICK, SEEDED, fewest
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 SIZES = pytest.mark.parametrize("is_large", [False, True], ids=["small", "large"])
@@ -42,7 +42,7 @@ SUPERVISED = {  # ours, the peer and its settings
             (3, 48),
         ),
         (
-            fastnn.MixtureOfExpertsClassifier(3, n_init=1, standardize=True, **SEEDED),
+            fastnn.MixtureOfExpertsClassifier(3, n_init=1, tol=1e-5, standardize=True, **SEEDED),
             jax_fits.mixture,
             (3,),
         ),
@@ -66,10 +66,10 @@ def to_equal_cost(race):
     """`ours` and `peer` take the epochs and a rate. Each gets the best of the same three rates.
 
     The goal is the worse of their costs after `most` epochs, and must be under `bound`. Each of the
-    peer's `forms` is timed.
+    peer's `forms` is timed. A whole-batch solver, with no `ladder`, may stop at any iteration.
     """
 
-    def run(work, n_rows, ours, peer, cost, *, most, rate, bound, forms=FLOAT32):
+    def run(work, n_rows, ours, peer, cost, *, most, rate, bound, forms=FLOAT32, ladder=LADDER):
         def best(fit):
             tried = [(cost(fit(most, own)), own) for own in (rate / 3, rate, rate * 3)]
             return min(own for own in tried if np.isfinite(own[0]))
@@ -80,13 +80,18 @@ def to_equal_cost(race):
         assert goal < bound
 
         def plan(fit, rate):
-            return next((n for n in LADDER if n < most and cost(fit(n, rate)) <= goal), most), rate
+            def suffice(count):
+                return cost(fit(count, rate)) <= goal
+
+            if not ladder:
+                return fewest(suffice, most), rate
+            return next((n for n in ladder if n < most and suffice(n)), most), rate
 
         def contender(name, fit, epochs, rate):
             def check(result):
                 reached = cost(result)
                 assert reached <= goal * (1 + 2 * SLACK)  # the forms round differently
-                return f"cost {reached:.4g} in {epochs} epochs"
+                return f"cost {reached:.4g} in {epochs} {'epochs' if ladder else 'iterations'}"
 
             return Contender(name, partial(fit, epochs, rate), check)
 
@@ -164,7 +169,7 @@ def test_supervised(to_equal_cost, title, model, peer, settings, is_large):
     ours = fitting(model, X, y)
     if peer is jax_fits.mixture:  # it has no rate, but a penalty to choose
         ours = fitting(model, X, y, rates=["alpha", "gate_alpha"])
-        plan = {"most": 5, "rate": 0.3 if is_large else 3, "forms": [{}]}
+        plan = {"most": 600, "rate": 0.3 if is_large else 3, "forms": [{}], "ladder": ()}
     work = f"`{type(model).__name__}.fit`, {title}, {X.shape[1]} columns"
     peer = partial(peer, settings, X, y)
     to_equal_cost(work, len(X), ours, peer, cost, bound=bound, **plan)

@@ -191,6 +191,16 @@ def test_models(race_calls, name, n_rows):
     race_calls(name, n_rows, calls, agrees_with([*calls.values()][-1]()))
 
 
+@pytest.mark.parametrize("n_rows", ROWS)
+def test_decoding(race_calls, n_rows):
+    model, codes = fastnn.AutoEncoder(140, **BRIEF).fit(rows(1500, 350)), rows(n_rows, 140)
+    peer = in_runtime([(model.components_, model._parameters()[2], "Sigmoid")])
+    calls = on(codes, fastnn=model.inverse_transform, ONNX_Runtime=peer)
+    race_calls(
+        "`AutoEncoder.inverse_transform`, 350 × 140", n_rows, calls, agrees_with(peer(codes))
+    )
+
+
 @cache
 def clusters(width):
     X, _ = make_blobs(2 * ROWS[-1], width, centers=9, random_state=0)
