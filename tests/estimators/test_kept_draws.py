@@ -12,7 +12,7 @@ from fastnn._estimator.validation import draw_seed
 from fastnn._rules.boltzmann import gibbs
 from fastnn.blocks._draws import seed_from
 
-from ..support import assert_same_bits
+from ..support import assert_close, assert_same_bits
 from .models import SHORT
 from .test_kept import holders
 
@@ -31,9 +31,9 @@ MODELS = MACHINES | {
 }
 
 
-def draws(model, seed=0):
+def draws(model, seed=0, n_chains=9):
     if hasattr(model, "gibbs"):
-        return [model.gibbs(X[:9], 5, random_state=seed)]
+        return [model.gibbs(X[:n_chains], 5, random_state=seed)]
     scores = [model.score_samples(X[:3])] if hasattr(model, "score_samples") else []
     return [model.sample(9, 5, random_state=seed), *scores]
 
@@ -64,6 +64,14 @@ def test_every_edit_is_seen_by_the_next_draw(name):
             holder[key] *= 0.8
             assert_same_bits(draws(model), draws(copy.copy(model)))
     assert not np.array_equal(draws(model)[0], first[0])
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_a_few_chains_follow_edits_and_sweep_as_many_do(name):
+    model = clone(MODELS[name]).set_params(dtype="float64").fit(X)
+    for _ in range(2):
+        model.components_ *= 3
+        assert_close(draws(model, n_chains=2), [draws(copy.copy(model))[0][:2]], np.float64)
 
 
 def test_settings_and_transposes_are_seen():

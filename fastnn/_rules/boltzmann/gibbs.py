@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,7 +21,7 @@ from fastnn._kernels.ops import Buffer, Program
 from fastnn._rules.boltzmann.machine import Machine, Model
 
 PART_ENTRIES, PART_ROWS, PARTS_AT_A_TIME = 2**18, (256, 512), 16
-KEPT_WEIGHTS = 2**20
+FEW_CHAINS, FEW_WEIGHTS, KEPT_WEIGHTS = 4, 2**12, 2**20
 SEED_STRIDE = 0x9E3779B97F4A7C15
 
 
@@ -72,7 +74,14 @@ def _record_sweep(
 ) -> Program:
     step = Step(engine.dtype, batch_rows=1)
     v = step.state(states, sparse=True)
-    Machine(step, model).sweep(v, None if means is None else step.state(means), into=v)
+    if len(states) <= FEW_CHAINS and math.prod(model.W.shape) <= FEW_WEIGHTS and not model.windows:
+        # Plain products are then the quickest, with a copy of the weights for each direction.
+        rbm = Machine(step, model.exactly)
+        down = step.constant(model.W)
+        rbm.visible.layer = replace(rbm.visible.layer, weights=down, transposed=False)
+    else:
+        rbm = Machine(step, model)
+    rbm.sweep(v, None if means is None else step.state(means), into=v)
     if clamped is not None:
         Clamp.of(step, states, clamped)(v)
     return step.program()

@@ -148,8 +148,10 @@ class GaussianUnits(VisibleUnits):
         return self.step.multiply_add(v, self._precision)
 
     def sample(self, h: Buffer, means: Buffer | None = None, into: Buffer | None = None) -> Buffer:
-        means = self._forward(h, self.layer, into=means)
-        return self._scatter(self.signal(means), self._precision, into)
+        step, means = self.step, self._forward(h, self.layer, into=means)
+        noise = step.corrupt(step.like(means), Noise.GAUSSIAN, 1.0)
+        sigma = apply(Function.INVERSE_SQRT, self._precision)
+        return step.multiply_add(noise, sigma, means, bounds=self._reach, into=into or noise)
 
     def sample_blended(
         self, h: Buffer, beta: Buffer, base: Independent, means: Buffer | None, into: Buffer
@@ -159,14 +161,10 @@ class GaussianUnits(VisibleUnits):
         pull = (self.means(h) * self._precision - base.pulls) * beta + base.pulls
         if means:
             self.step.multiply_add(pull, apply(Function.RECIPROCAL, precision), into=means)
-        self._scatter(pull, precision, into)
-
-    def _scatter(self, pull: Buffer, precision: Buffer, into: Buffer | None) -> Buffer:
-        """Normal draws about pull / precision."""
         step, sigma = self.step, apply(Function.INVERSE_SQRT, precision)
         standard = step.multiply_add(pull, sigma, into=pull)
         step.corrupt(standard, Noise.GAUSSIAN, 1.0, into=standard)
-        return step.multiply_add(standard, sigma, bounds=self._reach, into=into or standard)
+        step.multiply_add(standard, sigma, bounds=self._reach, into=into)
 
     def means(self, h: Buffer) -> Buffer:
         return self._forward(h, self.layer)
