@@ -23,7 +23,6 @@ from fastnn._estimator.fingerprints import fingerprint
 from fastnn._estimator.kept import Question, kept_by
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import (
-    draw_seed,
     read_feed,
     read_mask,
     read_rows_with_gaps,
@@ -48,7 +47,7 @@ LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
 START = Question("_record_start", "_read_start")
 SWEEP = Question("_record_sweep", "_read_start")
 FREE_ENERGY = Question("_record_free_energy", "_read_whole_rows")
-ODD_STRIDE = 0x9E3779B97F4A7C15  # between the seeds of a model's calls
+ODD_STRIDE = 0xD1B54A32D192ED03  # between the seeds of a model's calls; not that of a call's parts
 FAILED_SHARE, FEWEST_JUDGED = 0.05, 100  # of the samples, in effective chains; and samples
 
 
@@ -168,8 +167,8 @@ class Distribution(TiedBlock, Draws):
     def _advance(
         self, states: Array, n_steps: int, random_state: Any, clamped: Array | None = None
     ) -> Array:
-        engine, rng = self._fitted_engine(), self._sampler(random_state)
-        run_chains(engine, self._model, states, int(n_steps), rng, clamped, kept=kept_by(self))
+        engine, seed = self._fitted_engine(), self._next_seed(random_state)
+        run_chains(engine, self._model, states, int(n_steps), seed, clamped, kept=kept_by(self))
         return states
 
     @on_snapshot
@@ -235,7 +234,7 @@ class Distribution(TiedBlock, Draws):
     def _next_seed(self, random_state: Any) -> int:
         """Making a generator would take longer than a small sweep."""
         if random_state is not None or not self.__sklearn_is_fitted__():
-            return draw_seed(np.random.default_rng(seed_from(random_state)))
+            return seed_from(random_state)
         return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
 
     def _noise(self, count: int, rng: np.random.Generator) -> Array:

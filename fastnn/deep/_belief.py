@@ -34,7 +34,7 @@ from fastnn._estimator.scaling import channel_range, clipped, identity, shared_u
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier
 from fastnn._estimator.training import MiniBatchEstimator
-from fastnn._estimator.validation import require_targets
+from fastnn._estimator.validation import draw_seed, require_targets
 from fastnn._kernels.ops import Activation, Buffer, Function, Pooling, Source
 from fastnn._rules.belief import Labels, WakeSleep
 from fastnn._rules.boltzmann.classifier import class_scores
@@ -196,8 +196,8 @@ class DeepBeliefNetwork(Classifier, Transformer, ImageReader, MiniBatchEstimator
             states[...] = draw_states(self.class_means_[classes], None, rng)
         is_label = np.arange(states.shape[1]) >= width
         clamped = None if y is None else np.broadcast_to(is_label, states.shape)
-        rows = np.zeros_like(states)
-        run_chains(engine, top._model, states, int(n_steps), rng, clamped, rows, kept_by(self))
+        rows, seed = np.zeros_like(states), draw_seed(rng)
+        run_chains(engine, top._model, states, int(n_steps), seed, clamped, rows, kept_by(self))
 
         rows, states = rows[:, :width], states[:, :width]
         for down in reversed(self._downs()):

@@ -67,7 +67,7 @@ class Tiny:
 def test_sweeps_with_and_without_jumps(backend, visible, hidden):
     tiny, engine = Tiny(visible, hidden), make_engine(backend, np.float32)
     states = tiny.mixture.draw(3000, tiny.rng).astype(np.float32)
-    run_chains(engine, tiny.model, states, 12, tiny.rng)
+    run_chains(engine, tiny.model, states, 12, int(tiny.rng.integers(2**63)))
     tiny.assert_drawn(states)
     step = Step(np.float32, 1)
     sweep_with_jump(Machine(step, tiny.model), step.state(states, sparse=True))

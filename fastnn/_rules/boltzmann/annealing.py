@@ -171,5 +171,7 @@ def sample(
     while effective_size(log_weights) < count / 4:
         log_weights = 0.8 * log_weights
     samples = Annealed(states, log_weights).draw(count, rng)
-    run_chains(engine, model, samples, math.ceil(SETTLING_SHARE * n_steps), rng)
+    run_chains(
+        engine, model, samples, math.ceil(SETTLING_SHARE * n_steps), int(rng.integers(2**63))
+    )
     return samples, size

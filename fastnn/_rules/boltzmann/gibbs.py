@@ -148,15 +148,14 @@ def run_chains(
     model: Model,
     states: Array,
     n_steps: int,
-    rng: np.random.Generator,
+    seed: int,
     clamped: Array | None = None,
     means: Array | None = None,
     kept: dict[Any, Any] | None = None,
 ) -> None:
     """A small job leaves its assembled sweep in `kept`, for the next that is like it."""
-    seed, is_small = int(rng.integers(2**63)), len(states) <= PART_ROWS[0]
-    is_small &= model.W.size + states.size <= KEPT_WEIGHTS and engine.backend.on_host
-    if kept is None or clamped is not None or not is_small:
+    is_small = len(states) <= PART_ROWS[0] and model.W.size + states.size <= KEPT_WEIGHTS
+    if kept is None or clamped is not None or not (is_small and engine.backend.on_host):
         advance_chains(engine, model, states, range(n_steps), seed, clamped, None, means)
         return
     key = engine, model.identity, states.shape, means is None
