@@ -230,7 +230,11 @@ class CategoricalRBM(BoltzmannBlock):
         return flags[:, self._sources]
 
     def _table_of(self, states: Array) -> Array:
-        groups = np.split(states, self.edges_[1:-1], axis=1)
+        starts, certain = self.edges_[:-1], np.flatnonzero(states == 1)
+        if len(certain) == len(states) * len(starts):  # draws, which need no search
+            firsts = np.add.outer(np.arange(len(states)) * float(states.shape[1]), starts)
+            return certain.reshape(firsts.shape) - firsts
+        groups = np.split(states, starts[1:], axis=1)
         return np.stack([own.argmax(axis=1) for own in groups], axis=1).astype(np.float64)
 
     def _present(self, table: Array) -> Array:

@@ -149,7 +149,7 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
             pair = copy.copy(self)
             pair._fit_experts(data, (2,), rng, trainer)
             if pair._claimed_squares(data).sum() < self._claimed_squares(data).sum() / 2:
-                vars(self).update(vars(pair))
+                self.__dict__.update(vars(pair))
 
     def _measure_errors(
         self,
