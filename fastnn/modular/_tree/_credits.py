@@ -36,7 +36,7 @@ class Cut(NamedTuple):
         else:
             right = 1.0 * (position >= 0)
         for credits in 1 - right, right:
-            places = np.flatnonzero(credits)
+            places = np.flatnonzero(credits != 0)  # far quicker on booleans
             yield places, credits[places]
 
 
@@ -50,7 +50,7 @@ class Tree(NamedTuple):
 
     def reach(self, X: Array) -> Iterator[tuple[int, Array, Array]]:
         """Each leaf that is reached, by its place among the leaves, with its rows and credits."""
-        is_leaf = self.children[:, 0] < 0
+        X, is_leaf = np.ascontiguousarray(X), self.children[:, 0] < 0
         leaf_numbers = np.cumsum(is_leaf) - 1
         pending = [(0, np.arange(len(X)), np.ones(len(X)))]
         while pending:
@@ -59,7 +59,7 @@ class Tree(NamedTuple):
                 yield int(leaf_numbers[node]), rows, credits
                 continue
             cut = Cut(self.normals[node], self.offsets[node], self.half_widths[node])
-            sides = zip(self.children[node], cut.branches(X[rows]), strict=True)
+            sides = zip(self.children[node], cut.branches(X.take(rows, 0)), strict=True)
             pending += [
                 (child, rows[places], credits[places] * shares)
                 for child, (places, shares) in sides

@@ -279,12 +279,13 @@ class SelfGeneratingTree(ModularEstimator):
         return table
 
     def _by_routing(self, rows: Table) -> Array:
-        classes = self._classes
+        classes, is_dense = self._classes, isinstance(rows, np.ndarray)
+        rows = np.ascontiguousarray(rows) if is_dense else rows  # or `take` would, for each leaf
         mixture = np.zeros((rows.shape[0], self._width))
         for leaf, own, credits in self._tree.reach(self.scaler_.apply(rows)):
-            mixture[own] += credits[:, None] * self._ask(
-                self.leaves_[leaf], Feed.of(rows[own]), classes
-            )
+            feed = Feed.of(rows.take(own, 0) if is_dense else rows[own])
+            shares = credits[:, None] * self._ask(self.leaves_[leaf], feed, classes)
+            mixture[own] = mixture.take(own, 0) + shares
         return np.maximum(mixture, 0, out=mixture, where=vars(self).get("never_negative_", False))
 
     def _upgrade_fitted_format_1(self) -> None:
