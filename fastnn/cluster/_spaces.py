@@ -56,7 +56,7 @@ class EuclideanSpace:
         return lengths
 
     def closest(self, X: Array) -> Array:
-        queries, tree = self.points.scale(self._embed(X)), getattr(self.search, "_tree", None)
+        queries, tree = self.points.scale(self._embed(X)), getattr(self.search, "tree", None)
         if tree is None or len(queries) > MOST_QUERIES:
             return self._search_for(queries)
         nearest, is_done = descend(*tree, queries)

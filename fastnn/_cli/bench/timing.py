@@ -57,7 +57,7 @@ def lengthened(at_scale: Callable[[int], Contender], turn_seconds: float) -> Con
     once = at_scale(1)
     once.run()  # compiles
     least = seconds(once.run)
-    for _ in range(10 if least < turn_seconds / 10 else 0):  # the first few may be far slower
+    for _ in range(10 if least < turn_seconds / 2 else 0):  # the first few may be far slower
         least = min(least, seconds(once.run))
     scale = round(turn_seconds / least)
     return at_scale(scale) if scale > 1 else once

@@ -112,27 +112,27 @@ class TreeSearch:
     """For points whose coordinates are at most 1, and queries whose squares are finite."""
 
     def __init__(self, X: Array, ties: Ties, n_threads: int | None, instruction_set: str) -> None:
-        self._tree, self._n_threads = Tree.of(X), n_threads
-        sample = np.sort(self._tree.points[: len(X) : len(X) // 100 + 1], axis=0)
+        self.tree, self._n_threads = Tree.of(X), n_threads
+        sample = np.sort(self.tree.points[: len(X) : len(X) // 100 + 1], axis=0)
         center = sample[len(sample) // 2]
         self._rounded = partial(
-            RoundedTree, self._tree, center, ties=ties, instruction_set=instruction_set
+            RoundedTree, self.tree, center, ties=ties, instruction_set=instruction_set
         )
-        self._quick = self._rounded(Rounding.suiting(self._tree, center))
+        self._quick = self._rounded(Rounding.suiting(self.tree, center))
 
     @cached_property
     def _fine(self) -> RoundedTree:
-        return self._rounded(Rounding.finest(self._tree.points.shape[1]))
+        return self._rounded(Rounding.finest(self.tree.points.shape[1]))
 
     def _places_of(self, rows: Array) -> tuple[Array, Array]:
         """Where some rows are in the tree, in its order, and which of them each is."""
-        outputs = np.full(len(self._tree.rows), -1, np.int32)
+        outputs = np.full(len(self.tree.rows), -1, np.int32)
         outputs[rows] = np.arange(len(rows))
-        places = np.flatnonzero(outputs[self._tree.rows] >= 0)
-        return places, outputs[self._tree.rows[places]]
+        places = np.flatnonzero(outputs[self.tree.rows] >= 0)
+        return places, outputs[self.tree.rows[places]]
 
     def others(self, k: int, rows: Array | None = None) -> Links:
-        every = np.arange(len(self._tree.rows)), self._tree.rows
+        every = np.arange(len(self.tree.rows)), self.tree.rows
         places, outputs = every if rows is None else self._places_of(rows)
         return self._fill(Links.empty(len(places), k), places, outputs)
 
@@ -145,8 +145,8 @@ class TreeSearch:
         """A few twigs give each label a radius, which stops the rest early."""
         places, outputs = self._places_of(rows)
         links, radii = Links.empty(len(rows), 1), np.full(labels.max() + 1, np.inf)
-        labels = labels[self._tree.rows].astype(np.int32)
-        changes, (begins, ends) = np.r_[0, np.cumsum(np.diff(labels) != 0)], self._tree.nodes.T[:2]
+        labels = labels[self.tree.rows].astype(np.int32)
+        changes, (begins, ends) = np.r_[0, np.cumsum(np.diff(labels) != 0)], self.tree.nodes.T[:2]
         owners = np.where(changes[ends - 1] == changes[begins], labels[begins], -1)
         twigs, is_left = np.arange(len(places)) // TWIG, np.ones(len(places), bool)
         for stride in 256, 16, 1:
@@ -164,7 +164,7 @@ class TreeSearch:
         queries: Array | None = None,
         hiding: tuple[Array, Array, Array] | None = None,
     ) -> Links:
-        (n, features), k = self._tree.points.shape, links.targets.shape[1]
+        (n, features), k = self.tree.points.shape, links.targets.shape[1]
         scanned = min(n, (k + 10) * 4 << min(features * 2 // 3, 30))
         size = 128 * max(1, WORK_PER_TASK // (128 * (scanned * (features + 4) + 20 * k * (k + 20))))
 
