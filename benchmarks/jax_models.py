@@ -1,6 +1,6 @@
 """The rules of `torch_models` in JAX, by `jax.grad`, with an epoch as one compiled loop.
 
-They too start from the weights of a fastnn model, and write them back.
+They too start from the weights of a fastnn model, and write them back. Adam has a momentum of 0.9.
 """
 
 from functools import cache, partial, reduce

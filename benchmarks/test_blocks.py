@@ -27,4 +27,4 @@ def test_numba(race, name):
     case = replace(CASES[name], steps=128, learning_rate=0.01)
     task, work = case.training(), f'{case.title}, `backend="numba"`'
     ours = task.in_fastnn(backend="numba", n_threads=N_THREADS)
-    race(work, ours, [task.in_torch()], rows=task.rows, target=1)
+    race(work, ours, task.peers(), rows=task.rows, target=1)

@@ -6,7 +6,6 @@ Assembling fastnn's machines is left out, as are JAX's compiling and the placing
 
 import time
 from functools import partial
-from itertools import combinations
 
 import jax
 import jax.numpy as jnp
@@ -22,20 +21,13 @@ from fastnn._kernels.contract import Job
 from fastnn._kernels.ops import Activation, Cost, Source
 from fastnn._rules.network import Backpropagation, Network, Targets
 
+from ..jax_min_max import initial_networks, pair_tasks
 from . import synthetic
 
 N_HIDDEN = 16
 BATCH_SIZE = 32
 LEARNING_RATE = 1e-3
 EPOCHS = 50
-
-
-def initial_networks(count: int) -> tuple[np.ndarray, ...]:
-    """Return the hidden weights and biases, then the output's, each stacked over the networks."""
-    rng, arrays = np.random.default_rng(0), []
-    for n_in, n_out in (synthetic.LETTER_FEATURES, N_HIDDEN), (N_HIDDEN, 1):
-        arrays += [rng.normal(0, (2 / n_in) ** 0.5, (count, n_in, n_out)), np.zeros((count, n_out))]
-    return tuple(array.astype(np.float32) for array in arrays)
 
 
 class Machines:
@@ -94,12 +86,9 @@ def cross_entropies(networks, X, tasks) -> np.ndarray:
 def test_many_networks(race, card, scoreboard):
     n_rows, n_classes = card.size((16_000, 26), (2_462, 4))
     X, labels = synthetic.letters(n_rows, n_classes)
-    is_class = [(labels[:, None] == i).astype(np.float32) for i in range(n_classes)]
-    tasks = [
-        (np.flatnonzero((labels == i) | (labels == j)), is_class[i])
-        for i, j in combinations(range(n_classes), 2)
-    ]
-    work, start = f"{len(tasks)} networks of 16-{N_HIDDEN}-1", initial_networks(len(tasks))
+    tasks = pair_tasks(labels, n_classes)
+    work = f"{len(tasks)} networks of 16-{N_HIDDEN}-1"
+    start = initial_networks(len(tasks), X.shape[1], N_HIDDEN)
 
     Machines(card.backend, X, tasks[:1], start)  # so that starting the back end is not counted
     began = time.perf_counter()
