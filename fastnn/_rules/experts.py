@@ -46,24 +46,24 @@ class LinearMixture:
     def __call__(self, step: Step, x: Buffer) -> None:
         y, weights = step.batch(self.targets), step.batch(self.row_weights)
         x.sparse = y.sparse = weights.sparse = False
-        choices = [_log_choices(gate.times(x), n_nodes) for n_nodes, gate in self.gates]
+        choices = [log_choices(gate.times(x), n_nodes) for n_nodes, gate in self.gates]
         outputs = self.experts.times(x)
         if self.log_variances:
             logs, errors, slopes = self._gaussian(outputs, y, self.log_variances)
         else:
             logs, errors = self._categorical(outputs, y)
         for level in choices:
-            logs = logs + _spread(level, self.n_experts)
+            logs = logs + spread(level, self.n_experts)
         total = step.cumulant(logs, Family.ONE_OF)
         step.count(total, weights, scale=-1)
         counts = step.multiply_add(total, z=logs, scale=-1, function=Function.EXP) * weights
 
-        each = _spread(counts, errors.columns)
+        each = spread(counts, errors.columns)
         self.experts.gather(Term(errors * each, x))
         if self.log_variances:
             self.log_variances.gather(step.mean(slopes * each))
         for (n_nodes, gate), level in zip(self.gates, choices, strict=True):
-            arriving = weights if n_nodes == 1 else _spread(_sums(counts, n_nodes), level.columns)
+            arriving = weights if n_nodes == 1 else spread(_sums(counts, n_nodes), level.columns)
             excess = apply(Function.EXP, level) * arriving - _sums(counts, level.columns)
             gate.gather(Term(_at_logits(excess, len(gate.values)), x))
 
@@ -86,12 +86,12 @@ class LinearMixture:
         return logs, _at_logits(chances - is_true, logits.columns)
 
 
-def _log_choices(logits: Buffer, n_nodes: int) -> Buffer:
+def log_choices(logits: Buffer, n_nodes: int) -> Buffer:
     logits = with_zeros(logits, n_nodes)
     if n_nodes == 1:
         return logits - logits.step.cumulant(logits, Family.ONE_OF)
     totals = reduce(logits, Reduction.LOG_SUM_EXP, np.arange(logits.columns).reshape(n_nodes, -1))
-    return logits - _spread(totals, logits.columns)
+    return logits - spread(totals, logits.columns)
 
 
 def with_zeros(logits: Buffer, n_choices: int) -> Buffer:
@@ -112,7 +112,7 @@ def _sums(x: Buffer, n_groups: int) -> Buffer:
     return reduce(x, Reduction.SUM, np.arange(x.columns).reshape(n_groups, -1))
 
 
-def _spread(x: Buffer, width: int) -> Buffer:
+def spread(x: Buffer, width: int) -> Buffer:
     """Each column as often as fills that width."""
     if x.columns in (1, width):
         return x

@@ -87,8 +87,13 @@ class Gaussian:
         return self.n_outputs
 
     def log_density(self, expert: Expert, design: Array, y: Array) -> Array:
-        squares = (1 / expert.variances) @ np.square(y - expert.outputs(design))
-        return -(squares + np.log(2 * np.pi * expert.variances).sum()) / 2
+        return self.log_densities(expert.outputs(design)[None], expert.variances[None], y)[0]
+
+    def log_densities(self, outputs: Array, variances: Array, y: Array) -> Array:
+        """For several experts, from outputs of shape (experts, outputs, n)."""
+        logs = np.einsum("eo,eon->en", -0.5 / variances, np.square(outputs - y))
+        logs -= np.log(2 * np.pi * variances).sum(axis=1, keepdims=True) / 2
+        return logs
 
     def mean(self, outputs: Array) -> Array:
         return outputs
@@ -128,7 +133,10 @@ class Categorical:
         return self.n_classes - 1
 
     def log_density(self, expert: Expert, design: Array, y: Array) -> Array:
-        return linear.log_softmax(expert.outputs(design))[y, np.arange(len(y))]
+        return self.log_densities(expert.outputs(design)[None], expert.variances[None], y)[0]
+
+    def log_densities(self, outputs: Array, variances: Array, y: Array) -> Array:
+        return np.array([linear.log_softmax(own)[y, np.arange(len(y))] for own in outputs])
 
     def mean(self, outputs: Array) -> Array:
         return linear.normalise(linear.all_logits(outputs))[0]

@@ -11,22 +11,25 @@ import numpy as np
 from fastnn._base.pools import one_thread
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array, Table
-from fastnn._engine.columns import weighted_sum
+from fastnn._engine.columns import join, weighted_sum
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fields import need, need_shapes
-from fastnn._estimator.kept import (
-    Question,
-)
+from fastnn._estimator.kept import Question
 from fastnn._kernels.ops import Buffer
 from fastnn.modular._base import ModularEstimator
 from fastnn.modular._mixture.experts import Expert, Family
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import n_logits, normalise, with_ones
-from fastnn.modular._mixture.steps import record_gate, record_layers, record_softmax
+from fastnn.modular._mixture.steps import (
+    record_gate,
+    record_layers,
+    record_log_gate,
+    record_softmax,
+)
 
 
 @declared
@@ -146,16 +149,16 @@ class FittedMixture(ModularEstimator):
             for i, variances in enumerate(self.scaled_variances_)
         ]
 
-    def _designs(self, table: Table) -> Iterator[tuple[slice, Array]]:
+    def _designs(self, table: Table) -> Iterator[Array]:
         width = self.n_experts_ * max(layer.shape[1] + 1 for layer in self.expert_coefs_)
         for rows in row_blocks(table.shape[0], max(table.shape[1], width)):
-            yield rows, with_ones(self.scaler_.apply(table[rows]).T)
+            yield with_ones(self.scaler_.apply(table[rows]).T)
 
     def _of_design(self, function: Callable[[Array], Array], X: Any) -> Array:
         """A function of the design, which returns a row for each example."""
         designs = self._designs(self._read(X).tables[0])
         with one_thread():
-            return np.concatenate([function(design) for _, design in designs])
+            return np.concatenate([*map(function, designs)])
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
         shares = record_gate(forward.read(feed.scaled(self.scaler_), np.float64), self.gate_coefs_)
@@ -186,13 +189,22 @@ class FittedMixture(ModularEstimator):
         logs = [self._family.log_density(expert, design, y) for expert in self._experts]
         return SoftmaxGate(self.gate_coefs_).log_weights(design) + logs
 
+    def _record_logs_and_outputs(self, forward: Forward, feed: Feed) -> Buffer:
+        x = forward.read(feed.scaled(self.scaler_), np.float64)
+        parts = [record_log_gate(x, self.gate_coefs_) or x.step.like(x, 1)]
+        if self._family.n_outputs:
+            parts += [record_layers(x, self.expert_coefs_, ACTIVATIONS[self.activation_])]
+        return join(parts)
+
     def _log_joint_of(self, X: Any, y: Any) -> Array:
-        table, y = self._read(X).tables[0], self._new_targets(y)
-        if y.shape[-1] != table.shape[0]:
-            raise ValueError(f"X has {table.shape[0]} rows, but y has {y.shape[-1]}.")
-        with one_thread():
-            logs = [self._log_joint(design, y[..., rows]) for rows, design in self._designs(table)]
-        return np.concatenate(logs, axis=1)
+        """The same for a user's rows."""
+        found = self._answer(Question("_record_logs_and_outputs"), X)
+        y, count, family = self._new_targets(y), self.n_experts_, self._family
+        if y.shape[-1] != len(found):
+            raise ValueError(f"X has {len(found)} rows, but y has {y.shape[-1]}.")
+        found = np.ascontiguousarray(found.T)
+        outputs = found[count:].reshape(count, family.n_outputs, y.shape[-1])
+        return found[:count] + family.log_densities(outputs, self.scaled_variances_, y)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

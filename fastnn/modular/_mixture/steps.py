@@ -9,7 +9,7 @@ import numpy as np
 from fastnn._base.types import Array
 from fastnn._engine.columns import softmax, stacked, take
 from fastnn._kernels.ops import Activation, Buffer
-from fastnn._rules.experts import with_zeros
+from fastnn._rules.experts import log_choices, spread, with_zeros
 
 
 def record_layers(x: Buffer, layers: Sequence[Array], hidden: Activation) -> Buffer:
@@ -32,3 +32,12 @@ def record_gate(x: Buffer, levels: Sequence[Array]) -> Buffer | None:
         parents = np.arange(len(level)).repeat(choices.columns // len(level))
         shares = take(shares, parents) * choices if shares else choices
     return shares
+
+
+def record_log_gate(x: Buffer, levels: Sequence[Array]) -> Buffer | None:
+    """The logarithms of those, which do not underflow."""
+    logs = None
+    for level in (level for level in levels if level.size):
+        choices = log_choices(record_layers(x, [level], Activation.IDENTITY), len(level))
+        logs = spread(logs, choices.columns) + choices if logs else choices
+    return logs
