@@ -38,8 +38,8 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
 PREDICTING = """
-model = fastnn.MixtureOfExpertsClassifier(max_iter=1).fit(X, y)
-work = lambda: model.responsibilities(X, y)
+model = fastnn.MixtureOfExpertsRegressor(2, max_iter=1).fit(X, y)
+work = lambda: model.predict(X, return_std=True)
 """
 CASES = {
     "setting the limit of BLAS": PREDICTING + "hold_in(ThreadpoolController, 'limit')",
