@@ -70,11 +70,11 @@ def read_weights(
     return _without_the_lightest(weights.times(factors))
 
 
-def weighed(feed: Feed, sample_weight: Any) -> tuple[Feed, Array | None]:
+def weighed(feed: Feed, sample_weight: Any, *targets: Array) -> tuple[Feed, Array | None]:
     """The rows that have some weight, and their relative weights unless those are equal."""
     if sample_weight is None:
         return feed, None
-    weights = read_weights(sample_weight, feed.tables)
+    weights = read_weights(sample_weight, [*feed.tables, *targets])
     require_some_weight(weights)
     assert weights
     if len(rows := np.flatnonzero(weights.relative)) < feed.n_rows:

@@ -30,21 +30,21 @@ def fit_weighted(estimator: Any, X: Any, y: Array, weights: Array | None) -> Any
     """The weights go on unchanged, since many estimators set them against a penalty."""
     if weights is None or (weights == 1).all():
         return estimator.fit(X, y)
-    if keyword := _weight_keyword(estimator):
+    if keyword := weight_keyword(estimator):
         return estimator.fit(X, y, **{keyword: weights})
     if np.ptp(weights):
         raise ValueError(f"The rows have weights, but {estimator!r} takes no sample_weight.")
     return estimator.fit(X, y)
 
 
-def _weight_keyword(estimator: Any) -> str | None:
+def weight_keyword(estimator: Any) -> str | None:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        return (keyword := _weight_keyword(last)) and f"{name}__{keyword}"
+        return (keyword := weight_keyword(last)) and f"{name}__{keyword}"
     if isinstance(estimator, GridSearchCV | RandomizedSearchCV) or hasattr(
         type(estimator), "_is_wrapper"
     ):
-        return _weight_keyword(estimator.estimator)
+        return weight_keyword(estimator.estimator)
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 

@@ -26,8 +26,10 @@ from fastnn._estimator.frames import NAMES, pass_names
 from fastnn._estimator.kept import with_state
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.validation import read_real_targets
+from fastnn._estimator.weights import for_statistics, weighed
 from fastnn._kernels.ops import Buffer
 from fastnn.deep import DeepNetwork
+from fastnn.modular._foreign import weight_keyword
 from fastnn.modular._member_checks import (
     CLUSTERER,
     CLUSTERERS,
@@ -108,14 +110,24 @@ class ScaledEstimator(TableReader):
         raise AttributeError(f"ScaledEstimator has no {name!r}. Its estimator_ may have.")
 
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
-        """Scale the rows anew, as ``standardize="auto"`` does, and fit a clone of the estimator."""
+        """Scale the rows anew, as ``standardize="auto"`` does, and fit a clone of the estimator.
+
+        The `options` go to its `fit`. Any sample weights among them count in the scaling too.
+        """
         with self._fitting(False, X, y, options):
             feed, engine = self._read_first(X), self._engine()
-            self.scaler_ = encoding.for_supervised(Columns(engine, feed), "auto", encoding.STRAIGHT)
+            targets, is_flat = read_real_targets(y) if is_regressor(self) else (None, False)
+            if targets is not None and len(targets) != feed.n_rows:
+                raise ValueError(f"y has {len(targets)} rows, but X has {feed.n_rows}.")
+            given = options.get(weight_keyword(self.estimator) or "sample_weight")
+            own, weights = weighed(feed, given, *([] if targets is None else [targets]))
+            says = for_statistics(weights)
+            columns = Columns(engine, own, says)
+            self.scaler_ = encoding.for_supervised(columns, "auto", encoding.STRAIGHT)
             self.target_scaler_ = None
-            if is_regressor(self):
-                targets, is_flat = read_real_targets(y)
-                self.target_scaler_ = scaling.target_z_scores(Columns(engine, Feed.of(targets)))
+            if targets is not None:
+                columns = Columns(engine, Feed.of(targets, own.rows), says)
+                self.target_scaler_ = scaling.target_z_scores(columns)
                 y = self.target_scaler_.transform(targets[:, 0] if is_flat else targets)
             rows = self.scaler_.apply(feed.tables[0])
             self.estimator_ = clone(self.estimator).fit(rows, y, **options)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone, is_regressor
 from sklearn.datasets import load_wine
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
 
 import fastnn
 
@@ -91,6 +92,28 @@ def test_a_wrapped_part_keeps_its_other_methods(X):
     (leaf,) = fitted(fastnn.SelfGeneratingRegressor(BayesianRidge(), tol=1), X).leaves_
     mean, deviation = leaf.predict(X, return_std=True)
     assert_allclose(deviation, np.std(PRICE - mean), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "keyword"),
+    [
+        (Ridge(), "sample_weight"),
+        (LogisticRegression(), "sample_weight"),
+        (make_pipeline(Ridge()), "ridge__sample_weight"),
+    ],
+    ids=["regressor", "classifier", "pipeline"],
+)
+def test_a_wrapped_part_is_scaled_by_the_weights_of_its_rows(estimator, keyword):
+    model = fastnn.modular.ScaledEstimator(estimator)
+    X, targets = FRAME.to_numpy(copy=True), np.array(PRICE if is_regressor(model) else y)
+    weights = np.arange(len(X)) % 3
+    kept = weights > 0
+    X[~kept] *= 50
+    targets[~kept] = targets.max() * (50 if is_regressor(model) else 1)
+    without = clone(model).fit(X[kept], targets[kept], **{keyword: weights[kept]})
+    model.fit(X, targets, **{keyword: weights})
+    assert_allclose(model.scaler_.shift, np.average(X, axis=0, weights=weights))
+    assert_allclose(outputs(model, X[kept]), outputs(without, X[kept]), rtol=1e-6, atol=1e-6)
 
 
 def test_blocks(X):
