@@ -12,6 +12,7 @@ from fastnn.modular._mixture.experts import PRIOR_ROWS
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep
+from fastnn.modular._mixture.unusual import wild_rows
 
 from ..reference import mixtures as reference
 from ..support import assert_same_bits, watch_training
@@ -338,3 +339,34 @@ def test_few_rows_get_a_second_expert_only_if_it_is_far_better(bend, n_experts):
     model = MixtureOfExpertsRegressor(random_state=0).fit(X[:100], y[:100])
     assert model.n_experts_ == n_experts
     assert model.score(X[100:], y[100:]) > 0.9
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(1, 2, 90)])
+def test_wild_targets_are_left_out(weights):
+    model, X, y = problem("two outputs")
+    expected = model.fit(X[2:], y[2:], None if weights is None else weights[2:]).predict(X, True)
+    y[0, 0], y[1, 1] = 1e6, -999
+    with pytest.warns(UserWarning, match=r"Rows \[0, 1\] are left out"):
+        model.fit(X, y, weights)
+    np.testing.assert_allclose(model.predict(X, True), expected, 1e-6)
+
+
+def test_long_tails_and_far_modes_are_not_wild():
+    rng = np.random.default_rng(0)
+    tails = rng.standard_cauchy((500, 20)), rng.lognormal(0, 3, (500, 20))
+    mode = np.r_[rng.normal(size=490), np.full(10, 1e6)]
+    rare = np.r_[np.zeros(497), 1, 2, 1000]
+    assert not wild_rows(np.c_[*tails, mode, rare], None).any()
+
+
+@pytest.mark.parametrize("n_experts", [4, 6])
+def test_intervals_are_narrow_where_a_category_decides_the_expert(n_experts):
+    rng = np.random.default_rng(0)
+    level, x = rng.integers(4, size=1000), rng.normal(size=(1000, 3))
+    slopes, heights = rng.normal(0, 2, (4, 3)), rng.normal(0, 3, 4)
+    y = (slopes[level] * x).sum(axis=1) + heights[level] + rng.normal(0, 0.1, 1000)
+    X = np.c_[x, np.eye(4)[level]]
+    model = MixtureOfExpertsRegressor(n_experts, random_state=0).fit(X, y)
+    assert 0.09 < np.median(model.predict(X, return_std=True)[1]) < 0.125
+    assert model.variances_.max() < 10 * y.var()
+    assert_climbs(model)

@@ -118,6 +118,10 @@ class MixtureOfExperts(FittedMixture):
     def _auto_alpha(self) -> float:
         raise NotImplementedError
 
+    def _gate_alphas(self, data: MixtureData) -> Array:
+        """The gates' penalty for each row of the design."""
+        return np.full(len(data.design), self.gate_alpha_)
+
     def fit(
         self,
         X: Any,
@@ -176,10 +180,11 @@ class MixtureOfExperts(FittedMixture):
         trainer: MemberTrainer,
     ) -> None:
         multistart, best = self._run_em(data, branching, rng, trainer)
+        self.converged_ = multistart.has_converged(best)
+        best.settle(multistart.m_step)
         self._keep(best)
         logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
         self.log_likelihood_ = float(data.weights @ logs)
-        self.converged_ = multistart.has_converged(best)
         self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
 
     @property
@@ -264,7 +269,7 @@ class MixtureOfExperts(FittedMixture):
         rng: np.random.Generator,
         trainer: MemberTrainer,
     ) -> LinearMStep:
-        problem = self._family, Shared(data), branching, self.alpha_, self.gate_alpha_
+        problem = self._family, Shared(data), branching, self.alpha_, self._gate_alphas(data)
         task = *problem, trainer.engine_spec, trainer.pool.n_threads
         if layer_sizes(self.hidden_layer_sizes) and self._family.n_outputs:
             network_settings = partial(

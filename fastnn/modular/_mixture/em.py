@@ -91,6 +91,16 @@ class EMRun:
         self._point, (self.gate, self.experts) = point, objective.unpack(point.vector)
         self.curve.append(-point.loss)
 
+    def settle(self, m_step: LinearMStep) -> None:
+        """End the last iteration with one of EM, if L-BFGS may have let a variance run away.
+
+        That of an expert with no rows hardly counts in the objective, but would in a prediction's.
+        """
+        if self._point and any((expert.variances > 1).any() for expert in self.experts):
+            last = self.moved_to(m_step)
+            last.iterate(m_step, iter(m_step.propose(last.tasks())))
+            self.gate, self.experts, self.curve[-1] = last.gate, last.experts, last.curve[-1]
+
     def _consider(self, m_step: LinearMStep, i: int, layers: list[Array]) -> None:
         """Take the layers unless they lower this expert's part of the expected objective."""
         family, data, alpha = m_step.family, m_step.data, m_step.alpha

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.feed import Feed
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.labels import read_labels
 from fastnn._estimator.splitting import deal_folds
 from fastnn._estimator.validation import layer_sizes, read_real_targets
+from fastnn._estimator.weights import Weights
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.errors import left_out_variances
 from fastnn.modular._mixture.experts import Categorical, Gaussian, MixtureData
 from fastnn.modular._mixture.linear import normalise
+from fastnn.modular._mixture.unusual import grouping_inputs, wild_rows
 
 ROWS_PER_WEIGHT, FEWEST_ROWS_PER_WEIGHT = 10, 3
 AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows can be trusted
 N_FOLDS, ENOUGH_HELD_OUT = 4, 500
+GROUPING_SHARE = 1e-4  # of the gates' penalty
 
 
 @declared
@@ -132,6 +137,23 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
 
     def _claimed_squares(self, data: MixtureData) -> Array:
         return np.average(self._variance(data.design), axis=0, weights=data.weights)
+
+    def _weigh(self, feed: Feed, y: Array, sample_weight: Any) -> tuple[Weights | None, Array]:
+        weights, kept = super()._weigh(feed, y, sample_weight)
+        is_wild = wild_rows(y[kept], weights.unequal if weights else None)
+        if not is_wild.any():
+            return weights, kept
+        warnings.warn(
+            f"Rows {kept[is_wild].tolist()} are left out, since their targets lie far beyond all "
+            "the others. To keep them, transform the targets, for example by a logarithm.",
+            stacklevel=4,
+        )
+        return Weights.of(weights.given[~is_wild]) if weights else None, kept[~is_wild]
+
+    def _gate_alphas(self, data: MixtureData) -> Array:
+        # The penalty keeps a gate from cutting between close rows, and no rows lie between groups.
+        # There it would only leak shares to the wrong experts, which widens the intervals.
+        return self.gate_alpha_ * np.where(grouping_inputs(data), GROUPING_SHARE, 1)
 
     def _fit_experts(
         self,

@@ -30,10 +30,10 @@ class SoftmaxGate(NamedTuple):
             logs = np.vstack([above + log_softmax(W @ design) for above, W in nodes])
         return logs
 
-    def penalty(self, alpha: float) -> float:
+    def penalty(self, alpha: Array) -> float:
         return sum(penalty(level, alpha) for level in self.levels)
 
-    def improved(self, design: Array, counts: Array, alpha: float) -> SoftmaxGate:
+    def improved(self, design: Array, counts: Array, alpha: Array) -> SoftmaxGate:
         """Each node learns how the experts' weighted responsibilities divide among its children."""
         levels: list[Array] = []
         for level in reversed(self.levels):

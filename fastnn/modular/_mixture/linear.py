@@ -56,14 +56,14 @@ def log_softmax(logits: Array) -> Array:
     return logits - normalise(logits)[1]
 
 
-def ridge(alpha: float, width: int) -> Array:
+def ridge(alpha: float | Array, width: int) -> Array:
     """The penalty's curvature for each column of weights."""
     strengths = np.full(width, alpha)
     strengths[-1] *= BIAS_SHARE
     return strengths
 
 
-def penalty(W: Array, alpha: float) -> float:
+def penalty(W: Array, alpha: float | Array) -> float:
     return float((np.square(W) @ ridge(alpha, W.shape[-1])).sum()) / 2
 
 
@@ -86,7 +86,7 @@ def _gram(design: Array, weights: Array) -> Array:
     return gram
 
 
-def inverse_curvatures(design: Array, weights: Array, alpha: float) -> Array:
+def inverse_curvatures(design: Array, weights: Array, alpha: float | Array) -> Array:
     """For each row of weights, the inverse of that weighted Gram matrix with its penalty."""
     strengths = ridge(alpha, len(design))
     systems = [_regularised(_gram(design, own), strengths) for own in weights]
@@ -127,7 +127,7 @@ class SoftmaxProblem(NamedTuple):
 
     design: Array
     counts: Array
-    alpha: float
+    alpha: float | Array
 
     def improve(self, W: Array) -> Array:
         """A few steps from `W`, none of which raises the loss."""

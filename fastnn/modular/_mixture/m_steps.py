@@ -27,7 +27,7 @@ class LinearMStep:
     shared: Shared[MixtureData]
     branching: tuple[int, ...]
     alpha: float
-    gate_alpha: float
+    gate_alpha: Array
     engine_spec: EngineSpec
     n_threads: int | None
 

@@ -56,7 +56,7 @@ class Objective:
         family: Family,
         data: MixtureData,
         branching: Sequence[int],
-        alphas: tuple[float, float],
+        alphas: tuple[float, Array],
     ) -> None:
         self._engine, self._family, self._alphas = engine, family, alphas
         (width, n_rows), n_experts = data.design.shape, math.prod(branching)
