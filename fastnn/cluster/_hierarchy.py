@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._kernels.searches import Links
-from fastnn.cluster import _ratio, _splits
+from fastnn.cluster import _few_values, _ratio, _splits
 from fastnn.cluster._components import join_components
 from fastnn.cluster._forest import Merges, absorb, binary_tree, join, numbered, over_nodes, roots
 from fastnn.cluster._keys import all_coarse, coarse_order
@@ -58,10 +58,19 @@ class Hierarchy(NamedTuple):
 
 
 def by_ratio(
-    space: Space, layers: Links, counts: Array, scale: Scale, min_size: int, n_threads: int | None
+    space: Space,
+    layers: Links,
+    masses: Array,
+    rarest: int,
+    scale: Scale,
+    min_size: int,
+    n_threads: int | None,
 ) -> tuple[Hierarchy, Array]:
-    """The hierarchy, and the strength of each number of clusters from 1."""
-    parents, masses = np.arange(len(counts)), _splits.masses_of(counts)
+    """The hierarchy, and the strength of each number of clusters from 1.
+
+    A mass of 1 stands for `rarest` rows.
+    """
+    parents = np.arange(len(masses))
     first, shares = _elementary(parents, layers, scale.unit, masses < _ratio.FEWEST)
     joined, heights = _ratio.join_by_ratio(parents, layers, masses, scale, n_threads)
     bridges = join_components(parents, space, scale.unit)
@@ -70,9 +79,22 @@ def by_ratio(
     sizes = over_nodes(children, masses)[children[len(children) - len(bridges.pairs) :]]
     later = np.r_[heights, _ratio.height_of_one_link(bridges.lengths / scale.unit, sizes)]
     heights = np.r_[shares * (later.min() if len(later) else 1), later]
-    splits = _splits.by_importance(merges, children, heights, counts, scale, min_size)
+    splits = _splits.by_importance(merges, children, heights, masses, rarest, scale, min_size)
     strengths = _splits.strengths(splits, layers, masses, scale)
     return Hierarchy(splits.pairs, _rising(splits.heights), masses), strengths
+
+
+def by_gaps(
+    space: Space, points: Array | None, counts: Array, unit: float, min_size: int
+) -> tuple[Hierarchy, Array] | None:
+    """The same by single linkage, for a few much repeated values, unless they are one lump."""
+    tree = join_components(np.arange(len(counts)), space, unit)
+    lengths = np.maximum(tree.lengths / unit, 1e-100)  # coarse distances may be 0
+    hierarchy = Hierarchy(tree.pairs, _rising(lengths), counts.astype(np.float64))
+    strengths = _few_values.jumps(lengths[hierarchy.sizes.min(axis=1) >= min_size], len(counts))
+    if not _few_values.is_grid(tree, points, counts):
+        strengths[-1] = 1.0  # under any clear jump
+    return (hierarchy, strengths) if strengths.argmax() else None
 
 
 def by_layers(space: Space, layers: Links, unit: float, min_connections: int) -> Hierarchy:

@@ -30,6 +30,7 @@ from fastnn._estimator.validation import is_clean, read_rows
 from fastnn._kernels.searches import MOST_NEIGHBORS, Links
 from fastnn.cluster import _hierarchy
 from fastnn.cluster._bundles import MOST_POINTS
+from fastnn.cluster._few_values import are_few_values
 from fastnn.cluster._forest import binary_tree, grouped
 from fastnn.cluster._graph import links_from_graph
 from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy, rows_of
@@ -38,7 +39,6 @@ from fastnn.cluster._points import Points, restore_ties
 from fastnn.cluster._ratio import FEWEST
 from fastnn.cluster._scale import Scale, middle
 from fastnn.cluster._spaces import EuclideanSpace, Space
-from fastnn.cluster._splits import masses_of
 from fastnn.cluster._stored import check_children, check_merges, check_points
 
 CANDIDATES = 10
@@ -109,7 +109,8 @@ class LEGClust(ClusterMixin, Placed):
     point_indices_ = fitted(f.integers("rows", below="points"), "Each row's place among them.")
     point_weights_ = fitted(
         f.floats("points", positive=True),
-        'How often each occurs, over how often the rarest does. For "layered" they are all 1.',
+        "How often each occurs, over how often the rarest does unless the clusters are mere "
+        'repeats. For "layered" they are all 1.',
     )
     point_spacings_ = fitted(
         f.floats("points", positive=True), "Their relative distances to their neighbours."
@@ -310,12 +311,14 @@ class LEGClust(ClusterMixin, Placed):
         space = self._space(table)
         links, scale = self._layers(space, graph)
         counts = np.bincount(self.point_indices_)
-        masses = masses_of(counts)
+        masses = counts / (rarest := int(counts.min()))
         self.point_spacings_ = np.exp(scale.reach - np.log(masses) / scale.dimension)
         if self.linkage == "ratio":
-            found = _hierarchy.by_ratio(
-                space, links, counts, scale, self._min_size(1), self.n_threads
-            )
+            least = self._min_size(1)
+            found = _hierarchy.by_ratio(space, links, masses, rarest, scale, least, self.n_threads)
+            if are_few_values(counts, int(found[1].argmax()) + 1):
+                points = None if self._metric.is_precomputed else self.points_
+                found = _hierarchy.by_gaps(space, points, counts, scale.unit, least) or found
         else:
             hierarchy = _hierarchy.by_layers(space, links, scale.unit, int(self.min_connections))
             found = hierarchy, hierarchy.lives(max(self._min_size(10), 2))

@@ -48,21 +48,21 @@ class Splits(NamedTuple):
     n_large: int
 
 
-def masses_of(counts: Array) -> Array:
-    """What each distinct point counts for, from its number of rows."""
-    return counts / counts.min()
-
-
 def by_importance(
-    merges: Merges, children: Array, heights: Array, counts: Array, scale: Scale, min_size: int
+    merges: Merges,
+    children: Array,
+    heights: Array,
+    masses: Array,
+    rarest: int,
+    scale: Scale,
+    min_size: int,
 ) -> Splits:
     """Each height over the usual one on its sparser side, and more for large or distant sides."""
-    masses = masses_of(counts)
     sizes = over_nodes(children, masses)
     least = np.minimum(*sizes[children.T])
     gaps = np.log(merges.lengths / scale.unit + 0.1)
     margins = gaps - _highest_mean(children, sizes, masses * scale.spacing)
-    copies = counts.min() * sizes / over_nodes(children, np.ones(len(counts)))
+    copies = rarest * sizes / over_nodes(children, np.ones(len(masses)))
     margins += REPEATED_GAIN * (np.minimum(*copies[children.T]) >= OFTEN_REPEATED)
     usual = 2 * _highest_mean(children, sizes, masses * (scale.spacing - np.log(masses) / 2))
     bonus = 0.75 * np.clip((margins - WIDE_GAP) / (CLEAR_GAP - WIDE_GAP), 0, 1) * (least < TINY)
