@@ -26,6 +26,15 @@ class Classifier(ClassifierMixin):
             return np.log(self.predict_proba(X))
 
 
+def floored(estimate: Buffer, never_negative: Array) -> Buffer:
+    """With the marked columns raised to zero."""
+    if never_negative.all():
+        return clip(estimate, 0)
+    if never_negative.any():
+        return clip(-estimate, 0) * never_negative.astype(np.float64) + estimate
+    return estimate
+
+
 @declared
 class RealTargets(Estimator):
     """One that learns scaled targets. A subclass gives `_record_estimate`, in the units of y."""
@@ -39,12 +48,7 @@ class RealTargets(Estimator):
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"never_negative_": None}
 
     def _record_prediction(self: Any, forward: Forward, feed: Feed) -> Buffer:
-        estimate = self._record_estimate(forward, feed)
-        if self.never_negative_.all():
-            return clip(estimate, 0)
-        if self.never_negative_.any():
-            return clip(-estimate, 0) * self.never_negative_.astype(np.float64) + estimate
-        return estimate
+        return floored(self._record_estimate(forward, feed), self.never_negative_)
 
     def _upgrade(self, version: int) -> None:
         if version == 1 and hasattr(self, "n_outputs_"):

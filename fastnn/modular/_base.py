@@ -13,6 +13,7 @@ from sklearn.base import RegressorMixin, is_regressor
 
 from fastnn._base.checks import AUTO
 from fastnn._base.types import Array
+from fastnn._engine.columns import join
 from fastnn._engine.encoder import Encoder
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
@@ -39,7 +40,7 @@ from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._foreign import is_foreign, seeded_clone
 from fastnn.modular._member_tasks import MemberTask, MemberTrainer
 from fastnn.modular._members import Member, NetworkSettings
-from fastnn.modular._parts import ask, checked, record_part, unrecordable
+from fastnn.modular._parts import ask, checked, record_run, runs_of, unrecordable
 from fastnn.modular._rows import Rows, require_dense_rows
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import EngineSpec, WorkerPool
@@ -349,19 +350,20 @@ class ModularEstimator(Seeded, TableReader):
 
     def _record_parts(
         self, forward: Forward, feed: Feed, parts: Sequence[Any], classes: Array | None
-    ) -> list[Buffer]:
+    ) -> Buffer:
+        """Their answers, side by side."""
         width, placement = self.n_outputs_ if classes is None else len(classes), self._placement
 
-        def record(part: Any) -> Buffer:
-            if (maker := unrecordable(part)) is None:
-                return record_part(forward, feed, part, classes)
+        def record(run: list[Any]) -> Buffer:
+            if (maker := unrecordable(part := run[0])) is None:
+                return record_run(forward, feed, run, classes)
             return forward.outside(
                 maker,
                 lambda rows, _: checked(ask(part, Feed.of(rows), classes, placement), width),
                 width,
             )
 
-        return forward.together(*map(record, parts))
+        return join(forward.together(*map(record, runs_of(parts))))
 
 
 @declared

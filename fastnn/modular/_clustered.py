@@ -11,7 +11,7 @@ from sklearn.base import is_regressor
 from fastnn._base.checks import NONE, one_of
 from fastnn._base.tables import distinct_rows
 from fastnn._base.types import Array
-from fastnn._engine.columns import join, share, weighted_sum
+from fastnn._engine.columns import share, weighted_sum
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
@@ -163,11 +163,11 @@ class ClusteredModularClassifier(ModularClassifier):
         return [*self.experts_, self.gate_]
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
-        (shares,) = self._record_parts(forward, feed, [self.gate_], np.arange(len(self.experts_)))
+        shares = self._record_parts(forward, feed, [self.gate_], np.arange(len(self.experts_)))
         return share(shares, Sharing.WINNER) if self.gating == "hard" else shares
 
     def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
-        outputs = join(self._record_parts(forward, feed, self.experts_, self.classes_))
+        outputs = self._record_parts(forward, feed, self.experts_, self.classes_)
         return weighted_sum(*forward.together(self._record_shares(forward, feed), outputs))
 
     def _upgrade_fitted_format_1(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastnn._base.checks import COUNT, number
 from fastnn._base.types import Array
-from fastnn._engine.columns import join
+from fastnn._engine.columns import across, reduce
 from fastnn._engine.engine import Engine, Rule
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
@@ -19,7 +19,7 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.encoding import BINNED
 from fastnn._estimator.first_weights import require_room_to_train
 from fastnn._estimator.kept import Question
-from fastnn._kernels.ops import Buffer
+from fastnn._kernels.ops import Buffer, Reduction
 from fastnn._rules.correlation import negative_correlation
 from fastnn.deep import DeepNetwork
 from fastnn.modular._base import (
@@ -159,11 +159,11 @@ class NegativeCorrelationEstimator(ModularEstimator):
         return self.estimators_
 
     def _record_outputs(self, forward: Forward, feed: Feed) -> Buffer:
-        return join(self._record_parts(forward, feed, self.estimators_, self._classes))
+        return self._record_parts(forward, feed, self.estimators_, self._classes)
 
     def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
-        first, *others = self._record_parts(forward, feed, self.estimators_, self._classes)
-        return sum(others, first) / len(self.estimators_)
+        outputs, count = self._record_outputs(forward, feed), len(self.estimators_)
+        return reduce(outputs, Reduction.SUM, across(count, outputs.columns // count)) / count
 
     def _upgrade_fitted_format_1(self) -> None:
         self.estimators_ = [on_own_rows(part, self) for part in self.estimators_]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from fastnn._kernels.ops import Buffer
 from fastnn.combiners import Combiner
 from fastnn.deep import DeepNetwork
 from fastnn.modular._foreign import aligned_probabilities
+from fastnn.modular._side_by_side import is_small_network, kind_of, record_side_by_side
 
 
 def is_ours(part: Any) -> bool:
@@ -30,8 +33,7 @@ def is_ours(part: Any) -> bool:
 
 def unrecordable(part: Any) -> Any:
     """The part, or one within it, that has no steps to record; None if all have."""
-    if type(part) is FrozenEstimator:
-        return unrecordable(part.estimator)
+    part = unfrozen(part)
     if type(part) is DummyClassifier and len(part.classes_) == 1:
         return None
     if not (is_ours(part) and (hasattr(part, "_record_prediction") or isinstance(part, Combiner))):
@@ -40,21 +42,36 @@ def unrecordable(part: Any) -> Any:
     return next((inner for inner in found if inner is not None), None)
 
 
-def record_part(forward: Forward, feed: Feed, part: Any, classes: Array | None) -> Buffer:
-    """A part's probabilities for these classes, or with none its predictions."""
-    if type(part) is FrozenEstimator:
-        return record_part(forward, feed, part.estimator, classes)
-    is_sure = type(part) is DummyClassifier
-    own = forward.repeated([1]) if is_sure else part._record_prediction(forward, feed)
+def runs_of(parts: Iterable[Any]) -> list[list[Any]]:
+    """In order. Neighbours share a run if they can go side by side."""
+    runs: list[list[Any]] = []
+    for kind, neighbors in groupby(parts, lambda part: kind_of(unfrozen(part))):
+        alike = [*neighbors]
+        runs += [alike] if kind else [[part] for part in alike]
+    return runs
+
+
+def unfrozen(part: Any) -> Any:
+    return unfrozen(part.estimator) if type(part) is FrozenEstimator else part
+
+
+def record_run(forward: Forward, feed: Feed, run: Sequence[Any], classes: Array | None) -> Buffer:
+    """Each part's probabilities for these classes, or with none its predictions."""
+    if is_small_network(part := unfrozen(run[0])):
+        own = record_side_by_side(forward, feed, [*map(unfrozen, run)])
+    elif type(part) is DummyClassifier:
+        own = forward.repeated([1])
+    else:
+        own = part._record_prediction(forward, feed)
     if classes is None or np.array_equal(part.classes_, classes):
         return own
-    places = np.full(len(classes), -1)
-    places[encode_labels(part.classes_, classes)] = np.arange(own.columns)
+    places = np.full((len(run), len(classes)), -1)
+    places[:, encode_labels(part.classes_, classes)] = np.arange(own.columns).reshape(len(run), -1)
     return take(own, places)
 
 
 def ask(part: Any, rows: Any, classes: Array | None, placement: dict[str, Any]) -> Array:
-    """What `record_part` gives, from the part's own methods. A feed has been read by its owner."""
+    """What `record_run` gives, from the part's own methods. A feed has been read by its owner."""
     if isinstance(rows, Feed) and not (isinstance(part, TableReader) and part._schema):
         (rows,) = rows.tables
     n_rows = rows.n_rows if isinstance(rows, Feed) else rows.shape[0]

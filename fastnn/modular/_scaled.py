@@ -37,7 +37,7 @@ from fastnn.modular._member_checks import (
     need_member,
     thawed,
 )
-from fastnn.modular._parts import record_part
+from fastnn.modular._parts import record_run
 
 WITHOUT_ROWS = "cut", "entropy_matrix", "get_feature_names_out"  # methods that need no scaling
 
@@ -162,7 +162,7 @@ class ScaledEstimator(TableReader):
         return [self.estimator_]
 
     def _record_prediction(self, forward: Forward, feed: Feed) -> Buffer:
-        answers = record_part(forward, feed.scaled(self.scaler_), self.estimator_, None)
+        answers = record_run(forward, feed.scaled(self.scaler_), [self.estimator_], None)
         return self.target_scaler_.record_inverse(answers) if self.target_scaler_ else answers
 
     def _scaled(self, X: Any) -> Array:

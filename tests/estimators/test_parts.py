@@ -51,6 +51,19 @@ def test_a_member_takes_the_columns_of_its_view():
         assert member.score(FRAME.iloc[:, view], y) > 0.8
 
 
+@pytest.mark.parametrize("kind", [fastnn.EnsembleClassifier, fastnn.EnsembleRegressor])
+def test_members_of_mixed_kinds_and_views_answer_as_they_do_alone(kind):
+    X, views = FRAME.to_numpy(copy=True), [[0, 1, 2, 3], [5, 4, 3, 2], [6], [7, 8, 9, 0]] * 2
+    designs = [6, 6, 6, (), (), (4, 3), 5, 5]
+    model = fitted(kind(designs, diversity=views, standardize=True, **BRIEF), X)
+    X[:, -1] = 1e300  # which no member reads
+    for _ in range(2):
+        pairs = zip(model.estimators_, views, strict=True)
+        alone = np.stack([outputs(member, X[:, view]) for member, view in pairs], axis=1)
+        assert_allclose(alone, model.member_outputs(X).reshape(alone.shape), rtol=1e-5, atol=1e-6)
+        model.estimators_[1].coefs_[0][0] += 1
+
+
 def test_a_clone_of_a_member_scales_for_itself(X):
     member = fitted(fastnn.EnsembleClassifier(**BRIEF), X).estimators_[0]
     assert clone(member).fit(X, y).score(X, y) > 0.9

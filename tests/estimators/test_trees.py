@@ -82,6 +82,17 @@ def test_credits_and_predictions_follow_the_reference(overlap):
     np.testing.assert_allclose(model.predict_proba(new), mixture, atol=1e-6)
 
 
+@pytest.mark.parametrize("make", [classifier, regressor])
+def test_one_step_for_all_the_leaves_agrees_with_routing(make):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = np.digitize(X[:, 0] + np.sin(5 * X[:, 1]), [-1, 0, 1])
+    model = make(["linear", 4], max_depth=4, max_iter=3, prune=False).fit(X, y)
+    model.half_widths_[::3] = 0  # some hard cuts among the soft ones
+    assert len(model.leaves_) > 12
+    assert model._suits_one_step(len(X))
+    np.testing.assert_allclose(model._predict(X), model._by_routing(X), atol=1e-6)
+
+
 def test_a_leaf_is_asked_only_about_the_rows_that_reach_it():
     X, y = spirals(200)
     model = regressor(DummyRegressor(), prune=False, max_depth=3).fit(X, y)

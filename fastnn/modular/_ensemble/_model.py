@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import groupby
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -39,8 +40,9 @@ from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._foreign import is_foreign
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
-from fastnn.modular._parts import checked, is_ours, record_part, unrecordable
+from fastnn.modular._parts import checked, is_ours, record_run, runs_of, unrecordable
 from fastnn.modular._scaled import on_own_rows
+from fastnn.modular._side_by_side import on_all_columns
 from fastnn.modular._training_set import TrainingSet
 from fastnn.modular._workers import Shared
 
@@ -339,20 +341,23 @@ class Ensemble(EnsembleDesign):
         return [*self.estimators_, self.combiner_]
 
     def _record_outputs(self, forward: Forward, feed: Feed, team: Any = None) -> Buffer:
-        classes, width, outputs = self._classes, self._width, []
-        for member, view in zip(team or self.estimators_, self.views_, strict=True):
-            if (maker := unrecordable(member)) is None:
-                outputs.append(record_part(forward, forward.at(feed, view), member, classes))
-            else:
-                answers = partial(
-                    foreign_members.answers, member, view, classes, width, self._placement
-                )
-                outputs.append(forward.outside(maker, answers, width))
-        if widths := {own.columns for own in outputs} - {width}:
-            raise ValueError(
-                f"One of estimators predicts {min(widths)} targets, but y has {width}."
-            )
+        pairs, outputs = on_all_columns(team or self.estimators_, self.views_, self.scaler_), []
+        for view, neighbors in groupby(pairs, lambda pair: pair[1].tolist()):
+            runs = runs_of(member for member, _ in neighbors)
+            outputs += [self._record_run(forward, feed, run, np.array(view)) for run in runs]
         return join(forward.together(*outputs))
+
+    def _record_run(self, forward: Forward, feed: Feed, run: list[Any], view: Array) -> Buffer:
+        classes, width = self._classes, self._width
+        if (maker := unrecordable(run[0])) is not None:
+            answers = partial(
+                foreign_members.answers, run[0], view, classes, width, self._placement
+            )
+            return forward.outside(maker, answers, width)
+        outputs = record_run(forward, forward.at(feed, view), run, classes)
+        if (found := outputs.columns // len(run)) != width:
+            raise ValueError(f"One of estimators predicts {found} targets, but y has {width}.")
+        return outputs
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
         return self.combiner_._record_shares(forward, feed)

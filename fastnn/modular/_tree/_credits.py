@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import apply, clip, join, take
+from fastnn._engine.columns import apply
 from fastnn._engine.dense import Dense
+from fastnn._engine.encoder import Recipe, encode
 from fastnn._kernels.ops import Buffer, Function
 
 
@@ -66,20 +67,31 @@ class Tree(NamedTuple):
                 if len(places)
             ]
 
-    def record_credits(self, x: Buffer) -> Buffer:
-        """Those of every leaf, for a tree with some cut."""
+    def record_credits(self, x: Buffer, leaves: Sequence[int]) -> Buffer:
+        """Those of these leaves, for a tree with some cut."""
         is_cut = self.children[:, 0] >= 0
-        widths, count = self.half_widths[is_cut], int(is_cut.sum())
+        widths = self.half_widths[is_cut]
         positions = Dense(self.normals[is_cut].T, -self.offsets[is_cut])(x.step, x)
-        is_soft = 1.0 * (widths > 0)
-        ramps = (
-            clip(positions / np.where(widths > 0, widths, 1), -1, 1) * (is_soft / 2) + is_soft / 2
-        )
-        right = apply(Function.STEP, positions) * (1 - is_soft) + ramps
-        factors = join([1 - right, right, x.step.like(x, 1) + 1])
-        paths: dict[int, list[int]] = {0: []}
-        for number, node in enumerate(np.flatnonzero(is_cut).tolist()):
-            path, (low, high) = paths.pop(node), self.children[node].tolist()
-            paths[low], paths[high] = [*path, number], [*path, count + number]
-        levels = zip_longest(*(paths[leaf] for leaf in sorted(paths)), fillvalue=2 * count)
-        return functools.reduce(operator.mul, (take(factors, level) for level in levels))
+        if (is_hard := widths <= 0).any():  # it puts a row at one end of a ramp of half-width 1
+            ends = 2 * apply(Function.STEP, positions) - 1
+            positions = ends * (1.0 * is_hard) + positions * (1.0 * ~is_hard)
+        slopes = 0.5 / np.where(is_hard, 1, widths)
+
+        def factors(turns: Sequence[tuple[int, int]]) -> Buffer:
+            cuts, sides = np.transpose(turns)
+            slope, offset = sides * slopes[cuts], np.where(sides, 0.5, 1)
+            ramps = Recipe(cuts, slope=slope, offset=offset, high=1, fill=np.nan)
+            return encode(x.step, positions, ramps.as_array())
+
+        paths = self._paths()
+        # A path that has ended gets factors of 1.
+        levels = zip_longest(*(paths[leaf] for leaf in leaves), fillvalue=(0, 0))
+        return functools.reduce(operator.mul, map(factors, levels))
+
+    def _paths(self) -> list[list[tuple[int, int]]]:
+        """For each leaf, the numbers of the cuts above it and its side of each, as -1 or 1."""
+        paths: dict[int, list[tuple[int, int]]] = {0: []}
+        for number, node in enumerate(np.flatnonzero(self.children[:, 0] >= 0).tolist()):
+            path, (left, right) = paths.pop(node), self.children[node].tolist()
+            paths[left], paths[right] = [*path, (number, -1)], [*path, (number, 1)]
+        return [paths[node] for node in sorted(paths)]

@@ -15,7 +15,7 @@ from fastnn._base.checks import BELOW_ONE, COUNT, FLAG, NONE, Allowed, integer, 
 from fastnn._base.pools import one_thread
 from fastnn._base.tables import count_rows, row_blocks
 from fastnn._base.types import Array, Table
-from fastnn._engine.columns import join, weighted_sum
+from fastnn._engine.columns import weighted_sum
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
@@ -30,13 +30,16 @@ from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_checks import MEMBER, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._scaled import on_own_rows
+from fastnn.modular._side_by_side import kind_of
 from fastnn.modular._tree._credits import Tree
-from fastnn.modular._tree._growth import Grower, flatten
+from fastnn.modular._tree._growth import MAX_COPIES, Grower, flatten
 from fastnn.modular._tree._partitions import PARTITIONS
 from fastnn.modular._tree._radial import RadialBasisClassifier, RadialBasisRegressor
 
 N_JUDGES = 2  # how many of a level's networks choose its penalty
-FEW_LEAVES, FEW_ANSWERS = 12, 4096
+FEW_LEAVES, FEW_ROWS, MANY_LEAVES = 12, 16, 256
+# In multiply-adds: a leaf's output within the step, and the routing of a row and to a leaf.
+OUTPUT_WORK, ROW_WORK, LEAF_WORK = 500, 150_000, 10_000_000
 OWN_LEAVES = DeepClassifier, DeepRegressor, DummyClassifier
 
 CANDIDATE = one_of("linear", "mlp", "rbf") | SIZES | Allowed(CLASSIFIER.accepts, "an estimator")
@@ -254,19 +257,29 @@ class SelfGeneratingTree(ModularEstimator):
         return self.leaves_
 
     def _predict(self, X: Any) -> Array:
-        """Asking every leaf in one step is quicker than routing the rows, up to a point."""
-        leaves = vars(self).get("leaves_", ())
-        is_few = len(leaves) <= FEW_LEAVES or len(leaves) * max(count_rows(X), 16) <= FEW_ANSWERS
-        if is_few and all(type(leaf) in OWN_LEAVES for leaf in leaves):
+        if self._suits_one_step(count_rows(X)):
             return super()._predict(X)
         return self._in_blocks(self._by_routing, X)
 
+    def _suits_one_step(self, n_rows: int) -> bool:
+        """Asking every leaf in one step is quicker than routing the rows, up to a point."""
+        leaves = vars(self).get("leaves_", ())
+        if len(leaves) > MANY_LEAVES or not all(type(leaf) in OWN_LEAVES for leaf in leaves):
+            return False
+        if len(leaves) <= FEW_LEAVES or n_rows <= FEW_ROWS:
+            return True
+        n_weights = sum(W.size for leaf in leaves for W in vars(leaf).get("coefs_", ()))
+        each = n_weights / len(leaves) + OUTPUT_WORK * (self._width + 1)
+        return n_rows * ((len(leaves) - MAX_COPIES) * each - ROW_WORK) <= len(leaves) * LEAF_WORK
+
     def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
-        outputs = self._record_parts(forward, feed, self.leaves_, self._classes)
-        if len(outputs) == 1:
-            return outputs[0]
-        credits = self._tree.record_credits(forward.read(feed.scaled(self.scaler_), np.float64))
-        return weighted_sum(*forward.together(credits, join(outputs)))
+        kinds = [*map(kind_of, self.leaves_)]
+        order = sorted(range(len(kinds)), key=lambda i: kinds.index(kinds[i]))  # for longer runs
+        outputs = self._record_parts(forward, feed, [self.leaves_[i] for i in order], self._classes)
+        if len(order) == 1:
+            return outputs
+        x = forward.read(feed.scaled(self.scaler_), np.float64)
+        return weighted_sum(*forward.together(self._tree.record_credits(x, order), outputs))
 
     def _in_blocks(self, function: Callable[[Table], Array], X: Any) -> Array:
         (table,) = self._read(X).tables
