@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import apply, clip, log, reduce, softmax, take
+from fastnn._engine.columns import apply, clip, log, reduce, softmax
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels.ops import Buffer, Family, Function, Reduction, Source, Term
+
+MOST_PRODUCT = 512  # ones and zeros; up to there a product moves columns faster than `reduce`
 
 
 class Weights(NamedTuple):
@@ -49,11 +51,11 @@ class LinearMixture:
         choices = [log_choices(gate.times(x), n_nodes) for n_nodes, gate in self.gates]
         outputs = self.experts.times(x)
         if self.log_variances:
-            logs, errors, slopes = self._gaussian(outputs, y, self.log_variances)
+            log_variances = step.constant(self.log_variances.values)
+            logs, errors, halves = gaussian(outputs, y, log_variances)
         else:
             logs, errors = self._categorical(outputs, y)
-        for level in choices:
-            logs = logs + spread(level, self.n_experts)
+        logs = along_paths(choices, logs)
         total = step.cumulant(logs, Family.ONE_OF)
         step.count(total, weights, scale=-1)
         counts = step.multiply_add(total, z=logs, scale=-1, function=Function.EXP) * weights
@@ -61,59 +63,90 @@ class LinearMixture:
         each = spread(counts, errors.columns)
         self.experts.gather(Term(errors * each, x))
         if self.log_variances:
-            self.log_variances.gather(step.mean(slopes * each))
+            self.log_variances.gather(step.mean((halves + 0.5) * each))
         for (n_nodes, gate), level in zip(self.gates, choices, strict=True):
-            arriving = weights if n_nodes == 1 else spread(_sums(counts, n_nodes), level.columns)
-            excess = apply(Function.EXP, level) * arriving - _sums(counts, level.columns)
+            arriving = weights if n_nodes == 1 else spread(sums(counts, n_nodes), level.columns)
+            excess = apply(Function.EXP, level) * arriving - sums(counts, level.columns)
             gate.gather(Term(_at_logits(excess, len(gate.values)), x))
-
-    def _gaussian(self, means: Buffer, y: Buffer, log_variances: Weights) -> tuple[Buffer, ...]:
-        """Log densities less their constant, and their negated slopes in means and variances."""
-        logs = means.step.constant(log_variances.values)
-        tiled = y if y.columns == 1 else take(y, np.arange(means.columns) % y.columns)
-        gaps = means - tiled
-        errors = gaps * apply(Function.EXP, -logs)
-        halves = -0.5 * gaps * errors
-        return _sums(halves + -0.5 * logs, self.n_experts), errors, halves + 0.5
 
     def _categorical(self, logits: Buffer, y: Buffer) -> tuple[Buffer, Buffer]:
         """Log probabilities of the true class, and their negated slopes in the logits."""
-        every = with_zeros(logits, self.n_experts)
-        n_classes = every.columns // self.n_experts
-        chances = softmax(every, n_classes)
-        is_true = clip(1 - apply(Function.ABS, y - np.arange(every.columns) % n_classes), 0)
-        logs = log(_sums(chances * is_true, self.n_experts))
+        chances = choices_of(logits, self.n_experts)
+        is_true = indicators(y, chances.columns, self.n_experts)
+        logs = log(sums(chances * is_true, self.n_experts))
         return logs, _at_logits(chances - is_true, logits.columns)
 
 
+def gaussian(means: Buffer, y: Buffer, log_variances: Buffer) -> tuple[Buffer, Buffer, Buffer]:
+    """Log densities less their constant, their negated slopes in the means, and the exponents."""
+    gaps = regroup(y, np.arange(means.columns)[:, None] % y.columns, -1, means)
+    errors = gaps * apply(Function.EXP, -log_variances)
+    halves = -0.5 * gaps * errors
+    return sums(halves + -0.5 * log_variances, means.columns // y.columns), errors, halves
+
+
+def indicators(y: Buffer, width: int, n_experts: int) -> Buffer:
+    """For each class of each expert, whether it is the true one."""
+    return clip(1 - apply(Function.ABS, y - np.arange(width) % (width // n_experts)), 0)
+
+
+def along_paths(choices: Sequence[Buffer], logs: Buffer) -> Buffer:
+    """Each expert's `logs`, plus those of the choices that lead to it."""
+    for level in choices:
+        logs = regroup(level, _repeats(level, logs.columns), 1, logs)
+    return logs
+
+
+def choices_of(logits: Buffer, n_nodes: int) -> Buffer:
+    logits = _with_zeros(logits, n_nodes)
+    return softmax(logits, logits.columns // n_nodes)
+
+
 def log_choices(logits: Buffer, n_nodes: int) -> Buffer:
-    logits = with_zeros(logits, n_nodes)
+    """The logarithms of those, which do not underflow."""
+    logits = _with_zeros(logits, n_nodes)
     if n_nodes == 1:
-        return logits - logits.step.cumulant(logits, Family.ONE_OF)
-    totals = reduce(logits, Reduction.LOG_SUM_EXP, np.arange(logits.columns).reshape(n_nodes, -1))
-    return logits - spread(totals, logits.columns)
+        totals = logits.step.cumulant(logits, Family.ONE_OF)
+    else:
+        totals = reduce(logits, Reduction.LOG_SUM_EXP, _runs(logits, n_nodes))
+    return regroup(totals, _repeats(totals, logits.columns), -1, logits)
 
 
-def with_zeros(logits: Buffer, n_choices: int) -> Buffer:
+def _with_zeros(logits: Buffer, n_choices: int) -> Buffer:
     """A choice between two has one logit, that of the second."""
     if logits.columns > n_choices:
         return logits
-    return take(logits, np.c_[np.full(n_choices, -1), np.arange(n_choices)])
+    return regroup(logits, [own for i in range(n_choices) for own in ([], [i])])
 
 
 def _at_logits(errors: Buffer, n_logits: int) -> Buffer:
-    """Without the columns that `with_zeros` added."""
-    return errors if errors.columns == n_logits else take(errors, range(1, errors.columns, 2))
+    """Without the columns that `_with_zeros` added."""
+    return errors if errors.columns == n_logits else regroup(errors, _runs(errors, n_logits)[:, 1:])
 
 
-def _sums(x: Buffer, n_groups: int) -> Buffer:
-    if x.columns == n_groups:
-        return x
-    return reduce(x, Reduction.SUM, np.arange(x.columns).reshape(n_groups, -1))
+def sums(x: Buffer, n_groups: int) -> Buffer:
+    return x if x.columns == n_groups else regroup(x, _runs(x, n_groups))
 
 
 def spread(x: Buffer, width: int) -> Buffer:
     """Each column as often as fills that width."""
-    if x.columns in (1, width):
-        return x
-    return take(x, np.arange(x.columns).repeat(width // x.columns))
+    return x if x.columns in (1, width) else regroup(x, _repeats(x, width))
+
+
+def _runs(x: Buffer, count: int) -> Array:
+    return np.arange(x.columns).reshape(count, -1)
+
+
+def _repeats(x: Buffer, width: int) -> Array:
+    return np.arange(x.columns).repeat(width // x.columns)[:, None]
+
+
+def regroup(x: Buffer, groups: Any, sign: int = 1, addend: Buffer | None = None) -> Buffer:
+    """The sum of each group of columns. With an `addend`, that plus `sign` times the sum."""
+    if x.columns * len(groups) > MOST_PRODUCT:
+        totals = reduce(x, Reduction.SUM, groups)
+        return x.step.multiply_add(totals, z=addend, scale=sign) if addend else totals
+    matrix = np.zeros((x.columns, len(groups)))
+    for column, group in enumerate(groups):
+        matrix[group, column] = sign
+    return x.step.forward(x, Layer(x.step.constant(matrix), addend, exact=True))

@@ -31,7 +31,6 @@ from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.em import EMRun, MultiStart
 from fastnn.modular._mixture.experts import MixtureData
 from fastnn.modular._mixture.fitted import FittedMixture
-from fastnn.modular._mixture.linear import normalise
 from fastnn.modular._mixture.m_steps import LinearMStep, NetworkMStep
 from fastnn.modular._mixture.starts import first_responsibilities
 from fastnn.modular._rows import Rows
@@ -183,9 +182,8 @@ class MixtureOfExperts(FittedMixture):
         self.converged_ = multistart.has_converged(best)
         best.settle(multistart.m_step)
         self._keep(best)
-        logs = normalise(self._log_joint(data.design, data.y))[1] + self._log_jacobian
-        self.log_likelihood_ = float(data.weights @ logs)
         self.objective_curve_ = np.array(best.curve) + data.weights.sum() * self._log_jacobian
+        self.log_likelihood_ = float(self.objective_curve_[-1]) + best.penalty(multistart.m_step)
 
     @property
     def _uses_validation(self) -> bool:

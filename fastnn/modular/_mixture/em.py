@@ -54,9 +54,7 @@ class EMRun:
 
     def moved_to(self, m_step: LinearMStep) -> EMRun:
         """A run that goes on from here, on another M-step's rows."""
-        design, y, _ = m_step.data
-        logs = [m_step.family.log_density(expert, design, y) for expert in self.experts]
-        responsibilities, _ = normalise(self.gate.log_weights(design) + np.stack(logs))
+        responsibilities = self.gate.posterior(m_step.family, self.experts, m_step.data)
         em_run = EMRun(m_step, responsibilities, self.seed + 1)
         em_run.gate, em_run.experts = self.gate, list(self.experts)
         return em_run
@@ -74,8 +72,11 @@ class EMRun:
 
         responsibilities, logs = normalise(self.gate.log_weights(design) + self._log_densities)
         self._counts = responsibilities * weights
+        self.curve.append(float(weights @ logs) - self.penalty(m_step))
+
+    def penalty(self, m_step: LinearMStep) -> float:
         penalties = sum(expert.penalty(m_step.alpha) for expert in self.experts)
-        self.curve.append(float(weights @ logs) - penalties - self.gate.penalty(m_step.gate_alpha))
+        return penalties + self.gate.penalty(m_step.gate_alpha)
 
     def ascend(self, objective: Objective) -> None:
         """In place of an iteration of EM, some steps on all the weights at once."""

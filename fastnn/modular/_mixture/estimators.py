@@ -21,7 +21,7 @@ from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.errors import left_out_variances
 from fastnn.modular._mixture.experts import Categorical, Gaussian, MixtureData
-from fastnn.modular._mixture.linear import normalise
+from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.unusual import grouping_inputs, wild_rows
 
 ROWS_PER_WEIGHT, FEWEST_ROWS_PER_WEIGHT = 10, 3
@@ -56,7 +56,7 @@ class MixtureOfExpertsClassifier(MixtureOfExperts, ModularClassifier):
             raise ValueError(f"y must have one label for each row, not shape {labels.shape}.")
         if len(unseen := labels[~np.isin(labels, self.classes_)]):
             raise ValueError(f"y has the label {unseen[0]}, which is not in classes_.")
-        return self._numbered(labels)
+        return self._numbered(labels)[:, None].astype(np.float64)
 
 
 @declared
@@ -182,7 +182,10 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     ) -> None:
         self.error_variances_ = self.scaled_variances_.copy()
         if not layer_sizes(self.hidden_layer_sizes):
-            counts = normalise(self._log_joint(data.design, data.y))[0] * data.weights
+            counts = (
+                SoftmaxGate(self.gate_coefs_).posterior(self._family, self._experts, data)
+                * data.weights
+            )
             gate_weights = len(data.design) * (1 - 1 / self.n_experts_)
             for i, expert in enumerate(self._experts):
                 found = left_out_variances(expert, data, counts[i], self.alpha_, gate_weights)
@@ -242,7 +245,7 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
             raise ValueError(
                 f"The model was fitted on {self.n_outputs_} outputs, but y has {targets.shape[1]}."
             )
-        return self.target_scaler_.transform(targets).T
+        return targets
 
     def _upgrade_fitted_format_1(self) -> None:
         self.error_variances_ = self.scaled_variances_.copy()

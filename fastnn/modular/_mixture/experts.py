@@ -87,13 +87,8 @@ class Gaussian:
         return self.n_outputs
 
     def log_density(self, expert: Expert, design: Array, y: Array) -> Array:
-        return self.log_densities(expert.outputs(design)[None], expert.variances[None], y)[0]
-
-    def log_densities(self, outputs: Array, variances: Array, y: Array) -> Array:
-        """For several experts, from outputs of shape (experts, outputs, n)."""
-        logs = np.einsum("eo,eon->en", -0.5 / variances, np.square(outputs - y))
-        logs -= np.log(2 * np.pi * variances).sum(axis=1, keepdims=True) / 2
-        return logs
+        squares, variances = np.square(expert.outputs(design) - y), expert.variances
+        return (-0.5 / variances) @ squares - np.log(2 * np.pi * variances).sum() / 2
 
     def mean(self, outputs: Array) -> Array:
         return outputs
@@ -133,10 +128,7 @@ class Categorical:
         return self.n_classes - 1
 
     def log_density(self, expert: Expert, design: Array, y: Array) -> Array:
-        return self.log_densities(expert.outputs(design)[None], expert.variances[None], y)[0]
-
-    def log_densities(self, outputs: Array, variances: Array, y: Array) -> Array:
-        return np.array([linear.log_softmax(own)[y, np.arange(len(y))] for own in outputs])
+        return linear.log_softmax(expert.outputs(design))[y, np.arange(len(y))]
 
     def mean(self, outputs: Array) -> Array:
         return linear.normalise(linear.all_logits(outputs))[0]

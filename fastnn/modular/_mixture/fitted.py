@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -11,25 +13,41 @@ import numpy as np
 from fastnn._base.pools import one_thread
 from fastnn._base.tables import row_blocks
 from fastnn._base.types import Array, Table
-from fastnn._engine.columns import join, weighted_sum
+from fastnn._engine.columns import log, softmax
 from fastnn._engine.feed import Feed
-from fastnn._engine.forward import Forward
+from fastnn._engine.forward import Forward, Input, run_routine
 from fastnn._engine.step import ACTIVATIONS
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fields import need, need_shapes
-from fastnn._estimator.kept import Question
+from fastnn._estimator.kept import (
+    Prediction,
+    Question,
+    for_call,
+    kept_by,
+    kept_prediction,
+    with_state,
+)
+from fastnn._estimator.validation import is_clean
+from fastnn._kernels import ops
 from fastnn._kernels.ops import Buffer
+from fastnn._rules.experts import (
+    along_paths,
+    choices_of,
+    gaussian,
+    indicators,
+    log_choices,
+    spread,
+    sums,
+)
 from fastnn.modular._base import ModularEstimator
 from fastnn.modular._mixture.experts import Expert, Family
 from fastnn.modular._mixture.gate import SoftmaxGate
-from fastnn.modular._mixture.linear import n_logits, normalise, with_ones
-from fastnn.modular._mixture.steps import (
-    record_gate,
-    record_layers,
-    record_log_gate,
-    record_softmax,
-)
+from fastnn.modular._mixture.linear import n_logits, with_ones
+from fastnn.modular._mixture.steps import record_layers, record_levels, record_mixing
+
+SHARES = Question("_record_shares")
+RESPONSIBILITIES, LOG_DENSITY = Question("_record_responsibilities"), Question("_record_density")
 
 
 @declared
@@ -66,6 +84,7 @@ class FittedMixture(ModularEstimator):
     _predicts_from = (
         "expert_coefs_",
         "gate_coefs_",
+        "scaled_variances_",
         "activation_",
         "scaler_",
         "target_scaler_",
@@ -78,7 +97,7 @@ class FittedMixture(ModularEstimator):
         raise NotImplementedError
 
     def _new_targets(self, y: Any) -> Array:
-        """`MixtureData.y`, from a user's targets for a fitted model."""
+        """A user's targets for a fitted model, as a table of values or of class numbers."""
         raise NotImplementedError
 
     @property
@@ -97,7 +116,7 @@ class FittedMixture(ModularEstimator):
         -------
         ndarray of shape (n, n_experts_)
         """
-        return self._answer(Question("_record_shares"), X)
+        return self._answer(SHARES, X)
 
     def responsibilities(self, X: Any, y: Any) -> Array:
         """The probability that each expert made each row's target.
@@ -111,7 +130,7 @@ class FittedMixture(ModularEstimator):
         -------
         ndarray of shape (n, n_experts_)
         """
-        return normalise(self._log_joint_of(X, y))[0].T
+        return self._answer_with_targets(RESPONSIBILITIES, X, y)
 
     def log_density(self, X: Any, y: Any) -> Array:
         """The logarithm of p(y | x) for each row, in the units of y.
@@ -125,7 +144,7 @@ class FittedMixture(ModularEstimator):
         -------
         ndarray of shape (n,)
         """
-        return normalise(self._log_joint_of(X, y))[1] + self._log_jacobian
+        return self._answer_with_targets(LOG_DENSITY, X, y)[:, 0]
 
     def bic(self, X: Any, y: Any) -> float:
         """The Bayesian information criterion on these rows. Lower is better.
@@ -160,19 +179,72 @@ class FittedMixture(ModularEstimator):
         with one_thread():
             return np.concatenate([*map(function, designs)])
 
+    def _record_rows(self, forward: Forward, feed: Feed) -> Buffer:
+        x = forward.read(feed.scaled(self.scaler_), np.float64)
+        x.sparse = False
+        return x
+
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
-        shares = record_gate(forward.read(feed.scaled(self.scaler_), np.float64), self.gate_coefs_)
-        return shares or forward.repeated([1])
+        levels = record_levels(self._record_rows(forward, feed), self.gate_coefs_, choices_of)
+        if not levels:
+            return forward.repeated([1])
+        return reduce(lambda above, level: spread(above, level.columns) * level, levels)
+
+    def _record_outputs(self, forward: Forward, feed: Feed) -> Buffer:
+        x = self._record_rows(forward, feed)
+        return record_layers(x, self.expert_coefs_, ACTIVATIONS[self.activation_])
 
     def _record_estimate(self, forward: Forward, feed: Feed) -> Buffer:
         if self._family.n_outputs == 0:  # a single class
             return forward.repeated([1])
-        x = forward.read(feed.scaled(self.scaler_), np.float64)
-        outputs = record_layers(x, self.expert_coefs_, ACTIVATIONS[self.activation_])
+        shares, outputs = self._record_shares(forward, feed), self._record_outputs(forward, feed)
         if self._classes is not None:
-            outputs = record_softmax(outputs, self.n_experts_)
-        mixed = weighted_sum(self._record_shares(forward, feed), outputs)
-        return mixed if self._classes is not None else self.target_scaler_.record_inverse(mixed)
+            return record_mixing(shares, choices_of(outputs, self.n_experts_))
+        return self.target_scaler_.record_inverse(record_mixing(shares, outputs))
+
+    def _record_log_joint(self, forward: Forward, feed: Feed) -> Buffer:
+        """log p(expert, y | x), less a constant. The targets are the call's second table."""
+        family, count = self._family, self.n_experts_
+        targets = Feed.of(np.empty((0, max(family.n_variances, 1))))
+        forward.inputs.append(Input(targets.tables[0], lambda _, given: given))
+        x = self._record_rows(forward, feed)
+        y = forward.read(targets.scaled(getattr(self, "target_scaler_", None)), np.float64)
+        y.sparse = False
+        if family.n_variances:
+            log_variances = log(x.step.constant(self.scaled_variances_.reshape(-1)))
+            logs = gaussian(self._record_outputs(forward, feed), y, log_variances)[0]
+        elif family.n_outputs:
+            every = log_choices(self._record_outputs(forward, feed), count)
+            logs = sums(every * indicators(y, every.columns, count), count)
+        else:
+            logs = x.step.zeros(count)
+        return along_paths(record_levels(x, self.gate_coefs_, log_choices), logs)
+
+    def _record_responsibilities(self, forward: Forward, feed: Feed) -> Buffer:
+        return softmax(self._record_log_joint(forward, feed))
+
+    def _record_density(self, forward: Forward, feed: Feed) -> Buffer:
+        logs = self._record_log_joint(forward, feed)
+        constant = self._log_jacobian - self._family.n_variances * math.log(2 * math.pi) / 2
+        return logs.step.cumulant(logs, ops.Family.ONE_OF, addend=logs.step.filled(constant, 1))
+
+    def _answer_with_targets(self, question: Question, X: Any, y: Any) -> Array:
+        """As `_answer`, for a step that also reads y."""
+        kept = kept_by(self).get((question, True))
+        if kept and is_clean(self, X) and not self._schema:
+            result = kept.prepared.predict(vars(self), (X, self._new_targets(y)))
+            if result is not None:
+                return result
+        model = with_state(self, vars(self))
+        table, targets = model._read(X).tables[0], model._new_targets(y)
+        if len(targets) != table.shape[0]:
+            raise ValueError(f"X has {table.shape[0]} rows, but y has {len(targets)}.")
+        if prepared := kept_prediction(model, question, table).prepared:
+            result = prepared.predict(vars(model), (for_call(table), for_call(targets)), 0, True)
+            if result is not None:
+                return result
+        afresh = Prediction.record(model, question, table, prepares=False)
+        return run_routine(afresh.engine, afresh.routine, [table, targets], 0)
 
     def _shares(self, design: Array) -> Array:
         return np.exp(SoftmaxGate(self.gate_coefs_).log_weights(design))
@@ -183,28 +255,6 @@ class FittedMixture(ModularEstimator):
 
     def _mixed(self, design: Array, values: Array) -> Array:
         return np.einsum("en,eon->no", self._shares(design), values)
-
-    def _log_joint(self, design: Array, y: Array) -> Array:
-        """log p(expert, y | x), of shape (n_experts, n)."""
-        logs = [self._family.log_density(expert, design, y) for expert in self._experts]
-        return SoftmaxGate(self.gate_coefs_).log_weights(design) + logs
-
-    def _record_logs_and_outputs(self, forward: Forward, feed: Feed) -> Buffer:
-        x = forward.read(feed.scaled(self.scaler_), np.float64)
-        parts = [record_log_gate(x, self.gate_coefs_) or x.step.like(x, 1)]
-        if self._family.n_outputs:
-            parts += [record_layers(x, self.expert_coefs_, ACTIVATIONS[self.activation_])]
-        return join(parts)
-
-    def _log_joint_of(self, X: Any, y: Any) -> Array:
-        """The same for a user's rows."""
-        found = self._answer(Question("_record_logs_and_outputs"), X)
-        y, count, family = self._new_targets(y), self.n_experts_, self._family
-        if y.shape[-1] != len(found):
-            raise ValueError(f"X has {len(found)} rows, but y has {y.shape[-1]}.")
-        found = np.ascontiguousarray(found.T)
-        outputs = found[count:].reshape(count, family.n_outputs, y.shape[-1])
-        return found[:count] + family.log_densities(outputs, self.scaled_variances_, y)
 
     def _check_fitted(self) -> None:
         super()._check_fitted()

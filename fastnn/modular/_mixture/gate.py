@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn.modular._mixture.linear import SoftmaxProblem, log_softmax, n_logits, penalty
+from fastnn.modular._mixture.experts import Expert, Family, MixtureData
+from fastnn.modular._mixture.linear import SoftmaxProblem, log_softmax, n_logits, normalise, penalty
 
 
 class SoftmaxGate(NamedTuple):
@@ -29,6 +30,11 @@ class SoftmaxGate(NamedTuple):
             nodes = zip(logs, level, strict=True)
             logs = np.vstack([above + log_softmax(W @ design) for above, W in nodes])
         return logs
+
+    def posterior(self, family: Family, experts: Sequence[Expert], data: MixtureData) -> Array:
+        """The experts' responsibilities for the training rows."""
+        logs = [family.log_density(expert, data.design, data.y) for expert in experts]
+        return normalise(self.log_weights(data.design) + logs)[0]
 
     def penalty(self, alpha: Array) -> float:
         return sum(penalty(level, alpha) for level in self.levels)

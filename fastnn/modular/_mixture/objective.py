@@ -110,11 +110,9 @@ class Objective:
         return float(loss), self._gradient + pull
 
     def metric(self, gate: SoftmaxGate, experts: Sequence[Expert]) -> Metric:
-        (design, y, weights), family = self._sample, self._family
-        priors = gate.log_weights(design)
-        logs = [family.log_density(expert, design, y) for expert in experts]
-        counts = linear.normalise(priors + logs)[0] * weights
-        shares = np.exp(priors)
+        (design, _, weights), family = self._sample, self._family
+        counts = gate.posterior(family, experts, self._sample) * weights
+        shares = np.exp(gate.log_weights(design))
         by_logit = [np.empty((0, len(weights)))]
         for level in gate.levels:
             branches = level.shape[1] + (level.shape[1] < 3)

@@ -2,42 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import softmax, stacked, take
+from fastnn._engine.columns import across, stacked
+from fastnn._engine.step import Layer
 from fastnn._kernels.ops import Activation, Buffer
-from fastnn._rules.experts import log_choices, spread, with_zeros
+from fastnn._rules.experts import regroup, spread
 
 
-def record_layers(x: Buffer, layers: Sequence[Array], hidden: Activation) -> Buffer:
-    for number, layer in enumerate(layers, 1):
-        activation = hidden if number < len(layers) else Activation.IDENTITY
+def record_layers(
+    x: Buffer, layers: Sequence[Array], hidden: Activation = Activation.IDENTITY
+) -> Buffer:
+    first, *others = layers
+    activations = [hidden] * len(others) + [Activation.IDENTITY]
+    rows = first.reshape(-1, first.shape[2])  # the networks share their input, and so one product
+    weights, bias = x.step.constant(rows[:, :-1]), x.step.constant(rows[:, -1])
+    x = x.step.forward(x, Layer(weights, bias, activations[0], transposed=True, exact=True))
+    for layer, activation in zip(others, activations[1:], strict=True):
         x = stacked(x, layer[:, :, :-1].swapaxes(1, 2), layer[:, :, -1], activation)
     return x
 
 
-def record_softmax(logits: Buffer, n_networks: int) -> Buffer:
-    logits = with_zeros(logits, n_networks)
-    return softmax(logits, logits.columns // n_networks)
+def record_levels(
+    x: Buffer, levels: Sequence[Array], choose: Callable[[Buffer, int], Buffer]
+) -> list[Buffer]:
+    """For each level of gates that has a choice, `choose` of its logits and number of nodes."""
+    return [choose(record_layers(x, [level]), len(level)) for level in levels if level.size]
 
 
-def record_gate(x: Buffer, levels: Sequence[Array]) -> Buffer | None:
-    """Each expert's share, or None if there is no choice to make."""
-    shares = None
-    for level in (level for level in levels if level.size):
-        choices = record_softmax(record_layers(x, [level], Activation.IDENTITY), len(level))
-        parents = np.arange(len(level)).repeat(choices.columns // len(level))
-        shares = take(shares, parents) * choices if shares else choices
-    return shares
-
-
-def record_log_gate(x: Buffer, levels: Sequence[Array]) -> Buffer | None:
-    """The logarithms of those, which do not underflow."""
-    logs = None
-    for level in (level for level in levels if level.size):
-        choices = log_choices(record_layers(x, [level], Activation.IDENTITY), len(level))
-        logs = spread(logs, choices.columns) + choices if logs else choices
-    return logs
+def record_mixing(shares: Buffer, outputs: Buffer) -> Buffer:
+    """The experts' outputs, which lie side by side, summed by their shares."""
+    groups = across(shares.columns, outputs.columns // shares.columns)
+    return regroup(spread(shares, outputs.columns) * outputs, groups)
