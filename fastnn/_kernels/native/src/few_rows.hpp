@@ -106,6 +106,7 @@ FASTNN_APART void multiply_slab(const Matrix left, Index rows, Index slab, const
     for (Index first = slab; first < end; first += MASK_BITS)
         for (MaskWord used = used_depths(left, rows, first); used; used &= used - 1)
             depths[count++] = first + __builtin_ctzll(used);
+    const bool fetches = rows > 2 && !follows_many_rows();
     for (Index done = 0; done < count; done += HELD_DEPTHS) {
         Held<Stored> held;
         const Stored* ahead[HELD_DEPTHS];  // they begin too far off for the processor to guess
@@ -118,7 +119,7 @@ FASTNN_APART void multiply_slab(const Matrix left, Index rows, Index slab, const
                 held.factors[row][k] = done + k < count ? factors[row * left.stride] : 0;
         }
         for (Index c = 0; c < whole; c += step) {
-            if (rows > 2)
+            if (fetches)
                 FOR_UNROLLED (k, HELD_DEPTHS)
                     FOR_UNROLLED (line, int(step * sizeof(Stored) + 63) / 64)
                         fetch(ahead[k] + c + line * 64 / sizeof(Stored));
@@ -160,7 +161,11 @@ class FewRows {
     }
 
   private:
-    static Index stride_for(Index columns) { return round_up(ceil_div(columns, LANES), HELD_WIDTH); }
+    // Rows a power of two apart would crowd into a few of the cache's sets.
+    static Index stride_for(Index columns) {
+        const Index vectors = round_up(ceil_div(columns, LANES), HELD_WIDTH);
+        return vectors % 16 ? vectors : vectors + HELD_WIDTH;
+    }
 
     ProductScratch& scratch_of(Index rank) const {
         return *reinterpret_cast<ProductScratch*>(context_.worker.scratches[rank]);

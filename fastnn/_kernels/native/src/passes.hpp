@@ -10,6 +10,7 @@ constexpr int TILE_WIDTH = 8;  // vectors: enough independent sums to hide their
 using SumRow = Vec[TILE_WIDTH];
 
 constexpr int LINE = 64 / sizeof(Real);  // the numbers in a line of the cache
+constexpr int NEAR_BYTES = 36 << 10;  // of a right factor, that stay in the nearest cache
 constexpr int SLAB_WORDS = 2, SLAB_DEPTH = SLAB_WORDS * MASK_BITS;
 
 struct Factor {
@@ -176,19 +177,14 @@ FASTNN_INLINE void for_each_marked(const Slab& slab, SlabMasks masks, Add add) {
 }
 
 // The dense pass, less the depths at which a whole block of rows is zero. It gives the same bits.
+//
+// A slab of the right factor is too large for the nearest cache, but half of one is not. So where
+// each of its rows is used often, a band of rows goes through the first half before the second.
 template <int Rows, int Width, bool Transposed>
-FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
-    for (; row + Rows <= slab.rows; row += Rows) {
-        SlabMasks masks = {};
-        FOR_UNROLLED (r, Rows)
-            slab.fetch_row<Width>(row + r), masks = masks | slab.masks_of(row + r);
-        // A row of the left factor that lies a little further on, or in the next slab.
-        for (int r = 0; r < Rows && slab.depth > MASK_BITS; ++r)
-            FOR_UNROLLED (line, PANEL / LINE)
-                fetch(slab.left + (row + r + (Transposed ? SLAB_DEPTH : 4)) * slab.left_stride +
-                      line * LINE);
-        if (!masks.any() && !slab.is_first) continue;
-        Vec block[Rows][Width] = {};
+FASTNN_APART void sparse_pass(const Slab slab, bool in_halves, Index first = 0) {
+    constexpr int band = 64 / Rows * Rows;
+    const Index last = slab.rows - (slab.rows - first) % Rows;
+    const auto add = [&](Vec(&block)[Rows][Width], Index row, SlabMasks masks) FASTNN_ALWAYS {
         const Real* left = slab.left + row * (Transposed ? 1 : slab.left_stride);
         for_each_marked(slab, masks, [&](Index k, const Vec* right) FASTNN_ALWAYS {
             Vec factors[Rows];
@@ -200,13 +196,45 @@ FASTNN_APART void sparse_pass(const Slab slab, Index row = 0) {
                 FOR_UNROLLED (r, Rows) block[r][v] += factors[r] * weights;
             }
         });
-        // Adding zero would turn -0 to 0, in some rows or others as the tiles fall.
-        FOR_UNROLLED (r, Rows)
-            if (slab.is_first || slab.masks_of(row + r).any())
-                slab.deliver(block[r], slab.sums[row + r]);
+    };
+    const auto masks_from = [&](Index row) FASTNN_ALWAYS {
+        SlabMasks masks = {};
+        FOR_UNROLLED (r, Rows) masks = masks | slab.masks_of(row + r);
+        return masks;
+    };
+    for (Index top = first; top < last; top += band) {
+        const Index bottom = min(last, top + band);
+        Vec begun[band][Width];
+        for (Index row = top; in_halves && row < bottom; row += Rows) {
+            Vec block[Rows][Width] = {};
+            add(block, row, {masks_from(row).low, 0});
+            FOR_UNROLLED (r, Rows)
+                FOR_UNROLLED (v, Width) begun[row - top + r][v] = block[r][v];
+        }
+        for (Index row = top; row < bottom; row += Rows) {
+            FOR_UNROLLED (r, Rows) slab.fetch_row<Width>(row + r);
+            // A row of the left factor that lies a little further on, or in the next slab.
+            for (int r = 0; r < Rows && slab.depth > MASK_BITS; ++r)
+                FOR_UNROLLED (line, PANEL / LINE)
+                    fetch(slab.left + (row + r + (Transposed ? SLAB_DEPTH : 4)) * slab.left_stride +
+                          line * LINE);
+            SlabMasks masks = masks_from(row);
+            if (!masks.any() && !slab.is_first) continue;
+            Vec block[Rows][Width] = {};
+            if (in_halves) {
+                masks.low = 0;
+                FOR_UNROLLED (r, Rows)
+                    FOR_UNROLLED (v, Width) block[r][v] = begun[row - top + r][v];
+            }
+            add(block, row, masks);
+            // Adding zero would turn -0 to 0, in some rows or others as the tiles fall.
+            FOR_UNROLLED (r, Rows)
+                if (slab.is_first || slab.masks_of(row + r).any())
+                    slab.deliver(block[r], slab.sums[row + r]);
+        }
     }
     if constexpr (Rows > 1)
-        if (row < slab.rows) sparse_pass<1, Width, Transposed>(slab, row);
+        if (last < slab.rows) sparse_pass<1, Width, Transposed>(slab, false, last);
 }
 
 // Sums of rows. Loads are what limits this, so two rows go together and share what both need.

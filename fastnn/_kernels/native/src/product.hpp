@@ -117,6 +117,7 @@ class Product {
                    (rounds ? 7 : 12) * entries * vectors / 2;
         };
         if (!skipping_pays(width)) return dense;
+        is_crowded_ = 4 * nonzeros > entries;
         while (!skipping_pays(narrowest_sparse_)) ++narrowest_sparse_;
         return Method::sparse;
     }
@@ -161,9 +162,11 @@ class Product {
             if (method_ == Method::binary_right)
                 return binary_right_pass<w>(slab, *right_.matrix, k, tile.columns.begin);
             if (method_ == Method::binary) return binary_pass<w>(slab);
+            const bool in_halves = is_crowded_ && slab.depth * w * VECTOR_BYTES > NEAR_BYTES;
             if constexpr (VECTOR_BYTES == 64 && w == TILE_WIDTH)
-                if (method_ == Method::sparse_blocks) return sparse_pass<3, w, true>(slab);
-            left_.transposed ? sparse_pass<1, w, true>(slab) : sparse_pass<1, w, false>(slab);
+                if (method_ == Method::sparse_blocks) return sparse_pass<3, w, true>(slab, false);
+            left_.transposed ? sparse_pass<1, w, true>(slab, in_halves)
+                             : sparse_pass<1, w, false>(slab, in_halves);
         });
     }
 
@@ -261,11 +264,25 @@ class Product {
         SumRow* const packed = tile.scratch.packed;
         const Range columns = tile.columns;
         with_view(*right_.matrix->home, right_.transposed, [=](const auto view) {
+            if (view.column_stride == 1 && columns.size() == TILE_COLUMNS)
+                return pack_whole_rows(view, depths, columns.begin, packed);
             view.over(depths, columns, [=](Index k, Index c, Vec x) FASTNN_ALWAYS {
                 packed[k - depths.begin][std::uint64_t(c - columns.begin) / LANES] = x;
             });
         });
         return {packed[0], TILE_WIDTH};
+    }
+
+    // A row that is not aligned reaches into one more line than was fetched for it.
+    template <class Stored>
+    FASTNN_INLINE static void pack_whole_rows(View<Stored> view, Range depths, Index column,
+                                              SumRow* packed) {
+        const Stored* row = view.entry(depths.begin, column);
+        for (Index k = 0; k < depths.size(); ++k, row += view.row_stride) {
+            FOR_UNROLLED (v, TILE_WIDTH + 1)
+                __builtin_prefetch(row + 4 * view.row_stride + v * LANES);
+            FOR_UNROLLED (v, TILE_WIDTH) packed[k][v] = load_some(row + v * LANES, LANES);
+        }
     }
 
     FASTNN_APART static Window pack_transposed(const Matrix matrix, const Tile tile, Range depths) {
@@ -286,6 +303,7 @@ class Product {
     Index depth_;
     const Index* indices_;
     int narrowest_sparse_ = 1;  // a narrower tile takes the dense pass, which has the same bits
+    bool is_crowded_ = false;   // whether a sparse pass uses each row of the right factor often
     Method method_;
     // For pairs: the result's rows, and whether a thread has several tiles in each.
     Index n_rows_;

@@ -301,6 +301,15 @@ FASTNN_INLINE bool loads_are_scarce() {
 #endif
 }
 
+// Whether the processor fetches ahead in eight rows at once so well that hints only get in its way.
+FASTNN_INLINE bool follows_many_rows() {
+#ifdef __AVX512F__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 // x86 takes a hundred cycles over a subnormal number. While this lives, they count as zero.
 struct FlushSubnormals {
 #ifdef __SSE2__
