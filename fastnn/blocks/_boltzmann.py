@@ -237,8 +237,10 @@ class BoltzmannBlock(BoltzmannSettings):
         self._look_at(rows[:, : scaled.n_features], extras.is_layer)
         fit, rng = self._mixture_fit(rows, known), np.random.default_rng([self.seed_, 0, 7])
         mixture = fit.independent() if extras.is_layer and not is_needed else fit.mixture(rng)
-        self._keep_mixture(mixture if self._is_large(scaled.n_rows) else fit.refined(mixture, rng))
         separation = fit.separation(mixture)
+        if not self._is_large(scaled.n_rows):
+            mixture = fit.refined(mixture, separation.overlap, rng)
+        self._keep_mixture(mixture)
         self.algorithm_ = "pt" if self._needs_tempering(separation, scaled.n_rows) else "pcd"
         return separation.overlap < CLUSTERED
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastnn._base.checks import number
+from fastnn._base.pools import one_thread
 from fastnn._base.types import Array
 from fastnn._engine.dense import Dense
 from fastnn._engine.feed import Feed, Scaler
@@ -26,7 +28,7 @@ from fastnn._rules.settings import check_settings
 from fastnn.blocks._draws import Draws
 from fastnn.blocks._unsupervised import COSTS, Extras, Unsupervised
 
-MOST_FEATURES, SAMPLE_ENTRIES = 4096, 2**24
+FEW_FEATURES, MOST_FEATURES, SAMPLE_ENTRIES = 256, 4096, 2**24
 STEPS, MOST_EPOCHS = 4000, 200
 SHRINKAGES, N_FOLDS, AMPLE_ROWS = np.geomspace(1e-6, 1, 25), 5, 100  # the last is for each column
 
@@ -173,6 +175,11 @@ class WhitenedModel(Unsupervised, Draws):
         return for_gaussian_units(columns)
 
     def _initialize(self, scaled: Columns, rng: np.random.Generator) -> None:
+        # BLAS's threads go on spinning while the engine trains, which only wide rows repay.
+        with one_thread() if self.n_features_in_ <= FEW_FEATURES else nullcontext():
+            self._find_whitening(scaled, rng)
+
+    def _find_whitening(self, scaled: Columns, rng: np.random.Generator) -> None:
         chosen = scaled.places(SAMPLE_ENTRIES // self.n_features_in_, rng)
         rows = self._engine(np.float64).evaluate(scaled.feed.only(chosen))
         # A constant column counts as normal, with the scaler's unit, in case it varies later.

@@ -189,7 +189,8 @@ def log_partition(
             return explore(engine, model, None, rng)
         rows = engine.evaluate(feed.only(rng.permutation(feed.n_rows)[:ROWS]))
         fit = MixtureFit(rows, model.edges)
-        return explore(engine, model, fit.refined(fit.mixture(rng), rng), rng)
+        coarse = fit.mixture(rng)
+        return explore(engine, model, fit.refined(coarse, fit.separation(coarse).overlap, rng), rng)
 
     return partition.estimate(engine, model, find_route, method, feed, n_chains, n_steps, rng)
 

@@ -143,6 +143,19 @@ def test_annealing_on_rounded_weights_is_of_the_exact_model():
     assert partition.forward(chains.log_weights).value == pytest.approx(exact, abs=0.03)
 
 
+def test_a_mixture_of_sparse_rows_is_that_of_their_dense_products(monkeypatch):
+    rng = np.random.default_rng(0)
+    topics = np.where(rng.random((4, 1000)) < 0.03, 0.5, 0.001)
+    rows = 1.0 * (rng.random((300, 1000)) < rng.choice(topics, 300))
+    fit = MixtureFit(rows)
+    found = fit.mixture(np.random.default_rng(1))
+    monkeypatch.setattr("fastnn._rules.boltzmann.mixture_fit.SPARSE", 0)
+    assert fit._factor is not rows
+    np.testing.assert_allclose(
+        found.means, MixtureFit(rows).mixture(np.random.default_rng(1)).means
+    )
+
+
 def test_exploring_finds_a_mode_that_the_mixture_lacks():
     rng, engine = np.random.default_rng(0), make_engine("auto", np.float32)
     model = Model(np.full((1, 60), 6.0), np.array([5 - 180.0]), np.full(60, -3.0))

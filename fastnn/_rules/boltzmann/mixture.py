@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnn._base.types import Array
+from fastnn._base.types import Array, Table
 from fastnn._engine.resampling import resample
 
 
@@ -35,7 +35,7 @@ class Mixture(NamedTuple):
         constants[:, : self.n_binary] = np.log1p(-means[:, : self.n_binary])
         return np.log(means) - constants, None, constants
 
-    def log_joint(self, rows: Array, known: Array | None = None) -> Array:
+    def log_joint(self, rows: Table, known: Array | None = None) -> Array:
         """Of each row, or of its `known` entries, with each component."""
         pulls, precisions, constants = self.natural_parameters()
         rows = rows if known is None else rows * known

@@ -126,10 +126,10 @@ class StudentT(Energy):
 
 
 def _digamma_gap(x: Buffer) -> Buffer:
-    """ψ(x + ½) - ψ(x) to within 1e-7: the asymptotic series, six places on."""
-    r = apply(Function.RECIPROCAL, x + 6)
+    """ψ(x + ½) - ψ(x) to within 2e-7: the asymptotic series, four places on."""
+    r = apply(Function.RECIPROCAL, x + 4)
     gap = r * (0.5 + r * (1 / 8 + r * r * (r * r / 128 - 1 / 64)))
-    for k in range(6):
+    for k in range(4):
         gap += 0.5 * apply(Function.RECIPROCAL, (x + k) * (x + (k + 0.5)))
     return gap
 
