@@ -6,6 +6,7 @@ The constructor, the checks, the help text and the fields of a model file follow
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import re
 import textwrap
@@ -108,7 +109,11 @@ def _constructor(kind: type, settings: dict[str, Setting]) -> Any:
         (name, Any, dataclasses.field(default=own.default, kw_only=own.kw_only))
         for name, own in settings.items()
     ]
-    constructor = vars(dataclasses.make_dataclass(kind.__name__, fields))["__init__"]
+    # Whatever else it would make, a docstring too, only slows the import.
+    bare = dataclasses.make_dataclass(
+        kind.__name__, fields, namespace={"__doc__": "-"}, repr=False, eq=False
+    )
+    constructor = vars(bare)["__init__"]
     constructor.__annotations__ = {}
     return constructor
 
@@ -130,5 +135,10 @@ def _section(title: str, entries: Sequence[tuple[str, str, str | None]]) -> str:
     lines = ["", "", title, "-" * len(title)] if entries else []
     for name, kind, help in entries:
         lines.append(f"{name} : {kind}" if kind else name)
-        lines += [f"    {line}" for line in textwrap.wrap(help or "", HELP_WIDTH)]
+        lines += _indented(help or "")
     return "\n".join(lines)
+
+
+@functools.cache  # most help is shared by many classes
+def _indented(help: str) -> tuple[str, ...]:
+    return tuple(f"    {line}" for line in textwrap.wrap(help, HELP_WIDTH))
