@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from fastnn._base.checks import NONE, one_of
-from fastnn._base.tables import distinct_rows
 from fastnn._base.types import Array
 from fastnn._engine.columns import share, weighted_sum
 from fastnn._engine.feed import Feed
@@ -25,7 +24,14 @@ from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._foreign import is_foreign
 from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members
 from fastnn.modular._member_tasks import MemberTrainer
-from fastnn.modular._regions import find_regions, make_clusterer, nearest_rows, rows_to_cluster
+from fastnn.modular._regions import (
+    enough_distinct,
+    find_regions,
+    make_clusterer,
+    nearest_rows,
+    rows_to_cluster,
+    with_best_start,
+)
 from fastnn.modular._rows import Rows
 from fastnn.modular._scaled import on_own_rows, wrapped_clusterer
 
@@ -152,10 +158,12 @@ class ClusteredModularClassifier(ModularClassifier):
             self.clusterer_ = None
             return np.zeros(len(rows), np.intp)
         X = rows.dense()
-        distinct, _ = distinct_rows(X)
+        distinct = enough_distinct(X, self.clusterer, n_experts)
         self.clusterer_ = make_clusterer(
             self.clusterer, n_experts, len(X), len(distinct), rng, **self._placement
         )
+        if self.clusterer_ is not None and self.clusterer == "kmeans":
+            self.clusterer_ = with_best_start(self.clusterer_, X, rng)
         return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, distinct, rng))
 
     @property

@@ -6,11 +6,12 @@ import warnings
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.cluster import KMeans, SpectralClustering
 from sklearn.metrics import pairwise_distances_argmin
 
 from fastnn._base.pools import one_thread
-from fastnn._base.tables import row_blocks
+from fastnn._base.tables import distinct_rows, row_blocks
 from fastnn._base.types import Array
 from fastnn.cluster import LEGClust
 from fastnn.modular._foreign import seeded_clone
@@ -18,6 +19,8 @@ from fastnn.modular._foreign import seeded_clone
 USUAL_EXPERTS = 2
 SPECTRAL_NEIGHBORS = 10
 MOST_CLUSTERED = 10_000  # rows, which are plenty to find a few regions
+TRIAL_ROWS, TRIAL_ROWS_EACH = 1000, 100  # the fewest for k-means' starts: in all, and per cluster
+GLANCE_ROWS = 128
 QUERIES = 2**10  # rows at a time, so that Ctrl-C is heard
 
 
@@ -67,11 +70,38 @@ def _named(name: str, n_clusters: int, n_rows: int, placement: dict[str, Any]) -
     return SpectralClustering(affinity="nearest_neighbors", n_neighbors=neighbors)
 
 
+def enough_distinct(X: Array, clusterer: Any, n_experts: int | None) -> Array:
+    """The places of the distinct rows, or of some where it matters only that they are enough."""
+    if not _is_sampled(clusterer, len(X)):
+        some, _ = distinct_rows(X[:GLANCE_ROWS])
+        if len(some) >= max(n_experts or 0, 2):
+            return some
+    return distinct_rows(X)[0]
+
+
+def _is_sampled(clusterer: Any, n_rows: int) -> bool:
+    """A search for neighbours is not linear."""
+    return clusterer in ("legclust", "spectral") and n_rows > MOST_CLUSTERED
+
+
 def rows_to_cluster(clusterer: Any, distinct: Array, rng: np.random.Generator) -> Array | None:
-    """A sample of the distinct rows, or None for all. A search for neighbours is not linear."""
-    if clusterer not in ("legclust", "spectral") or len(distinct) <= MOST_CLUSTERED:
+    """A sample of the distinct rows, or None for all."""
+    if not _is_sampled(clusterer, len(distinct)):
         return None
     return rng.choice(distinct, MOST_CLUSTERED, replace=False)
+
+
+def with_best_start(k_means: KMeans, X: Array, rng: np.random.Generator) -> KMeans:
+    """Among many rows its starts are tried on a sample, and only the best goes on to them all."""
+    size = max(TRIAL_ROWS, TRIAL_ROWS_EACH * k_means.n_clusters, len(X) // 10)
+    if len(X) < 4 * size:
+        return k_means
+    sample = X[rng.choice(len(X), size, replace=False)]
+    if len(enough_distinct(sample, k_means, k_means.n_clusters)) < k_means.n_clusters:
+        return k_means
+    with one_thread():
+        centers = clone(k_means).fit(sample).cluster_centers_
+    return k_means.set_params(init=centers, n_init=1)
 
 
 def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array:

@@ -59,6 +59,9 @@ class Grower:
         """The nodes, level by level. With no held rows nothing is pruned."""
         root = Node(rows, held)
         for depth in count():
+            if depth == self.max_depth and self.n_candidates == 1 and not len(held):
+                self._train_leaves(_level(root, depth))  # nothing hangs on how well they do
+                break
             unsolved = self._test_compatibility(_level(root, depth))
             if len(held):
                 self._give_up(root, depth)
@@ -73,6 +76,11 @@ class Grower:
         if retrains:
             self._retrain([node for node in nodes if len(node.held) and not node.children])
         return nodes
+
+    def _train_leaves(self, leaves: list[Node]) -> None:
+        parts = self.train([0] * len(leaves), [leaf.rows for leaf in leaves])
+        for leaf, part in zip(leaves, parts, strict=True):
+            leaf.part = part
 
     def _retrain(self, leaves: list[Node]) -> None:
         """Learn the held rows too. A part that then does worse on them had an unlucky start."""
