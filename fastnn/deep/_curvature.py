@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import combinations_with_replacement, pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from fastnn._base.threads import WORK_PER_TASK, run_tasks, thread_count
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
+from fastnn._kernels.contract import Batches
 from fastnn._kernels.ops import Cost
 from fastnn._rules.jacobian import Factors
 from fastnn._rules.network import Network, Targets
+from fastnn.deep._gram import PairedGram, PlainGram, spans_of
 
-CHUNK_ELEMENTS = 2**22  # of the Jacobian
-MOST_ROWS = 4096  # in one sum in the network's own dtype
-WIDEST_BAND, NARROWEST_BAND = 512, 96
+CHUNK_ELEMENTS, CHUNK_ROWS = 2**22, 2**13  # of the Jacobian's factors
 
 
 def flatten(coefs: Sequence[Array], intercepts: Sequence[Array]) -> Array:
@@ -35,70 +34,75 @@ def assign(network: Network, vector: Array) -> None:
 
 
 class NormalEquations:
-    """The mean loss's gradient and Gauss-Newton matrix, at the network's present weights.
+    """The mean loss of a network with other weights, its gradient, and its Gauss-Newton matrix.
 
     The matrix is the mean of Jᵀ H J, where J is the Jacobian of a row's outputs, and H is the
     Hessian of its weighted cost in them.
     """
 
     def __init__(self, engine: Engine, feed: Feed, targets: Targets, network: Network) -> None:
-        self._engine, self._feed = engine, feed
-        self._size = len(flatten(network.coefs, network.intercepts))
-        per_row = self._size * len(network.intercepts[-1])
-        n_chunks = -(-feed.n_rows // min(max(CHUNK_ELEMENTS // per_row, 1), MOST_ROWS))
-        self._chunk_rows = -(-feed.n_rows // n_chunks)
-        # Threads share out blocks of the matrix, which its size alone fixes.
-        count = max(-(-self._size // WIDEST_BAND), min(self._size // NARROWEST_BAND, 2), 1)
-        bands = [slice(*ends) for ends in pairwise(self._size * np.arange(count + 1) // count)]
-        blocks = combinations_with_replacement(bands, 2)
-        self._blocks = sorted(blocks, key=lambda block: block[0] == block[1])  # the dearer first
-        worthwhile = min(
-            len(self._blocks), per_row * self._size * self._chunk_rows // WORK_PER_TASK
+        self._engine, self._n_rows = engine, feed.n_rows
+        shapes = [(W.shape[0] + 1, W.shape[1]) for W in network.coefs]
+        self._spans = spans_of(shapes)
+        self._weights = np.zeros(self._spans[-1].stop, engine.dtype)
+        layers = [
+            self._weights[s].reshape(shape) for s, shape in zip(self._spans, shapes, strict=True)
+        ]
+        network = replace(
+            network, coefs=[W[:-1] for W in layers], intercepts=[W[-1] for W in layers]
         )
-        self._n_threads = thread_count(engine.n_threads, worthwhile)
-        self._factors = Factors.empty(network, targets, self._chunk_rows)
-        program = engine.record(feed, self._factors, self._chunk_rows)
-        self._machine = engine.backend.assemble(program)
+        is_paired = PairedGram.work(shapes) < PlainGram.work(shapes)
+        self._gram = (PairedGram if is_paired else PlainGram)(shapes, engine.n_threads)
 
-    def __call__(self) -> tuple[Array, Array]:
-        """Only the matrix's upper triangle is whole."""
-        gradient, lower = np.zeros(self._size), np.zeros((self._size, self._size))
+        per_row = sum(inputs + shapes[-1][1] * units for inputs, units in shapes)
+        n_chunks = -(-feed.n_rows // min(max(CHUNK_ELEMENTS // per_row, 1), CHUNK_ROWS))
+        rows = np.arange(feed.n_rows) if feed.rows is None else feed.rows
+        self._chunks = [Batches(len(own), 1, rows=own) for own in np.array_split(rows, n_chunks)]
+        size = self._chunks[0].n_rows
+        self._factors = Factors.empty(network, targets, size)
+        self._inputs = [np.ones((inputs, size), engine.dtype) for inputs, _ in shapes]
+        self._machine = engine.backend.assemble(engine.record(feed, self._factors, size))
+        self._factors_of: bytes | None = None  # the weights, if one chunk holds every row
 
-        def add(block: tuple[slice, slice]) -> None:
-            lower[block[::-1]] += root[block[1]] @ root[block[0]].T
+    def loss(self, weights: Array) -> float:
+        return sum(loss * n for n, loss in self._run(weights)) / self._n_rows
 
+    def __call__(self, weights: Array) -> tuple[Array, Array]:
+        """The matrix is in the network's dtype, and only its upper triangle is whole."""
+        gradient, are_held = np.zeros(len(weights)), weights.tobytes() == self._factors_of
+        self._gram.clear()
+        for n, _ in [(self._n_rows, 0.0)] if are_held else self._run(weights):
+            self._add(n, gradient)
+        matrix = self._gram.total(self._engine.dtype)
+        return gradient / self._n_rows, matrix
+
+    def _run(self, weights: Array) -> Iterator[tuple[int, float]]:
+        """Fill the factors for each chunk in turn, and give its number of rows and mean loss."""
+        self._weights[:], self._factors_of = weights, None
         self._machine.load()
-        for n in self._engine.run_in_chunks(self._machine, self._feed, self._chunk_rows):
-            root = self._root(n, gradient)
-            run_tasks(add, self._blocks, self._n_threads)
-        lower /= self._feed.n_rows
-        return gradient / self._feed.n_rows, lower.T
+        for chunk in self._chunks:
+            yield chunk.n_rows, self._engine.run_once(self._machine, chunk)
+        if len(self._chunks) == 1:
+            self._factors_of = weights.tobytes()
 
-    def _root(self, n: int, gradient: Array) -> Array:
-        """The chunk's (R J)ᵀ, a row for each weight. Its gradient is added too."""
-        factors, start = self._factors, 0
-        outputs, errors, roots = (
-            factors.outputs[:n],
-            factors.errors[:n],
-            np.sqrt(factors.weights[:n]),
-        )
-        root = np.empty((self._size, outputs.shape[1], n), outputs.dtype)
-        for inputs, own in zip(factors.inputs, factors.slopes, strict=True):
-            x, slopes = np.ones((inputs.shape[1] + 1, n), outputs.dtype), own[:, :n]
-            x[:-1] = inputs[:n].T
-            layer = slice(start, start := start + len(x) * slopes.shape[2])
-            gradient[layer] += (x @ np.einsum("rk,krj->rj", errors, slopes, dtype=float)).ravel()
-            rooted = roots * _times_root(factors.targets.cost, outputs, slopes)
-            by_unit = np.ascontiguousarray(rooted.transpose(2, 0, 1))
-            np.multiply(x[:, None, None], by_unit, out=root[layer].reshape(len(x), *by_unit.shape))
-        return root.reshape(self._size, -1)
+    def _add(self, n: int, gradient: Array) -> None:
+        factors, inputs, rooted = self._factors, [x[:, :n] for x in self._inputs], []
+        outputs, errors = factors.outputs[:n].T, factors.errors[:n].T
+        roots = np.sqrt(factors.weights[:n, 0] / self._n_rows)
+        for x, values, own, span in zip(
+            inputs, factors.inputs, factors.slopes, self._spans, strict=True
+        ):
+            x[:-1], slopes = values[:n].T, np.ascontiguousarray(own[:, :n].swapaxes(1, 2))
+            gradient[span] += (x @ np.einsum("kr,kjr->rj", errors, slopes)).ravel()
+            rooted.append(roots * _times_root(factors.targets.cost, outputs, slopes))
+        self._gram.add(inputs, rooted)
 
 
 def _times_root(cost: Cost, outputs: Array, slopes: Array) -> Array:
     """R @ slopes along the outputs, for an R with RᵀR the Hessian of each row's cost."""
     if cost in (Cost.SQUARED_ERROR, Cost.HUBER):  # whose curvature is at most 1
         return slopes
-    logits = outputs.T[:, :, None]
+    logits = outputs[:, None]
     if cost == Cost.POISSON:
         return np.exp(logits / 2) * slopes
     if cost == Cost.CROSS_ENTROPY:

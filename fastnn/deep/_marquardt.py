@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,20 +14,22 @@ from fastnn._base.tables import require_memory
 from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
-from fastnn._estimator.holdout import LossMeter
 from fastnn._estimator.loop import Progress
 from fastnn._estimator.stopping import StoppingRules
 from fastnn._kernels.ops import Cost
 from fastnn._rules.network import Network, Targets
-from fastnn.deep._curvature import NormalEquations, assign, flatten
-from fastnn.deep._noise import noise_bound
+from fastnn.deep._curvature import NormalEquations, flatten
+from fastnn.deep._gram import cholesky
+from fastnn.deep._noise import distinct_examples, is_truth_table, noise_bound
 
-MOST_WEIGHTS = 10_000  # biases included; two matrices of that order take 1.6 GB
+MOST_WEIGHTS = 10_000  # biases included; the matrices of that order take up to 2 GB
 # Both are shares of the curvature's largest entry.
 FIRST_DAMPING, LEAST_DAMPING = 1e-1, 1e-15
+LEAST_SINGLE_DAMPING = 1e-4  # the same, for a step that may be found in float32
 # For an automatic decay. Far from a minimum the evidence says little, so it moves gradually.
 FIRST_PENALTY, SETTLING, LEAST_CHANGE, MOST_CHANGE = 0.1, 5, 0.05, 3.0
 LEAST_DECAY, MOST_DECAY = 1e-14, 1e3
+TABLE_PENALTY = 1e-3  # the most for a truth table
 NOISE_MARGIN = 1.5  # over a bound that is itself an estimate
 # Of the first prior. A curve in one input needs large weights, which in many would fit the noise.
 PRECISION_PER_PAIR, MOST_PRECISION = 0.15, 15.0
@@ -39,10 +41,10 @@ def require_few_weights(shapes: Sequence[tuple[int, int]]) -> None:
         widths = "-".join(map(str, [shapes[0][0], *(units for _, units in shapes)]))
         raise ValueError(
             f'solver="lm" takes at most {MOST_WEIGHTS:,} weights and biases, and this {widths} '
-            f"network has {count:,}, whose matrices would need {16 * count**2 / 2**30:,.1f} GiB. "
+            f"network has {count:,}, whose matrices would need {20 * count**2 / 2**30:,.1f} GiB. "
             'Use smaller hidden_layer_sizes or fewer features, or solver="adam".'
         )
-    require_memory(16 * count**2, f'solver="lm" with {count:,} weights')
+    require_memory(20 * count**2, f'solver="lm" with {count:,} weights')
 
 
 class Point(NamedTuple):
@@ -74,16 +76,21 @@ class Marquardt:
         damping: float = 0.0,
         adapts_from: int | None = None,
     ) -> None:
-        coefs, biases = [W.copy() for W in network.coefs], [b.copy() for b in network.intercepts]
-        self._trial, self._dtype = replace(network, coefs=coefs, intercepts=biases), engine.dtype
-        self._equations = NormalEquations(engine, feed, targets, self._trial)
-        self._measure = LossMeter(engine, feed, targets, self._trial)
+        coefs, biases = network.coefs, network.intercepts
+        self._dtype, self._n_threads, self._n_outputs = (
+            engine.dtype,
+            engine.n_threads,
+            len(biases[-1]),
+        )
+        self._equations = NormalEquations(engine, feed, targets, network)
         self._is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
         self._adapts_from, self._n_rows, self._cost = adapts_from, feed.n_rows, targets.cost
-        decay, self._most_noise = float(weight_decay), math.inf
+        decay, self._most_noise, self._most_decay = float(weight_decay), math.inf, MOST_DECAY
         if adapts_from is not None:
-            penalty = FIRST_PENALTY
-            if self._cost == Cost.SQUARED_ERROR and (bound := noise_bound(engine, feed, targets)):
+            penalty, examples = FIRST_PENALTY, distinct_examples(engine, feed, targets)
+            if is_truth_table(*examples):
+                penalty, self._most_decay = TABLE_PENALTY, TABLE_PENALTY / feed.n_rows
+            elif self._cost == Cost.SQUARED_ERROR and (bound := noise_bound(engine, *examples)):
                 # Or a slow start passes for noise, and the decay grows until a constant is left.
                 self._most_noise = NOISE_MARGIN * bound
                 penalty = bound * min(PRECISION_PER_PAIR * feed.n_features**2, MOST_PRECISION)
@@ -105,13 +112,12 @@ class Marquardt:
     def iterate(self) -> bool:
         """Take a step, and return whether there was one to take."""
         here = self.point
-        assign(self._trial, here.weights)
-        gradient, matrix = self._equations()
+        gradient, matrix = self._equations(here.weights)
         if self._adapts_from is not None and self.n_moves >= self._adapts_from:
             here = self.point = self._with_likeliest_decay(matrix)
-        ridge, diagonal = here.decay * self._is_weight, _diagonal(matrix)
+        ridge = here.decay * self._is_weight
         gradient += ridge * here.weights
-        diagonal += ridge
+        diagonal = matrix.diagonal() + ridge
         unit = float(diagonal.max()) or 1.0
         if not math.isfinite(here.objective + unit + gradient.sum()):
             raise ValueError(
@@ -119,21 +125,26 @@ class Marquardt:
             )
         fresh = FIRST_DAMPING * unit
         damping = max(here.damping or fresh, LEAST_DAMPING * unit)
-        found = self._search(gradient, matrix, damping)
+        found = self._search(gradient, matrix, diagonal, damping)
         if found is None and damping > fresh:  # left by other rows, or by a ReLU's corner
-            found = self._search(gradient, matrix, fresh)
+            found = self._search(gradient, matrix, diagonal, fresh)
         self.point, self.n_moves = found or here, self.n_moves + (found is not None)
         self.losses.append(self.point.loss)
         return found is not None
 
-    def _search(self, gradient: Array, matrix: Array, damping: float) -> Point | None:
+    def _search(
+        self, gradient: Array, matrix: Array, diagonal: Array, damping: float
+    ) -> Point | None:
         """Raise the damping until a step descends, or promises less than rounding would hide."""
-        here, growth, work = self.point, 2.0, np.empty_like(matrix)
+        here, growth, coarse = self.point, 2.0, LEAST_SINGLE_DAMPING * diagonal.max()
         while math.isfinite(damping):
-            work[...] = matrix
-            _diagonal(work)[:] += damping
-            _, step, failed = lapack.dposv(work, -gradient, overwrite_a=True)
-            if not failed:  # or rounding has left it indefinite, which more damping cures
+            is_coarse = self._dtype == np.float32 and coarse <= damping < 1e30
+            root = self._root(matrix, diagonal + damping, np.float32 if is_coarse else np.float64)
+            if root is not None:  # or rounding has left it indefinite, which more damping cures
+                step = (lapack.spotrs if is_coarse else lapack.dpotrs)(root, -gradient, lower=True)[
+                    0
+                ]
+                del root  # the next one needs its room
                 promised = float(step @ (damping * step - gradient)) / 2
                 if promised <= self._rounding * max(here.objective, self._rounding):
                     break
@@ -145,41 +156,38 @@ class Marquardt:
             damping, growth = damping * growth, 2 * growth
         return None
 
+    def _root(self, matrix: Array, diagonal: Array, dtype: type) -> Array | None:
+        """The lower Cholesky factor of the matrix with another diagonal, if there is one."""
+        work: Array = matrix.astype(dtype)
+        work.ravel()[:: len(work) + 1] = diagonal
+        return work.T if cholesky(work, self._n_threads) else None
+
     def _with_likeliest_decay(self, matrix: Array) -> Point:
         """The prior's precision over the noise's, from the number of weights that the rows fix."""
-        here, work = self.point, matrix.copy(order="F")
-        _diagonal(work)[:] += here.decay
-        root, failed = lapack.dpotrf(work, overwrite_a=True)
+        here = self.point
+        root = self._root(matrix, matrix.diagonal() + np.float64(here.decay), np.float64)
         size = float(self._is_weight @ here.weights**2)
-        if failed or not size:
+        if root is None or not size:
             return here
-        inverse = lapack.dtrtri(root, overwrite_c=True)[0]
-        n_fixed = float(
-            self._is_weight @ (1 - here.decay * np.einsum("ij,ij->i", inverse, inverse))
-        )
+        inverse = lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+        variances = np.einsum("ij,ij->j", inverse, inverse)
+        n_fixed = float(self._is_weight @ (1 - here.decay * variances))
         noise = 1.0
         if not self._cost.is_for_classes:
-            n_free = self._n_rows * len(self._trial.intercepts[-1]) - n_fixed
+            n_free = self._n_rows * self._n_outputs - n_fixed
             noise = min(2 * here.loss * self._n_rows / max(n_free, 1), self._most_noise)
         decay = n_fixed * noise / (self._n_rows * size)
-        decay = min(
-            max(decay, here.decay / MOST_CHANGE, LEAST_DECAY), here.decay * MOST_CHANGE, MOST_DECAY
-        )
+        least, most = here.decay / MOST_CHANGE, min(here.decay * MOST_CHANGE, self._most_decay)
+        decay = min(max(decay, least, LEAST_DECAY), most)
         if abs(decay / here.decay - 1) < LEAST_CHANGE:  # or the fit would never converge
             return here
         return here._replace(objective=here.loss + decay * size / 2, decay=decay)
 
     def _visit(self, weights: Array, damping: float, decay: float) -> Point:
         weights = weights.astype(self._dtype).astype(np.float64)  # judge what would be kept
-        assign(self._trial, weights)
-        loss = self._measure()
+        loss = self._equations.loss(weights)
         objective = loss + decay * float(self._is_weight @ weights**2) / 2
         return Point(weights, loss, objective, damping, decay)
-
-
-def _diagonal(matrix: Array) -> Array:
-    """A view that can be written."""
-    return np.einsum("ii->i", matrix)
 
 
 @dataclass

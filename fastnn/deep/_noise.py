@@ -5,25 +5,57 @@ from __future__ import annotations
 import numpy as np
 
 from fastnn._base.tables import distinct_rows
+from fastnn._base.types import Array
 from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
+from fastnn._kernels.searches import Ties
 from fastnn._rules.network import Targets
 
 MOST_ROWS, FEWEST_ROWS = 1000, 10
+BLUR = 0.2  # how far an input may be from either extreme, over its range, and still be a switch
 
 
-def noise_bound(engine: Engine, feed: Feed, targets: Targets) -> float | None:
-    """Half the mean squared difference between the targets of nearest rows, if there are enough.
-
-    That is the noise's variance, and whatever the function changes by between them.
-    """
+def distinct_examples(engine: Engine, feed: Feed, targets: Targets) -> tuple[Array, Array]:
+    """The inputs and targets of some rows, without copies, which would show no noise."""
     feed = feed.only(np.arange(0, feed.n_rows, -(-feed.n_rows // MOST_ROWS)))
     wanted = feed.through(lambda step, _: targets.batch(step)[0], targets.values.table.shape[1])
     rows = np.hstack([engine.evaluate(feed), engine.evaluate(wanted)], dtype=np.float64)
-    if len(rows := rows[distinct_rows(rows)[0]]) < FEWEST_ROWS:  # a copy would show no noise
+    rows = rows[distinct_rows(rows)[0]]
+    return rows[:, : feed.n_features], rows[:, feed.n_features :]
+
+
+def noise_bound(engine: Engine, X: Array, y: Array) -> float | None:
+    """Half the mean squared difference between the targets of nearest rows, if there are enough.
+
+    That is the noise's variance, and whatever the function changes by between them. Of rows that
+    are equally near, the first counts.
+    """
+    if len(X) < FEWEST_ROWS:
         return None
-    X, y = np.split(rows, [feed.n_features], axis=1)
-    X = X - X.mean(axis=0)
-    closeness = X @ X.T - np.square(X).sum(axis=1) / 2
-    np.fill_diagonal(closeness, -np.inf)
-    return float(np.square(y - y[closeness.argmax(axis=1)]).mean() / 2) or None
+    points = np.ldexp(X, -np.frexp(np.abs(X).max())[1])  # exactly, so that ties stay ties
+    nearest = engine.backend.search(points, Ties(), engine.n_threads).others(1).targets[:, 0]
+    return float(np.square(y - y[nearest]).mean() / 2) or None
+
+
+def is_truth_table(X: Array, y: Array) -> bool:
+    """Whether the rows answer yes or no, just once, for each state of two or more switches.
+
+    Parity then looks just like noise, but there is no other input to be wrong about.
+    """
+    if (
+        len(X) < 4
+        or len(X).bit_count() > 1
+        or not _are_switches(X, BLUR)
+        or not _are_switches(y, 0)
+    ):
+        return False
+    is_on = X - X.min(axis=0) > np.ptp(X, axis=0) / 2
+    flips = (is_on != is_on[0])[:, np.ptp(X, axis=0) > 0]  # a column and its opposite are one
+    return flips.size > 0 and len(X) == len(distinct_rows(flips)[0]) == 2 ** len(
+        distinct_rows(flips.T)[0]
+    )
+
+
+def _are_switches(columns: Array, blur: float) -> bool:
+    low, high = columns.min(axis=0), columns.max(axis=0)
+    return bool((np.minimum(columns - low, high - columns) <= blur * (high - low)).all())

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from fastnn._engine.feed import Feed
-from fastnn._estimator.holdout import LossMeter
-from fastnn.deep import _curvature
-from fastnn.deep._curvature import NormalEquations, assign, flatten
+from fastnn.deep import _curvature, _gram
+from fastnn.deep._curvature import NormalEquations, flatten
 from fastnn.deep._marquardt import Marquardt
 
 from ..reference import marquardt
@@ -35,23 +34,36 @@ def prepare(backend, dtype, widths, activation, cost):
 )
 def test_normal_equations(backend, dtype, cost, widths, activation, monkeypatch):
     ours, theirs, vector = prepare(backend, dtype, widths, activation, cost)
-    monkeypatch.setattr(_curvature, "WIDEST_BAND", 7)
-    monkeypatch.setattr(_curvature, "CHUNK_ELEMENTS", 5 * len(vector) * widths[-1])  # 5 + 5 + 3
     gradient, matrix = marquardt.normal_equations(vector, **theirs)
-    slope, curvature = NormalEquations(*ours)()
-    assert_close([slope, np.triu(curvature)], [gradient, np.triu(matrix)], dtype)
+    monkeypatch.setattr(_gram, "PAIRED_ROWS", 3)
+    monkeypatch.setattr(_gram, "MOST_ROWS", 3)
+    for paired_work, band, rows in (0, 7, 5), (0, 512, 13), (np.inf, 7, 13), (np.inf, 512, 5):
+        monkeypatch.setattr(_gram.PairedGram, "work", staticmethod(lambda _, w=paired_work: w))
+        monkeypatch.setattr(_gram, "BAND", band)
+        monkeypatch.setattr(_curvature, "CHUNK_ROWS", rows)
+        equations = NormalEquations(*ours)
+        for measured in vector, 2 * vector:  # whose factors may be used again, or must not be
+            equations.loss(measured)
+            slope, curvature = equations(vector)
+            assert_close([slope, np.triu(curvature)], [gradient, np.triu(matrix)], dtype)
+
+
+def test_cholesky_in_blocks(dtype, monkeypatch):
+    for name, value in ("SMALLEST_SHARED", 0), ("CHOLESKY_ROWS", 7), ("BAND", 5):
+        monkeypatch.setattr(_gram, name, value)
+    matrix = np.cov(np.random.default_rng(0).normal(size=(30, 90)))
+    root = matrix.astype(dtype)
+    assert _gram.cholesky(root, 1)
+    assert_close([root], [np.linalg.cholesky(matrix).T], dtype)
+    matrix[-1, -1] = 0
+    assert not _gram.cholesky(matrix, 1)
 
 
 @pytest.mark.parametrize("cost", COSTS)
 def test_the_gradient_passes_finite_differences(backend, cost):
     ours, _, vector = prepare(backend, np.float64, [5, 9, 7, 3], "tanh", cost)
-    gradient, meter = NormalEquations(*ours)()[0], LossMeter(*ours)
-
-    def loss(values):
-        assign(ours[-1], *values)
-        return meter()
-
-    assert_gradients(loss, [vector], [gradient], np.random.default_rng(0))
+    equations, rng = NormalEquations(*ours), np.random.default_rng(0)
+    assert_gradients(lambda values: equations.loss(*values), [vector], [equations(vector)[0]], rng)
 
 
 @pytest.mark.parametrize("cost", COSTS)

@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from fastnn import PSD, RBM, AutoEncoder, DeepClassifier, DeepRegressor
 from fastnn.deep._curvature import NormalEquations
+from fastnn.deep._noise import is_truth_table, noise_bound
 
-from ..support import assert_same_bits
+from ..support import assert_same_bits, make_engine
 
 X, y = make_friedman1(120, 5, random_state=0)
 LINEAR = {"solver": "lm", "standardize": False, "dtype": "float64", "random_state": 0}
@@ -124,11 +125,11 @@ def test_ctrl_c_keeps_the_finished_iterations(monkeypatch):
     expected, model, calls = regressor(max_iter=3).fit(X, y), regressor(), []
     accumulate = NormalEquations.__call__
 
-    def interrupted(self):
+    def interrupted(self, weights):
         calls.append(None)
         if len(calls) == 4:
             raise KeyboardInterrupt
-        return accumulate(self)
+        return accumulate(self, weights)
 
     monkeypatch.setattr(NormalEquations, "__call__", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -204,3 +205,28 @@ def test_the_automatic_decay_does_not_learn_pure_noise():
     X, y = np.split(np.random.default_rng(0).normal(size=(600, 6)), [5], axis=1)
     model = DeepRegressor(20, activation="tanh", solver="lm", random_state=0)
     assert model.fit(X[:100], y[:100]).score(X[100:], y[100:]) > -0.3
+
+
+@pytest.mark.parametrize("kind", [DeepRegressor, DeepClassifier])
+@pytest.mark.parametrize("bits", [2, 3])
+def test_the_automatic_decay_does_not_take_parity_for_noise(kind, bits):
+    X = np.indices([2] * bits).reshape(bits, -1).T
+    model = kind(4, activation="tanh", solver="lm", random_state=0)
+    assert model.fit(X, X.sum(axis=1) % 2).score(X, X.sum(axis=1) % 2) > 0.999
+
+
+def test_rows_that_may_be_noisy_are_no_truth_table():
+    X, y = np.indices((2, 2)).reshape(2, -1).T * 1.0, np.c_[[0.0, 1, 1, 0]]
+    assert is_truth_table(np.c_[X + 0.1 * np.eye(4, 2), 1 - X, np.ones(4)], y)
+    assert not is_truth_table(X, y + np.c_[[0, 0.1, 0, 0.2]])
+    assert not is_truth_table(np.r_[X, X], np.r_[y, 1 - y])
+    assert not is_truth_table(np.eye(4), y)
+    assert not is_truth_table(X + np.c_[[0, 0.5, 0, 0]], y)
+
+
+def test_the_noise_bound_takes_the_first_of_the_nearest_rows(backend):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(-3, 4, (60, 2)) * 100.0, rng.normal(size=(60, 2))
+    squares = np.square(X[:, None] - X).sum(axis=2) + 1e9 * np.eye(60)
+    expected = np.square(y - y[squares.argmin(axis=1)]).mean() / 2
+    assert noise_bound(make_engine(backend, np.float64), X, y) == pytest.approx(expected)
