@@ -28,7 +28,8 @@ from . import N_THREADS, records
 ROUNDS = 12
 RETRIES = 4  # each is as many rounds again, of the suspects alone
 RETRY_PAUSE_SECONDS = 0.2  # before each round, so that a retry outlasts a busy spell
-ROUNDS_TO_RECORD = 60
+SETS_TO_RECORD = 5  # of `ROUNDS` each
+LEAST_RECORD = 0.8  # of the best speed, so that code which takes twice as long still fails
 
 # A kernel, its shape, the batch, the share of non-zero inputs, and the steps in a turn.
 TRAINING = {
@@ -83,6 +84,13 @@ Measure = Callable[[list[str], bool], Mapping[str, Turns]]  # given names, and w
 def relative_speed(turns: Turns) -> float:
     kernel, yardstick = map(min, zip(*turns, strict=True))
     return yardstick / kernel
+
+
+def speed_to_record(turns: Turns) -> float:
+    """That of the slowest set. The fastest may owe much to where a host has put two cores."""
+    sets = (turns[first : first + ROUNDS] for first in range(0, len(turns), ROUNDS))
+    best = relative_speed(turns)
+    return float(np.clip(min(map(relative_speed, sets)), LEAST_RECORD * best, best))
 
 
 def too_slow(speeds: Mapping[str, float], recorded: Mapping[str, float]) -> list[str]:
@@ -214,8 +222,8 @@ def main() -> None:
     arguments, instruction_set = parser.parse_args(), fastnn.configuration()["instruction_set"]
     hardware = f"{instruction_set}, {ceilings.processor()}"
     if arguments.record:
-        turns = take_turns(checked_pairs(), ROUNDS_TO_RECORD)
-        records.record(hardware, {name: relative_speed(t) for name, t in turns.items()})
+        turns = take_turns(checked_pairs(), SETS_TO_RECORD * ROUNDS)
+        records.record(hardware, {name: speed_to_record(t) for name, t in turns.items()})
         print(f"Recorded {len(turns)} speeds for {hardware}.")
     else:
         check(checked_pairs(), hardware)
