@@ -5,14 +5,16 @@ Each row's responsibilities weigh the errors of the experts, and are the targets
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain, groupby, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import apply, clip, log, reduce, softmax
+from fastnn._engine.columns import apply, clip, join, log, reduce, softmax
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels.ops import Buffer, Family, Function, Reduction, Source, Term
 
@@ -33,29 +35,62 @@ class Weights(NamedTuple):
         step.total(term, into=step.state(self.gradient), keep=1)
 
 
+class GateTree(NamedTuple):
+    """The nodes that have a choice, level by level, and their branches in the same order."""
+
+    sizes: list[int]
+    """Each node's number of logits."""
+    paths: Array
+    """For each expert, the branches that lead to it."""
+
+    @classmethod
+    def of(cls, levels: Sequence[Array]) -> GateTree:
+        """From weights of shape (nodes, logits, inputs + 1)."""
+        sizes, paths, first = [], np.empty((1, 0), np.intp), 0
+        for n_nodes, size, _ in (level.shape for level in levels if level.size):
+            paths = paths.repeat(max(size, 2), axis=0)
+            paths = np.column_stack([paths, first + np.arange(len(paths))])
+            sizes += [size] * n_nodes
+            first += len(paths)
+        return cls(sizes, paths)
+
+    def shares(self, logits: Buffer) -> Buffer:
+        choices = choices_of(logits, self.sizes)
+        first, *others = (regroup(choices, level[:, None]) for level in self.paths.T)
+        return math.prod(others, start=first)
+
+    def excess(self, choices: Buffer, counts: Buffer, weights: Buffer) -> Buffer:
+        """At each logit, what its gate sends down that branch beyond the experts' counts."""
+        below = [np.flatnonzero((self.paths == b).any(axis=1)) for b in range(choices.columns)]
+        taken, arriving = regroup(counts, below), weights
+        if len(self.sizes) > 1:
+            arriving = regroup(taken, [own for own in _branches(self.sizes) for _ in own])
+        return _at_logits(apply(Function.EXP, choices) * arriving - taken, self.sizes)
+
+
 @dataclass(frozen=True)
 class LinearMixture:
-    gates: Sequence[tuple[int, Weights]]
-    """For each level that has a choice, its number of nodes and a row for each of their logits."""
+    tree: GateTree
+    gates: Weights
+    """A row for each logit of the tree."""
     experts: Weights
     """A row for each output of each expert."""
     log_variances: Weights | None
     """One row with a value for each of those, or None for classes."""
-    n_experts: int
     targets: Source
     row_weights: Source
 
     def __call__(self, step: Step, x: Buffer) -> None:
         y, weights = step.batch(self.targets), step.batch(self.row_weights)
         x.sparse = y.sparse = weights.sparse = False
-        choices = [log_choices(gate.times(x), n_nodes) for n_nodes, gate in self.gates]
         outputs = self.experts.times(x)
         if self.log_variances:
             log_variances = step.constant(self.log_variances.values)
             logs, errors, halves = gaussian(outputs, y, log_variances)
         else:
             logs, errors = self._categorical(outputs, y)
-        logs = along_paths(choices, logs)
+        choices = log_choices(self.gates.times(x), self.tree.sizes) if self.tree.sizes else None
+        logs = regroup(choices, self.tree.paths, logs) if choices else logs
         total = step.cumulant(logs, Family.ONE_OF)
         step.count(total, weights, scale=-1)
         counts = step.multiply_add(total, z=logs, scale=-1, function=Function.EXP) * weights
@@ -64,22 +99,22 @@ class LinearMixture:
         self.experts.gather(Term(errors * each, x))
         if self.log_variances:
             self.log_variances.gather(step.mean((halves + 0.5) * each))
-        for (n_nodes, gate), level in zip(self.gates, choices, strict=True):
-            arriving = weights if n_nodes == 1 else spread(sums(counts, n_nodes), level.columns)
-            excess = apply(Function.EXP, level) * arriving - sums(counts, level.columns)
-            gate.gather(Term(_at_logits(excess, len(gate.values)), x))
+        if choices:
+            self.gates.gather(Term(self.tree.excess(choices, counts, weights), x))
 
     def _categorical(self, logits: Buffer, y: Buffer) -> tuple[Buffer, Buffer]:
         """Log probabilities of the true class, and their negated slopes in the logits."""
-        chances = choices_of(logits, self.n_experts)
-        is_true = indicators(y, chances.columns, self.n_experts)
-        logs = log(sums(chances * is_true, self.n_experts))
-        return logs, _at_logits(chances - is_true, logits.columns)
+        count = len(self.tree.paths)
+        sizes = [logits.columns // count] * count
+        chances = choices_of(logits, sizes)
+        is_true = indicators(y, chances.columns, count)
+        logs = log(sums(chances * is_true, count))
+        return logs, _at_logits(chances - is_true, sizes)
 
 
 def gaussian(means: Buffer, y: Buffer, log_variances: Buffer) -> tuple[Buffer, Buffer, Buffer]:
     """Log densities less their constant, their negated slopes in the means, and the exponents."""
-    gaps = regroup(y, np.arange(means.columns)[:, None] % y.columns, -1, means)
+    gaps = regroup(y, np.arange(means.columns)[:, None] % y.columns, means, sign=-1)
     errors = gaps * apply(Function.EXP, -log_variances)
     halves = -0.5 * gaps * errors
     return sums(halves + -0.5 * log_variances, means.columns // y.columns), errors, halves
@@ -90,63 +125,62 @@ def indicators(y: Buffer, width: int, n_experts: int) -> Buffer:
     return clip(1 - apply(Function.ABS, y - np.arange(width) % (width // n_experts)), 0)
 
 
-def along_paths(choices: Sequence[Buffer], logs: Buffer) -> Buffer:
-    """Each expert's `logs`, plus those of the choices that lead to it."""
-    for level in choices:
-        logs = regroup(level, _repeats(level, logs.columns), 1, logs)
-    return logs
+def choices_of(logits: Buffer, sizes: Sequence[int]) -> Buffer:
+    """The probability of each branch, for nodes with these numbers of logits."""
+    columns, parts = _columns(sizes), []
+    for size, nodes in groupby(_branches(sizes), len):
+        parts += [softmax(regroup(logits, [columns[branch] for branch in chain(*nodes)]), size)]
+    return join(parts)
 
 
-def choices_of(logits: Buffer, n_nodes: int) -> Buffer:
-    logits = _with_zeros(logits, n_nodes)
-    return softmax(logits, logits.columns // n_nodes)
-
-
-def log_choices(logits: Buffer, n_nodes: int) -> Buffer:
-    """The logarithms of those, which do not underflow."""
-    logits = _with_zeros(logits, n_nodes)
-    if n_nodes == 1:
+def log_choices(logits: Buffer, sizes: Sequence[int]) -> Buffer:
+    """Their logarithms, which do not underflow."""
+    logits, nodes = regroup(logits, _columns(sizes)), _branches(sizes)
+    if len(nodes) == 1:
         totals = logits.step.cumulant(logits, Family.ONE_OF)
     else:
-        totals = reduce(logits, Reduction.LOG_SUM_EXP, _runs(logits, n_nodes))
-    return regroup(totals, _repeats(totals, logits.columns), -1, logits)
+        totals = reduce(logits, Reduction.LOG_SUM_EXP, nodes)
+    return regroup(totals, [[i] for i, own in enumerate(nodes) for _ in own], logits, sign=-1)
 
 
-def _with_zeros(logits: Buffer, n_choices: int) -> Buffer:
-    """A choice between two has one logit, that of the second."""
-    if logits.columns > n_choices:
-        return logits
-    return regroup(logits, [own for i in range(n_choices) for own in ([], [i])])
+def _branches(sizes: Sequence[int]) -> list[range]:
+    """Those of each node. A choice between two has one logit, that of the second."""
+    return [*starmap(range, pairwise(accumulate((max(size, 2) for size in sizes), initial=0)))]
 
 
-def _at_logits(errors: Buffer, n_logits: int) -> Buffer:
-    """Without the columns that `_with_zeros` added."""
-    return errors if errors.columns == n_logits else regroup(errors, _runs(errors, n_logits)[:, 1:])
+def _with_logits(sizes: Sequence[int]) -> list[int]:
+    return [b for size, own in zip(sizes, _branches(sizes), strict=True) for b in own[-size:]]
+
+
+def _columns(sizes: Sequence[int]) -> list[list[int]]:
+    """For each branch, its logit or none."""
+    columns = {branch: [i] for i, branch in enumerate(_with_logits(sizes))}
+    return [columns.get(branch, []) for branch in range(max(columns) + 1)]
+
+
+def _at_logits(errors: Buffer, sizes: Sequence[int]) -> Buffer:
+    return regroup(errors, [[branch] for branch in _with_logits(sizes)])
 
 
 def sums(x: Buffer, n_groups: int) -> Buffer:
-    return x if x.columns == n_groups else regroup(x, _runs(x, n_groups))
+    return regroup(x, np.arange(x.columns).reshape(n_groups, -1))
 
 
 def spread(x: Buffer, width: int) -> Buffer:
     """Each column as often as fills that width."""
-    return x if x.columns in (1, width) else regroup(x, _repeats(x, width))
+    return x if x.columns == 1 else regroup(x, np.arange(width)[:, None] // (width // x.columns))
 
 
-def _runs(x: Buffer, count: int) -> Array:
-    return np.arange(x.columns).reshape(count, -1)
-
-
-def _repeats(x: Buffer, width: int) -> Array:
-    return np.arange(x.columns).repeat(width // x.columns)[:, None]
-
-
-def regroup(x: Buffer, groups: Any, sign: int = 1, addend: Buffer | None = None) -> Buffer:
+def regroup(x: Buffer, groups: Any, addend: Buffer | None = None, sign: int = 1) -> Buffer:
     """The sum of each group of columns. With an `addend`, that plus `sign` times the sum."""
-    if x.columns * len(groups) > MOST_PRODUCT:
-        totals = reduce(x, Reduction.SUM, groups)
-        return x.step.multiply_add(totals, z=addend, scale=sign) if addend else totals
-    matrix = np.zeros((x.columns, len(groups)))
-    for column, group in enumerate(groups):
-        matrix[group, column] = sign
-    return x.step.forward(x, Layer(x.step.constant(matrix), addend, exact=True))
+    groups = groups.tolist() if isinstance(groups, np.ndarray) else [*map(list, groups)]
+    is_same, is_small = (
+        groups == [[i] for i in range(x.columns)],
+        x.columns * len(groups) <= MOST_PRODUCT,
+    )
+    if is_small and (addend or not is_same):
+        matrix = np.zeros((x.columns, len(groups)))
+        matrix[[*chain(*groups)], [i for i, group in enumerate(groups) for _ in group]] = sign
+        return x.step.forward(x, Layer(x.step.constant(matrix), addend, exact=True))
+    totals = x if is_same else reduce(x, Reduction.SUM, groups)
+    return x.step.multiply_add(totals, z=addend, scale=sign) if addend else totals

@@ -1,5 +1,8 @@
+import copy
+
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn.base import clone
 from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
@@ -370,3 +373,28 @@ def test_intervals_are_narrow_where_a_category_decides_the_expert(n_experts):
     assert 0.09 < np.median(model.predict(X, return_std=True)[1]) < 0.125
     assert model.variances_.max() < 10 * y.var()
     assert_climbs(model)
+
+
+@pytest.mark.parametrize("kind", ["two outputs", "multinomial"])
+def test_kept_densities_follow_edits_and_check_their_targets(kind, backend):
+    model, X, y = problem(kind, (2, 3), max_iter=1)
+    first = model.fit(X, y).log_density(X, y)
+    model.set_params(backend=backend)
+    np.testing.assert_allclose(model.log_density(csr_array(X), y.tolist()), first)
+    for array in model.scaled_variances_, *model.gate_coefs_, *model.expert_coefs_:
+        model.log_density(X, y)
+        array *= 1.5
+        np.testing.assert_allclose(model.log_density(X, y), copy.copy(model).log_density(X, y))
+    for match, rows, targets in ("NaN", X, y * np.nan), ("inf", X * np.inf, y), ("rows", X, y[1:]):
+        with pytest.raises(ValueError, match=match):
+            model.log_density(rows, targets)
+
+
+@pytest.mark.parametrize("kind", ["two outputs", "bernoulli"])
+def test_wide_mixtures_move_their_columns_to_the_same_effect(kind, monkeypatch):
+    model, X, y = problem(kind, (2, 3), max_iter=2)
+    expected = model.fit(X, y).log_density(X, y), model.gate_weights(X)
+    monkeypatch.setattr("fastnn._rules.experts.MOST_PRODUCT", 0)
+    model = clone(model).fit(X, y)
+    np.testing.assert_allclose(model.log_density(X, y), expected[0], atol=1e-8)
+    np.testing.assert_allclose(model.gate_weights(X), expected[1], atol=1e-8)

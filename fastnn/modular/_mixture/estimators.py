@@ -87,7 +87,7 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         default="auto",
         help='The penalty on the gates, with the targets z-scored. "auto" is 0.0005 times the '
         "cube of the number of features, up to 1. It is 20 times that for experts with hidden "
-        "layers, and more again if the targets are noisy.",
+        "layers, and more again if the targets are noisy. Categories bear 0.0001 of it.",
     )
     max_iter: int = setting(default=300)
     tol: float | None = setting(default=1e-5)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -32,19 +31,23 @@ from fastnn._estimator.validation import is_clean
 from fastnn._kernels import ops
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.experts import (
-    along_paths,
+    GateTree,
     choices_of,
     gaussian,
     indicators,
     log_choices,
-    spread,
+    regroup,
     sums,
 )
 from fastnn.modular._base import ModularEstimator
 from fastnn.modular._mixture.experts import Expert, Family
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import n_logits, with_ones
-from fastnn.modular._mixture.steps import record_layers, record_levels, record_mixing
+from fastnn.modular._mixture.steps import (
+    record_layers,
+    record_mixing,
+    record_products,
+)
 
 SHARES = Question("_record_shares")
 RESPONSIBILITIES, LOG_DENSITY = Question("_record_responsibilities"), Question("_record_density")
@@ -185,10 +188,10 @@ class FittedMixture(ModularEstimator):
         return x
 
     def _record_shares(self, forward: Forward, feed: Feed) -> Buffer:
-        levels = record_levels(self._record_rows(forward, feed), self.gate_coefs_, choices_of)
-        if not levels:
+        if self.n_experts_ == 1:
             return forward.repeated([1])
-        return reduce(lambda above, level: spread(above, level.columns) * level, levels)
+        logits = record_products(self._record_rows(forward, feed), self.gate_coefs_)
+        return GateTree.of(self.gate_coefs_).shares(logits)
 
     def _record_outputs(self, forward: Forward, feed: Feed) -> Buffer:
         x = self._record_rows(forward, feed)
@@ -199,7 +202,9 @@ class FittedMixture(ModularEstimator):
             return forward.repeated([1])
         shares, outputs = self._record_shares(forward, feed), self._record_outputs(forward, feed)
         if self._classes is not None:
-            return record_mixing(shares, choices_of(outputs, self.n_experts_))
+            return record_mixing(
+                shares, choices_of(outputs, [self._family.n_outputs] * self.n_experts_)
+            )
         return self.target_scaler_.record_inverse(record_mixing(shares, outputs))
 
     def _record_log_joint(self, forward: Forward, feed: Feed) -> Buffer:
@@ -214,11 +219,14 @@ class FittedMixture(ModularEstimator):
             log_variances = log(x.step.constant(self.scaled_variances_.reshape(-1)))
             logs = gaussian(self._record_outputs(forward, feed), y, log_variances)[0]
         elif family.n_outputs:
-            every = log_choices(self._record_outputs(forward, feed), count)
+            every = log_choices(self._record_outputs(forward, feed), [family.n_outputs] * count)
             logs = sums(every * indicators(y, every.columns, count), count)
         else:
             logs = x.step.zeros(count)
-        return along_paths(record_levels(x, self.gate_coefs_, log_choices), logs)
+        if count == 1:
+            return logs
+        sizes, paths = GateTree.of(self.gate_coefs_)
+        return regroup(log_choices(record_products(x, self.gate_coefs_), sizes), paths, logs)
 
     def _record_responsibilities(self, forward: Forward, feed: Feed) -> Buffer:
         return softmax(self._record_log_joint(forward, feed))
@@ -235,7 +243,7 @@ class FittedMixture(ModularEstimator):
             result = kept.prepared.predict(vars(self), (X, self._new_targets(y)))
             if result is not None:
                 return result
-        model = with_state(self, vars(self))
+        model = with_state(self, self.__dict__)
         table, targets = model._read(X).tables[0], model._new_targets(y)
         if len(targets) != table.shape[0]:
             raise ValueError(f"X has {table.shape[0]} rows, but y has {len(targets)}.")

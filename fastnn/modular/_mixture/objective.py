@@ -14,12 +14,13 @@ from fastnn._engine.engine import Engine
 from fastnn._engine.feed import Feed
 from fastnn._kernels.contract import Job
 from fastnn._kernels.ops import Source
-from fastnn._rules.experts import LinearMixture, Weights
+from fastnn._rules.experts import GateTree, LinearMixture, Weights
 from fastnn.modular._mixture import linear
 from fastnn.modular._mixture.experts import PRIOR_ROWS, Expert, Family, MixtureData
 from fastnn.modular._mixture.gate import SoftmaxGate
 
-BATCH_ELEMENTS, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 2**14, 64, 256
+BATCH_ELEMENTS, FEWEST_BATCH_ROWS, MOST_BATCH_ROWS = 2**14, 64, 128
+ELEMENTS_FOR_A_TEAM = 2**16  # with fewer, barriers cost more than a thread gives
 # The curvature is taken from so many rows for each input of each expert, and at least so many.
 ROWS_PER_INPUT, FEWEST_ROWS = 5, 500
 GATE_STIFFNESS = 0.3  # the responsibilities follow the gates, which makes those softer than in EM
@@ -79,19 +80,19 @@ class Objective:
         machine = engine.backend.assemble(engine.record(feed, rule, batches.largest))
         self._job, self._shares = Job(machine, batches, 0, *np.zeros((2, len(sizes)))), 1 / sizes
 
+        self._n_threads = engine.n_threads if n_rows * widest > ELEMENTS_FOR_A_TEAM else 1
+
         enough = max(ROWS_PER_INPUT * width * n_experts, FEWEST_ROWS)
         self._sample = data if n_rows <= enough else data.sample(enough, np.random.default_rng(0))
 
     def _rule(self, data: MixtureData, row_weights: Array) -> LinearMixture:
-        def as_rows(part: tuple[Array, Array]) -> Weights:
-            return Weights(*(array.reshape(-1, len(data.design)) for array in part))
-
-        *levels, experts, logs = zip(*map(self._parts, (self._vector, self._gradient)), strict=True)
+        both, width = (self._vector, self._gradient), len(data.design)
+        first, end = self._ends[-2]  # of the experts
         return LinearMixture(
-            [(len(level[0]), as_rows(level)) for level in levels if level[0].size],
-            as_rows(experts),
-            Weights(logs[0].ravel(), logs[1].ravel()) if logs[0].size else None,
-            len(experts[0]),
+            GateTree.of(self._parts(self._vector)[:-2]),
+            Weights(*(own[:first].reshape(-1, width) for own in both)),
+            Weights(*(own[first:end].reshape(-1, width) for own in both)),
+            Weights(*(own[end:] for own in both)) if self._family.n_variances else None,
             Source(np.asarray(data.y, np.float64).reshape(-1, len(row_weights)).T),
             Source(row_weights[:, None]),
         )
@@ -99,7 +100,7 @@ class Objective:
     def __call__(self, vector: Array) -> tuple[float, Array]:
         self._vector[:], self._gradient[:] = vector, 0
         self._job.machine.load()
-        self._engine.backend.run([self._job], self._engine.n_threads)
+        self._engine.backend.run([self._job], self._n_threads)
         self._job.machine.store()
         pull = self._ridge * vector
         loss = self._job.losses @ self._shares + self._constant + pull @ vector / 2

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import across, stacked
+from fastnn._engine.columns import across, join, stacked
 from fastnn._engine.step import Layer
 from fastnn._kernels.ops import Activation, Buffer
 from fastnn._rules.experts import regroup, spread
 
 
-def record_layers(
-    x: Buffer, layers: Sequence[Array], hidden: Activation = Activation.IDENTITY
+def record_products(
+    x: Buffer, layers: Sequence[Array], activation: Activation = Activation.IDENTITY
 ) -> Buffer:
-    first, *others = layers
-    activations = [hidden] * len(others) + [Activation.IDENTITY]
-    rows = first.reshape(-1, first.shape[2])  # the networks share their input, and so one product
-    weights, bias = x.step.constant(rows[:, :-1]), x.step.constant(rows[:, -1])
-    x = x.step.forward(x, Layer(weights, bias, activations[0], transposed=True, exact=True))
-    for layer, activation in zip(others, activations[1:], strict=True):
+    """Layers that all read x, side by side. The step joins them, so that it sees any edit."""
+    step, rows = x.step, [layer.reshape(-1, layer.shape[2]) for layer in layers if layer.size]
+    weights = join([step.constant(own[:, :-1].T) for own in rows])
+    bias = join([step.constant(own[:, -1]) for own in rows])
+    return step.forward(x, Layer(weights, bias, activation, exact=True))
+
+
+def record_layers(x: Buffer, layers: Sequence[Array], hidden: Activation) -> Buffer:
+    first, *others = [hidden] * (len(layers) - 1) + [Activation.IDENTITY]
+    x = record_products(x, layers[:1], first)
+    for layer, activation in zip(layers[1:], others, strict=True):
         x = stacked(x, layer[:, :, :-1].swapaxes(1, 2), layer[:, :, -1], activation)
     return x
-
-
-def record_levels(
-    x: Buffer, levels: Sequence[Array], choose: Callable[[Buffer, int], Buffer]
-) -> list[Buffer]:
-    """For each level of gates that has a choice, `choose` of its logits and number of nodes."""
-    return [choose(record_layers(x, [level]), len(level)) for level in levels if level.size]
 
 
 def record_mixing(shares: Buffer, outputs: Buffer) -> Buffer:
