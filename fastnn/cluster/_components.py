@@ -21,8 +21,9 @@ def join_components(parents: Array, space: Space, unit: float) -> Merges:
         np.minimum.at(shortest, labels[rows], lengths)
         best = np.flatnonzero(lengths <= (shortest + space.ties.slack(shortest))[labels[rows]])
         best = best[np.unique(labels[rows[best]], return_index=True)[1]]
-        exits = _in_order(Merges(np.c_[rows[best], targets[best]], lengths[best]), space, unit)
-        rounds.append(exits.taken(join(parents, exits.pairs)))
+        pairs = np.column_stack([rows[best], targets[best]])
+        exits = _in_order(Merges(pairs, lengths[best]), space, unit)
+        rounds.append(exits.taken(np.flatnonzero(join(parents, exits.pairs))))
     return _in_order(Merges.chained(rounds), space, unit)
 
 

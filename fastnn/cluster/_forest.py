@@ -22,7 +22,7 @@ class Merges(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def taken(self, places: Array) -> Merges:
-        return Merges(self.pairs[places], self.lengths[places])
+        return Merges(self.pairs.take(places, 0), self.lengths[places])
 
 
 @compiled

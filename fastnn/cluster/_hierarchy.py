@@ -54,7 +54,7 @@ class Hierarchy(NamedTuple):
         """How many clusters have at least that size, before any merge and after each."""
         one, other = sizes.T
         changes = (one + other >= least).astype(int) - (one >= least) - (other >= least)
-        return np.cumsum(np.r_[(self.masses >= least).sum(), changes])
+        return np.cumsum(np.append((self.masses >= least).sum(), changes))
 
 
 def by_ratio(
@@ -77,8 +77,8 @@ def by_ratio(
     merges = Merges.chained([first, joined, bridges])
     children = binary_tree(merges.pairs)[0]
     sizes = over_nodes(children, masses)[children[len(children) - len(bridges.pairs) :]]
-    later = np.r_[heights, _ratio.height_of_one_link(bridges.lengths / scale.unit, sizes)]
-    heights = np.r_[shares * (later.min() if len(later) else 1), later]
+    later = np.append(heights, _ratio.height_of_one_link(bridges.lengths / scale.unit, sizes))
+    heights = np.append(shares * (later.min() if len(later) else 1), later)
     splits = _splits.by_importance(merges, children, heights, masses, rarest, scale, min_size)
     strengths = _splits.strengths(splits, layers, masses, scale)
     return Hierarchy(splits.pairs, _rising(splits.heights), masses), strengths
@@ -113,9 +113,9 @@ def _elementary(parents: Array, layers: Links, unit: float, is_led: Array) -> tu
     targets, lengths = (array[:, 0].copy() for array in layers)
     keys = all_coarse(lengths / unit)
     order = np.flatnonzero(is_led)[coarse_order(keys[is_led])]
-    order = order[join(parents, np.c_[order, targets[order]])]
-    merges = Merges(np.c_[order, targets[order]], lengths[order])
-    return merges, (keys[order] + 0.1) / (keys.max() + 0.1)
+    merges = Merges(np.column_stack([order, targets[order]]), lengths[order])
+    merges = merges.taken(np.flatnonzero(join(parents, merges.pairs)))
+    return merges, (keys[merges.pairs[:, 0]] + 0.1) / (keys.max() + 0.1)
 
 
 def _rising(heights: Array) -> Array:

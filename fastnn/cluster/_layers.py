@@ -73,11 +73,22 @@ def _rank(entropies: Array, slack: float, targets: Array, lengths: Array) -> Non
             targets[row, i], lengths[row, i] = old[0, order[i]], old[1, order[i]]
 
 
-@entry_point
-def rows_of(targets: Array, kinds: Array, firsts: Array) -> Array:
+def rows_of(targets: Array, kinds: Array, firsts: Array, n_threads: int | None) -> Array:
     """The points' links, from each row to the first rows of its targets."""
-    rows = np.empty((len(kinds), targets.shape[1]), np.int64)
-    for row, point in enumerate(kinds):
+    found = np.empty((len(kinds), targets.shape[1]), np.int64)
+
+    def fill(rows: slice) -> None:
+        _rows_of(targets, kinds[rows], firsts, found[rows])
+
+    over_rows(fill, len(kinds), 128 * targets.shape[1], n_threads)
+    return found
+
+
+@entry_point
+def _rows_of(targets: Array, kinds: Array, firsts: Array, found: Array) -> None:
+    for row, point in enumerate(kinds):  # alone, so that many of its cache misses overlap
         for layer in range(targets.shape[1]):
-            rows[row, layer] = firsts[targets[point, layer]]
-    return rows
+            found[row, layer] = targets[point, layer]
+    for row in range(len(kinds)):
+        for layer in range(targets.shape[1]):
+            found[row, layer] = firsts[found[row, layer]]

@@ -324,7 +324,7 @@ class LEGClust(ClusterMixin, Placed):
             found = hierarchy, hierarchy.lives(max(self._min_size(10), 2))
         targets = links.targets
         del links, space  # the layers need their room
-        self.layers_ = rows_of(targets, self.point_indices_, firsts)
+        self.layers_ = rows_of(targets, self.point_indices_, firsts, self.n_threads)
         return found
 
     def _layers(self, space: Space, graph: Any) -> tuple[Links, Scale]:

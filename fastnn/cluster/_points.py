@@ -18,7 +18,8 @@ class Points:
 
     def __init__(self, values: Array) -> None:
         self.values = values = np.ascontiguousarray(values, np.float64)
-        self._center = np.median(values[:: len(values) // 100 + 1] / 2, axis=0)
+        sample = np.sort(values[:: len(values) // 100 + 1] / 2, axis=0)
+        self._center = (sample[len(sample) // 2] + sample[~(len(sample) // 2)]) / 2
         lows, highs, self._is_single = _summary(values)
         self._sizes, self.varies = np.maximum(-lows, highs), highs > lows
         farthest = np.maximum(highs / 2 - self._center, self._center - lows / 2).max()

@@ -61,20 +61,22 @@ def by_importance(
     sizes = over_nodes(children, masses)
     least = np.minimum(*sizes[children.T])
     gaps = np.log(merges.lengths / scale.unit + 0.1)
-    margins = gaps - _highest_mean(children, sizes, masses * scale.spacing)
-    copies = rarest * sizes / over_nodes(children, np.ones(len(masses)))
-    margins += REPEATED_GAIN * (np.minimum(*copies[children.T]) >= OFTEN_REPEATED)
-    usual = 2 * _highest_mean(children, sizes, masses * (scale.spacing - np.log(masses) / 2))
+    spacing = _highest_mean(children, sizes, masses * scale.spacing)
+    margins = gaps - spacing
+    if rarest * masses.max() > 1:  # some rows are repeated
+        copies = rarest * sizes / over_nodes(children, np.ones(len(masses)))
+        margins += REPEATED_GAIN * (np.minimum(*copies[children.T]) >= OFTEN_REPEATED)
+        spacing = _highest_mean(children, sizes, masses * (scale.spacing - np.log(masses) / 2))
     bonus = 0.75 * np.clip((margins - WIDE_GAP) / (CLEAR_GAP - WIDE_GAP), 0, 1) * (least < TINY)
-    importance = all_coarse(heights * np.exp(bonus - usual) * least**SIZE_POWER)
+    importance = all_coarse(heights * np.exp(bonus - 2 * spacing) * least**SIZE_POWER)
     is_split = least >= min_size
     splits = np.flatnonzero(is_split)[coarse_order(importance[is_split])]
     rest = np.maximum.accumulate(heights[~is_split])
     if len(splits) and len(rest):  # they share the room below
         rest *= min(importance[splits[0]] / rest[-1], 1)
-    order = np.r_[np.flatnonzero(~is_split), splits]
-    heights = np.r_[rest, importance[splits]]
-    return Splits(merges.pairs[order], heights, gaps[order], margins[order], len(splits))
+    order = np.concatenate([np.flatnonzero(~is_split), splits])
+    heights = np.concatenate([rest, importance[splits]])
+    return Splits(merges.pairs.take(order, 0), heights, gaps[order], margins[order], len(splits))
 
 
 def _highest_mean(children: Array, sizes: Array, totals: Array) -> Array:
@@ -92,7 +94,7 @@ def strengths(splits: Splits, links: Links, masses: Array, scale: Scale) -> Arra
     valleys = _valleys(splits, first, links, masses, scale)
     steps = np.diff(np.log(splits.heights[first - 1 :]))[::-1]
     steps *= np.sqrt(np.arange(1, len(steps) + 1)) * min(scale.dimension, MOST_STEP_GAIN)
-    found = np.r_[ONE_CLUSTER, steps + np.tanh(2 * (valleys[::-1] - LEAST_VALLEY)).cumsum()]
+    found = np.append(ONE_CLUSTER, steps + np.tanh(2 * (valleys[::-1] - LEAST_VALLEY)).cumsum())
     for place in np.flatnonzero(splits.margins[first:][::-1] > CLEAR_GAP):
         found[place + 1] = max(found[place + 1], found[place] + 0.1)
     return found
@@ -121,12 +123,16 @@ def _borders(
 ) -> tuple[Array, Array]:
     """For each merge of pieces, the mass of the links between its sides, and their sparseness."""
     (parents, joined), sums = joining_tree(pairs), np.zeros((2, len(pairs)))
-    for point in range(len(pieces)):
+    last = np.full((len(parents), 2), -1)  # the piece that last linked to each, and their merge
+    for point, own in enumerate(pieces):
         for layer in range(min(targets.shape[1], LAYERS)):
             target = targets[point, layer]
-            if pieces[target] != pieces[point]:
-                merge = joining_merge(parents, joined, pieces[point], pieces[target])
-                share = min(masses[point], masses[target])
+            other = pieces[target]
+            if other != own:
+                if last[other, 0] != own:
+                    last[other, 0] = own
+                    last[other, 1] = joining_merge(parents, joined, own, other)
+                merge, share = last[other, 1], min(masses[point], masses[target])
                 sums[0, merge] += share
                 sums[1, merge] += share * (sparseness[point] + sparseness[target]) / 2
     return sums[0], sums[1]

@@ -157,9 +157,9 @@ class PairedGram:
             if a != b:
                 block[...] = sums.transpose(1, 3, 0, 2)
                 continue
-            sums, of_inputs, of_units = sums.reshape(-1, sums[0, 0].size), _places(p), _places(u)
+            by_pair, of_inputs, of_units = sums.reshape(-1, sums[0, 0].size), _places(p), _places(u)
             for i in range(p):
-                some = sums[of_inputs[i, i:]].astype(dtype, copy=False)
+                some = by_pair[of_inputs[i, i:]].astype(dtype, copy=False)
                 block[i, :, i:] = some.take(of_units, axis=1).swapaxes(0, 1)
         return matrix
 
