@@ -8,13 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, groupby, pairwise, starmap
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import apply, clip, join, log, reduce, softmax
+from fastnn._engine.columns import apply, clip, log, reduce, softmax
 from fastnn._engine.step import Layer, Step
 from fastnn._kernels.ops import Buffer, Family, Function, Reduction, Source, Term
 
@@ -55,9 +55,18 @@ class GateTree(NamedTuple):
         return cls(sizes, paths)
 
     def shares(self, logits: Buffer) -> Buffer:
-        choices = choices_of(logits, self.sizes)
-        first, *others = (regroup(choices, level[:, None]) for level in self.paths.T)
-        return math.prod(others, start=first)
+        """For each expert, the product of the choices that lead to it."""
+        step, columns, factors, n_nodes = logits.step, _columns(self.sizes), [], 1
+        for level in self.paths.T.tolist():
+            own = columns[level[0] : level[-1] + 1]
+            if len(own) == 2 * n_nodes:  # a sigmoid is quicker than a softmax of two
+                signs = step.constant(np.array([1.0 if columns[b] else -1.0 for b in level]))
+                each = regroup(logits, [columns[b] or columns[b + 1] for b in level])
+                factors += [step.multiply_add(each, signs, function=Function.SIGMOID)]
+            else:
+                factors += [spread(choices_of(regroup(logits, own), n_nodes), len(level))]
+            n_nodes = len(own)
+        return math.prod(factors[1:], start=factors[0])
 
     def excess(self, choices: Buffer, counts: Buffer, weights: Buffer) -> Buffer:
         """At each logit, what its gate sends down that branch beyond the experts' counts."""
@@ -105,11 +114,10 @@ class LinearMixture:
     def _categorical(self, logits: Buffer, y: Buffer) -> tuple[Buffer, Buffer]:
         """Log probabilities of the true class, and their negated slopes in the logits."""
         count = len(self.tree.paths)
-        sizes = [logits.columns // count] * count
-        chances = choices_of(logits, sizes)
+        chances = choices_of(logits, count)
         is_true = indicators(y, chances.columns, count)
         logs = log(sums(chances * is_true, count))
-        return logs, _at_logits(chances - is_true, sizes)
+        return logs, _at_logits(chances - is_true, [logits.columns // count] * count)
 
 
 def gaussian(means: Buffer, y: Buffer, log_variances: Buffer) -> tuple[Buffer, Buffer, Buffer]:
@@ -125,16 +133,14 @@ def indicators(y: Buffer, width: int, n_experts: int) -> Buffer:
     return clip(1 - apply(Function.ABS, y - np.arange(width) % (width // n_experts)), 0)
 
 
-def choices_of(logits: Buffer, sizes: Sequence[int]) -> Buffer:
-    """The probability of each branch, for nodes with these numbers of logits."""
-    columns, parts = _columns(sizes), []
-    for size, nodes in groupby(_branches(sizes), len):
-        parts += [softmax(regroup(logits, [columns[branch] for branch in chain(*nodes)]), size)]
-    return join(parts)
+def choices_of(logits: Buffer, n_nodes: int) -> Buffer:
+    """The probability of each branch, for nodes of one size."""
+    logits = regroup(logits, _columns([logits.columns // n_nodes] * n_nodes))
+    return softmax(logits, logits.columns // n_nodes)
 
 
 def log_choices(logits: Buffer, sizes: Sequence[int]) -> Buffer:
-    """Their logarithms, which do not underflow."""
+    """Their logarithms, which do not underflow, for nodes with these numbers of logits."""
     logits, nodes = regroup(logits, _columns(sizes)), _branches(sizes)
     if len(nodes) == 1:
         totals = logits.step.cumulant(logits, Family.ONE_OF)

@@ -202,9 +202,7 @@ class FittedMixture(ModularEstimator):
             return forward.repeated([1])
         shares, outputs = self._record_shares(forward, feed), self._record_outputs(forward, feed)
         if self._classes is not None:
-            return record_mixing(
-                shares, choices_of(outputs, [self._family.n_outputs] * self.n_experts_)
-            )
+            return record_mixing(shares, choices_of(outputs, self.n_experts_))
         return self.target_scaler_.record_inverse(record_mixing(shares, outputs))
 
     def _record_log_joint(self, forward: Forward, feed: Feed) -> Buffer:
