@@ -39,6 +39,7 @@ from fastnn._kernels.ops import (
 
 ACTIVATIONS = {"sigmoid": Activation.SIGMOID, "tanh": Activation.TANH, "relu": Activation.RELU}
 UNITS = ACTIVATIONS | {"linear": Activation.IDENTITY}
+NARROW = 16  # outputs; with no more, finding a ReLU's zeros costs more than skipping them saves
 MOST_PLACES = 2**24  # their numbers must be exact in float32
 
 
@@ -108,6 +109,7 @@ class Step:
         self._names: set[str] = set()
         self._by_address: dict[int, Buffer] = {}
         self._updates: dict[Buffer, Update] = {}
+        self._rectified: set[Buffer] = set()
         self._formulas = Formulas()
         self._streams = 0  # stream 0 shuffles the rows
         self._proxy = weakref.proxy(self)  # a cycle would keep the tables and weights too long
@@ -234,6 +236,8 @@ class Step:
         require(isinstance(layer, Layer), "A product takes a Layer, such as Layer(weights).")
         output = into or self.like(x, layer.shape[1], sparse=layer.activation == Activation.RELU)
         self._affine(x, layer, output)
+        if layer.activation == Activation.RELU and not into:
+            self._rectified.add(output)
         return output
 
     def sample(
@@ -258,6 +262,8 @@ class Step:
             require_width(buffer, layer.shape[1])
         require_rows(x, output, sample)
         require_spread(layer.bias, x)
+        if x in self._rectified and layer.shape[1] <= NARROW:
+            x.sparse = False
         if layer.blend:
             require_column(layer.blend[0], x)
             require_shape(layer.blend[1], x.rows, layer.shape[1])

@@ -108,17 +108,25 @@ def read_rows(estimator: Any, X: Any, reset: bool) -> Table:
 
 def is_clean(estimator: Any, X: Any) -> bool:
     """Whether scikit-learn's checks, which cost more than predicting a row, would all pass."""
+    return _is_plain(estimator, X) and X.shape[1] == getattr(estimator, "n_features_in_", None)
+
+
+def _is_plain(estimator: Any, X: Any) -> bool:
+    """Likewise, but for the number of columns."""
     return (
         type(X) is np.ndarray
         and X.dtype in TABLE_DTYPES
         and X.flags.aligned
-        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and X.ndim == 2
         and X.size > 0
         and not hasattr(estimator, "feature_names_in_")
     )
 
 
 def _as_table(estimator: Any, X: Any, reset: bool, name: str) -> Table:
+    if reset and _is_plain(estimator, X):
+        estimator.n_features_in_ = X.shape[1]
+        return as_table(X, name)
     if not reset and has_fitted_names(estimator, X) and has_plain_numbers(X):
         return as_table(X.to_numpy() if hasattr(X, "to_numpy") else X, name)
     refuse_masked(X, name)

@@ -21,6 +21,7 @@ from fastnn._estimator.kept import Question, kept_prediction
 from fastnn._estimator.labels import encode_labels, read_labels
 from fastnn._estimator.validation import read_real_targets, require_targets
 from fastnn._estimator.weights import read_weights, require_some_weight
+from fastnn._kernels.arrays import all_finite
 from fastnn._kernels.ops import Buffer, Function, Reduction, Sharing
 
 
@@ -268,4 +269,6 @@ def _read_outputs(outputs: Any) -> Array:
             "outputs must have shape (n, n_members, n_columns) or (n, n_members), with no empty "
             f"axis, not {np.shape(outputs)}."
         )
+    if type(outputs) is np.ndarray and outputs.dtype == np.float64 and all_finite(outputs):
+        return outputs  # the checks below would pass, and take longer than a small combination
     return check_array(outputs, dtype=np.float64, allow_nd=True, input_name="outputs")
