@@ -14,6 +14,7 @@ from fastnn._base.schema import Column, Schema
 from fastnn._base.types import Array
 from fastnn._engine.encoder import Recipe, encode
 from fastnn._engine.feed import Feed
+from fastnn._engine.resampling import resample
 from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.columns import Columns
@@ -84,13 +85,15 @@ class CategoricalRBM(BoltzmannBlock):
         columns' norms. The highest entries predict a protein's contacts.
         """
         check_is_fitted(self)
-        return couplings(self.components_, self._unit_variances(), self.edges_)
+        return couplings(self.components_, self._unit_variances(), self.edges_, self.n_threads)
 
     def _unit_variances(self) -> Array:
         """Given a row, and on average over rows like the data's."""
-        rows = self._noise(COUPLING_ROWS, self._repeatable(None))
-        rows = rows if self.chains_ is None else np.r_[rows, self.chains_]
-        return mean_variances(self._engine(np.float64), self._model, rows)
+        rows = resample(self.mixture_shares_, COUPLING_ROWS, self._repeatable(None))
+        means = self.mixture_means_
+        if (chains := self.chains_) is not None:  # a draw from one of these is itself
+            rows, means = np.r_[rows, len(means) + np.arange(len(chains))], np.r_[means, chains]
+        return mean_variances(self._fitted_engine(), self._model, means, rows)
 
     def unit_weights(self, unit: int) -> list[Array]:
         """A hidden unit's weights on each column's states, less their mean in that column."""

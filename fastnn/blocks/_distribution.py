@@ -20,7 +20,7 @@ from fastnn._engine.step import Step
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fingerprints import fingerprint
-from fastnn._estimator.kept import Question, kept_by
+from fastnn._estimator.kept import Question, kept_by, kept_prediction
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import (
     read_feed,
@@ -219,12 +219,14 @@ class Distribution(TiedBlock, Draws):
         check("draw", draw, FLAG)
         table, engine = self._copy_with_gaps(X), self._fitted_engine()
         missing = np.isnan(table)
-        inputs = self._scale(self._filled(replace(Feed.of(table), has_gaps=True)))
+        self._scale(filled := self._filled(replace(Feed.of(table), has_gaps=True)))  # its checks
         if len(rows := np.flatnonzero(missing.any(axis=1))):
-            states = engine.evaluate(self._whole(inputs.only(rows)))
+            own = filled.tables[0][rows]
+            states = kept_prediction(self, START, own)(self, own, own)
             rng = self._sampler(random_state) if draw else self._repeatable(random_state)
             known, mixture = self._by_unit(~missing[rows], False), self._route().mixture
-            found = complete(engine, self._model, mixture, states, known, n_steps, rng, not draw)
+            plan = int(n_steps), rng, not draw, kept_by(self)
+            found = complete(engine, self._model, mixture, states, known, *plan)
             table[missing] = self._table_of(found)[missing[rows]]
         return self._present(table)
 

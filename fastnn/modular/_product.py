@@ -233,17 +233,18 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
         else:
             whole, lacking = (np.interp(coverage, COVERAGES, own) for own in self.error_quantiles_)
         means = self._floored(means)
-        reach = deviations * np.where(n_absent, lacking, whole) * self.target_scaler_.unit
+        reach = deviations * np.where(n_absent, lacking, whole)
         return (means[:, 0], reach[:, 0]) if self.flat_target_ else (means, reach)
 
     def _floored(self, values: Array) -> Array:
         return np.maximum(values, np.where(self.never_negative_, 0, -np.inf))
 
     def _record_moments(self, forward: Forward, feed: Feed) -> Buffer:
-        """The network's `moments` side by side, with the means in the units of y."""
+        """The network's `moments` side by side, in the units of y."""
         x = forward.read(feed.scaled(self.scaler_), self.coefs_[0].dtype)
-        means, *others = map(forward.cast, self._network().moments(x.step, x))
-        return join([self.target_scaler_.record_inverse(means), *others])
+        found, scaler = forward.cast(join(self._network().moments(x.step, x))), self.target_scaler_
+        shifts = np.r_[scaler.shift, np.zeros(self.n_outputs_ + 1)]
+        return found * np.r_[scaler.unit, scaler.unit, 1] + shifts
 
     def _start_layers(self, train: Any, rng: np.random.Generator) -> None:
         super()._start_layers(train, rng)

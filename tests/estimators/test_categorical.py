@@ -104,7 +104,9 @@ def test_bad_tables_are_named(X, categories, match):
         CategoricalRBM(categories=categories).fit(X)
 
 
-def test_couplings_of_normal_hidden_units_are_those_of_the_pairwise_model():
+@pytest.mark.parametrize("block", [4, 100])
+def test_couplings_of_normal_hidden_units_are_those_of_the_pairwise_model(block, monkeypatch):
+    monkeypatch.setattr("fastnn._rules.boltzmann.couplings.BLOCK_STATES", block)
     model = CategoricalRBM(hidden="gaussian", dtype="float64", **BRIEF).fit(CODES)
     rows = np.indices([3, 2, 4]).reshape(3, -1).T
     logs, norms = model.score_samples(rows).reshape(3, 2, 4), np.zeros((3, 3))
@@ -113,6 +115,14 @@ def test_couplings_of_normal_hidden_units_are_those_of_the_pairwise_model():
         norms[i, k] = norms[k, i] = np.linalg.norm(J - J.mean(0) - J.mean(1)[:, None] + J.mean())
     expected = (norms - np.outer(norms.sum(0), norms.sum(0)) / norms.sum()) * (1 - np.eye(3))
     np.testing.assert_allclose(model.couplings(), expected, atol=1e-8)
+
+
+def test_the_hidden_variances_are_averaged_over_the_mixture_and_the_chains(backend):
+    model = CategoricalRBM(backend=backend, **BRIEF).fit(CODES)
+    model.components_[...] = np.random.default_rng(0).normal(0, 2, model.components_.shape)
+    rows = np.r_[model._noise(10_240, np.random.default_rng(0)), model.chains_.repeat(10, axis=0)]
+    p = 1 / (1 + np.exp(-rows @ model.components_.T - model.intercept_hidden_))
+    np.testing.assert_allclose(model._unit_variances(), (p * (1 - p)).mean(axis=0), atol=0.012)
 
 
 def test_planted_couplings_come_first_and_l1_makes_weights_sparse():

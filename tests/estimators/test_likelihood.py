@@ -150,6 +150,16 @@ def test_imputed_values_are_conditional_means(backend):
     assert np.isnan(X).sum() == 80
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_impute_gives_what_a_copy_does_whatever_came_before(kind):
+    rbm, _ = random_rbm(kind, 3, 4)
+    for row, n_steps, change in ([1, 0, np.nan, np.nan], 5, 0), ([np.nan, 1, 1, 0], 9, 0.5):
+        for draw in False, True:
+            call = {"X": [row], "n_steps": n_steps, "draw": draw, "random_state": 0}
+            assert_same_bits([rbm.impute(**call)], [pickle.loads(pickle.dumps(rbm)).impute(**call)])
+            rbm.components_ += change
+
+
 def test_impute_takes_gaps_as_users_mark_them():
     X = load_wine(as_frame=True).data
     gaps = X.mask(np.random.default_rng(0).random(X.shape) < 0.15)

@@ -121,26 +121,40 @@ def advance_chains(
         finish_together(runs, None if record is None else partial(note, parts, runs))
 
 
-class Sweeper:
-    """A few chains' sweep, kept assembled. It gives the bits that `advance_chains` does."""
+class Assembled:
+    """A step that reads no batch, for running again and again on what its arrays then hold."""
 
-    def __init__(self, engine: Engine, model: Model, states: Array, has_means: bool) -> None:
-        self._engine, self._model, self._states = engine, model, np.zeros_like(states)
-        self._means = np.zeros_like(states) if has_means else None
-        program = _record_sweep(engine, model, self._states, self._means)
-        self._machine = engine.backend.assemble(program)
+    def __init__(self, engine: Engine, program: Program) -> None:
+        self._engine, self._machine = engine, engine.backend.assemble(program)
         self._slice_steps = max(FIRST_SLICE_WORK // (program.work + STEP_OVERHEAD), 1)
 
-    def advance(self, states: Array, n_steps: int, seed: int, means: Array | None) -> None:
-        self._states[...] = states
+    def repeat(self, n_steps: int, seed: int) -> None:
         self._machine.load()  # the weights too, which may have been edited
         for first in range(0, n_steps, self._slice_steps):
             count = min(self._slice_steps, n_steps - first)
             self._engine.run_once(self._machine, Batches(count, count, seed, first_step=first))
         self._machine.store()
+
+
+class Sweeper:
+    """A few chains' sweep, kept assembled. It gives the bits that `advance_chains` does."""
+
+    def __init__(self, engine: Engine, model: Model, states: Array, has_means: bool) -> None:
+        self._model, self._states = model, np.zeros_like(states)
+        self._means = np.zeros_like(states) if has_means else None
+        self._sweep = Assembled(engine, _record_sweep(engine, model, self._states, self._means))
+
+    def advance(self, states: Array, n_steps: int, seed: int, means: Array | None) -> None:
+        self._states[...] = states
+        self._sweep.repeat(n_steps, seed)
         states[...] = self._states
         if means is not None:
             means[...] = self._means
+
+
+def is_worth_keeping(engine: Engine, model: Model, states: Array) -> bool:
+    is_small = len(states) <= PART_ROWS[0] and model.W.size + states.size <= KEPT_WEIGHTS
+    return is_small and engine.backend.on_host
 
 
 def run_chains(
@@ -154,8 +168,7 @@ def run_chains(
     kept: dict[Any, Any] | None = None,
 ) -> None:
     """A small job leaves its assembled sweep in `kept`, for the next that is like it."""
-    is_small = len(states) <= PART_ROWS[0] and model.W.size + states.size <= KEPT_WEIGHTS
-    if kept is None or clamped is not None or not (is_small and engine.backend.on_host):
+    if kept is None or clamped is not None or not is_worth_keeping(engine, model, states):
         advance_chains(engine, model, states, range(n_steps), seed, clamped, None, means)
         return
     key = engine, model.identity, states.shape, means is None

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.engine import Engine
+from fastnn._engine.engine import Engine, not_finite
 from fastnn._engine.step import Step
-from fastnn._kernels.ops import Buffer, Family, Function, Noise, Term
-from fastnn._rules.boltzmann.gibbs import Clamp, repeat
+from fastnn._kernels.ops import Buffer, Family, Function, Noise, Program, Term
+from fastnn._rules.boltzmann.gibbs import Assembled, Clamp, is_worth_keeping
 from fastnn._rules.boltzmann.jumps import jump
 from fastnn._rules.boltzmann.machine import Machine, Model
 from fastnn._rules.boltzmann.mixture import Mixture
@@ -38,29 +38,31 @@ class Temperature(NamedTuple):
 
 
 class Tempering:
-    """The rungs are at even steps of β. The hottest are drawn afresh, by `log_shares` if given."""
+    """The rungs are at even steps of β. The hottest are drawn afresh.
 
-    def __init__(self, rbm: Machine, ladders: Ladders, log_shares: Array | None = None) -> None:
+    Their components' logits are those in `afresh` if it is given, which has zeros for other rungs.
+    """
+
+    def __init__(self, rbm: Machine, ladders: Ladders, afresh: Array | None = None) -> None:
         self._step, self._path, self._ladders = rbm.step, Path(rbm, ladders.mixture), ladders
         count, self._n_rungs, width = ladders.states.shape
         self.states = rbm.step.state(ladders.states.reshape(-1, width), sparse=True)
         self._rows = np.arange(count * self._n_rungs)
         self._rungs = self._rows % self._n_rungs
-        self._log_shares = np.log(ladders.mixture.shares) if log_shares is None else log_shares
+        self._is_hottest = self._rungs == self._n_rungs - 1
+        by_share = np.outer(self._is_hottest, np.log(ladders.mixture.shares))
+        self._afresh = by_share if afresh is None else afresh
 
     def advance(self, k: int = 1, means: Buffer | None = None, jumps: bool = True) -> None:
         """Before each of k sweeps, the odd pairs of neighbours may swap, and then the even ones."""
         step, path, here = self._step, self._path, self._at(self._rungs)
-        is_hottest = (self._rungs == self._n_rungs - 1)[:, None]
-        afresh = np.repeat(np.atleast_2d(self._log_shares), self._n_rungs, axis=0)
-        afresh = np.resize(afresh, (len(self._rows), afresh.shape[1])) * is_hottest
-        rest = self._column(self._rungs / (self._n_rungs - 1) * ~is_hottest[:, 0])
+        rest = self._column(self._rungs / (self._n_rungs - 1) * ~self._is_hottest)
         with step.repeating(k):
             chains, accepted = path.look(self.states), []
             for parity in range(min(self._n_rungs - 2, 1), -1, -1):
                 chains, odds = self._swap(chains, here, parity)
                 accepted.append((parity, odds))
-            logits = step.multiply_add(chains.logits, rest, step.constant(afresh))
+            logits = step.multiply_add(chains.logits, rest, step.constant(self._afresh))
             h = path.rbm.hidden.draw(chains.inputs, here.beta)
             if jumps and path.rbm.hidden.has_peaks:
                 self._jump(h)
@@ -108,6 +110,51 @@ class Tempering:
         return Term(odds, self._step.constant(pairs), SWAP_RATE_PULL * self._n_rungs)
 
 
+class Completer:
+    """So many ladders with clamped entries. Its steps stay assembled, for any such rows."""
+
+    def __init__(
+        self, engine: Engine, model: Model, mixture: Mixture, shape: Sequence[int]
+    ) -> None:
+        self._engine, self._model, self._mixture = engine, model, mixture
+        self.states, self._free, self._held = np.zeros((3, *shape), engine.dtype)
+        self._afresh = np.zeros((*shape[:2], len(mixture.shares)))
+        self._total = np.zeros((shape[0], shape[2]), engine.dtype)
+        self._share = np.zeros(1)
+        self._sweeps: dict[bool, Assembled] = {}
+
+    def __call__(
+        self, rows: Array, known: Array, n_steps: int, rng: np.random.Generator, averages: bool
+    ) -> Array:
+        log_shares = self._mixture.log_joint(rows, known)
+        log_shares -= log_shares.max(axis=1, keepdims=True)
+        components = (log_shares + rng.gumbel(size=log_shares.shape)).argmax(axis=1)
+        self.states[...] = np.where(known, rows, self._mixture.draw_from(components, rng))[:, None]
+        self._free[...], self._held[...] = ~known[:, None], (rows * known)[:, None]
+        self._afresh[:, -1], self._total[...], self._share[...] = log_shares, 0, 1 / n_steps
+        for is_averaging in (False, True)[: 1 + averages]:
+            if is_averaging not in self._sweeps:
+                self._sweeps[is_averaging] = Assembled(self._engine, self._record(is_averaging))
+            self._sweeps[is_averaging].repeat(n_steps, int(rng.integers(2**63)))
+        return self._total if averages else self.states[:, 0]
+
+    def _record(self, is_averaging: bool) -> Program:
+        step, others = (
+            Step(self._engine.dtype, batch_rows=1),
+            (self._afresh, self._free, self._held),
+        )
+        afresh, free, held = (own.reshape(-1, own.shape[2]) for own in others)
+        ladders = Ladders(self.states, self._mixture)
+        tempering = Tempering(Machine(step, self._model), ladders, afresh)
+        means = step.like(tempering.states) if is_averaging else None
+        tempering.advance(means=means, jumps=False)
+        Clamp(step.constant(free), step.constant(held))(tempering.states)
+        if means:
+            sums = step.state(self._total)
+            step.multiply_add(tempering.coldest(means), step.constant(self._share), sums, into=sums)
+        return step.program()
+
+
 def complete(
     engine: Engine,
     model: Model,
@@ -117,33 +164,25 @@ def complete(
     n_steps: int,
     rng: np.random.Generator,
     averages: bool,
+    kept: dict[Any, Any],
 ) -> Array:
     """Rows whose other entries are drawn given the `known` ones, after so many sweeps of a ladder.
 
-    With `averages`, as many sweeps follow, and those entries are their means.
+    With `averages`, as many sweeps follow, and those entries are their means. A small job leaves
+    its steps in `kept`, for the next that is like it.
     """
     result = np.zeros_like(rows)
     for chosen, n_rungs in _by_gaps(known):
-        own, held = rows[chosen], known[chosen]
-        log_shares = mixture.log_joint(own, held)
-        log_shares -= log_shares.max(axis=1, keepdims=True)
-        components = (log_shares + rng.gumbel(size=log_shares.shape)).argmax(axis=1)
-        start = np.where(held, own, mixture.draw_from(components, rng)).astype(engine.dtype)
-        ladders = Ladders(start[:, None].repeat(n_rungs, axis=1), mixture)
-        total = np.zeros_like(own)
-        for is_averaging in range(1 + averages):
-            step = Step(engine.dtype, batch_rows=1)
-            tempering = Tempering(Machine(step, model), ladders, log_shares)
-            means = step.like(tempering.states) if is_averaging else None
-            tempering.advance(means=means, jumps=False)
-            Clamp.of(step, own.repeat(n_rungs, axis=0), held.repeat(n_rungs, axis=0))(
-                tempering.states
-            )
-            if means:
-                sums = step.state(total)
-                step.multiply_add(tempering.coldest(means), z=sums, scale=1 / n_steps, into=sums)
-            repeat(engine, step, n_steps, rng)
-        result[chosen] = total if averages else ladders.states[:, 0]
+        shape = len(chosen), n_rungs, rows.shape[1]
+        key = engine, model.identity, id(mixture), shape
+        old_key, completer = kept.pop((Completer, n_rungs), (None, None))  # for this thread alone
+        if old_key != key:
+            completer = Completer(engine, model, mixture, shape)
+        result[chosen] = completer(rows[chosen], known[chosen], n_steps, rng, averages)
+        if is_worth_keeping(engine, model, completer.states.reshape(-1, shape[2])):
+            kept[Completer, n_rungs] = key, completer
+    if not np.isfinite(result).all():
+        raise not_finite(engine.dtype)
     return result
 
 
