@@ -10,7 +10,7 @@
 namespace fastnn {
 namespace {
 
-constexpr int FEW_ROWS = 32;
+constexpr int FEW_ROWS = 32, FEW_ROWS_BY_COLUMNS = 4;
 constexpr int HELD_DEPTHS = REGISTERS == 32 ? 8 : 5, HELD_WIDTH = 2;
 
 // The depths at which some row is not zero, among the 64 from `first` on.
@@ -129,6 +129,25 @@ FASTNN_APART void multiply_slab(const Matrix left, Index rows, Index slab, const
     }
 }
 
+// The same where `right` lies by columns. Each square is used as it is turned, and never stored.
+template <int Rows, class Stored>
+FASTNN_APART void multiply_slab_by_columns(const Matrix left, Index slab, const View<Stored> right,
+                                           Window shares) {
+    const Range depths{slab, min(left.columns, slab + SLAB_DEPTH)};
+    const Real* const factors = left.entry(0, slab);
+    for (Index c = 0; c < right.columns; c += LANES) {
+        Vec sum[Rows] = {};
+        right.down(depths, c, [&](Index k, Vec weights) FASTNN_ALWAYS {
+            FOR_UNROLLED (r, Rows) sum[r] += factors[r * left.stride + k - slab] * weights;
+        });
+        FOR_UNROLLED (r, Rows) shares[r][c / LANES] = sum[r];
+    }
+}
+
+FASTNN_INLINE bool has_whole_rows(const Source& home, bool transposed) {
+    return (transposed ? home.row_stride : home.column_stride) == 1;
+}
+
 class FewRows {
   public:
     FewRows(const Matrix& left, const Source& home, bool transposed, const Context& context)
@@ -176,7 +195,8 @@ class FewRows {
     bool splits_by_depth() const {
         const Index size = context_.worker.size;
         const Index room = ceil_div(n_slabs_, size) * rows_ * stride_for(columns_) * sizeof(Vec);
-        return size > 1 && n_slabs_ >= size && room <= Index(sizeof ProductScratch::entries);
+        return size > 1 && n_slabs_ >= size && room <= Index(sizeof ProductScratch::entries) &&
+               has_whole_rows(home_, transposed_);
     }
 
     Range slabs_of(Index rank) const { return split({0, n_slabs_}, 1, rank, context_.worker.size); }
@@ -190,7 +210,11 @@ class FewRows {
     void multiply(Index slab, Range columns, Window shares) const {
         with_view(home_, transposed_, [&](auto view) {
             view.data = view.entry(0, columns.begin), view.columns = columns.size();
-            multiply_slab(left_, rows_, slab * SLAB_DEPTH, view, shares);
+            if (view.column_stride == 1)
+                return multiply_slab(left_, rows_, slab * SLAB_DEPTH, view, shares);
+            with_constant<FEW_ROWS_BY_COLUMNS>(rows_, [&](auto rows) {
+                multiply_slab_by_columns<rows>(left_, slab * SLAB_DEPTH, view, shares);
+            });
         });
     }
 

@@ -89,8 +89,7 @@ class Product {
         if (left.table) return left_.transposed ? Method::sparse : Method::row_sums;
         // Predictions keep to the methods that give a row the same bits in any company.
         const bool is_in_place = !right_.matrix->data;
-        if (is_in_place && left_rows <= FEW_ROWS && has_whole_rows() && suits_few_rows(left_rows))
-            return Method::few_rows;
+        if (is_in_place && suits_few_rows(left_rows)) return Method::few_rows;
         if (left_.transposed && left.columns == 1 && is_binary(*right_.matrix, left_rows))
             return Method::binary_right;
         if (right_.transposed && !is_prediction && !is_in_place && fewer <= 24 &&
@@ -126,13 +125,11 @@ class Product {
         return right_.transposed ? right_.matrix->rows : right_.matrix->columns;
     }
 
-    bool has_whole_rows() const {
-        const Source& home = *right_.matrix->home;
-        return (right_.transposed ? home.row_stride : home.column_stride) == 1;
-    }
-
     // The passes are quicker, once they have repaid a copy of the weights.
     bool suits_few_rows(Index rows) const {
+        if (rows > FEW_ROWS) return false;
+        if (!has_whole_rows(*right_.matrix->home, right_.transposed))
+            return rows <= FEW_ROWS_BY_COLUMNS;
         const Matrix& left = *left_.matrix;
         const Index nonzeros = left.masks ? count_masks(left, rows) : rows * depth_;
         Index used = 0;
