@@ -52,7 +52,9 @@ class NormalEquations:
             network, coefs=[W[:-1] for W in layers], intercepts=[W[-1] for W in layers]
         )
         is_paired = PairedGram.work(shapes) < PlainGram.work(shapes)
-        self._gram = (PairedGram if is_paired else PlainGram)(shapes, engine.n_threads)
+        self._gram = (PairedGram if is_paired else PlainGram)(
+            shapes, engine.dtype, engine.n_threads
+        )
 
         per_row = sum(inputs + shapes[-1][1] * units for inputs, units in shapes)
         n_chunks = -(-feed.n_rows // min(max(CHUNK_ELEMENTS // per_row, 1), CHUNK_ROWS))
@@ -68,13 +70,12 @@ class NormalEquations:
         return sum(loss * n for n, loss in self._run(weights)) / self._n_rows
 
     def __call__(self, weights: Array) -> tuple[Array, Array]:
-        """The matrix is in the network's dtype, and only its upper triangle is whole."""
+        """The matrix, in the network's dtype, lasts one call. Only its upper half is whole."""
         gradient, are_held = np.zeros(len(weights)), weights.tobytes() == self._factors_of
         self._gram.clear()
         for n, _ in [(self._n_rows, 0.0)] if are_held else self._run(weights):
             self._add(n, gradient)
-        matrix = self._gram.total(self._engine.dtype)
-        return gradient / self._n_rows, matrix
+        return gradient / self._n_rows, self._gram.total()
 
     def _run(self, weights: Array) -> Iterator[tuple[int, float]]:
         """Fill the factors for each chunk in turn, and give its number of rows and mean loss."""

@@ -44,8 +44,8 @@ def spans_of(shapes: Shapes) -> list[slice]:
 class PlainGram:
     """Writes out the Jacobian, some rows at a time."""
 
-    def __init__(self, shapes: Shapes, n_threads: int | None) -> None:
-        self._spans, self._n_threads = spans_of(shapes), n_threads
+    def __init__(self, shapes: Shapes, dtype: Any, n_threads: int | None) -> None:
+        self._spans, self._dtype, self._n_threads = spans_of(shapes), dtype, n_threads
         self._size = size = self._spans[-1].stop
         blocks = combinations_with_replacement(_parts(size, BAND), 2)
         self._blocks = sorted(blocks, key=lambda block: block[0] == block[1])  # the dearer first
@@ -84,9 +84,9 @@ class PlainGram:
     def clear(self) -> None:
         self._sum.fill(0)
 
-    def total(self, dtype: Any) -> Array:
+    def total(self) -> Array:
         """It lasts until the next `clear`."""
-        return self._sum.astype(dtype, copy=False)
+        return self._sum.astype(self._dtype, copy=False)
 
     @contextmanager
     def _root(self, inputs: list[Array], slopes: list[Array], rows: slice) -> Iterator[Array]:
@@ -94,7 +94,7 @@ class PlainGram:
         try:
             room = self._spare.pop()
         except IndexError:
-            room = np.empty(self._per_row * self._n_rows, inputs[0].dtype)
+            room = np.empty(self._per_row * self._n_rows, self._dtype)
         root = room[: self._per_row * (rows.stop - rows.start)].reshape(self._size, -1)
         for x, own, span in zip(inputs, slopes, self._spans, strict=True):
             by_unit = own[..., rows].swapaxes(0, 1)
@@ -110,8 +110,9 @@ class PairedGram:
     neither pair has an order, which halves the work of even a symmetric product.
     """
 
-    def __init__(self, shapes: Shapes, n_threads: int | None) -> None:
+    def __init__(self, shapes: Shapes, dtype: Any, n_threads: int | None) -> None:
         self._shapes, self._n_threads = shapes, n_threads
+        self._matrix = np.zeros((spans_of(shapes)[-1].stop,) * 2, dtype)
         self._sums = {layers: np.empty(shape) for layers, shape in _paired_shapes(shapes).items()}
         self._tasks = [
             (layers, *bands)
@@ -148,9 +149,9 @@ class PairedGram:
         for sums in self._sums.values():
             sums.fill(0)
 
-    def total(self, dtype: Any) -> Array:
-        spans = spans_of(self._shapes)
-        matrix = np.zeros((spans[-1].stop,) * 2, dtype)
+    def total(self) -> Array:
+        """It lasts until the next call."""
+        spans, matrix = spans_of(self._shapes), self._matrix
         for (a, b), sums in self._sums.items():
             (p, u), (q, v) = self._shapes[a], self._shapes[b]
             block = matrix[spans[a], spans[b]].reshape(p, u, q, v)  # a view: axes are only split
@@ -159,7 +160,7 @@ class PairedGram:
                 continue
             by_pair, of_inputs, of_units = sums.reshape(-1, sums[0, 0].size), _places(p), _places(u)
             for i in range(p):
-                some = by_pair[of_inputs[i, i:]].astype(dtype, copy=False)
+                some = by_pair[of_inputs[i, i:]].astype(matrix.dtype, copy=False)
                 block[i, :, i:] = some.take(of_units, axis=1).swapaxes(0, 1)
         return matrix
 

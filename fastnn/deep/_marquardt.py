@@ -84,6 +84,7 @@ class Marquardt:
         )
         self._equations = NormalEquations(engine, feed, targets, network)
         self._is_weight = flatten([*map(np.ones_like, coefs)], [*map(np.zeros_like, biases)])
+        self._room = np.empty(len(self._is_weight) ** 2)  # for each Cholesky factor in turn
         self._adapts_from, self._n_rows, self._cost = adapts_from, feed.n_rows, targets.cost
         decay, self._most_noise, self._most_decay = float(weight_decay), math.inf, MOST_DECAY
         if adapts_from is not None:
@@ -141,10 +142,8 @@ class Marquardt:
             is_coarse = self._dtype == np.float32 and coarse <= damping < 1e30
             root = self._root(matrix, diagonal + damping, np.float32 if is_coarse else np.float64)
             if root is not None:  # or rounding has left it indefinite, which more damping cures
-                step = (lapack.spotrs if is_coarse else lapack.dpotrs)(root, -gradient, lower=True)[
-                    0
-                ]
-                del root  # the next one needs its room
+                solve = lapack.spotrs if is_coarse else lapack.dpotrs
+                step = solve(root, -gradient, lower=True)[0]
                 promised = float(step @ (damping * step - gradient)) / 2
                 if promised <= self._rounding * max(here.objective, self._rounding):
                     break
@@ -158,7 +157,8 @@ class Marquardt:
 
     def _root(self, matrix: Array, diagonal: Array, dtype: type) -> Array | None:
         """The lower Cholesky factor of the matrix with another diagonal, if there is one."""
-        work: Array = matrix.astype(dtype)
+        work: Array = self._room.view(dtype)[: matrix.size].reshape(matrix.shape)
+        work[...] = matrix
         work.ravel()[:: len(work) + 1] = diagonal
         return work.T if cholesky(work, self._n_threads) else None
 
