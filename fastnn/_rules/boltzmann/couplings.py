@@ -18,7 +18,7 @@ from fastnn._kernels.ops import Buffer, Sharing
 from fastnn._rules.boltzmann.machine import Machine, Model
 
 NUDGE = 2**-5  # large enough for float32; a slope errs by about a sixth of its square
-BLOCK_STATES, WORK_FOR_A_THREAD = 192, 2**26
+BLOCK_STATES, WORK_FOR_A_THREAD = 96, 2**26
 
 
 def zero_sum(weights: Array, edges: Array) -> Array:
@@ -34,7 +34,7 @@ def mean_variances(engine: Engine, model: Model, means: Array, rows: Array) -> A
     """
 
     def slopes(step: Step, logits: Buffer) -> Buffer:
-        rbm, v = Machine(step, model.exactly), step.like(logits, sparse=True)
+        rbm, v = Machine(step, model), step.like(logits, sparse=True)
         inputs = rbm.hidden_inputs(share(logits, Sharing.DRAW, model.edges, v))
         return rbm.hidden.means(inputs + NUDGE) - rbm.hidden.means(inputs - NUDGE)
 
@@ -66,9 +66,10 @@ def _upper_norms(factors: Array, edges: Array, n_threads: int | None) -> Array:
 def couplings(weights: Array, variances: Array, edges: Array, n_threads: int | None) -> Array:
     """The norms of the blocks of Wᵀ diag(variances) W, corrected as by Dunn et al. (2008)."""
     require_memory(24 * len(edges) ** 2, f"Coupling {len(edges) - 1:,} columns")
-    factors = zero_sum(weights, edges) * np.sqrt(variances)[:, None]
-    unit = max(factors.max(), -factors.min()) or 1.0  # so that fourth powers stay in range
-    norms = unit**2 * _upper_norms((factors / unit).astype(weights.dtype), edges, n_threads)
+    deviations = np.sqrt(variances)[:, None]
+    factors = np.multiply(zero_sum(weights, edges), deviations, dtype=weights.dtype)
+    unit = float(max(factors.max(), -factors.min())) or 1.0  # keeps fourth powers in range
+    norms = unit**2 * _upper_norms(factors / unit, edges, n_threads)
     norms = np.triu(norms, 1) + np.triu(norms, 1).T
     sums = norms.sum(axis=0)
     corrected = norms - np.outer(sums, sums) / (sums.sum() or 1)
