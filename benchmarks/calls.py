@@ -84,3 +84,21 @@ def repeated(calls, check):
         return Contender(name, partial(repeat, scale, calls[name]), check, scale)
 
     return [lengthened(partial(at_scale, name), TURN_SECONDS) for name in calls]
+
+
+def factors(n, width):
+    """Five factors and some noise, as z-scores."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 5)) @ rng.normal(size=(5, width))
+    X += rng.normal(size=X.shape) / 2
+    return np.float32((X - X.mean(axis=0)) / X.std(axis=0))
+
+
+def graded(X, n_states):
+    """Each column as the numbers of equally common categories."""
+    return np.int32(X.argsort(axis=0).argsort(axis=0) * n_states // len(X))
+
+
+def by_state(values, n_states):
+    """A last axis of each site's states in turn, as the two axes of `jax_categories`."""
+    return values.reshape(*values.shape[:-1], -1, n_states).swapaxes(-1, -2)

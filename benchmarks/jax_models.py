@@ -151,14 +151,28 @@ def siamese(model, X, y, *plan):
     train(model, model._parameters(), (scaled(model, X), y), by_loss(_contrastive_loss), *plan)
 
 
-def _product_loss(view_dropout, parameters, key, classes, *views):
-    (*rest, logits), count = parameters, len(views)
-    n, depth = len(rest) // 2, len(rest) // 2 // count
-    absent = jnp.float32(random.bernoulli(key, view_dropout, (len(classes), count)))
+def _experts(view_dropout, layers, key, views):
+    """Each one's outputs, and the column that is 1 where its view is kept."""
+    n, depth = len(layers) // 2, len(layers) // 2 // len(views)
+    absent = jnp.float32(random.bernoulli(key, view_dropout, (len(views[0]), len(views))))
     for i, view in enumerate(views):
-        own = rest[:n][i * depth :][:depth], rest[n:][i * depth :][:depth]
-        logits += _layers(*own, jnp.hstack([view, absent])) * (1 - absent[:, i, None])
+        own = layers[:n][i * depth :][:depth], layers[n:][i * depth :][:depth]
+        yield _layers(*own, jnp.hstack([view, absent])), 1 - absent[:, i, None]
+
+
+def _product_loss(view_dropout, parameters, key, classes, *views):
+    *layers, logits = parameters
+    logits += sum(own * kept for own, kept in _experts(view_dropout, layers, key, views))
     return -(nn.one_hot(classes, logits.shape[1]) * nn.log_softmax(logits)).sum() / len(classes)
+
+
+def _normal_product_loss(view_dropout, parameters, key, y, *views):
+    (*layers, bias), total, pull = parameters, 0, 0
+    for own, kept in _experts(view_dropout, layers, key, views):
+        precision = jnp.exp(12 * jnp.tanh(own[:, 1:] / 12)) * kept
+        total, pull = total + precision, pull + precision * own[:, :1]
+    total = jnp.where(total > 0, total, 1)
+    return (total * (pull / total + bias - y) ** 2 - jnp.log(total)).mean() / 2
 
 
 def product_of_experts(model, X, y, *plan):

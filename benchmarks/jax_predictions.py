@@ -205,19 +205,54 @@ def mixture_log_density(model):
     return score
 
 
-def product(model):
-    """For equal runs of columns. It is spared the search for absent views."""
-    count, scaler, (*biases, bias) = len(model.views_), model.scaler_, model.intercepts_
+def mixture_moments(model):
+    """The mean and the standard deviation of one target."""
+    parts, errors = _gates_and_experts(model), np.float32(model.error_variances_[..., None])
+
+    def predict(x):
+        logs, outputs = parts(x)
+        mean = ((shares := jnp.exp(logs)) * outputs).sum(axis=0)
+        variance = (shares * (errors + (outputs - mean) ** 2)).sum(axis=0)
+        deviation = jnp.sqrt(variance) / np.float32(model.target_scaler_.scale)
+        return jnp.vstack([_floored(model, _in_units(model, mean)), deviation])
+
+    return predict
+
+
+def _views(model):
+    """Each expert's outputs, for equal runs of columns. It is spared the search for absent ones."""
+    count, scaler, biases = len(model.views_), model.scaler_, model.intercepts_[:-1]
     W, V = np.stack(model.coefs_[::2])[:, :-count], np.stack(model.coefs_[1::2])
     W = scaler.scale.reshape(count, -1, 1) * W
     first = _separate(W, np.stack(biases[::2]) - (scaler.shift.reshape(count, 1, -1) @ W)[:, 0])
     second = _separate(V, np.stack(biases[1::2]))
+    return lambda x: second(nn.relu(first(x.reshape(count, -1, x.shape[1]))))
+
+
+def product(model):
+    experts, bias = _views(model), model.intercepts_[-1]
 
     def predict(x):
-        outputs = second(nn.relu(first(x.reshape(count, -1, x.shape[1]))))
+        outputs = experts(x)
         if is_classifier(model):
             return nn.softmax(outputs.sum(axis=0) + bias[:, None], axis=0)
         shares = nn.softmax(12 * jnp.tanh(outputs[:, 1:] / 12), axis=0)
         return _floored(model, _in_units(model, (shares * outputs[:, :1]).sum(axis=0) + bias))
+
+    return predict
+
+
+def product_moments(model, coverage=None):
+    """The mean and the standard deviation of one target, or else the ends of an interval."""
+    experts, bias, sizes = _views(model), model.intercepts_[-1], model.error_quantiles_[0]
+    size = np.square(sizes[:-1]).mean() ** 0.5 if coverage is None else np.quantile(sizes, coverage)
+
+    def predict(x):
+        means, logs = jnp.split(experts(x), 2, axis=1)
+        total = (precisions := jnp.exp(12 * jnp.tanh(logs / 12))).sum(axis=0)
+        mean = _floored(model, _in_units(model, (precisions * means).sum(axis=0) / total + bias))
+        reach = lax.rsqrt(total) * np.float32(size / model.target_scaler_.scale)
+        ends = _floored(model, mean - reach), mean + reach
+        return jnp.vstack([mean, reach] if coverage is None else ends)
 
     return predict

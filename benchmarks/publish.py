@@ -149,6 +149,8 @@ def wide_blocks(machine: str, figures: Figures) -> Blocks:
         "wide-fits": tables(of("fits")) + quality(of("fits")),
         "wide-streams": tables(of("streams")),
         "wide-predictions": grid(of("predictions"), "Call"),
+        "wide-answers": grid(of("answers.py::test_predict"), "Call")
+        + tables(of("answers.py::test_impute", "answers.py::test_couplings")),
         "wide-scores": grid(of("densities.py::test_scores"), "Call"),
         "wide-samples": tables(of("densities.py::test_gibbs", "densities.py::test_samples")),
         "wide-files": tables(of("files", "first_calls")),

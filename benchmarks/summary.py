@@ -14,10 +14,12 @@ UNCOUNTED = [
 ]
 # A benchmark is of the first kind that its name matches. All the others are fits.
 KINDS = {
-    "Streams and gradients": "streams|own_loop|test_one_batch.*gradients",
+    "Streams and gradients": "streams(?!.*psd_train)|own_loop|test_one_batch.*gradients",
     "Sparse codes": "test_sparse_code",
     "Clustering and entropy": "legclust|neighbors|entropy",
-    "Sampling and scores": "densities|gibbs|annealing|log_partition|likelihood|few_rows",
+    "Sampling and scores": (
+        "densities|gibbs|annealing|log_partition|likelihood|few_rows|impute|couplings"
+    ),
     "Predictions": "predict|calls.py::test_(networks|transform|modular)",
     "Starting Python, and a first fit": "first_calls",
 }

@@ -1,4 +1,4 @@
-"""`partial_fit` and the gradient kernels on one small batch after another."""
+"""`partial_fit`, the trainers and the gradient kernels on one small batch after another."""
 
 from functools import partial
 from itertools import cycle
@@ -12,13 +12,17 @@ from sklearn.neural_network import MLPRegressor
 import fastnn
 from fastnn import kernels
 from fastnn._cli.bench.peers import jax_blocks, jax_calls, jax_mlp, jax_real, spams_coding
+from fastnn._cli.bench.peers.jax_blocks import masked_backprop_step as masked
 from fastnn._cli.bench.timing import repeat
 
 from . import N_THREADS, NATIVE, jax_fits
-from .calls import QUICK, SEEDED, agrees_with, repeated
+from .calls import QUICK, SEEDED, agrees_with, factors, repeated
 
-BATCH, WARM_UP = 40, 200
+BATCH, WARM_UP, ALPHA = 40, 200, 0.1
 SHAPES = pytest.mark.parametrize(("width", "n_hidden"), [(30, 20), (450, 180)])
+ATOMS = pytest.mark.parametrize(("width", "n_atoms"), [(30, 20), (100, 160)])
+NEW_ATOMS = pytest.mark.parametrize(("width", "n_atoms"), [(26, 18), (120, 210)])
+NEW_SHAPES = pytest.mark.parametrize(("width", "n_hidden"), [(38, 26), (520, 210)])
 STREAMED = {"batch_size": BATCH, **SEEDED}
 
 
@@ -27,12 +31,7 @@ def pace():
     return QUICK
 
 
-def table(width):
-    """Five factors and some noise, as z-scores."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(50 * BATCH, 5)) @ rng.normal(size=(5, width))
-    X += rng.normal(size=X.shape) / 2
-    return np.float32((X - X.mean(axis=0)) / X.std(axis=0))
+table = partial(factors, 50 * BATCH)
 
 
 @pytest.fixture
@@ -54,11 +53,11 @@ def race_streams(race):
     return run
 
 
-def by_adam(rule, parameters, rate):
+def by_adam(rule, parameters, rate, chains=()):
     """One jitted step, which overwrites its state, in both of XLA's forms."""
 
     def stepping(ynnpack):
-        options, states = jax_blocks.compiler_options(ynnpack), [jax_fits.start(parameters)]
+        options, states = jax_blocks.compiler_options(ynnpack), [jax_fits.start(parameters, chains)]
         descend = partial(jax_fits.descend, rule, True)
         step = jax.jit(descend, donate_argnums=0, compiler_options=options)
 
@@ -71,15 +70,19 @@ def by_adam(rule, parameters, rate):
     return {"JAX": stepping(True), "JAX without YNNPACK": stepping(False)}
 
 
+def reconstruction_error(layer, X):
+    W, c, b = map(np.asarray, layer)
+    return np.square(expit(expit(X @ W.T + c) @ W + b) - X).mean()
+
+
 @SHAPES
 def test_autoencoder(race_streams, width, n_hidden):
     X = expit(2 * table(width))
     model = fastnn.AutoEncoder(n_hidden, noise="masking", **STREAMED)
-    rule = jax_fits.as_rule(jax_blocks.masked_backprop_step(0.25))
+    rule = jax_fits.as_rule(masked(0.25))
 
     def cost(fitted):
-        W, c, b = fitted._parameters() if fitted is model else fitted
-        return np.square(expit(expit(X @ W.T + c) @ W + b) - X).mean()
+        return reconstruction_error(fitted._parameters() if fitted is model else fitted, X)
 
     steps = {"fastnn": model.partial_fit} | by_adam(rule, jax_fits.new_layer(n_hidden, X), 0.01)
     race_streams(f"`AutoEncoder.partial_fit`, {width} × {n_hidden}", steps, [X], cost, X.var() / 3)
@@ -121,49 +124,185 @@ def test_regressor(race_streams, width, n_hidden):
     race_streams(work, steps, [X, y], cost, y.var() / 4)
 
 
-@pytest.mark.parametrize(("width", "n_atoms"), [(30, 20), (100, 160)])
-def test_dictionary(race_streams, width, n_atoms):
-    """The peers learn no encoder. All must gain on atoms that are noise."""
-    X, alpha = table(width) / np.float32(width**0.5), 0.1
+def coding(width, n_atoms):
+    """Rows, a dictionary of noise with its encoder, and the cost of a dictionary."""
+    X = table(width) / np.float32(width**0.5)
     atoms = np.random.default_rng(0).standard_normal((n_atoms, width), np.float32)
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    state, settings = {"D": np.asfortranarray(atoms.T)}, {"batchsize": BATCH, "verbose": False}
-    settings |= {"lambda1": alpha, "iter": 1, "numThreads": N_THREADS, "return_model": True}
-
-    def in_spams(x):
-        state["D"], state["model"] = spams_coding.spams.trainDL(x.T, **state, **settings)
-        return state["D"].T
 
     def cost(fitted):
         D = np.float32(getattr(fitted, "components_", fitted))
-        codes = spams_coding.lasso(X, D, alpha).toarray()
-        return (np.square(codes @ D - X).sum() / 2 + alpha * np.abs(codes).sum()) / len(X)
+        codes = spams_coding.lasso(X, D, ALPHA).toarray()
+        return (np.square(codes @ D - X).sum() / 2 + ALPHA * np.abs(codes).sum()) / len(X)
 
-    steps = {"fastnn": fastnn.PSD(n_atoms, alpha=alpha, **STREAMED).partial_fit, "SPAMS": in_spams}
+    return X, (atoms, atoms.copy(), np.zeros(n_atoms, "f4"), np.ones(n_atoms, "f4")), cost
+
+
+def by_spams(atoms):
+    """It learns no encoder."""
+    state, settings = {"D": np.array(atoms.T, order="F")}, {"batchsize": BATCH, "verbose": False}
+    settings |= {"lambda1": ALPHA, "iter": 1, "numThreads": N_THREADS, "return_model": True}
+
+    def step(x):
+        state["D"], state["model"] = spams_coding.spams.trainDL(x.T, **state, **settings)
+        return state["D"].T
+
+    return {"SPAMS": step}
+
+
+@ATOMS
+def test_dictionary(race_streams, width, n_atoms):
+    X, (atoms, *_), cost = coding(width, n_atoms)
+    steps = {"fastnn": fastnn.PSD(n_atoms, alpha=ALPHA, **STREAMED).partial_fit} | by_spams(atoms)
     race_streams(f"`PSD.partial_fit`, {width} × {n_atoms}", steps, [X], cost, 0.6 * cost(atoms))
 
 
-@SHAPES
-def test_gradients(race_calls, width, n_hidden):
+def stepping(trainer, rate):
+    def step(x):
+        trainer.step(x, rate)
+        return trainer
+
+    return {"fastnn": step}
+
+
+@NEW_ATOMS
+def test_prepared_dictionary(race_streams, width, n_atoms):
+    X, arrays, cost = coding(width, n_atoms)
+    trainer = kernels.prepare_psd(*arrays, alpha=ALPHA, batch_size=BATCH, **NATIVE)
+
+    def synced_cost(fitted):
+        trainer.sync()
+        return cost(arrays[0] if fitted is trainer else fitted)
+
+    steps, work = stepping(trainer, 1.0) | by_spams(arrays[0]), f"{width} × {n_atoms}"
+    race_streams(f"`kernels.prepare_psd`, {work}", steps, [X], synced_cost, 0.6 * cost(arrays[0]))
+
+
+@NEW_ATOMS
+def test_psd_train(race, width, n_atoms):
+    """One epoch each."""
+    X, arrays, cost = coding(width, n_atoms)
+    settings = {"alpha": ALPHA, "learning_rate": 4.0, "batch_size": BATCH, "seed": 0, **NATIVE}
+
+    def train():
+        kernels.psd_train(X, *(own := [*map(np.copy, arrays)]), **settings)
+        return own[0]
+
+    def check(atoms):
+        assert cost(atoms) < 0.6 * cost(arrays[0])
+
+    peer = partial(spams_coding.improve, X, arrays[0], ALPHA, BATCH, N_THREADS)
+    ours, *rivals = repeated({"fastnn": train, "SPAMS": peer}, check)
+    work = f"`kernels.psd_train`, {width} × {n_atoms}, {len(X):,} rows, batch {BATCH}"
+    race(work, ours, rivals, rows=len(X), target=2)
+
+
+def by_sgd(step, layer, rate):
+    """As `by_adam`, for a step of `jax_blocks`. It returns its loss too, as a `Trainer` does."""
+
+    def update(layer, key, x):
+        key, own = jax.random.split(key)
+        direction, loss = step(layer, x, own)
+        moved = jax.tree.map(lambda value, d: value + rate / len(x) * d, layer, direction)
+        return moved, key, loss / len(x)
+
+    def stepping(ynnpack):
+        options = jax_blocks.compiler_options(ynnpack)
+        jitted = jax.jit(update, donate_argnums=(0, 1), compiler_options=options)
+        state = [tuple(jax_calls.on_device(*layer)), jax.random.key(0, impl=jax_blocks.GENERATOR)]
+
+        def call(x):
+            *state[:], loss = jitted(*state, x)
+            loss.block_until_ready()
+            return state[0]
+
+        return call
+
+    return {"JAX": stepping(True), "JAX without YNNPACK": stepping(False)}
+
+
+@NEW_SHAPES
+@pytest.mark.parametrize("name", ["prepare_cd_k", "prepare_tied_backprop"])
+def test_trainers(race_streams, name, width, n_hidden):
+    X, rate = np.float32(table(width) > 0), 0.05
+    layer, is_machine = jax_fits.new_layer(n_hidden, X), name == "prepare_cd_k"
+    layer = tuple(map(np.float32, layer))
+    peers = by_sgd(jax_blocks.cd_step if is_machine else masked(0.25), layer, rate)
+    if is_machine:
+        peers["JAX in bfloat16"] = by_sgd(partial(jax_blocks.cd_step, bf16=True), layer, rate)[
+            "JAX"
+        ]
+    noise = {} if is_machine else {"noise": "masking", "noise_level": 0.25}
+    trainer = getattr(kernels, name)(*layer, batch_size=BATCH, seed=0, **noise, **NATIVE)
+
+    def cost(fitted):
+        trainer.sync()
+        return reconstruction_error(layer if fitted is trainer else fitted, X)
+
+    work = f"`kernels.{name}`, {width} × {n_hidden}"
+    race_streams(work, stepping(trainer, rate) | peers, [X], cost, 0.6 * X.var())
+
+
+def all_agree_with(expected):
+    def check(result):
+        for found, own in zip(*map(jax.tree.leaves, (result, expected)), strict=True):
+            agrees_with(own)(found)
+
+    return check
+
+
+def gradients_by(name, X, arrays, **settings):
+    kernel = partial(getattr(kernels, name), **settings, **NATIVE)
+    return (
+        partial(kernel(*arrays), X) if name.startswith("prepare") else partial(kernel, X, *arrays)
+    )
+
+
+def race_gradients(race_calls, name, width, n_hidden):
     X = expit(table(width)[:BATCH])
     layer = jax_fits.new_layer(n_hidden, X)
     placed = jax_calls.on_device(*layer)
-    ours, step = (
-        partial(kernels.tied_backprop_gradients, **NATIVE),
-        jax_blocks.masked_backprop_step(0),
-    )
 
     @jax.jit
     def in_jax(layer, x):
-        direction, loss = step(layer, x, None)
+        direction, loss = masked(0)(layer, x, None)
         return loss / len(x), [-own / len(x) for own in direction]
 
     def peer():
         return jax.block_until_ready(in_jax(placed, X))
 
-    def check(result):
-        for found, expected in zip(*map(jax.tree.leaves, (result, peer())), strict=True):
-            agrees_with(expected)(found)
+    calls = {"fastnn": gradients_by(name, X, layer), "JAX": peer}
+    race_calls(f"`kernels.{name}`, {width} × {n_hidden}", BATCH, calls, all_agree_with(peer()))
 
-    calls = {"fastnn": partial(ours, X, *layer), "JAX": peer}
-    race_calls(f"`kernels.tied_backprop_gradients`, {width} × {n_hidden}", BATCH, calls, check)
+
+@SHAPES
+def test_gradients(race_calls, width, n_hidden):
+    race_gradients(race_calls, "tied_backprop_gradients", width, n_hidden)
+
+
+@NEW_SHAPES
+def test_prepared_gradients(race_calls, width, n_hidden):
+    race_gradients(race_calls, "prepare_tied_backprop_gradients", width, n_hidden)
+
+
+@NEW_ATOMS
+@pytest.mark.parametrize("name", ["psd_gradients", "prepare_psd_gradients"])
+def test_gradients_of_a_dictionary(race_calls, name, width, n_atoms):
+    """The peer has its codes from SPAMS, and the rest from NumPy."""
+    X, arrays, _ = coding(width, n_atoms)
+    x, (D, W, bias, gain) = X[:BATCH], arrays
+
+    def peer(n_threads):
+        codes, units = spams_coding.lasso(x, D, ALPHA, n_threads).toarray(), np.tanh(x @ W.T + bias)
+        residual, error = codes @ D - x, (gain * units - codes) / BATCH
+        loss = (np.vdot(residual, residual) / 2 + ALPHA * np.abs(codes).sum()) / BATCH
+        at_sums = (error - (at_gain := error * units) * units) * gain
+        return loss, (codes.T @ (residual / BATCH), at_sums.T @ x, at_sums.sum(0), at_gain.sum(0))
+
+    def check(result):
+        for found, own in zip(*map(jax.tree.leaves, (result, peer(1))), strict=True):
+            assert np.linalg.norm(found - own) < 0.01 * np.linalg.norm(own)
+
+    peers = {"SPAMS": partial(peer, N_THREADS), "SPAMS on one thread": partial(peer, 1)}
+    calls = {"fastnn": gradients_by(name, x, arrays, alpha=ALPHA)} | peers
+    race_calls(f"`kernels.{name}`, {width} × {n_atoms}", BATCH, calls, check)
