@@ -9,16 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from operator import add
+from operator import add, mul
 
 import numpy as np
 
 from fastnn._base.types import Array
-from fastnn._engine.columns import apply, clip, join
+from fastnn._engine import columns
+from fastnn._engine.columns import across, apply, clip, join, take
 from fastnn._engine.encoder import Recipe, encode
 from fastnn._engine.feed import Feed
 from fastnn._engine.step import Layer, Step
-from fastnn._kernels.ops import Buffer, Function, Noise
+from fastnn._kernels.ops import Buffer, Function, Noise, Reduction
 from fastnn._rules.network import ForwardPass, Network, Targets
 
 WIDEST_LOG = 12.0  # of a precision, either way. It saturates softly
@@ -48,8 +49,8 @@ class Product:
     def after(self, feed: Feed) -> Feed:
         return feed.through(self, len(self.bias))
 
-    def ask(self, step: Step, x: Buffer) -> tuple[list[Buffer], list[Buffer]]:
-        """Each expert's outputs, and the column that is 1 where its view is there."""
+    def ask(self, step: Step, x: Buffer) -> tuple[list[Buffer], Buffer]:
+        """Each expert's outputs, and a column for each that is 1 where its view is there."""
         views, flags = self._views(step, x, 0)
         return [expert(step, view) for expert, view in zip(self.experts, views, strict=True)], flags
 
@@ -67,26 +68,22 @@ class Product:
             own.descend(delta)
         step.descend(bias, step.mean(error))
 
-    def _views(self, step: Step, x: Buffer, dropout: float) -> tuple[list[Buffer], list[Buffer]]:
+    def _views(self, step: Step, x: Buffer, dropout: float) -> tuple[list[Buffer], Buffer]:
         known = step.columns(x, x.columns - len(self.owners), x.columns)
         present = clip(step.forward(known, Layer(step.constant(self.owners))), 0, 1)
         present = step.corrupt(present, Noise.MASKING, dropout) if dropout else present
-        absent, everything = 1 - present, {"low": -np.inf, "high": np.inf}
-        views = [
-            join([encode(step, x, Recipe(own, **everything).as_array()), absent])
-            for own in self.inputs
-        ]
-        return views, [step.columns(present, i, i + 1) for i in range(present.columns)]
+        absent = 1 - present
+        return [join([_inputs(x, own), absent]) for own in self.inputs], present
 
-    def _combine(self, outputs: list[Buffer], flags: list[Buffer]) -> Sequence[Buffer]:
-        return [reduce(add, (own * flag for own, flag in zip(outputs, flags, strict=True)))]
+    def _combine(self, outputs: list[Buffer], present: Buffer) -> Sequence[Buffer]:
+        return [reduce(add, map(mul, outputs, _each(present)))]
 
     def _errors(
-        self, outputs: list[Buffer], flags: list[Buffer], bias: Buffer, targets: Targets
+        self, outputs: list[Buffer], present: Buffer, bias: Buffer, targets: Targets
     ) -> tuple[Buffer, list[Buffer]]:
         """The gradients for the bias and for each expert's outputs."""
-        error = targets.error(bias.step, self._combine(outputs, flags)[0] + bias)
-        return error, [error * flag for flag in flags]
+        error = targets.error(bias.step, self._combine(outputs, present)[0] + bias)
+        return error, [error * flag for flag in _each(present)]
 
 
 class NormalProduct(Product):
@@ -94,37 +91,64 @@ class NormalProduct(Product):
 
     def moments(self, step: Step, x: Buffer) -> list[Buffer]:
         """The means, the standard deviations, and the number of absent views."""
-        outputs, flags = self.ask(step, x)
-        means, precisions, *_ = self._combine(outputs, flags)
+        means, precisions, n_present, *_ = self._combine(*self.ask(step, x))
         deviations = apply(Function.INVERSE_SQRT, precisions)
-        return [means + self.bias, deviations, len(flags) - reduce(add, flags)]
+        return [means + self.bias, deviations, len(self.experts) - n_present]
 
-    def _split(self, outputs: Buffer, flag: Buffer) -> tuple[Buffer, Buffer, Buffer]:
-        """Means, precisions, and the slopes of their logs in the outputs."""
-        step, width = outputs.step, len(self.bias)
-        share = apply(Function.SIGMOID, step.columns(outputs, width, 2 * width) * (2 / WIDEST_LOG))
-        precisions = apply(Function.EXP, (2 * share - 1) * WIDEST_LOG) * flag
-        return step.columns(outputs, 0, width), precisions, 4 * (share - share * share)
+    def _combine(self, outputs: list[Buffer], present: Buffer) -> Sequence[Buffer]:
+        """The product's means and precisions, and the number of views that are there.
 
-    def _combine(self, outputs: list[Buffer], flags: list[Buffer]) -> Sequence[Buffer]:
-        """The product's means and precisions, and then each expert's `_split`."""
-        parts = [*map(self._split, outputs, flags)]
-        total = reduce(add, (own[1] for own in parts)) + clip(1 - reduce(add, flags), 0)
-        mean = reduce(add, (own[0] * own[1] for own in parts)) * apply(Function.RECIPROCAL, total)
-        return [mean, total, *(buffer for own in parts for buffer in own)]
+        Then the experts' means, precisions and saturations, each side by side: an operation on a
+        few columns takes as long as on one.
+        """
+        count, width, both = len(outputs), len(self.bias), join(outputs)
+        places = np.arange(both.columns).reshape(count, 2, width)
+        means, logs = take(both, places[:, 0]), take(both, places[:, 1])
+        share = apply(Function.SIGMOID, logs * (2 / WIDEST_LOG))
+        flags = present if width == 1 else take(present, np.arange(count).repeat(width))
+        precisions = apply(Function.EXP, (2 * share - 1) * WIDEST_LOG) * flags
+        n_present, experts = columns.reduce(present, Reduction.SUM), across(count, width)
+        total = columns.reduce(precisions, Reduction.SUM, experts) + clip(1 - n_present, 0)
+        pull = columns.reduce(means * precisions, Reduction.SUM, experts)
+        return [
+            pull * apply(Function.RECIPROCAL, total),
+            total,
+            n_present,
+            means,
+            precisions,
+            share,
+        ]
 
     def _errors(
-        self, outputs: list[Buffer], flags: list[Buffer], bias: Buffer, targets: Targets
+        self, outputs: list[Buffer], present: Buffer, bias: Buffer, targets: Targets
     ) -> tuple[Buffer, list[Buffer]]:
-        step, (mean, total, *parts) = bias.step, self._combine(outputs, flags)
+        step, (mean, total, _, means, precisions, share) = (
+            bias.step,
+            self._combine(outputs, present),
+        )
         y, weights = targets.batch(step)
         gap = mean + bias - y
         step.count(total * gap * gap - apply(Function.LOG, total), weights, 0.5)
         surprise = 0.5 * (gap * gap - apply(Function.RECIPROCAL, total))
         if weights:
             gap, surprise = gap * weights, surprise * weights
-        errors = [
-            join([precision * gap, precision * (gap * (own - mean) + surprise) * slope])
-            for own, precision, slope in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-        ]
-        return total * gap, errors
+        count, width = len(outputs), len(self.bias)
+        gaps, mean, surprise = (
+            join([own] * count) if width > 1 else own for own in (gap, mean, surprise)
+        )
+        at_logs = precisions * (gaps * (means - mean) + surprise) * (4 * (share - share * share))
+        both = join([precisions * gaps, at_logs])
+        places = np.arange(both.columns).reshape(2, count, width)
+        return total * gap, [take(both, own) for own in places.swapaxes(0, 1)]
+
+
+def _inputs(x: Buffer, places: Array) -> Buffer:
+    """A run of neighbours is only copied."""
+    if len(places) and (np.diff(places) == 1).all():
+        x.sparse = False
+        return x.step.columns(x, int(places[0]), int(places[-1]) + 1)
+    return encode(x.step, x, Recipe(places, low=-np.inf, high=np.inf).as_array())
+
+
+def _each(x: Buffer) -> list[Buffer]:
+    return [x.step.columns(x, i, i + 1) for i in range(x.columns)]
