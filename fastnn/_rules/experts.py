@@ -120,9 +120,14 @@ class LinearMixture:
         return logs, _at_logits(chances - is_true, [logits.columns // count] * count)
 
 
+def gaps_to(means: Buffer, y: Buffer) -> Buffer:
+    """Each expert's means, less y."""
+    return regroup(y, np.arange(means.columns)[:, None] % y.columns, means, sign=-1)
+
+
 def gaussian(means: Buffer, y: Buffer, log_variances: Buffer) -> tuple[Buffer, Buffer, Buffer]:
     """Log densities less their constant, their negated slopes in the means, and the exponents."""
-    gaps = regroup(y, np.arange(means.columns)[:, None] % y.columns, means, sign=-1)
+    gaps = gaps_to(means, y)
     errors = gaps * apply(Function.EXP, -log_variances)
     halves = -0.5 * gaps * errors
     return sums(halves + -0.5 * log_variances, means.columns // y.columns), errors, halves

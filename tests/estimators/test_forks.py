@@ -37,13 +37,13 @@ if os.fork() == 0:
     os._exit(blas_threads() != before)
 assert os.wait()[1] == 0
 """
-PREDICTING = """
-model = fastnn.MixtureOfExpertsRegressor(2, max_iter=1).fit(X, y)
-work = lambda: model.predict(X, return_std=True)
+ON_ONE_THREAD = """
+from fastnn._rules.boltzmann.mixture_fit import MixtureFit
+work = lambda: fastnn.RBM(2, max_iter=1).fit(X)
 """
 CASES = {
-    "setting the limit of BLAS": PREDICTING + "hold_in(ThreadpoolController, 'limit')",
-    "under that limit": PREDICTING + "hold_in(np, 'vstack')",
+    "setting the limit of BLAS": ON_ONE_THREAD + "hold_in(ThreadpoolController, 'limit')",
+    "under that limit": ON_ONE_THREAD + "hold_in(MixtureFit, '_clusters')",
     "in a cached property": """
 hold_in(Columns, 'unconverted_chunks')
 work = lambda: fastnn.DeepClassifier(max_iter=1).fit(X, y)
@@ -60,6 +60,7 @@ work = lambda: fastnn.AffineDistortion((1, 3))(X, 0)
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_the_child_works_and_has_all_its_blas_threads(case):
     run_python(SCRIPT.format(preparation=CASES[case]))

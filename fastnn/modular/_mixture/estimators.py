@@ -9,25 +9,33 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastnn._base.types import Array
+from fastnn._engine.columns import apply, join
 from fastnn._engine.feed import Feed
+from fastnn._engine.forward import Forward
 from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted, setting
+from fastnn._estimator.kept import Question
 from fastnn._estimator.labels import read_labels
 from fastnn._estimator.splitting import deal_folds
+from fastnn._estimator.targets import floored
 from fastnn._estimator.validation import layer_sizes, read_real_targets
 from fastnn._estimator.weights import Weights
+from fastnn._kernels.ops import Buffer, Function
+from fastnn._rules.experts import gaps_to
 from fastnn.modular._base import ModularClassifier, ModularRegressor
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._mixture.base import MixtureOfExperts
 from fastnn.modular._mixture.errors import left_out_variances
 from fastnn.modular._mixture.experts import Categorical, Gaussian, MixtureData
 from fastnn.modular._mixture.gate import SoftmaxGate
+from fastnn.modular._mixture.steps import record_mixing
 from fastnn.modular._mixture.unusual import grouping_inputs, wild_rows
 
 ROWS_PER_WEIGHT, FEWEST_ROWS_PER_WEIGHT = 10, 3
 AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows can be trusted
 N_FOLDS, ENOUGH_HELD_OUT = 4, 500
 GROUPING_SHARE = 1e-4  # of the gates' penalty
+MOMENTS = Question("_record_moments")
 
 
 @declared
@@ -101,6 +109,7 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
     _attributes_in_format_1: ClassVar[dict[str, f.Field | None]] = {"error_variances_": None}
 
     _fewest_experts, _most_starts = 2, 48
+    _predicts_from = (*MixtureOfExperts._predicts_from, "error_variances_")
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of p(y | x), in the units of y.
@@ -118,25 +127,32 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         std : ndarray of the same shape
             Only with `return_std`.
         """
-        means = super().predict(X)
         if not return_std:
-            return means
-        deviations = np.sqrt(self._of_design(self._variance, X)) / self.target_scaler_.scale
-        return means, deviations.reshape(means.shape)
+            return super().predict(X)
+        found = self._answer(MOMENTS, X)
+        width = found.shape[1] // 2
+        return (*found.T,) if self.flat_target_ else (found[:, :width], found[:, width:])
 
     @property
     def variances_(self) -> Array:
         """Each expert's noise variances, in the units of y."""
         return self.scaled_variances_ / np.square(self.target_scaler_.scale)
 
-    def _variance(self, design: Array) -> Array:
-        """The experts' errors, and their disagreement."""
-        means = self._means(design)
-        disagreement = np.square(means - self._mixed(design, means).T)
-        return self._mixed(design, self.error_variances_[..., None] + disagreement)
+    def _record_moments(self, forward: Forward, feed: Feed) -> Buffer:
+        """The means, and beside them the deviations: the experts' errors and their disagreement."""
+        shares, outputs = self._record_shares(forward, feed), self._record_outputs(forward, feed)
+        means, scaler = record_mixing(shares, outputs), self.target_scaler_
+        gaps = gaps_to(outputs, means)
+        squares = record_mixing(shares, gaps * gaps + self.error_variances_.reshape(-1))
+        deviations = squares * apply(Function.INVERSE_SQRT, squares) * scaler.unit
+        return join([floored(scaler.record_inverse(means), self.never_negative_), deviations])
 
     def _claimed_squares(self, data: MixtureData) -> Array:
-        return np.average(self._variance(data.design), axis=0, weights=data.weights)
+        """The mean of the squared deviations on the training rows, in z-scores."""
+        means = self._means(data.design)
+        disagreement = np.square(means - self._mixed(data.design, means).T)
+        squares = self._mixed(data.design, self.error_variances_[..., None] + disagreement)
+        return np.average(squares, axis=0, weights=data.weights)
 
     def _weigh(self, feed: Feed, y: Array, sample_weight: Any) -> tuple[Weights | None, Array]:
         weights, kept = super()._weigh(feed, y, sample_weight)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from fastnn._base.pools import one_thread
-from fastnn._base.tables import row_blocks
-from fastnn._base.types import Array, Table
+from fastnn._base.types import Array
 from fastnn._engine.columns import log, softmax
 from fastnn._engine.feed import Feed
 from fastnn._engine.forward import Forward, Input, run_routine
@@ -42,7 +39,7 @@ from fastnn._rules.experts import (
 from fastnn.modular._base import ModularEstimator
 from fastnn.modular._mixture.experts import Expert, Family
 from fastnn.modular._mixture.gate import SoftmaxGate
-from fastnn.modular._mixture.linear import n_logits, with_ones
+from fastnn.modular._mixture.linear import n_logits
 from fastnn.modular._mixture.steps import (
     record_layers,
     record_mixing,
@@ -84,7 +81,7 @@ class FittedMixture(ModularEstimator):
     )
     converged_ = fitted(f.FLAG, "Whether the winning start met `tol`.")
 
-    _predicts_from = (
+    _predicts_from: tuple[str, ...] = (
         "expert_coefs_",
         "gate_coefs_",
         "scaled_variances_",
@@ -170,17 +167,6 @@ class FittedMixture(ModularEstimator):
             Expert([layer[i] for layer in self.expert_coefs_], self.activation_, variances)
             for i, variances in enumerate(self.scaled_variances_)
         ]
-
-    def _designs(self, table: Table) -> Iterator[Array]:
-        width = self.n_experts_ * max(layer.shape[1] + 1 for layer in self.expert_coefs_)
-        for rows in row_blocks(table.shape[0], max(table.shape[1], width)):
-            yield with_ones(self.scaler_.apply(table[rows]).T)
-
-    def _of_design(self, function: Callable[[Array], Array], X: Any) -> Array:
-        """A function of the design, which returns a row for each example."""
-        designs = self._designs(self._read(X).tables[0])
-        with one_thread():
-            return np.concatenate([*map(function, designs)])
 
     def _record_rows(self, forward: Forward, feed: Feed) -> Buffer:
         x = forward.read(feed.scaled(self.scaler_), np.float64)
