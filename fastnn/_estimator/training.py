@@ -27,9 +27,10 @@ from fastnn._estimator.first_weights import require_room_to_train
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.learners import Learner, train
 from fastnn._estimator.scaling import following
+from fastnn._estimator.seeds import draw_seed
 from fastnn._estimator.stopping import Judge, StoppingRules
 from fastnn._estimator.streaming import Stream
-from fastnn._estimator.validation import draw_seed, is_clean
+from fastnn._estimator.validation import is_clean
 from fastnn._rules.settings import SETTINGS
 
 ROWS_TO_LEARN, MOST_WORK = 100_000, 2**36  # the second is those times the weights

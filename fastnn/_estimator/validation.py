@@ -7,7 +7,6 @@ import tempfile
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
 from fastnn._base.tables import (
@@ -199,15 +198,6 @@ def require_targets(estimator: Any, y: Any) -> None:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-
-
-def draw_seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**63))
-    try:
-        return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
-    except ValueError as error:
-        raise ValueError(f"random_state is not usable: {error}") from None
 
 
 def layer_sizes(hidden_layer_sizes: Any) -> list[int]:

@@ -21,6 +21,7 @@ from fastnn._estimator import fields as f
 from fastnn._estimator.declarations import declared, fitted
 from fastnn._estimator.fingerprints import fingerprint
 from fastnn._estimator.kept import Question, kept_by, kept_prediction
+from fastnn._estimator.seeds import draw_seed
 from fastnn._estimator.streaming import on_snapshot
 from fastnn._estimator.validation import (
     read_feed,
@@ -39,7 +40,7 @@ from fastnn._rules.boltzmann.partition import LogPartition
 from fastnn._rules.boltzmann.tempering import complete
 from fastnn._rules.settings import check_settings
 from fastnn.blocks._block import TiedBlock
-from fastnn.blocks._draws import Draws, seed_from
+from fastnn.blocks._draws import Draws
 
 LOG_PARTITION = number(math.isfinite, "a number") | Allowed(
     lambda v: isinstance(v, LogPartition), "what log_partition returns"
@@ -236,7 +237,7 @@ class Distribution(TiedBlock, Draws):
     def _next_seed(self, random_state: Any) -> int:
         """Making a generator would take longer than a small sweep."""
         if random_state is not None or not self.__sklearn_is_fitted__():
-            return seed_from(random_state)
+            return draw_seed(random_state)
         return (self.seed_ + self._count_draw() * ODD_STRIDE) % 2**63
 
     def _noise(self, count: int, rng: np.random.Generator) -> Array:

@@ -3,32 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from typing import Any
 
 import numpy as np
 
 from fastnn._base.types import Array
 from fastnn._estimator.kept import kept_by
-from fastnn._estimator.validation import draw_seed
+from fastnn._estimator.seeds import draw_seed
 
 DRAWS, KNOWN = "draws", "known"
-
-
-class _Seeder(threading.local):
-    """Making a `RandomState` takes ten times as long as seeding one."""
-
-    def __init__(self) -> None:
-        self._state = np.random.RandomState(0)
-
-    def __call__(self, random_state: Any) -> int:
-        if type(random_state) is not int or not 0 <= random_state < 2**32:
-            return draw_seed(random_state)
-        self._state.seed(random_state)
-        return draw_seed(self._state)
-
-
-seed_from = _Seeder()
 
 
 class Draws:
@@ -58,7 +41,7 @@ class Draws:
     def _repeatable(self, random_state: Any) -> np.random.Generator:
         """For a call that gives the same answer each time."""
         return np.random.default_rng(
-            [self.seed_, 0, 2] if random_state is None else seed_from(random_state)
+            [self.seed_, 0, 2] if random_state is None else draw_seed(random_state)
         )
 
     def _known_of(self, *arrays: Array) -> dict[Any, Any]:

@@ -27,8 +27,8 @@ from fastnn._estimator.fields import need
 from fastnn._estimator.kept import Question, kept_prediction
 from fastnn._estimator.penalty import decay_for
 from fastnn._estimator.scaling import z_scores
+from fastnn._estimator.seeds import draw_seed
 from fastnn._estimator.tables import TableReader
-from fastnn._estimator.validation import draw_seed
 from fastnn._estimator.weights import relative
 from fastnn._kernels.ops import Buffer, Sharing
 from fastnn.combiners._base import Combiner, Evidence, safe_log

@@ -31,10 +31,11 @@ from fastnn._estimator.images import ImageReader
 from fastnn._estimator.kept import PREDICTION, TRANSFORM, kept_by
 from fastnn._estimator.labels import distinct_labels, encode_labels, read_labels
 from fastnn._estimator.scaling import channel_range, clipped, identity, shared_units, unit_range
+from fastnn._estimator.seeds import draw_seed
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier
 from fastnn._estimator.training import MiniBatchEstimator
-from fastnn._estimator.validation import draw_seed, require_targets
+from fastnn._estimator.validation import require_targets
 from fastnn._kernels.ops import Activation, Buffer, Function, Pooling, Source
 from fastnn._rules.belief import Labels, WakeSleep
 from fastnn._rules.boltzmann.classifier import class_scores

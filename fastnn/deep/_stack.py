@@ -16,7 +16,8 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.images import ImageReader
 from fastnn._estimator.kept import TRANSFORM
-from fastnn._estimator.validation import draw_seed, read_feed
+from fastnn._estimator.seeds import draw_seed
+from fastnn._estimator.validation import read_feed
 from fastnn._kernels.contract import Domain
 from fastnn._kernels.ops import Buffer
 from fastnn._rules.settings import LAYERS

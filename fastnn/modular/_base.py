@@ -25,10 +25,10 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import PREDICTION
 from fastnn._estimator.labels import class_weights, distinct_labels, encode_labels, read_labels
 from fastnn._estimator.penalty import batch_size_for, decay_for, epochs_for, share_for
+from fastnn._estimator.seeds import draw_seed
 from fastnn._estimator.tables import TableReader
 from fastnn._estimator.targets import Classifier, RealTargets
 from fastnn._estimator.validation import (
-    draw_seed,
     has_validation,
     layer_sizes,
     read_real_targets,

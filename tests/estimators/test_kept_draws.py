@@ -8,9 +8,8 @@ import pytest
 from sklearn.base import clone
 
 import fastnn
-from fastnn._estimator.validation import draw_seed
+from fastnn._estimator.seeds import draw_seed
 from fastnn._rules.boltzmann import gibbs
-from fastnn.blocks._draws import seed_from
 
 from ..support import assert_close, assert_same_bits
 from .models import SHORT
@@ -88,7 +87,8 @@ def test_threads_share_no_chains_and_no_seeds():
     with ThreadPoolExecutor(4) as pool:
         found = [*pool.map(lambda seed: draws(model, seed)[0], seeds)]
     assert_same_bits(found, [draws(model, seed)[0] for seed in seeds])
-    assert all(seed_from(seed) == draw_seed(seed) for seed in (0, 7, 2**32 - 1))
+    for seed in 0, 7, 2**32 - 1:
+        assert draw_seed(seed) == np.random.RandomState(seed).randint(2**63, dtype=np.int64)
     with pytest.raises(ValueError, match="random_state"):
         model.gibbs(X, 2, random_state=2**32)
 

@@ -26,7 +26,8 @@ from fastnn._estimator.encoding import BINNED
 from fastnn._estimator.fields import need
 from fastnn._estimator.frames import pass_names
 from fastnn._estimator.kept import Prediction, Question, as_given, kept_prediction
-from fastnn._estimator.validation import draw_seed, read_real_targets
+from fastnn._estimator.seeds import draw_seed
+from fastnn._estimator.validation import read_real_targets
 from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Buffer
 from fastnn.combiners import COMBINERS
