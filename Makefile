@@ -110,8 +110,8 @@ test-aarch64: $(ARM)
 KERNELS := fastnn/_kernels fastnn/_engine fastnn/kernels
 COMPILED := $(KERNELS) ':!fastnn/_kernels/cuda' ':!fastnn/_kernels/jit' setup.py tests/builds
 guarded.test-cuda-sim := $(KERNELS) ':!$(NATIVE)' ':!fastnn/_kernels/jit' tests/cuda
-guarded.test-long := $(KERNELS) fastnn/_estimator fastnn/_io fastnn/modular tests/distributed \
-	tests/endurance $$(git grep -l mark.long tests)
+guarded.test-long := $(KERNELS) fastnn/_base fastnn/_estimator fastnn/_io fastnn/modular \
+	tests/distributed tests/endurance $$(git grep -l mark.long tests)
 guarded.test-install := MANIFEST.in pyproject.toml setup.py fastnn/__main__.py tests/builds/test_installs.py
 guarded.sanitize := $(COMPILED)
 guarded.test-clang := $(COMPILED)

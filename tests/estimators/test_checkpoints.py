@@ -25,6 +25,11 @@ EM = {"n_init": 3, "max_iter": 21, "tol": None, **SEEDED}  # saved at each cut, 
 CASES = MODELS | {
     "mixture classifier": fastnn.MixtureOfExpertsClassifier(2, **EM),
     "mixture regressor": fastnn.MixtureOfExpertsRegressor((2, 2), **EM),
+    # A search for the decay at every node would make these slow.
+    **{
+        name: clone(MODELS[name]).set_params(weight_decay=0)
+        for name in ("tree classifier", "tree regressor")
+    },
     "tol": AutoEncoder(9, tol=1e9, n_iter_no_change=3, **SEEDED),
     "early stopping": DeepClassifier((9,), pretrain=RBM(max_iter=2), **EARLY),
     "members that stop": fastnn.EnsembleClassifier(

@@ -94,10 +94,18 @@ def stream(model, X, y):
     return model
 
 
+on_many_rows = pytest.mark.parametrize(
+    "learner",
+    [pytest.param(name, marks=[pytest.mark.long] * (name == "conv psd")) for name in LEARNERS],
+    indirect=True,
+)
+
+
 def typical_error(model, X, y, test):
     return np.mean([error(model.set_params(random_state=s).fit(X, y), *test) for s in range(4)])
 
 
+@on_many_rows
 def test_one_row_past_a_whole_batch_does_no_harm(learner, digits):
     (X, y), _ = (
         digits,
@@ -107,6 +115,7 @@ def test_one_row_past_a_whole_batch_does_no_harm(learner, digits):
     assert odd < 1.1 * even
 
 
+@on_many_rows
 def test_rows_sorted_by_label_do_no_harm(learner, digits):
     (X, y), order = digits, np.argsort(digits[1])
     assert typical_error(learner, X[order], y[order], digits) < 1.1 * typical_error(
@@ -114,6 +123,7 @@ def test_rows_sorted_by_label_do_no_harm(learner, digits):
     )
 
 
+@on_many_rows
 def test_partial_fit_on_chunks_is_about_as_good_as_fit(learner, digits):
     X, y = digits
     fitted = typical_error(clone(learner).set_params(max_iter=10, weight_decay=0), X, y, digits)
@@ -222,14 +232,16 @@ def test_the_smallest_sizes(learner, backend, n, features, width):
     assert learner.n_steps_ == 4
 
 
-@pytest.mark.parametrize("container", CONTAINERS)
-def test_any_container_gives_the_same_bits(model, rows, container, tmp_path):
+def test_any_container_gives_the_same_bits(model, rows, tmp_path):
     X, y = rows
-    held = CONTAINERS[container](X, tmp_path)
-    assert_same_bits([outputs(clone(model).fit(held, y), held)], [outputs(model.fit(X, y), X)])
-    np.testing.assert_array_equal(
-        held.toarray() if hasattr(held, "nnz") else np.array(held, float), X
-    )
+    expected = outputs(clone(model).fit(X, y), X)
+    for name, contain in CONTAINERS.items():
+        print(name)  # for the report of a failure
+        held = contain(X, tmp_path)
+        assert_same_bits([outputs(clone(model).fit(held, y), held)], [expected])
+        np.testing.assert_array_equal(
+            held.toarray() if hasattr(held, "nnz") else np.array(held, float), X
+        )
 
 
 @pytest.mark.parametrize("case", BAD_ROWS)

@@ -67,6 +67,7 @@ def test_updates_during_a_prediction_do_not_mix_into_it(model):
     assert found.tobytes() in whole[:4]
 
 
+@pytest.mark.long
 def test_ctrl_c_at_any_line_leaves_a_whole_model(model):
     def interrupt():
         raise KeyboardInterrupt
@@ -105,7 +106,7 @@ def afresh(model, *arguments, **options):
     return copy.deepcopy(model).partial_fit(*arguments, **options)
 
 
-@pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.parametrize("n_threads", [1, pytest.param(3, marks=pytest.mark.long)])
 def test_a_kept_step_makes_the_same_model(model, n_threads, eager_threads, monkeypatch):
     rng, made = np.random.default_rng(1), []
     train = training.train
