@@ -1,4 +1,4 @@
-"""The suggested number of clusters among a few values that each occur often."""
+"""The suggested number of clusters in rounded data, and among a few much repeated values."""
 
 import numpy as np
 import pytest
@@ -47,3 +47,32 @@ def test_a_small_grid_is_one_cluster_in_any_unit(shape):
 def test_an_enlarged_sample_is_one_cluster():
     X = np.random.default_rng(0).normal(size=(300, 2)).repeat(20, axis=0)
     assert LEGClust().fit(X).n_clusters_ == 1
+
+
+def test_three_adjacent_values_are_one_cluster_in_any_unit():
+    X = np.repeat([1.0, 2, 3], [56, 243, 1])[:, None]
+    for changed in X, X / 7 + 1e5, np.float32(X / 10), X * 1e-290:
+        assert LEGClust().fit(changed).n_clusters_ == 1
+
+
+@pytest.mark.parametrize(("width", "n_rounded"), [(1, 1), (4, 4), (2, 1)])
+@pytest.mark.parametrize("n_lumps", [1, 2])
+def test_rounding_makes_no_clusters_and_hides_none(width, n_rounded, n_lumps):
+    y, n_right = np.arange(600) % n_lumps, 0
+    for seed in range(10):
+        X = np.random.default_rng(seed).normal(size=(600, width)) + 12 * y[:, None]
+        X[:, :n_rounded] = 1.5 * np.round(X[:, :n_rounded] / 1.5 + seed / 10)
+        n_right += np.array_equal(LEGClust().fit_predict(X), y)
+    assert n_right >= 9
+
+
+def test_levels_far_apart_for_the_other_columns_are_clusters():
+    y = np.arange(600) % 3
+    X = np.c_[10 * y, np.random.default_rng(0).normal(size=600)]
+    np.testing.assert_array_equal(LEGClust().fit_predict(X), y)
+
+
+def test_counts_show_more_clusters_than_a_sample_could():
+    centres = 5 * np.indices((10, 10)).reshape(2, -1).T
+    X = np.random.default_rng(0).normal(centres.repeat(300, axis=0)).round()
+    assert LEGClust().fit(X).n_clusters_ == 100
