@@ -28,16 +28,17 @@ from fastnn._estimator.declarations import declared, fitted, setting
 from fastnn._estimator.kept import kept_by
 from fastnn._estimator.validation import is_clean, read_rows
 from fastnn._kernels.searches import MOST_NEIGHBORS, Links
-from fastnn.cluster import _grids, _hierarchy
+from fastnn.cluster import _hierarchy
 from fastnn.cluster._bundles import MOST_POINTS
 from fastnn.cluster._few_values import are_few_values
 from fastnn.cluster._forest import binary_tree, grouped
 from fastnn.cluster._graph import links_from_graph
+from fastnn.cluster._grids import without_rounding
 from fastnn.cluster._layers import automatic_bandwidth, rank_by_entropy, rows_of
 from fastnn.cluster._metrics import Metric
 from fastnn.cluster._points import Points, restore_ties
 from fastnn.cluster._ratio import FEWEST
-from fastnn.cluster._scale import LAYERS, Scale, middle
+from fastnn.cluster._scale import Scale, middle
 from fastnn.cluster._spaces import EuclideanSpace, Space
 from fastnn.cluster._stored import check_children, check_merges, check_points
 
@@ -316,8 +317,8 @@ class LEGClust(ClusterMixin, Placed):
         if self.linkage == "ratio":
             least = self._min_size(1)
             found = _hierarchy.by_ratio(space, links, masses, rarest, scale, least, self.n_threads)
-            if graph is None:
-                found = found[0], self._without_rounding(space, counts, *found)
+            if graph is None and isinstance(space, EuclideanSpace):
+                found = without_rounding(found, space, counts, least, self.backend, self.n_threads)
             if are_few_values(counts, int(found[1].argmax()) + 1):
                 points = None if self._metric.is_precomputed else self.points_
                 found = _hierarchy.by_gaps(space, points, counts, scale.unit, least) or found
@@ -328,22 +329,6 @@ class LEGClust(ClusterMixin, Placed):
         del links, space  # the layers need their room
         self.layers_ = rows_of(targets, self.point_indices_, firsts, self.n_threads)
         return found
-
-    def _without_rounding(
-        self, space: Space, counts: Array, hierarchy: _hierarchy.Hierarchy, strengths: Array
-    ) -> Array:
-        """The strengths of the rows with their rounding undone, if those suggest fewer clusters."""
-        if not (n_cuts := int(strengths.argmax())) or not isinstance(space, EuclideanSpace):
-            return strengths
-        if (rows := _grids.unrounded(space.points, counts, hierarchy.pairs, n_cuts)) is None:
-            return strengths
-        space = Metric("euclidean", {}).space(rows, None, self.backend, self.n_threads)
-        links = space.search.others(min(LAYERS, len(rows) - 1))
-        least = max(self._min_size(1) * len(rows) // counts.sum(), FEWEST)
-        _, others = _hierarchy.by_ratio(
-            space, links, np.ones(len(rows)), 1, Scale.of(links), least, self.n_threads
-        )
-        return others[: len(strengths)] if others.argmax() < n_cuts else strengths
 
     def _layers(self, space: Space, graph: Any) -> tuple[Links, Scale]:
         m = min(int(self.n_neighbors), len(self.points_) - 1)

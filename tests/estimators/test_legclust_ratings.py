@@ -76,3 +76,11 @@ def test_counts_show_more_clusters_than_a_sample_could():
     centres = 5 * np.indices((10, 10)).reshape(2, -1).T
     X = np.random.default_rng(0).normal(centres.repeat(300, axis=0)).round()
     assert LEGClust().fit(X).n_clusters_ == 100
+
+
+def test_a_few_far_rows_outrank_the_steps_of_a_rounded_column():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    X[:, 0] = X[:, 0].round()
+    X[:10] = X[:10] + np.array([0, 15])
+    labels = LEGClust().fit_predict(X)
+    np.testing.assert_array_equal(labels == labels[0], np.arange(2000) < 10)
