@@ -244,7 +244,7 @@ def product(model):
 
 def product_moments(model, coverage=None):
     """The mean and the standard deviation of one target, or else the ends of an interval."""
-    experts, bias, sizes = _views(model), model.intercepts_[-1], model.error_quantiles_[0]
+    experts, bias, sizes = _views(model), model.intercepts_[-1], model.error_quantiles_[0, 0]
     size = np.square(sizes[:-1]).mean() ** 0.5 if coverage is None else np.quantile(sizes, coverage)
 
     def predict(x):

@@ -18,7 +18,7 @@ from fastnn._rules.network import Targets
 from fastnn._rules.product import NormalProduct
 
 COVERAGES = np.linspace(0, 1, 201)
-NORMAL_QUANTILES = np.tile(ndtri(0.5 + 0.4999 * COVERAGES), (2, 1))
+NORMAL_QUANTILES = ndtri(0.5 + 0.4999 * COVERAGES)
 FEWEST_ERRORS = 5  # for rows with every view, or the others, to have quantiles of their own
 
 
@@ -44,14 +44,23 @@ def held_out_errors(
 
 
 def error_quantiles(folds: Sequence[Array]) -> Array:
-    """Of the sizes of `held_out_errors`: a row for those with every view, and one for the rest."""
+    """Of each output's `held_out_errors`: for the rows with every view, and for the rest."""
     errors = np.vstack(folds)
     sizes, lacks_a_view = np.abs(errors[:, :-1]), errors[:, -1] > 0
     quantiles = [
-        np.quantile(own if len(own) >= FEWEST_ERRORS else sizes, COVERAGES, method="weibull")
+        np.quantile(own if len(own) >= FEWEST_ERRORS else sizes, COVERAGES, 0, method="weibull").T
         for own in (sizes[~lacks_a_view], sizes[lacks_a_view])
     ]
-    return np.array(quantiles, np.float64)
+    return np.array(quantiles, np.float64, order="C")
+
+
+def error_sizes(quantiles: Array, coverage: float | None) -> Array:
+    """Those with that coverage, or else the root mean squares."""
+    if coverage is None:
+        return np.sqrt(np.square(quantiles[..., :-1]).mean(axis=-1))
+    below, share = divmod(coverage * (len(COVERAGES) - 1), 1)
+    low, high = quantiles[..., int(below)], quantiles[..., min(int(below) + 1, len(COVERAGES) - 1)]
+    return low + share * (high - low)
 
 
 def _times(row: Array, step: Step, x: Buffer) -> Buffer:

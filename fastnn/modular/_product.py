@@ -39,6 +39,7 @@ from fastnn.modular._intervals import (
     COVERAGES,
     NORMAL_QUANTILES,
     error_quantiles,
+    error_sizes,
     held_out_errors,
 )
 
@@ -201,9 +202,9 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
         f.curve, "Each epoch's mean negative log-likelihood of the z-scores, less a constant."
     )
     error_quantiles_ = fitted(
-        f.floats(2, len(COVERAGES)),
+        f.floats(2, "outputs", len(COVERAGES)),
         "Evenly spaced quantiles of the size of held-out errors, in the product's own deviations: "
-        "for rows with every view, and for others.",
+        "for rows with every view and for others, and for each output.",
     )
 
     _not_offered = "loss", "quantile"
@@ -228,10 +229,7 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
         """The means, and the size of error with that coverage, or else the root mean square."""
         found, width = self._answer(MOMENTS, X), self.n_outputs_
         means, deviations, n_absent = found[:, :width], found[:, width:-1], found[:, -1:]
-        if coverage is None:
-            whole, lacking = np.square(self.error_quantiles_[:, :-1]).mean(axis=1) ** 0.5
-        else:
-            whole, lacking = (np.interp(coverage, COVERAGES, own) for own in self.error_quantiles_)
+        whole, lacking = error_sizes(self.error_quantiles_, coverage)
         means = self._floored(means)
         reach = deviations * np.where(n_absent, lacking, whole)
         return (means[:, 0], reach[:, 0]) if self.flat_target_ else (means, reach)
@@ -248,7 +246,7 @@ class ProductOfExpertsRegressor(ProductOfExperts, DeepRegressor):
 
     def _start_layers(self, train: Any, rng: np.random.Generator) -> None:
         super()._start_layers(train, rng)
-        self.error_quantiles_ = NORMAL_QUANTILES.copy()
+        self.error_quantiles_ = np.tile(NORMAL_QUANTILES, (2, self.n_outputs_, 1))
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """The more rows a network has seen, the less it is too sure of itself."""

@@ -135,3 +135,12 @@ def test_intervals_follow_the_way_it_was_trained(train):
     model, (X, y) = train(ProductOfExpertsRegressor(random_state=0), *sums(400)), sums(2000, 1)
     low, high = model.predict_interval(X, coverage=0.8)
     assert np.mean((low < y) & (y < high)) == pytest.approx(0.8, abs=0.1)
+
+
+def test_each_output_has_its_own_coverage():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 4))
+    Y = np.c_[X[:, 0] + X[:, 2] + rng.normal(size=len(X)), X[:, 1], X[:, 3]]
+    model = ProductOfExpertsRegressor([[0, 1], [2, 3]], random_state=0).fit(X[:600], Y[:600])
+    low, high = model.predict_interval(X[600:], 0.5)
+    assert ((low <= Y[600:]) & (Y[600:] <= high))[:, 0].mean() == pytest.approx(0.5, abs=0.07)
