@@ -12,6 +12,7 @@ from fastnn._kernels.searches import Ties
 from fastnn._rules.network import Targets
 
 MOST_ROWS, FEWEST_ROWS = 1000, 10
+SMALL_TABLE = 8  # rows
 BLUR = 0.2  # how far an input may be from either extreme, over its range, and still be a switch
 
 
@@ -38,22 +39,19 @@ def noise_bound(engine: Engine, X: Array, y: Array) -> float | None:
 
 
 def is_truth_table(X: Array, y: Array) -> bool:
-    """Whether the rows answer yes or no, just once, for each state of two or more switches.
+    """Whether the rows answer yes or no, just once, for each state of some switches.
 
-    Parity then looks just like noise, but there is no other input to be wrong about.
+    A larger table may well be noisy, unless each switch alone says exactly nothing, as in parity.
     """
-    if (
-        len(X) < 4
-        or len(X).bit_count() > 1
-        or not _are_switches(X, BLUR)
-        or not _are_switches(y, 0)
-    ):
+    if len(X).bit_count() > 1 or not _are_switches(X, BLUR) or not _are_switches(y, 0):
         return False
     is_on = X - X.min(axis=0) > np.ptp(X, axis=0) / 2
     flips = (is_on != is_on[0])[:, np.ptp(X, axis=0) > 0]  # a column and its opposite are one
-    return flips.size > 0 and len(X) == len(distinct_rows(flips)[0]) == 2 ** len(
-        distinct_rows(flips.T)[0]
-    )
+    if not flips.size or len(distinct_rows(flips)[0]) < len(X):
+        return False
+    is_complete = len(X) == 2 ** len(distinct_rows(flips.T)[0])
+    leanings = np.where(flips, 1, -1).T @ (y != y[0])
+    return is_complete and (len(X) <= SMALL_TABLE or not leanings.any())
 
 
 def _are_switches(columns: Array, blur: float) -> bool:

@@ -221,6 +221,10 @@ def test_rows_that_may_be_noisy_are_no_truth_table():
     assert not is_truth_table(X, y + np.c_[[0, 0.1, 0, 0.2]])
     assert not is_truth_table(np.r_[X, X], np.r_[y, 1 - y])
     assert not is_truth_table(np.eye(4), y)
+    switches = np.indices((2,) * 5).reshape(5, -1).T * 1.0
+    parity = switches.sum(axis=1, keepdims=True) % 2
+    assert is_truth_table(switches, parity)
+    assert not is_truth_table(switches, np.r_[[[1.0]], switches[1:, :1]])
     assert not is_truth_table(X + np.c_[[0, 0.5, 0, 0]], y)
 
 
