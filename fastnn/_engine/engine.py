@@ -83,13 +83,8 @@ class Engine:
         size = min(feed.n_rows, max(CHUNK_ELEMENTS // feed.n_features, 64 if feed.stages else 1))
         chunk = np.empty((size, feed.n_features), self.dtype)
         machine = self.backend.assemble(self.record(feed, lambda s, x: s.emit(x, chunk), size))
-        for n_rows in self.run_in_chunks(machine, feed, size):
-            yield chunk[:n_rows]
-
-    def run_in_chunks(self, machine: Machine, feed: Feed, size: int) -> Iterator[int]:
-        """Make a step on each `size` of the feed's rows in turn, and give their number."""
         for start in range(0, feed.n_rows, size):
             stop = min(start + size, feed.n_rows)
             rows = np.arange(start, stop) if feed.rows is None else feed.rows[start:stop]
             self.run_once(machine, Batches(len(rows), 1, rows=rows))
-            yield len(rows)
+            yield chunk[: len(rows)]

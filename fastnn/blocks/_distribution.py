@@ -255,7 +255,8 @@ class Distribution(TiedBlock, Draws):
         return known[Route]
 
     def _known(self) -> dict[Any, Any]:
-        return self._known_of(*self._parameters(), self.mixture_means_)
+        names, state = ("mixture_shares_", "mixture_means_", "mixture_variances_"), vars(self)
+        return self._known_of(*self._parameters(), *(state[own] for own in names if own in state))
 
     # Likelihood
 

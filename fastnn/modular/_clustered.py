@@ -25,12 +25,12 @@ from fastnn.modular._foreign import is_foreign
 from fastnn.modular._member_checks import CLUSTERER, MEMBER, need_member, need_members
 from fastnn.modular._member_tasks import MemberTrainer
 from fastnn.modular._regions import (
+    best_start,
     enough_distinct,
     find_regions,
     make_clusterer,
     nearest_rows,
     rows_to_cluster,
-    with_best_start,
 )
 from fastnn.modular._rows import Rows
 from fastnn.modular._scaled import on_own_rows, wrapped_clusterer
@@ -163,7 +163,8 @@ class ClusteredModularClassifier(ModularClassifier):
             self.clusterer, n_experts, len(X), len(distinct), rng, **self._placement
         )
         if self.clusterer_ is not None and self.clusterer == "kmeans":
-            self.clusterer_ = with_best_start(self.clusterer_, X, rng)
+            with best_start(self.clusterer_, X, rng):
+                return find_regions(self.clusterer_, X)
         return find_regions(self.clusterer_, X, rows_to_cluster(self.clusterer, distinct, rng))
 
     @property

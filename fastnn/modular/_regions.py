@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -91,17 +93,18 @@ def rows_to_cluster(clusterer: Any, distinct: Array, rng: np.random.Generator) -
     return rng.choice(distinct, MOST_CLUSTERED, replace=False)
 
 
-def with_best_start(k_means: KMeans, X: Array, rng: np.random.Generator) -> KMeans:
+@contextmanager
+def best_start(k_means: KMeans, X: Array, rng: np.random.Generator) -> Iterator[None]:
     """Among many rows its starts are tried on a sample, and only the best goes on to them all."""
     size = max(TRIAL_ROWS, TRIAL_ROWS_EACH * k_means.n_clusters, len(X) // 10)
-    if len(X) < 4 * size:
-        return k_means
-    sample = X[rng.choice(len(X), size, replace=False)]
-    if len(enough_distinct(sample, k_means, k_means.n_clusters)) < k_means.n_clusters:
-        return k_means
-    with one_thread():
-        centers = clone(k_means).fit(sample).cluster_centers_
-    return k_means.set_params(init=centers, n_init=1)
+    settings = k_means.get_params()
+    if len(X) >= 4 * size:
+        sample = X[rng.choice(len(X), size, replace=False)]
+        if len(enough_distinct(sample, k_means, k_means.n_clusters)) >= k_means.n_clusters:
+            with one_thread():
+                k_means.set_params(init=clone(k_means).fit(sample).cluster_centers_, n_init=1)
+    yield
+    k_means.set_params(**settings)
 
 
 def find_regions(clusterer: Any, X: Array, sample: Array | None = None) -> Array:

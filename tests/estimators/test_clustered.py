@@ -137,14 +137,19 @@ def test_members_follow_the_reference_together(backend):
     assert_close([a for m in members for a in m.parameters], expected, np.float64, 100)
 
 
-def test_k_means_tries_its_starts_on_a_sample_of_many_rows():
+def test_k_means_tries_its_starts_on_a_sample_of_many_rows(monkeypatch):
+    fit, fits = KMeans.fit, []
+    monkeypatch.setattr(
+        KMeans, "fit", lambda own, X, **_: fits.append((own.n_init, len(X))) or fit(own, X)
+    )
     X, blob = make_blobs([3000, 900, 100], 5, center_box=(-30, 30), random_state=0)
     order = np.argsort(blob, kind="stable")
     X, blob = X[order], blob[order]
     X[:200] = X[0]  # so that the first rows do not show how many are distinct
     model = modular(3, clusterer="kmeans", max_iter=1).fit(X, X[:, 0] > X[:, 1])
     np.testing.assert_array_equal(model.regions_, blob)
-    assert model.clusterer_.n_init == 1
+    assert fits == [(4, 1000), (1, 4000)]
+    assert (model.clusterer_.init, model.clusterer_.n_init) == ("k-means++", 4)
 
 
 def test_all_the_networks_share_a_call(regions, monkeypatch):
