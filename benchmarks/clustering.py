@@ -31,7 +31,8 @@ MORE = (
     "fcps_engytime fcps_tetra graves_dense graves_fuzzyx graves_zigzag_outliers sipu_a1 sipu_s2 "
     "sipu_s4 wut_cross wut_isolation wut_mk1 wut_mk4 wut_olympic wut_windows wut_z3"
 )
-# No constant was chosen on these, or on the second list of tables.
+# No constant was chosen on these, or on the second list of tables. The rule for rounded columns
+# was narrowed so as to leave ctg and letter alone.
 UNSEEN = (
     "graves_ring_noisy other_chameleon_t8_8k other_square sipu_unbalance wut_twosplashes wut_x2 "
     "wut_z1"

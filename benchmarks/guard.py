@@ -86,8 +86,10 @@ def relative_speed(turns: Turns) -> float:
     return yardstick / kernel
 
 
-def speed_to_record(turns: Turns) -> float:
-    """That of the slowest set. The fastest may owe much to where a host has put two cores."""
+def speed_to_record(name: str, turns: Turns) -> float:
+    """For a team, that of the slowest set: the fastest may owe much to where its cores were."""
+    if name.endswith("threads=1"):
+        return relative_speed(turns)
     sets = (turns[first : first + ROUNDS] for first in range(0, len(turns), ROUNDS))
     best = relative_speed(turns)
     return float(np.clip(min(map(relative_speed, sets)), LEAST_RECORD * best, best))
@@ -223,7 +225,7 @@ def main() -> None:
     hardware = f"{instruction_set}, {ceilings.processor()}"
     if arguments.record:
         turns = take_turns(checked_pairs(), SETS_TO_RECORD * ROUNDS)
-        records.record(hardware, {name: speed_to_record(t) for name, t in turns.items()})
+        records.record(hardware, {name: speed_to_record(name, t) for name, t in turns.items()})
         print(f"Recorded {len(turns)} speeds for {hardware}.")
     else:
         check(checked_pairs(), hardware)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.neural_network import MLPRegressor
+from threadpoolctl import threadpool_limits
 
 import fastnn
 from fastnn import kernels
@@ -157,6 +158,32 @@ def test_dictionary(race_streams, width, n_atoms):
     race_streams(f"`PSD.partial_fit`, {width} × {n_atoms}", steps, [X], cost, 0.6 * cost(atoms))
 
 
+@pytest.fixture
+def one_blas_thread():
+    """NumPy's threads would spin against those of SPAMS."""
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+def by_spams_and_sgd(arrays, rate, n_threads):
+    """The kernels' own rule, with the codes from SPAMS. It moves copies of the arrays."""
+    D, W, bias, gain = map(np.copy, arrays)
+
+    def step(x):
+        codes = spams_coding.lasso(x, D, ALPHA, n_threads).toarray()
+        units, size = np.tanh(x @ W.T + bias), np.float32(rate / len(x))
+        D[...] -= codes.T @ (size * (codes @ D - x))
+        D[...] /= np.sqrt(np.einsum("ij,ij->i", D, D))[:, None]
+        errors = size * (gain * units - codes)
+        deltas = errors * gain * (1 - units * units)
+        W[...] -= deltas.T @ x
+        bias[...] -= deltas.sum(axis=0)
+        gain[...] -= np.einsum("ij,ij->j", errors, units)
+        return D
+
+    return step
+
+
 def stepping(trainer, rate):
     def step(x):
         trainer.step(x, rate)
@@ -166,6 +193,7 @@ def stepping(trainer, rate):
 
 
 @NEW_ATOMS
+@pytest.mark.usefixtures("one_blas_thread")
 def test_prepared_dictionary(race_streams, width, n_atoms):
     X, arrays, cost = coding(width, n_atoms)
     trainer = kernels.prepare_psd(*arrays, alpha=ALPHA, batch_size=BATCH, **NATIVE)
@@ -174,25 +202,33 @@ def test_prepared_dictionary(race_streams, width, n_atoms):
         trainer.sync()
         return cost(arrays[0] if fitted is trainer else fitted)
 
-    steps, work = stepping(trainer, 1.0) | by_spams(arrays[0]), f"{width} × {n_atoms}"
+    steps = stepping(trainer, 1.0) | {
+        f"SPAMS on {n}": by_spams_and_sgd(arrays, 1.0, n) for n in (1, N_THREADS)
+    }
+    work = f"{width} × {n_atoms}"
     race_streams(f"`kernels.prepare_psd`, {work}", steps, [X], synced_cost, 0.6 * cost(arrays[0]))
 
 
 @NEW_ATOMS
+@pytest.mark.usefixtures("one_blas_thread")
 def test_psd_train(race, width, n_atoms):
-    """One epoch each."""
+    """One epoch each of the same rule, which must end at the same cost."""
     X, arrays, cost = coding(width, n_atoms)
-    settings = {"alpha": ALPHA, "learning_rate": 4.0, "batch_size": BATCH, "seed": 0, **NATIVE}
+    settings = {"alpha": ALPHA, "learning_rate": 4.0, "batch_size": BATCH, **NATIVE}
 
     def train():
-        kernels.psd_train(X, *(own := [*map(np.copy, arrays)]), **settings)
+        kernels.psd_train(X, *(own := [*map(np.copy, arrays)]), shuffle=False, **settings)
         return own[0]
 
+    def peer(n_threads=1):
+        return [*map(by_spams_and_sgd(arrays, 4.0, n_threads), np.split(X, len(X) // BATCH))][-1]
+
     def check(atoms):
+        assert cost(atoms) == pytest.approx(cost(peer()), rel=0.01)
         assert cost(atoms) < 0.6 * cost(arrays[0])
 
-    peer = partial(spams_coding.improve, X, arrays[0], ALPHA, BATCH, N_THREADS)
-    ours, *rivals = repeated({"fastnn": train, "SPAMS": peer}, check)
+    peers = {f"SPAMS on {n}": partial(peer, n) for n in (1, N_THREADS)}
+    ours, *rivals = repeated({"fastnn": train} | peers, check)
     work = f"`kernels.psd_train`, {width} × {n_atoms}, {len(X):,} rows, batch {BATCH}"
     race(work, ours, rivals, rows=len(X), target=2)
 

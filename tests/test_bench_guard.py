@@ -57,8 +57,9 @@ def test_a_slow_yardstick_in_a_retry_excuses_nothing():
 @pytest.mark.parametrize(("usual", "expected"), [(0.9, 0.9), (0.5, 0.8)])
 def test_one_lucky_set_is_no_record(usual, expected):
     turns = [(1.0, 1.0)] + [(1 / usual, 1.0)] * (2 * guard.ROUNDS - 1)
-    assert guard.speed_to_record(turns) == pytest.approx(expected)
-    assert guard.too_slow({"a": 0.5}, {"a": guard.speed_to_record(turns)})
+    assert guard.speed_to_record("a, threads=2", turns) == pytest.approx(expected)
+    assert guard.speed_to_record("a, threads=1", turns) == 1
+    assert guard.too_slow({"a": 0.5}, {"a": guard.speed_to_record("a, threads=2", turns)})
 
 
 def test_records_are_kept_by_instruction_set(monkeypatch, tmp_path):
