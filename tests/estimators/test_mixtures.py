@@ -11,11 +11,11 @@ from fastnn import MixtureOfExpertsClassifier, MixtureOfExpertsRegressor
 from fastnn.modular._mixture import linear, objective
 from fastnn.modular._mixture.ascent import Point
 from fastnn.modular._mixture.em import EMRun
-from fastnn.modular._mixture.experts import PRIOR_ROWS
+from fastnn.modular._mixture.experts import PRIOR_ROWS, MixtureData
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.linear import ridge_regression, with_ones
 from fastnn.modular._mixture.m_steps import LinearMStep
-from fastnn.modular._mixture.unusual import wild_rows
+from fastnn.modular._mixture.unusual import deciding_inputs, far_targets
 
 from ..reference import mixtures as reference
 from ..support import assert_same_bits, watch_training
@@ -349,8 +349,10 @@ def test_wild_targets_are_left_out(weights):
     model, X, y = problem("two outputs")
     expected = model.fit(X[2:], y[2:], None if weights is None else weights[2:]).predict(X, True)
     y[0, 0], y[1, 1] = 1e6, -999
-    with pytest.warns(UserWarning, match=r"Rows \[0, 1\] are left out"):
+    with pytest.warns(UserWarning, match=r"Rows \[0, 1\] of y are left out") as caught:
         model.fit(X, y, weights)
+    assert caught[0].filename == __file__
+    assert model.bic(X, y) == pytest.approx(model.bic(X[2:], y[2:]))
     np.testing.assert_allclose(model.predict(X, True), expected, 1e-6)
 
 
@@ -359,7 +361,55 @@ def test_long_tails_and_far_modes_are_not_wild():
     tails = rng.standard_cauchy((500, 20)), rng.lognormal(0, 3, (500, 20))
     mode = np.r_[rng.normal(size=490), np.full(10, 1e6)]
     rare = np.r_[np.zeros(497), 1, 2, 1000]
-    assert not wild_rows(np.c_[*tails, mode, rare], None).any()
+    assert not any(far_targets(y, np.ones(500)).any() for y in np.c_[*tails, mode, rare].T)
+
+
+def test_far_targets_do_not_vouch_for_each_other():
+    y = np.r_[1e2, 1e3, 1e4, 1e5, np.random.default_rng(0).normal(2, 1, 600)]
+    assert np.flatnonzero(far_targets(y, np.ones(604))).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sign", ["flag", "category", "neighbours", "end", "line"])
+def test_far_targets_stay_if_the_inputs_give_a_sign(sign):
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(400, 6)), rng.normal(0, 0.1, 400)
+    far = {"flag": [0], "line": [0], "end": np.argsort(X[:, 1])[:3]}.get(sign, [0, 1, 2])
+    y = X[:, 0] + noise + 500 * np.isin(np.arange(400), far)
+    if sign == "flag":
+        X[:, 1] = y > 100
+    elif sign == "category":
+        X[:, 1] = np.where(y > 100, 2, rng.choice([0, 1, 3], 400))
+    elif sign == "neighbours":
+        X[far] *= 0.1
+    elif sign == "line":
+        X[0, 0] += 500
+    categories = [1] if sign == "category" else None
+    MixtureOfExpertsRegressor(2, categorical_features=categories, **QUICK).fit(X, y)
+
+
+@pytest.mark.parametrize(("copies", "n_warnings"), [(3, 2), (15, 0)])
+def test_a_far_row_of_some_weight_is_treated_as_its_copies(copies, n_warnings, recwarn):
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    y, counts = np.r_[500, np.abs(X[1:, 0])], np.r_[copies, np.ones(399, int)]
+    model = MixtureOfExpertsRegressor(2, alpha=0.1, gate_alpha=0.1, **QUICK)
+    expected = model.fit(X.repeat(counts, 0), y.repeat(counts)).predict(X)
+    np.testing.assert_allclose(model.fit(X, y, counts).predict(X), expected, atol=1e-4)
+    assert len(recwarn) == n_warnings
+
+
+def test_wild_validation_targets_are_named():
+    model, X, y = problem("gaussian")
+    with pytest.warns(UserWarning, match=r"Rows \[0\] of y_val"):
+        model.fit(X, y, X_val=X, y_val=np.r_[1e6, y[1:]])
+
+
+def test_only_groups_with_their_own_slopes_or_spread_are_freed():
+    rng = np.random.default_rng(0)
+    x, flags, noise = rng.normal(size=1000), rng.integers(2, size=(20, 1000)), rng.normal(size=1000)
+    y = x * (2 * flags[0] - 1) + noise * (0.1 + 2 * flags[1]) + 3 * flags[2]
+    data = MixtureData(with_ones(np.vstack([flags, x])), y[None], np.ones(1000))
+    assert np.flatnonzero(deciding_inputs(data)).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("n_experts", [4, 6])

@@ -155,7 +155,7 @@ class MixtureOfExperts(FittedMixture):
         self, examples: ScaledExamples, rng: np.random.Generator, trainer: MemberTrainer
     ) -> None:
         with one_thread():
-            counts, unit = _as_counts(examples)
+            counts, unit = as_counts(examples)
             data = self._distinct(examples, counts)
             branching = self._branching(len(data.weights))
             self._require_room(branching, 1, data)
@@ -298,7 +298,7 @@ class MixtureOfExperts(FittedMixture):
         self.n_parameters_ = len(experts) * (each + family.n_variances) + gates
 
 
-def _as_counts(examples: ScaledExamples) -> tuple[Array, float]:
+def as_counts(examples: ScaledExamples) -> tuple[Array, float]:
     """Each row's copies, and the factor from those back to the weights that are reported."""
     if examples.weights is None:
         return np.ones(len(examples.X)), 1.0

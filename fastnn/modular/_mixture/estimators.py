@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastnn._base.tables import read_sample_weight
 from fastnn._base.types import Array
 from fastnn._engine.columns import apply, join
 from fastnn._engine.feed import Feed
@@ -19,17 +20,17 @@ from fastnn._estimator.labels import read_labels
 from fastnn._estimator.splitting import deal_folds
 from fastnn._estimator.targets import floored
 from fastnn._estimator.validation import layer_sizes, read_real_targets
-from fastnn._estimator.weights import Weights
 from fastnn._kernels.ops import Buffer, Function
 from fastnn._rules.experts import gaps_to
 from fastnn.modular._base import ModularClassifier, ModularRegressor
+from fastnn.modular._examples import ScaledExamples
 from fastnn.modular._member_tasks import MemberTrainer
-from fastnn.modular._mixture.base import MixtureOfExperts
+from fastnn.modular._mixture.base import MixtureOfExperts, as_counts
 from fastnn.modular._mixture.errors import left_out_variances
 from fastnn.modular._mixture.experts import Categorical, Gaussian, MixtureData
 from fastnn.modular._mixture.gate import SoftmaxGate
 from fastnn.modular._mixture.steps import record_mixing
-from fastnn.modular._mixture.unusual import grouping_inputs, wild_rows
+from fastnn.modular._mixture.unusual import deciding_inputs, wild_rows
 
 ROWS_PER_WEIGHT, FEWEST_ROWS_PER_WEIGHT = 10, 3
 AMPLE_ROWS_PER_WEIGHT = 30  # with so many, a network's errors on its own rows can be trusted
@@ -95,7 +96,8 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         default="auto",
         help='The penalty on the gates, with the targets z-scored. "auto" is 0.0005 times the '
         "cube of the number of features, up to 1. It is 20 times that for experts with hidden "
-        "layers, and more again if the targets are noisy. Categories bear 0.0001 of it.",
+        "layers, and more again if the targets are noisy. A category that changes the slopes "
+        "or the spread bears 0.0001 of it.",
     )
     max_iter: int = setting(default=300)
     tol: float | None = setting(default=1e-5)
@@ -154,22 +156,39 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         squares = self._mixed(data.design, self.error_variances_[..., None] + disagreement)
         return np.average(squares, axis=0, weights=data.weights)
 
-    def _weigh(self, feed: Feed, y: Array, sample_weight: Any) -> tuple[Weights | None, Array]:
-        weights, kept = super()._weigh(feed, y, sample_weight)
-        is_wild = wild_rows(y[kept], weights.unequal if weights else None)
-        if not is_wild.any():
-            return weights, kept
+    def _read_examples(self, X: Any, y: Any, sample_weight: Any, held: Any) -> ScaledExamples:
+        examples = super()._read_examples(X, y, sample_weight, held)
+        X_val, y_val, val_weight = held
+        own = self._without_wild_rows(examples, y, sample_weight, "y")
+        if examples.validation:
+            val_weight = self._without_wild_rows(examples.validation, y_val, val_weight, "y_val")
+        if own is sample_weight and val_weight is held[2]:
+            return examples
+        return super()._read_examples(X, y, own, (X_val, y_val, val_weight))
+
+    def _without_wild_rows(self, examples: ScaledExamples, y: Any, weights: Any, name: str) -> Any:
+        """The user's weights or, if there are wild rows, new ones that are zero there."""
+        wild = wild_rows(examples, self._new_targets(y), as_counts(examples)[0])
+        if not len(wild):
+            return weights
         warnings.warn(
-            f"Rows {kept[is_wild].tolist()} are left out, since their targets lie far beyond all "
-            "the others. To keep them, transform the targets, for example by a logarithm.",
-            stacklevel=4,
+            f"Rows {wild.tolist()} of {name} are left out, since they lie far beyond all the "
+            "others and their inputs give no sign of it. To keep them, transform the targets, for "
+            "example by a logarithm.",
+            stacklevel=5,
         )
-        return Weights.of(weights.given[~is_wild]) if weights else None, kept[~is_wild]
+        given = read_sample_weight(1 if weights is None else weights, len(examples.is_kept))
+        return np.where(np.isin(np.arange(len(given)), wild), 0, given)
+
+    def _judged_densities(self, X: Any, y: Any) -> Array:
+        logs, targets = self.log_density(X, y), self._new_targets(y)
+        examples = self._scaled(self._read(X), targets, None, np.arange(len(logs)))
+        return np.delete(logs, wild_rows(examples, targets, np.ones(len(logs))))
 
     def _gate_alphas(self, data: MixtureData) -> Array:
         # The penalty keeps a gate from cutting between close rows, and no rows lie between groups.
         # There it would only leak shares to the wrong experts, which widens the intervals.
-        return self.gate_alpha_ * np.where(grouping_inputs(data), GROUPING_SHARE, 1)
+        return self.gate_alpha_ * np.where(deciding_inputs(data), GROUPING_SHARE, 1)
 
     def _fit_experts(
         self,

@@ -149,6 +149,8 @@ class FittedMixture(ModularEstimator):
     def bic(self, X: Any, y: Any) -> float:
         """The Bayesian information criterion on these rows. Lower is better.
 
+        A regressor leaves out any rows with wild targets, as its `fit` does.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n, n_features)
@@ -158,8 +160,12 @@ class FittedMixture(ModularEstimator):
         -------
         float
         """
-        logs = self.log_density(X, y)
+        logs = self._judged_densities(X, y)
         return float(self.n_parameters_ * np.log(len(logs)) - 2 * logs.sum())
+
+    def _judged_densities(self, X: Any, y: Any) -> Array:
+        """`log_density`, for the rows that a fit would keep."""
+        return self.log_density(X, y)
 
     @property
     def _experts(self) -> list[Expert]:
