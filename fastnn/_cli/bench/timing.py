@@ -57,6 +57,8 @@ def lengthened(at_scale: Callable[[int], Contender], turn_seconds: float) -> Con
     once = at_scale(1)
     once.run()  # compiles
     least = seconds(once.run)
+    if least < 20 * turn_seconds:  # it may have met a collection of garbage
+        least = min(least, seconds(once.run))
     for _ in range(10 if least < turn_seconds / 2 else 0):  # the first few may be far slower
         least = min(least, seconds(once.run))
     scale = round(turn_seconds / least)
