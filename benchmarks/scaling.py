@@ -32,7 +32,7 @@ def measure(name: str, n_rows: int) -> tuple[float, int]:
 
 def main() -> None:
     rows = [["Model", f"Seconds for {SIZES[1]:,} rows", "times", "MB", "times"]]
-    for name in modular.__all__:
+    for name in (own for own in modular.__all__ if own.endswith(("Classifier", "Regressor"))):
         measure(name, 200)  # compiles
         (few_seconds, few_bytes), (seconds, peak) = (measure(name, size) for size in SIZES)
         figures = seconds, seconds / few_seconds, peak / 1e6, peak / few_bytes

@@ -117,7 +117,7 @@ class MixtureOfExperts(FittedMixture):
     def _auto_alpha(self) -> float:
         raise NotImplementedError
 
-    def _gate_alphas(self, data: MixtureData) -> Array:
+    def _gate_alphas(self, data: MixtureData, n_experts: int) -> Array:
         """The gates' penalty for each row of the design."""
         return np.full(len(data.design), self.gate_alpha_)
 
@@ -267,7 +267,8 @@ class MixtureOfExperts(FittedMixture):
         rng: np.random.Generator,
         trainer: MemberTrainer,
     ) -> LinearMStep:
-        problem = self._family, Shared(data), branching, self.alpha_, self._gate_alphas(data)
+        gate_alphas = self._gate_alphas(data, math.prod(branching))
+        problem = self._family, Shared(data), branching, self.alpha_, gate_alphas
         task = *problem, trainer.engine_spec, trainer.pool.n_threads
         if layer_sizes(self.hidden_layer_sizes) and self._family.n_outputs:
             network_settings = partial(

@@ -185,10 +185,12 @@ class MixtureOfExpertsRegressor(MixtureOfExperts, ModularRegressor):
         examples = self._scaled(self._read(X), targets, None, np.arange(len(logs)))
         return np.delete(logs, wild_rows(examples, targets, np.ones(len(logs))))
 
-    def _gate_alphas(self, data: MixtureData) -> Array:
+    def _gate_alphas(self, data: MixtureData, n_experts: int) -> Array:
         # The penalty keeps a gate from cutting between close rows, and no rows lie between groups.
         # There it would only leak shares to the wrong experts, which widens the intervals.
-        return self.gate_alpha_ * np.where(deciding_inputs(data), GROUPING_SHARE, 1)
+        is_deciding = deciding_inputs(data)
+        has_an_expert_each = np.count_nonzero(is_deciding) <= n_experts
+        return self.gate_alpha_ * np.where(is_deciding & has_an_expert_each, GROUPING_SHARE, 1)
 
     def _fit_experts(
         self,
