@@ -88,10 +88,10 @@ def relative_speed(turns: Turns) -> float:
 
 def speed_to_record(name: str, turns: Turns) -> float:
     """For a team, that of the slowest set: the fastest may owe much to where its cores were."""
-    if name.endswith("threads=1"):
-        return relative_speed(turns)
-    sets = (turns[first : first + ROUNDS] for first in range(0, len(turns), ROUNDS))
     best = relative_speed(turns)
+    if name.endswith("threads=1"):
+        return best
+    sets = (turns[first : first + ROUNDS] for first in range(0, len(turns), ROUNDS))
     return float(np.clip(min(map(relative_speed, sets)), LEAST_RECORD * best, best))
 
 

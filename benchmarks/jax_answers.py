@@ -13,7 +13,7 @@ from jax import lax, nn, random
 
 from fastnn._cli.bench.peers.jax_blocks import product, sample
 from fastnn._cli.bench.peers.jax_categories import _one_hot, _sweeps
-from fastnn._cli.bench.peers.jax_tempering import _log_weights, _look
+from fastnn._cli.bench.peers.jax_tempering import _look, swap_rungs
 
 from .jax_densities import _keys
 
@@ -54,13 +54,7 @@ def completed(plan, bf16, layer, mixture, given, known):
     def sweep(state, own):
         (v, total), (weight, keys) = state, own
         inputs, logits = _look(layer, mixture, v, bf16)
-        for parity in range(min(n_rungs - 2, 1), -1, -1):
-            offsets = np.where(rungs % 2 == parity, 1, -1)
-            others = rows + offsets * np.isin(rungs + offsets, range(n_rungs))
-            gains = _log_weights(inputs, logits, beta[others]) - _log_weights(inputs, logits, beta)
-            swaps = sample(keys[parity], jnp.exp(jnp.minimum(gains + gains[others], 0)))
-            sources = jnp.where(swaps[np.minimum(rows, others)] > 0, others, rows)
-            inputs, logits = inputs[sources], logits[sources]
+        inputs, logits = swap_rungs(inputs, logits, beta, n_rungs, keys)
         down = product(sample(keys[2], nn.sigmoid(beta * inputs)), W, bf16) + b
         base = mixture[0][random.categorical(keys[3], (1 - beta) * logits)]
         v, means = units(keys[4], base + beta * (down - base))

@@ -89,6 +89,22 @@ def _anneal(
     return lax.scan(step, (v, jnp.zeros(len(v))), (betas[:-1], betas[1:], keys))[0][1]
 
 
+def swap_rungs(
+    inputs: Array, logits: Array, beta: Any, n_rungs: int, keys: Array
+) -> tuple[Array, Array]:
+    """Offer swaps to the odd pairs of each ladder's rungs, and then to the even ones."""
+    rows = np.arange(len(inputs))
+    rungs = rows % n_rungs
+    for parity in range(min(n_rungs - 2, 1), -1, -1):
+        offsets = np.where(rungs % 2 == parity, 1, -1)
+        others = rows + offsets * np.isin(rungs + offsets, range(n_rungs))
+        gains = _log_weights(inputs, logits, beta[others]) - _log_weights(inputs, logits, beta)
+        swaps = sample(keys[parity], jnp.exp(jnp.minimum(gains + gains[others], 0)))
+        sources = jnp.where(swaps[np.minimum(rows, others)] > 0, others, rows)
+        inputs, logits = inputs[sources], logits[sources]
+    return inputs, logits
+
+
 def _train(
     n_rungs: int, bf16: bool, X: Array, layer: Layer, mixture: Mixture, v: Array, *plan: Any
 ) -> Any:
@@ -98,13 +114,7 @@ def _train(
 
     def advance(layer: Layer, v: Array, keys: Array) -> Array:
         inputs, logits = _look(layer, mixture, v, bf16)
-        for parity in 1, 0:
-            offsets = np.where(rungs % 2 == parity, 1, -1)
-            others = rows + offsets * np.isin(rungs + offsets, range(n_rungs))
-            gains = _log_weights(inputs, logits, beta[others]) - _log_weights(inputs, logits, beta)
-            swaps = sample(keys[parity], jnp.exp(jnp.minimum(gains + gains[others], 0)))
-            sources = jnp.where(swaps[np.minimum(rows, others)] > 0, others, rows)
-            inputs, logits = inputs[sources], logits[sources]
+        inputs, logits = swap_rungs(inputs, logits, beta, n_rungs, keys)
         return _sweep(layer, mixture, inputs, (1 - beta) * logits, beta, keys[2], bf16)
 
     def update(state: tuple[Layer, Array], batch: tuple[Array, Array]) -> tuple[Any, Array]:
